@@ -1,0 +1,10 @@
+//! What postroom's crates hand each other: rows as a database gave them, and records as a sink
+//! takes them.
+//!
+//! This crate is internal to postroom. Its API may change in any release.
+
+mod change;
+mod record;
+
+pub use change::{Change, Column, Relation, Row, Value};
+pub use record::{Header, Record};
