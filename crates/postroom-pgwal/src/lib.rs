@@ -1,0 +1,31 @@
+//! PostgreSQL's logical replication protocol: connecting, reading a slot's snapshot, and streaming
+//! its changes.
+//!
+//! Everything here blocks, and is meant for a thread of its own: waking an async task for each
+//! small message costs several times more than decoding it. An [`Interrupter`] ends a blocked call
+//! from another thread.
+//!
+//! This crate is internal to postroom. Its API may change in any release.
+
+mod config;
+mod connection;
+mod error;
+mod interrupt;
+mod lsn;
+mod message;
+mod net;
+mod pgoutput;
+mod quote;
+mod startup;
+mod stream;
+#[cfg(test)]
+mod test_server;
+
+pub use config::{ConfigError, ConnectConfig, Host, SslMode};
+pub use connection::{Connection, Rows};
+pub use error::{Error, ServerError};
+pub use interrupt::Interrupter;
+pub use lsn::{Lsn, ParseLsnError};
+pub use message::Message;
+pub use pgoutput::pgoutput_options;
+pub use stream::ReplicationStream;

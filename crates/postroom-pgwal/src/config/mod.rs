@@ -1,0 +1,224 @@
+//! Where to connect and how, resolved as libpq would from a URL, options and the environment.
+//!
+//! The SQL driver's connections are made from the same [`ConnectConfig`], so it holds no setting
+//! that the driver would read differently: libpq's special cases are all settled here.
+
+mod parameters;
+mod passfile;
+#[cfg(test)]
+mod tests;
+mod url;
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use secrecy::SecretString;
+
+use self::parameters::Parameters;
+
+const DEFAULT_PORT: u16 = 5432;
+const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Stands in for libpq's "wait for ever", and can still be added to a clock's reading.
+const LONGEST_CONNECT_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SslMode {
+    Disable,
+    /// TLS if the server offers it, with any certificate.
+    Prefer,
+    /// TLS, with any certificate.
+    Require,
+    /// TLS, with a certificate from a trusted authority.
+    VerifyCa,
+    /// TLS, with a certificate from a trusted authority that names the host.
+    VerifyFull,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Host {
+    /// A name or an IP address; IPv6 without brackets.
+    Tcp(String),
+    /// The directory that holds the server's Unix socket.
+    Socket(PathBuf),
+}
+
+/// Neither `Debug` nor `Display` shows the password.
+#[derive(Debug, Clone)]
+pub struct ConnectConfig {
+    pub host: Host,
+    pub port: u16,
+    pub user: String,
+    pub password: Option<SecretString>,
+    pub database: String,
+    pub ssl_mode: SslMode,
+    /// The authorities to trust. `None` trusts the system's.
+    pub ssl_root_cert: Option<PathBuf>,
+    /// Given together with `ssl_key`, or not at all.
+    pub ssl_cert: Option<PathBuf>,
+    pub ssl_key: Option<PathBuf>,
+    pub application_name: String,
+    /// Command-line options for the session, such as `-c search_path=app`.
+    pub options: Option<String>,
+    pub connect_timeout: Duration,
+}
+
+/// Never contains the password, nor any part of a malformed URL that could belong to it.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct ConfigError {
+    pub message: String,
+    pub help: String,
+}
+
+impl ConfigError {
+    fn new(message: impl Into<String>, help: impl Into<String>) -> Self {
+        Self { message: message.into(), help: help.into() }
+    }
+
+    fn several_hosts() -> Self {
+        Self::new(
+            "several PostgreSQL hosts are given, but one host only is supported",
+            "name the primary, or an address that always leads to it",
+        )
+    }
+}
+
+impl ConnectConfig {
+    /// `options` take the keys of the URL's query, and win over the URL, which wins over the `PG*`
+    /// variables that `env` looks up. A password that none of them gives is sought in the password
+    /// file.
+    pub fn resolve(
+        url: &str,
+        options: &[(String, String)],
+        env: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<Self, ConfigError> {
+        let env = |name: &str| env(name).filter(|value| !value.is_empty());
+        let mut given = url::parse(url)?;
+        for (key, value) in options {
+            given.set(key, value)?;
+        }
+        given.fill_from_environment(&env);
+        refuse_unsupported_demands(&given)?;
+
+        let text = |key| given.get(key).map(str::to_owned);
+        let host = host(&given)?;
+        let ssl_mode = match (ssl_mode(&given)?, &host) {
+            (_, Host::Socket(_)) => SslMode::Disable,
+            (mode, Host::Tcp(_)) => mode,
+        };
+        let tls_file = |key| given.get(key).filter(|_| ssl_mode != SslMode::Disable);
+        let user = text("user")
+            .or_else(|| env("USER"))
+            .or_else(|| env("LOGNAME"))
+            .unwrap_or_else(|| "postgres".to_owned());
+        let mut config = Self {
+            host,
+            port: port(&given)?,
+            password: text("password").map(SecretString::from),
+            database: text("dbname").unwrap_or_else(|| user.clone()),
+            user,
+            ssl_mode,
+            ssl_root_cert: tls_file("sslrootcert").filter(|&path| path != "system").map(Into::into),
+            ssl_cert: tls_file("sslcert").map(PathBuf::from),
+            ssl_key: tls_file("sslkey").map(PathBuf::from),
+            application_name: text("application_name").unwrap_or_else(|| "postroom".to_owned()),
+            options: text("options"),
+            connect_timeout: connect_timeout(&given)?,
+        };
+        if config.ssl_cert.is_some() != config.ssl_key.is_some() {
+            return Err(ConfigError::new(
+                "a client certificate needs both sslcert and sslkey, but only one is given",
+                "give both (or PGSSLCERT and PGSSLKEY), or neither",
+            ));
+        }
+        if config.password.is_none() {
+            let in_home = || env("HOME").map(|home| PathBuf::from(home).join(".pgpass"));
+            let path = given.get("passfile").map(PathBuf::from).or_else(in_home);
+            config.password = path.and_then(|path| passfile::find_password(&path, &config));
+        }
+        Ok(config)
+    }
+}
+
+impl fmt::Display for ConnectConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const RESERVED: &AsciiSet =
+            &CONTROLS.add(b' ').add(b'%').add(b'/').add(b':').add(b'?').add(b'@');
+        write!(f, "postgres://{}@", utf8_percent_encode(&self.user, RESERVED))?;
+        match &self.host {
+            Host::Tcp(address) if address.contains(':') => write!(f, "[{address}]")?,
+            Host::Tcp(name) => f.write_str(name)?,
+            Host::Socket(path) => utf8_percent_encode(&path.to_string_lossy(), RESERVED).fmt(f)?,
+        }
+        write!(f, ":{}/{}", self.port, utf8_percent_encode(&self.database, RESERVED))
+    }
+}
+
+/// These are accepted where they ask for nothing more than what happens anyway.
+fn refuse_unsupported_demands(given: &Parameters) -> Result<(), ConfigError> {
+    given.one_of("channel_binding", &[("disable", ()), ("prefer", ())])?;
+    given.one_of("gssencmode", &[("disable", ()), ("prefer", ())])?;
+    given.one_of("target_session_attrs", &[("any", ())])?;
+    Ok(())
+}
+
+fn host(given: &Parameters) -> Result<Host, ConfigError> {
+    match given.get("host").unwrap_or("localhost") {
+        hosts if hosts.contains(',') => Err(ConfigError::several_hosts()),
+        directory if directory.starts_with('/') => Ok(Host::Socket(directory.into())),
+        name => Ok(Host::Tcp(name.trim_start_matches('[').trim_end_matches(']').to_owned())),
+    }
+}
+
+fn port(given: &Parameters) -> Result<u16, ConfigError> {
+    match given.get("port").map(str::parse) {
+        None => Ok(DEFAULT_PORT),
+        Some(Ok(port @ 1..)) => Ok(port),
+        // Not quoted: in a URL that lacks its host, this is the password.
+        Some(_) => Err(ConfigError::new(
+            format!("{} is not a number from 1 to 65535", given.name_of("port")),
+            url::FORM_HELP,
+        )),
+    }
+}
+
+fn ssl_mode(given: &Parameters) -> Result<SslMode, ConfigError> {
+    let mode = given.one_of(
+        "sslmode",
+        &[
+            ("disable", SslMode::Disable),
+            ("allow", SslMode::Prefer),
+            ("prefer", SslMode::Prefer),
+            ("require", SslMode::Require),
+            ("verify-ca", SslMode::VerifyCa),
+            ("verify-full", SslMode::VerifyFull),
+        ],
+    )?;
+    match (mode, given.get("sslrootcert")) {
+        (None | Some(SslMode::VerifyFull), Some("system")) => Ok(SslMode::VerifyFull),
+        (Some(_), Some("system")) => Err(ConfigError::new(
+            "sslrootcert=system needs sslmode=verify-full, since a public authority will sign \
+             anyone's certificate",
+            "set sslmode=verify-full, or name your own authority's file in sslrootcert",
+        )),
+        (Some(SslMode::Require), Some(_)) => Ok(SslMode::VerifyCa),
+        (mode, _) => Ok(mode.unwrap_or(SslMode::Prefer)),
+    }
+}
+
+fn connect_timeout(given: &Parameters) -> Result<Duration, ConfigError> {
+    match given.get("connect_timeout").map(str::parse::<i64>) {
+        None => Ok(DEFAULT_CONNECT_TIMEOUT),
+        Some(Ok(..=0)) => Ok(LONGEST_CONNECT_TIMEOUT),
+        Some(Ok(seconds)) => {
+            Ok(Duration::from_secs(seconds.unsigned_abs()).min(LONGEST_CONNECT_TIMEOUT))
+        }
+        Some(Err(_)) => Err(ConfigError::new(
+            format!("{} is not a whole number of seconds", given.name_of("connect_timeout")),
+            "write it without a unit, as in connect_timeout=10",
+        )),
+    }
+}

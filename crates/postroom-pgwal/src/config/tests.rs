@@ -1,0 +1,149 @@
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+
+use secrecy::ExposeSecret;
+
+use super::*;
+
+fn resolve(
+    url: &str,
+    options: &[(&str, &str)],
+    env: &[(&str, &str)],
+) -> Result<ConnectConfig, ConfigError> {
+    let options: Vec<_> = options.iter().map(|&(key, value)| (key.into(), value.into())).collect();
+    let lookup = |name: &str| env.iter().find(|pair| pair.0 == name).map(|pair| pair.1.to_owned());
+    ConnectConfig::resolve(url, &options, &lookup)
+}
+
+fn config(url: &str) -> ConnectConfig {
+    resolve(url, &[], &[]).unwrap()
+}
+
+fn password(config: &ConnectConfig) -> Option<&str> {
+    config.password.as_ref().map(ExposeSecret::expose_secret)
+}
+
+#[test]
+fn urls_are_read_as_libpq_reads_them() {
+    for (url, expected) in [
+        ("postgres://", "postgres://postgres@localhost:5432/postgres"),
+        ("postgresql://u:p@h:6/db", "postgres://u@h:6/db"),
+        ("postgres://u@/db", "postgres://u@localhost:5432/db"),
+        ("postgres://u@:6", "postgres://u@localhost:6/u"),
+        ("postgres://u@[::1]:6/db", "postgres://u@[::1]:6/db"),
+        ("postgres://u@%2Fvar%2Frun/db", "postgres://u@%2Fvar%2Frun:5432/db"),
+        ("postgres://u@h/db?host=/dir&port=6&dbname=x", "postgres://u@%2Fdir:6/x"),
+        ("postgres://h?user=me@corp&dbname=a+b%20c", "postgres://me%40corp@h:5432/a+b%20c"),
+    ] {
+        assert_eq!(config(url).to_string(), expected);
+        assert_eq!(config(expected).to_string(), expected);
+    }
+    assert_eq!(config("postgres://[::1]").host, Host::Tcp("::1".into()));
+    assert_eq!(config("postgres://%2Fdir").host, Host::Socket("/dir".into()));
+    assert_eq!(password(&config("postgres://u:a%40b:c#d?e@h")), Some("a@b:c#d?e"));
+}
+
+#[test]
+fn options_win_over_the_url_and_the_url_over_the_environment() {
+    let env = [("PGHOST", "env"), ("PGPORT", "7"), ("PGUSER", "env"), ("PGPASSWORD", "pw")];
+    let config = resolve("postgres://url@url/db", &[("user", "option")], &env).unwrap();
+    assert_eq!(config.to_string(), "postgres://option@url:7/db");
+    assert_eq!(password(&config), Some("pw"));
+
+    let config = resolve("postgres://", &[], &[("USER", ""), ("LOGNAME", "me")]).unwrap();
+    assert_eq!((config.user.as_str(), config.database.as_str()), ("me", "me"));
+}
+
+#[test]
+fn tls_modes_are_normalised() {
+    for (query, expected) in [
+        ("", SslMode::Prefer),
+        ("sslmode=allow", SslMode::Prefer),
+        ("ssl=true", SslMode::Require),
+        ("sslmode=require&sslrootcert=ca.pem", SslMode::VerifyCa),
+        ("sslrootcert=system", SslMode::VerifyFull),
+        ("sslmode=verify-full&host=/dir", SslMode::Disable),
+    ] {
+        assert_eq!(config(&format!("postgres://h?{query}")).ssl_mode, expected, "{query}");
+    }
+    assert_eq!(config("postgres://h?sslrootcert=system").ssl_root_cert, None);
+}
+
+#[test]
+fn mistakes_are_named() {
+    for (url, expected) in [
+        ("mysql://h", "postgres://"),
+        ("postgres://h?ssl_mode=require", "did you mean \"sslmode\""),
+        ("postgres://h?password=x&sslmod=require", "did you mean \"sslmode\""),
+        ("postgres://h?zzz=1", "the options are: host, port"),
+        ("postgres://h?sslmode", "no value"),
+        ("postgres://h?sslmode=yes", "verify-full"),
+        ("postgres://h?sslmode=require&sslrootcert=system", "needs sslmode=verify-full"),
+        ("postgres://h?sslcert=c.pem", "sslkey"),
+        ("postgres://h?channel_binding=require", "channel_binding=require is not supported"),
+        ("postgres://h?target_session_attrs=standby", "target_session_attrs=standby"),
+        ("postgres://h?connect_timeout=5s", "seconds"),
+        ("postgres://a:1,b:2/db", "one host only"),
+        ("postgres://?host=a,b", "one host only"),
+        ("postgres://h:0", "1 to 65535"),
+        ("postgres://::1/db", "brackets"),
+        ("postgres://h/a%00", "zero byte"),
+        ("postgres://h/100%", "%25"),
+    ] {
+        let ConfigError { message, help } = resolve(url, &[], &[]).unwrap_err();
+        assert!(format!("{message} {help}").contains(expected), "{url}: {message} {help}");
+    }
+    let error = resolve("postgres://h", &[], &[("PGPORT", "x")]).unwrap_err();
+    assert!(error.message.starts_with("PGPORT"));
+}
+
+#[test]
+fn no_part_of_a_password_is_ever_shown() {
+    const MARKS: [&str; 11] = ["", "@", "/", "#", "?", ":", "%", "&", "=", ",", "["];
+    let mut urls = vec![
+        "postgres://u:qqq".to_owned(),
+        "host=h password=qqq".to_owned(),
+        "postgres://h?password=qqq&qqq=qqq".to_owned(),
+        "postgres://h?sslmode=require;password=qqq".to_owned(),
+    ];
+    for start in ["qqq", "999"] {
+        for (a, b) in MARKS.iter().flat_map(|a| MARKS.map(|b| (a, b))) {
+            urls.extend(MARKS.map(|c| format!("postgres://u:{start}{a}qqq{b}qqq{c}qqq@h/db")));
+        }
+    }
+    for url in urls {
+        let shown = match resolve(&url, &[], &[]) {
+            Ok(config) => format!("{config} {config:?}"),
+            Err(error) => format!("{error:?}"),
+        };
+        assert!(!shown.contains("qqq") && !shown.contains("999"), "{url}: {shown}");
+    }
+}
+
+#[test]
+fn the_password_file_gives_its_first_match_if_it_is_private() {
+    let home = tempfile::tempdir().unwrap();
+    let path = home.path().join(".pgpass");
+    let lines = "# comment\nh:6:*:u:other port\nh:*:db:u:a\\:b\\\\c\n\\:\\:1:*:*:*:six\n\
+                 localhost:*:*:*:local\n*:*:*:u:any\n";
+    fs::write(&path, lines).unwrap();
+    let find = |url| {
+        let config = resolve(url, &[], &[("HOME", home.path().to_str().unwrap())]).unwrap();
+        password(&config).map(str::to_owned)
+    };
+
+    fs::set_permissions(&path, Permissions::from_mode(0o600)).unwrap();
+    for (url, expected) in [
+        ("postgres://u@h/db", Some("a:b\\c")),
+        ("postgres://u@[::1]/db", Some("six")),
+        ("postgres://u@%2Ftmp/db", Some("local")),
+        ("postgres://u@h/other", Some("any")),
+        ("postgres://u:given@h/db", Some("given")),
+        ("postgres://v@h/db", None),
+    ] {
+        assert_eq!(find(url).as_deref(), expected, "{url}");
+    }
+
+    fs::set_permissions(&path, Permissions::from_mode(0o644)).unwrap();
+    assert_eq!(find("postgres://u@h/db"), None);
+}

@@ -1,0 +1,207 @@
+//! A replication connection before it streams: queries, and creating a slot.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use postgres_protocol::message::frontend;
+use postroom_model::{Row, Value};
+
+use crate::net::{Address, Frame, Patience, Socket, Transport, Wire};
+use crate::startup::start_session;
+use crate::{ConnectConfig, Error, Interrupter, Lsn, ReplicationStream, quote};
+
+pub struct Connection {
+    wire: Wire,
+    interrupter: Interrupter,
+    /// False from a command's start until the server says that it is ready for the next.
+    is_ready: bool,
+}
+
+impl Connection {
+    /// Opens a logical replication session, with `settings` among its startup parameters.
+    ///
+    /// The host's addresses are tried in turn until one accepts. As in libpq, the connect timeout
+    /// applies to each of them, and covers TLS and authentication.
+    pub fn connect(config: &ConnectConfig, settings: &[(&str, &str)]) -> Result<Self, Error> {
+        let mut failure = Error::closed("the host has no address");
+        for address in Address::resolve(&config.host, config.port)? {
+            let deadline = Instant::now() + config.connect_timeout;
+            match Socket::connect(&address, config.connect_timeout) {
+                Ok(socket) => {
+                    let transport = Transport::negotiate(socket, config, deadline)?;
+                    let socket = transport.socket();
+                    let mut wire = Wire::new(transport, Patience::Until(deadline));
+                    let key = start_session(&mut wire, config, settings)?;
+                    wire.patience = Patience::Unlimited;
+                    let config = Arc::new(config.clone());
+                    let interrupter = Interrupter { socket, config, address, key };
+                    return Ok(Self { wire, interrupter, is_ready: true });
+                }
+                Err(error) => failure = error.into(),
+            }
+        }
+        Err(failure)
+    }
+
+    pub fn backend_pid(&self) -> i32 {
+        self.interrupter.key.pid
+    }
+
+    /// Longer values, in query rows and in changes alike, are passed over without being held in
+    /// memory, and come as [`Value::TooLarge`]. There is no limit until this is called.
+    pub fn set_max_value_bytes(&mut self, limit: usize) {
+        self.wire.max_value_bytes = limit;
+    }
+
+    pub fn interrupter(&self) -> Result<Interrupter, Error> {
+        Ok(self.interrupter.clone())
+    }
+
+    /// Runs SQL or a replication command, with no time limit, and returns all its rows as text.
+    pub fn query(&mut self, sql: &str) -> Result<Vec<Row>, Error> {
+        let mut rows = self.query_rows(sql)?;
+        std::iter::from_fn(|| rows.next().transpose()).collect()
+    }
+
+    /// Like [`query`](Self::query), in bounded memory. If the rows are dropped before their end,
+    /// the next command first waits for the rest, and discards it.
+    pub fn query_rows(&mut self, sql: &str) -> Result<Rows<'_>, Error> {
+        self.send_command(sql)?;
+        Ok(Rows { connection: self })
+    }
+
+    /// Creates a pgoutput slot, and returns the position from which it will stream.
+    ///
+    /// This leaves a transaction open that sees exactly what was committed before that position:
+    /// read the snapshot with [`query_rows`](Self::query_rows), then run `COMMIT`. It waits for
+    /// every write transaction that is open in the cluster.
+    pub fn create_slot_with_snapshot(&mut self, slot: &str) -> Result<Lsn, Error> {
+        self.query("BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ")?;
+        // The parenthesised options that replace this syntax need PostgreSQL 15.
+        let slot = quote::identifier(slot);
+        let rows = self
+            .query(&format!("CREATE_REPLICATION_SLOT {slot} LOGICAL pgoutput USE_SNAPSHOT"))
+            .inspect_err(|error| {
+                if matches!(error, Error::Server(_)) {
+                    // If this fails too, the next command will show it.
+                    let _ = self.query("ROLLBACK");
+                }
+            })?;
+        rows.first()
+            .and_then(|row| row.get(1)?.as_str()?.parse().ok())
+            .ok_or_else(|| Error::Protocol("a new slot came without its consistent point".into()))
+    }
+
+    /// Streams from the slot's own confirmed position. A position remembered by the client could
+    /// lie beyond new changes after a promotion, so none can be given.
+    pub fn start_replication(
+        mut self,
+        slot: &str,
+        plugin_options: &[(&str, String)],
+    ) -> Result<ReplicationStream, Error> {
+        self.send_command(&start_command(slot, plugin_options))?;
+        let mut frame = self.wire.next_frame()?;
+        match frame.tag {
+            b'W' => frame.skip_rest()?,
+            b'E' => return Err(frame.server_error()?.into()),
+            tag => return Err(Error::unexpected(tag, "in answer to START_REPLICATION")),
+        }
+        Ok(ReplicationStream::new(self.wire))
+    }
+
+    fn send_command(&mut self, sql: &str) -> Result<(), Error> {
+        while !self.is_ready {
+            self.is_ready = self.wire.next_frame()?.tag == b'Z';
+        }
+        self.wire.send(|out| frontend::query(sql, out))?;
+        self.is_ready = false;
+        Ok(())
+    }
+}
+
+fn start_command(slot: &str, plugin_options: &[(&str, String)]) -> String {
+    let command = format!("START_REPLICATION SLOT {} LOGICAL 0/0", quote::identifier(slot));
+    if plugin_options.is_empty() {
+        return command;
+    }
+    let options: Vec<String> = plugin_options
+        .iter()
+        .map(|(name, value)| format!("{} {}", quote::identifier(name), quote::literal(value)))
+        .collect();
+    format!("{command} ({})", options.join(", "))
+}
+
+/// A query's rows, read from the socket as they are asked for.
+pub struct Rows<'a> {
+    connection: &'a mut Connection,
+}
+
+impl Rows<'_> {
+    /// `None` once the query has ended.
+    #[expect(clippy::should_implement_trait, reason = "an iterator lets an error pass as a row")]
+    pub fn next(&mut self) -> Result<Option<Row>, Error> {
+        while !self.connection.is_ready {
+            let mut frame = self.connection.wire.next_frame()?;
+            match frame.tag {
+                b'D' => return data_row(&mut frame).map(Some),
+                // The columns' description, a statement's end, and an empty statement.
+                b'T' | b'C' | b'I' => {}
+                b'Z' => self.connection.is_ready = true,
+                b'E' => return Err(frame.server_error()?.into()),
+                tag => return Err(Error::unexpected(tag, "in a query's result")),
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn data_row(frame: &mut Frame<'_>) -> Result<Row, Error> {
+    const NULL_SIZE: u32 = u32::MAX;
+    let count = frame.u16()?;
+    let mut row = Row::with_capacity(count.into());
+    for _ in 0..count {
+        row.push(match frame.u32()? {
+            NULL_SIZE => Value::Null,
+            size_bytes => frame.text(size_bytes)?,
+        });
+    }
+    frame.expect_end()?;
+    Ok(row)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pgoutput_options;
+    use crate::test_server::{frame, replay, sized, text};
+
+    #[test]
+    fn handles_can_cross_threads() {
+        fn is_send<T: Send>() {}
+        fn is_shareable<T: Clone + Send + Sync>() {}
+        is_send::<Connection>();
+        is_send::<ReplicationStream>();
+        is_shareable::<Interrupter>();
+    }
+
+    #[test]
+    fn odd_names_stay_names() {
+        assert_eq!(
+            start_command("a\"b", &pgoutput_options(r#"It's, "x"\"#)),
+            r#"START_REPLICATION SLOT "a""b" LOGICAL 0/0 ("proto_version" '1', "publication_names" '"It''s, ""x""\"')"#
+        );
+        assert_eq!(start_command("s", &[]), r#"START_REPLICATION SLOT "s" LOGICAL 0/0"#);
+    }
+
+    #[test]
+    fn a_row_keeps_the_values_around_a_large_one() {
+        let large = sized(&vec![b'x'; 1_000_000]);
+        let mut wire =
+            replay(frame(b'D', &[&[0, 4], &sized(b""), &[255; 4], &large, &sized(b"z")]));
+        wire.max_value_bytes = 1;
+        assert_eq!(
+            data_row(&mut wire.next_frame().unwrap()).unwrap(),
+            [text(""), Value::Null, Value::TooLarge { size_bytes: 1_000_000 }, text("z")]
+        );
+    }
+}

@@ -1,0 +1,45 @@
+//! What can go wrong on a connection.
+
+use std::io;
+
+/// After any error but [`Error::Server`], the connection is of no further use.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The connection failed, timed out or was closed. A new one may work.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("TLS failed: {0}")]
+    Tls(String),
+    /// The client could not authenticate. A wrong password is the server's verdict, and comes as
+    /// [`Error::Server`].
+    #[error("authentication failed: {0}")]
+    Auth(String),
+    #[error(transparent)]
+    Server(#[from] ServerError),
+    #[error("PostgreSQL's protocol was not followed: {0}")]
+    Protocol(String),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, thiserror::Error)]
+#[error("{message} (SQLSTATE {code})")]
+pub struct ServerError {
+    /// The SQLSTATE.
+    pub code: String,
+    pub message: String,
+    pub detail: Option<String>,
+    pub hint: Option<String>,
+}
+
+impl Error {
+    pub(crate) fn closed(message: &str) -> Self {
+        Self::Io(io::Error::new(io::ErrorKind::UnexpectedEof, message))
+    }
+
+    pub(crate) fn timed_out(message: &str) -> Self {
+        Self::Io(io::Error::new(io::ErrorKind::TimedOut, message))
+    }
+
+    pub(crate) fn unexpected(tag: u8, place: &str) -> Self {
+        Self::Protocol(format!("unexpected '{}' {place}", tag.escape_ascii()))
+    }
+}

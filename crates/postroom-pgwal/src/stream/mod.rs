@@ -1,0 +1,124 @@
+//! A slot's stream of changes, and the positions that are confirmed in return.
+//!
+//! Reading the socket and decoding are separate calls, so that the caller decides when to wait,
+//! and can go on sending its status while it takes no more changes.
+
+#[cfg(test)]
+mod tests;
+
+use std::time::{Duration, Instant, SystemTime};
+
+use bytes::{BufMut, BytesMut};
+use postgres_protocol::message::frontend::{self, CopyData};
+
+use crate::message::POSTGRES_EPOCH_UNIX_US;
+use crate::net::{Frame, Patience, Wire};
+use crate::{Error, Lsn, Message, pgoutput};
+
+/// The server has a whole message ready before it sends any of it, so a pause within one is a fault.
+const STALL_LIMIT: Duration = Duration::from_secs(30);
+
+/// The server ending the stream is [`Error::Io`], unless it gives a reason.
+pub struct ReplicationStream {
+    wire: Wire,
+}
+
+impl ReplicationStream {
+    pub(crate) fn new(mut wire: Wire) -> Self {
+        wire.patience = Patience::EachRead(STALL_LIMIT);
+        Self { wire }
+    }
+
+    /// Reads from the socket once, and returns the number of bytes: 0 if none came within
+    /// `timeout`, which may be zero. Repeating one timeout is cheaper than varying it.
+    ///
+    /// Call this once [`next_buffered`](Self::next_buffered) gives `None`; otherwise the buffer
+    /// grows.
+    pub fn fill(&mut self, timeout: Duration) -> Result<usize, Error> {
+        self.wire.fill(Some(timeout))
+    }
+
+    /// The next message that has been read, or `None` if more must be read first.
+    ///
+    /// This blocks only on a message that is larger than the limit for values, which is decoded as
+    /// it arrives.
+    pub fn next_buffered(&mut self) -> Result<Option<Message>, Error> {
+        while let Some(mut frame) = self.wire.buffered_frame()? {
+            match frame.tag {
+                b'd' => {
+                    if let Some(message) = copy_data(&mut frame)? {
+                        return Ok(Some(message));
+                    }
+                }
+                // A server that shuts down sends CommandComplete without CopyDone.
+                b'c' | b'C' => return Err(Error::closed("the server ended the stream")),
+                b'E' => return Err(frame.server_error()?.into()),
+                tag => return Err(Error::unexpected(tag, "in the replication stream")),
+            }
+        }
+        Ok(None)
+    }
+
+    /// Tells the server that nothing before `confirmed` is needed again. `Lsn(0)` confirms nothing,
+    /// and only shows that the client is alive.
+    pub fn send_status(&mut self, confirmed: Lsn, request_reply: bool) -> Result<(), Error> {
+        let mut status = BytesMut::new();
+        status.put_u8(b'r');
+        // Written, flushed and applied.
+        for _ in 0..3 {
+            status.put_u64(confirmed.0);
+        }
+        status.put_i64(now_postgres_us());
+        status.put_u8(request_reply.into());
+        self.wire.send(|out| CopyData::new(status).map(|message| message.write(out)))
+    }
+
+    /// Confirms a last position and closes the connection.
+    ///
+    /// `Ok` means that the server has taken the position and released the slot. It first sends the
+    /// rest of the transaction that it is on; if that outlasts `timeout`, the connection is closed
+    /// all the same, and the result is an [`Error::Io`] of kind `TimedOut`.
+    pub fn finish(mut self, confirmed: Lsn, timeout: Duration) -> Result<(), Error> {
+        self.wire.patience =
+            Instant::now().checked_add(timeout).map_or(Patience::Unlimited, Patience::Until);
+        self.send_status(confirmed, false)?;
+        self.wire.send_fixed(frontend::copy_done)?;
+        let outcome = self.discard_until_ready();
+        // A courtesy to the server's log: closing the socket ends the session anyway.
+        let _ = self.wire.send_fixed(frontend::terminate);
+        outcome
+    }
+
+    fn discard_until_ready(&mut self) -> Result<(), Error> {
+        loop {
+            let mut frame = self.wire.next_frame()?;
+            match frame.tag {
+                b'Z' => return Ok(()),
+                b'E' => return Err(frame.server_error()?.into()),
+                _ => {}
+            }
+        }
+    }
+}
+
+fn copy_data(frame: &mut Frame<'_>) -> Result<Option<Message>, Error> {
+    match frame.u8()? {
+        b'w' => {
+            let lsn = frame.lsn()?;
+            let (_wal_end, _send_time) = (frame.lsn()?, frame.i64()?);
+            pgoutput::decode(frame, lsn)
+        }
+        b'k' => {
+            let (wal_end, _send_time) = (frame.lsn()?, frame.i64()?);
+            let reply_requested = frame.u8()? != 0;
+            frame.expect_end()?;
+            Ok(Some(Message::Keepalive { wal_end, reply_requested }))
+        }
+        tag => Err(Error::unexpected(tag, "as the kind of a replication message")),
+    }
+}
+
+fn now_postgres_us() -> i64 {
+    let unix_us = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros();
+    i64::try_from(unix_us).unwrap_or(i64::MAX) - POSTGRES_EPOCH_UNIX_US
+}
