@@ -1,0 +1,36 @@
+//! Real servers, a fault proxy and the ledger, for postroom's tests.
+//!
+//! Every server listens on a free loopback port, keeps its files in a [`Sandbox`], and is gone
+//! when the test process is, however that ends. A test commits events to a [`Database`], lets a
+//! [`Relay`] carry them, reads them back with a client that shares no code with the relay, and
+//! hands both sides to the [`Ledger`].
+
+mod certificates;
+mod database;
+mod kafka;
+mod ledger;
+mod names;
+mod pgbouncer;
+mod postgres;
+mod proxy;
+mod record;
+mod relay;
+mod row;
+mod sandbox;
+mod wait;
+mod workload;
+
+pub use certificates::{Authority, Identity};
+pub use database::{Database, Session};
+pub use kafka::{Kafka, ProxiedKafka};
+pub use ledger::{Event, Ledger, Verdict};
+pub use names::{PASSWORD, USER, free_port, unique_name};
+pub use pgbouncer::PgBouncer;
+pub use postgres::{Postgres, PostgresOptions};
+pub use proxy::Proxy;
+pub use record::{Pipe, Record, parse_lines};
+pub use relay::{Exit, Postroom, Relay};
+pub use row::{Row, insert_sql};
+pub use sandbox::Sandbox;
+pub use wait::wait_until;
+pub use workload::{Workload, Writers};

@@ -1,1 +1,95 @@
-fn main() {}
+//! The project's tasks: `cargo xtask help`.
+//!
+//! This depends on nothing heavy, since it must run before the tools that a full build needs are
+//! installed. Tasks that need servers are in testkit's binary, which it builds and runs.
+
+mod prerequisites;
+
+use std::env;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result, ensure};
+
+const USAGE: &str = "\
+usage: cargo xtask TASK
+
+  test [ARGS]   run all tests; ARGS go to `cargo test --workspace`
+  up            leave PostgreSQL and Kafka running until Ctrl-C
+  bench [--events N] [--runs N] [--postroom PATH]
+                measure a release build, or PATH, against its baselines
+  install       only install what is missing, which every task does first";
+
+/// Most tests wait on a server, so more of them run at once than a small machine has cores.
+const LEAST_TEST_THREADS: usize = 6;
+
+fn main() -> Result<ExitCode> {
+    let arguments: Vec<String> = env::args().skip(1).collect();
+    let task: fn(&[String]) -> Result<()> = match arguments.first().map(String::as_str) {
+        Some("test") => test,
+        Some("up") => |arguments| testkit("dev", "up", arguments),
+        Some("bench") => bench,
+        Some("install") => |_| Ok(()),
+        Some("help" | "--help" | "-h") => {
+            println!("{USAGE}");
+            return Ok(ExitCode::SUCCESS);
+        }
+        _ => {
+            eprintln!("{USAGE}");
+            return Ok(ExitCode::from(2));
+        }
+    };
+    prerequisites::install()?;
+    task(&arguments[1..])?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn test(arguments: &[String]) -> Result<()> {
+    let mut cargo = cargo();
+    if env::var_os("RUST_TEST_THREADS").is_none() {
+        let threads = std::thread::available_parallelism()?.get().max(LEAST_TEST_THREADS);
+        cargo.env("RUST_TEST_THREADS", threads.to_string());
+    }
+    run(cargo.args(["test", "--workspace"]).args(arguments))
+}
+
+fn bench(arguments: &[String]) -> Result<()> {
+    let has_own_binary = arguments.iter().any(|argument| argument == "--postroom");
+    testkit(if has_own_binary { "dev" } else { "release" }, "bench", arguments)
+}
+
+/// Builds postroom and testkit's binary, then becomes the latter, so that Ctrl-C is its to handle.
+fn testkit(profile: &str, task: &str, arguments: &[String]) -> Result<()> {
+    // Choosing packages would change their dependencies' features, and so compile them again.
+    run(cargo().args(["build", "--workspace", "--bins", "--profile", profile]))?;
+    let xtask = env::current_exe()?;
+    let target = xtask.ancestors().nth(2).context("xtask is not in a target folder")?;
+    let program = target.join(if profile == "dev" { "debug" } else { profile }).join("testkit");
+    let error = Command::new(&program).arg(task).args(arguments).exec();
+    Err(error).with_context(|| format!("can't run {}", program.display()))
+}
+
+fn cargo() -> Command {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    // `cargo run` describes xtask in these. Build scripts that watch them would run again.
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(&name);
+        }
+    }
+    cargo.current_dir(workspace());
+    cargo
+}
+
+fn workspace() -> &'static Path {
+    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    let program = command.get_program().display().to_string();
+    let status = command.status().with_context(|| format!("can't run {program}"))?;
+    ensure!(status.success(), "{program} ended with {status}");
+    Ok(())
+}

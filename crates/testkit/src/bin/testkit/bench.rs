@@ -1,0 +1,185 @@
+//! How fast postroom drains a backlog, against a baseline for each mode.
+//!
+//! Times include start-up and the last settlement. A run counts only if the ledger finds every
+//! event, once and in order, in what the process printed.
+
+use std::env::current_exe;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use testkit::{Database, Event, Ledger, Postgres, PostgresOptions, Record};
+
+use crate::baselines::{BARE_READER, ROW_BY_ROW};
+use crate::measure::{Usage, measure};
+
+const LEAST_SHARE_OF_BARE_READER: f64 = 0.8;
+const LEAST_TIMES_ROW_BY_ROW: f64 = 8.0;
+const MOST_RSS_MB: f64 = 64.0;
+
+/// Its rate doesn't improve with a longer backlog, which would only make the bench slow.
+const MOST_ROW_BY_ROW_EVENTS: usize = 20_000;
+
+struct Bench {
+    postroom: PathBuf,
+    events: usize,
+    cluster: Postgres,
+}
+
+/// The runs of one contender.
+struct Series {
+    name: &'static str,
+    events: usize,
+    runs: Vec<Usage>,
+}
+
+pub(crate) async fn run(options: &[&str]) -> Result<()> {
+    let (mut postroom, mut events, mut runs) = (crate::built_postroom()?, 200_000, 3);
+    for option in options.chunks(2) {
+        match option {
+            ["--events", count] => events = count.parse().context("--events takes a number")?,
+            ["--runs", count] => runs = count.parse().context("--runs takes a number")?,
+            ["--postroom", path] => postroom = std::path::absolute(path)?,
+            _ => bail!("unknown option {}: see `cargo xtask help`", option[0]),
+        }
+    }
+    ensure!(events > 0 && runs > 0, "--events and --runs must be at least 1");
+
+    // Commits are durable, as in production, and no checkpoint falls within a run.
+    let settings = &["fsync = on", "max_wal_size = 8GB", "checkpoint_timeout = 1h"];
+    let cluster = Postgres::with(PostgresOptions { settings, ..Default::default() }).await?;
+    let bench = Bench { postroom, events, cluster };
+
+    let series = |name, events| Series { name, events, runs: Vec::new() };
+    let mut bare = series("bare reader of the slot", events);
+    let mut tail = series("postroom, tailing", events);
+    let mut naive = series("poller that updates row by row", events.min(MOST_ROW_BY_ROW_EVENTS));
+    let mut poll = series("postroom, polling", events);
+    for run in 1..=runs {
+        eprintln!("run {run} of {runs}");
+        let (by_bare_reader, by_postroom) = bench.tail().await?;
+        bare.runs.push(by_bare_reader);
+        tail.runs.push(by_postroom);
+        naive.runs.push(bench.poll(naive.events, current_exe()?, ROW_BY_ROW).await?);
+        poll.runs.push(
+            bench.poll(events, bench.postroom.clone(), "run --once --to stdout --from").await?,
+        );
+    }
+    report([&bare, &tail, &naive, &poll]);
+    Ok(())
+}
+
+impl Bench {
+    /// The bare reader and then postroom, on two copies of one slot.
+    async fn tail(&self) -> Result<(Usage, Usage)> {
+        let database = self.empty_outbox().await?;
+        let (url, events) = (database.url(), self.events);
+        let tail = format!("run --mode tail --on-sent keep --once --to stdout --from {url}");
+        measure(&self.postroom, &tail).context("can't create the slot")?;
+        let copy =
+            "SELECT pg_copy_logical_replication_slot(slot_name, 'bare') FROM pg_replication_slots";
+        database.execute(copy).await?;
+        load(&database, events).await?;
+
+        let (bare, _) = measure(current_exe()?, &format!("{BARE_READER} {url} bare {events}"))?;
+        let (postroom, records) = measure(&self.postroom, &tail)?;
+        self.check_and_drop(database, &records).await?;
+        Ok((bare, postroom))
+    }
+
+    /// A poller, whose last argument is the database's URL.
+    async fn poll(&self, events: usize, program: PathBuf, arguments: &str) -> Result<Usage> {
+        let database = self.empty_outbox().await?;
+        load(&database, events).await?;
+        let (usage, records) = measure(program, &format!("{arguments} {}", database.url()))?;
+        let unsent = database.count("outbox WHERE published_at IS NULL").await?;
+        ensure!(unsent == 0, "`{arguments}` left {unsent} rows unmarked");
+        self.check_and_drop(database, &records).await?;
+        Ok(usage)
+    }
+
+    async fn empty_outbox(&self) -> Result<Database> {
+        let database = self.cluster.create_database().await?;
+        measure(&self.postroom, &format!("init {}", database.url()))?;
+        Ok(database)
+    }
+
+    async fn check_and_drop(&self, database: Database, records: &[Record]) -> Result<()> {
+        let rows =
+            database.rows("SELECT id, aggregate_id, payload FROM outbox ORDER BY seq").await?;
+        let mut ledger = Ledger::default();
+        ledger.commit(rows.iter().map(|row| Event {
+            id: row[0].clone(),
+            topic: "outbox.event.order".to_owned(),
+            key: Some(row[1].clone().into()),
+            value: Some(row[2].clone().into()),
+        }));
+        ledger.check_exactly_once(records)?;
+        self.cluster.drop_database(database).await
+    }
+}
+
+/// Commits `events` transactions of one row each, with 1 KB of JSON, over 1,000 keys.
+async fn load(database: &Database, events: usize) -> Result<()> {
+    let mut session = database.session().await?;
+    session.execute("SET synchronous_commit = off").await?;
+    let inserts = format!(
+        "DO $$ BEGIN FOR n IN 1..{events} LOOP
+            INSERT INTO outbox (aggregate_type, aggregate_id, event_type, payload)
+            VALUES ('order', (n % 1000)::text, 'order.paid',
+                    jsonb_build_object('number', n, 'note', repeat(md5(n::text), 31)));
+            COMMIT;
+        END LOOP; END $$"
+    );
+    session.execute(&inserts).await?;
+    // Otherwise autovacuum and the checkpointer would compete with whichever contender is first.
+    session.execute("VACUUM ANALYZE outbox").await?;
+    session.execute("CHECKPOINT").await
+}
+
+impl Series {
+    fn median(&self, figure: impl Fn(&Usage) -> f64) -> f64 {
+        let mut figures: Vec<_> = self.runs.iter().map(figure).collect();
+        figures.sort_by(f64::total_cmp);
+        figures[(figures.len() - 1) / 2].midpoint(figures[figures.len() / 2])
+    }
+
+    fn events_per_second(&self) -> f64 {
+        self.median(|usage| self.events as f64 / usage.seconds)
+    }
+}
+
+fn report(all @ [bare, tail, naive, poll]: [&Series; 4]) {
+    println!("\nMedians of {} runs; one-row transactions of 1 KB.\n", bare.runs.len());
+    println!(
+        "{:32}{:>9}{:>11}{:>17}{:>14}",
+        "", "events", "events/s", "CPU-s per 100k", "peak RSS, MB"
+    );
+    for series in all {
+        let (name, events, rate) = (series.name, series.events, series.events_per_second());
+        let cpu = series.median(|usage| usage.cpu_seconds) * 100_000.0 / events as f64;
+        let rss = series.median(|usage| usage.peak_rss_mb);
+        println!("{name:32}{events:>9}{rate:>11.0}{cpu:>17.2}{rss:>14.1}");
+    }
+
+    let share = tail.events_per_second() / bare.events_per_second();
+    let times = poll.events_per_second() / naive.events_per_second();
+    let rss = tail.runs.iter().chain(&poll.runs).map(|usage| usage.peak_rss_mb).fold(0.0, f64::max);
+    let verdict = |is_met| if is_met { "met" } else { "MISSED" };
+    println!(
+        "\ntailing: {:.0}% of the bare reader (target: {:.0}% or more, {})",
+        share * 100.0,
+        LEAST_SHARE_OF_BARE_READER * 100.0,
+        verdict(share >= LEAST_SHARE_OF_BARE_READER)
+    );
+    println!(
+        "polling: {times:.1} times row by row (target: {LEAST_TIMES_ROW_BY_ROW} or more, {})",
+        verdict(times >= LEAST_TIMES_ROW_BY_ROW)
+    );
+    println!(
+        "memory:  {rss:.1} MB at most (target: under {MOST_RSS_MB}, {})",
+        verdict(rss < MOST_RSS_MB)
+    );
+    if cfg!(debug_assertions) {
+        println!("\nThe baselines are a debug build, so these ratios prove nothing.");
+    }
+}

@@ -1,0 +1,132 @@
+//! The tests' own client of the broker: topics, and an independent consumer.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, AlterConfig, NewTopic, ResourceSpecifier, TopicReplication,
+};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::message::{BorrowedMessage, Headers};
+use rdkafka::metadata::Metadata;
+use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
+use tokio::task::spawn_blocking;
+
+use super::Kafka;
+use crate::wait::PATIENCE;
+use crate::{Record, wait_until};
+
+const METADATA_TIMEOUT: Duration = Duration::from_secs(1);
+
+impl Kafka {
+    /// Creates a topic, and waits until every partition has a leader.
+    pub async fn create_topic(&self, topic: &str, partitions: i32) -> Result<()> {
+        let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(1));
+        for answer in self.admin()?.create_topics([&new], &AdminOptions::new()).await? {
+            answer.map_err(|(_, code)| anyhow!("can't create topic {topic}: {code}"))?;
+        }
+        let exists =
+            async || Ok(self.is_serving().await && self.partitions(topic).await?.is_some());
+        wait_until("the topic exists", exists).await
+    }
+
+    /// Makes `name` the topic's only setting, and waits until the broker applies it.
+    pub async fn configure_topic(&self, topic: &str, name: &str, value: &str) -> Result<()> {
+        let (admin, options) = (self.admin()?, AdminOptions::new());
+        let resource = ResourceSpecifier::Topic(topic);
+        let change = AlterConfig::new(resource).set(name, value);
+        for answer in admin.alter_configs([&change], &options).await? {
+            answer.map_err(|(_, code)| anyhow!("can't set {name} of topic {topic}: {code}"))?;
+        }
+        wait_until("the topic has its new setting", async || {
+            let described = admin.describe_configs([&resource], &options).await?;
+            let mut entries = described.iter().flatten().filter_map(|topic| topic.get(name));
+            Ok(entries.any(|entry| entry.value.as_deref() == Some(value)))
+        })
+        .await
+    }
+
+    /// How many partitions a topic has, or `None` if there is no such topic.
+    pub async fn partitions(&self, topic: &str) -> Result<Option<usize>> {
+        let metadata = self.metadata(PATIENCE).await?;
+        let found = metadata.topics().iter().find(|found| found.name() == topic);
+        Ok(found.map(|found| found.partitions().len()))
+    }
+
+    /// All that a topic holds now, each partition's records in order.
+    pub async fn read(&self, topic: &str) -> Result<Vec<Record>> {
+        let count = self.partitions(topic).await?.with_context(|| format!("no topic {topic}"))?;
+        let mut partitions = TopicPartitionList::new();
+        for partition in 0..i32::try_from(count)? {
+            partitions.add_partition_offset(topic, partition, Offset::Beginning)?;
+        }
+        let consumer: BaseConsumer = self
+            .client_config()
+            // librdkafka wants a group even for partitions assigned by hand.
+            .set("group.id", "testkit")
+            .set("enable.auto.commit", "false")
+            .set("enable.partition.eof", "true")
+            .set("isolation.level", "read_committed")
+            .set("fetch.wait.max.ms", "10")
+            .create()?;
+        consumer.assign(&partitions)?;
+        spawn_blocking(move || read_to_end(&consumer, count)).await?
+    }
+
+    /// Whether the broker has joined its cluster and leads every partition.
+    pub(super) async fn is_serving(&self) -> bool {
+        self.metadata(METADATA_TIMEOUT).await.is_ok_and(|metadata| {
+            let mut partitions = metadata.topics().iter().flat_map(|topic| topic.partitions());
+            !metadata.brokers().is_empty() && partitions.all(|partition| partition.leader() >= 0)
+        })
+    }
+
+    /// Always of all topics, since asking for one by name could create it.
+    async fn metadata(&self, timeout: Duration) -> Result<Metadata> {
+        let admin = self.admin()?;
+        Ok(spawn_blocking(move || admin.inner().fetch_metadata(None, timeout)).await??)
+    }
+
+    fn admin(&self) -> Result<AdminClient<DefaultClientContext>> {
+        Ok(self.client_config().create()?)
+    }
+
+    fn client_config(&self) -> ClientConfig {
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", format!("127.0.0.1:{}", self.plain_port));
+        config.set("log_level", "0");
+        config
+    }
+}
+
+fn read_to_end(consumer: &BaseConsumer, partitions: usize) -> Result<Vec<Record>> {
+    let deadline = Instant::now() + PATIENCE;
+    let mut finished = HashSet::new();
+    let mut records = Vec::new();
+    while finished.len() < partitions {
+        ensure!(Instant::now() < deadline, "read only partitions {finished:?} to their end");
+        match consumer.poll(Duration::from_millis(100)) {
+            Some(Ok(message)) => records.push(record(&message)),
+            Some(Err(KafkaError::PartitionEOF(partition))) => drop(finished.insert(partition)),
+            Some(Err(error)) => return Err(error.into()),
+            None => {}
+        }
+    }
+    Ok(records)
+}
+
+fn record(message: &BorrowedMessage<'_>) -> Record {
+    let headers = message.headers().into_iter().flat_map(|headers| headers.iter());
+    Record {
+        topic: message.topic().to_owned(),
+        partition: Some(message.partition()),
+        key: message.key().map(Vec::from),
+        value: message.payload().map(Vec::from),
+        headers: headers
+            .map(|header| (header.key.to_owned(), header.value.map(Vec::from)))
+            .collect(),
+    }
+}

@@ -1,0 +1,175 @@
+//! A real Apache Kafka broker, as one KRaft node.
+//!
+//! Tests share one and name their topics after their database. Only a test that stops the broker
+//! needs its own: a [`ProxiedKafka`] gives network faults on the shared one.
+
+mod client;
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use nix::sys::signal::Signal;
+use tokio::sync::{Mutex, MutexGuard, OnceCell};
+
+use crate::{Authority, PASSWORD, Proxy, Sandbox, USER, free_port};
+
+const JARS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/kafka");
+
+/// For a short life on few cores: start fast and stay small.
+const JVM_FLAGS: &[&str] = &[
+    "-Xmx512m",
+    "-XX:+UseSerialGC",
+    "-XX:TieredStopAtLevel=1",
+    "-XX:-UsePerfData",
+    "-Djava.io.tmpdir=.",
+    "-Djava.net.preferIPv4Stack=true",
+    "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+];
+
+const SETTINGS: &str = r#"
+process.roles=broker,controller
+node.id=1
+log.dirs=data
+controller.listener.names=CONTROLLER
+inter.broker.listener.name=PLAIN
+listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAIN:PLAINTEXT,PROXIED:PLAINTEXT,SECURE:SASL_SSL
+sasl.enabled.mechanisms=SCRAM-SHA-512
+listener.name.secure.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
+ssl.keystore.type=PEM
+ssl.keystore.location=broker.pem
+offsets.topic.replication.factor=1
+offsets.topic.num.partitions=1
+transaction.state.log.replication.factor=1
+transaction.state.log.min.isr=1
+transaction.state.log.num.partitions=1
+group.initial.rebalance.delay.ms=0
+log.cleaner.dedupe.buffer.size=2097152
+log.index.size.max.bytes=65536
+num.network.threads=1
+num.io.threads=2
+# On, as in a stock broker, so that tests show that the relay never sets it off.
+auto.create.topics.enable=true
+"#;
+
+pub struct Kafka {
+    sandbox: Sandbox,
+    plain_port: u16,
+    secure_port: u16,
+    detour: Mutex<Detour>,
+}
+
+/// A listener that advertises the proxy's port, or clients would go round the proxy.
+struct Detour {
+    proxy_port: u16,
+    broker_port: u16,
+}
+
+/// A way to the broker through a fault proxy. One test at a time has it.
+pub struct ProxiedKafka<'a> {
+    pub proxy: Proxy,
+    _turn: MutexGuard<'a, Detour>,
+}
+
+impl Kafka {
+    pub async fn shared() -> Result<&'static Self> {
+        static SHARED: OnceCell<Kafka> = OnceCell::const_new();
+        SHARED.get_or_try_init(Self::private).await
+    }
+
+    pub async fn private() -> Result<Self> {
+        ensure!(Path::new(JARS).exists(), "Kafka's jars are missing: run `cargo xtask test`");
+        let [controller_port, plain_port, secure_port, broker_port, proxy_port] =
+            [free_port()?, free_port()?, free_port()?, free_port()?, free_port()?];
+        let sandbox = Sandbox::new("kafka")?;
+
+        let authority = Authority::new()?;
+        let identity = authority.issue("127.0.0.1")?;
+        sandbox.write("broker.pem", identity.key + &identity.certificate)?;
+        sandbox.write("root.crt", authority.certificate())?;
+
+        let direct = format!(
+            "CONTROLLER://127.0.0.1:{controller_port},PLAIN://127.0.0.1:{plain_port},\
+             SECURE://127.0.0.1:{secure_port}"
+        );
+        let addresses = format!(
+            "controller.quorum.voters=1@127.0.0.1:{controller_port}\n\
+             listeners={direct},PROXIED://127.0.0.1:{broker_port}\n\
+             advertised.listeners={direct},PROXIED://127.0.0.1:{proxy_port}\n"
+        );
+        sandbox.write("server.properties", addresses + SETTINGS)?;
+
+        let detour = Mutex::new(Detour { proxy_port, broker_port });
+        let broker = Self { sandbox, plain_port, secure_port, detour };
+        let mut format = broker.java("kafka.tools.StorageTool")?;
+        format.args([
+            "format",
+            "--config=server.properties",
+            "--cluster-id=cG9zdHJvb20tdGVzdGtpdA",
+        ]);
+        format.args(["--add-scram", &format!("SCRAM-SHA-512=[name={USER},password={PASSWORD}]")]);
+        broker.sandbox.run(&mut format).await?;
+        broker.start().await?;
+        Ok(broker)
+    }
+
+    /// Starts the broker, on the same ports each time.
+    pub async fn start(&self) -> Result<()> {
+        self.sandbox.start(self.java("kafka.Kafka")?.arg("server.properties"), Signal::SIGKILL)?;
+        let answers = async || Ok(self.is_serving().await);
+        self.sandbox.wait_while_running("Kafka answers", answers).await
+    }
+
+    /// Kills the broker, which leaves its clients with requests that were never answered.
+    pub async fn crash(&self) -> Result<()> {
+        self.sandbox.stop(Signal::SIGKILL).await.map(drop)
+    }
+
+    pub fn url(&self) -> String {
+        url(self.plain_port)
+    }
+
+    /// The listener that demands TLS and SCRAM.
+    pub fn secure_url(&self) -> String {
+        url(self.secure_port)
+    }
+
+    /// The librdkafka properties, as `name=value`, that [`Self::secure_url`] needs.
+    pub fn secure_options(&self) -> Vec<String> {
+        vec![
+            "security.protocol=SASL_SSL".to_owned(),
+            format!("ssl.ca.location={}", self.sandbox.path().join("root.crt").display()),
+            "sasl.mechanism=SCRAM-SHA-512".to_owned(),
+            format!("sasl.username={USER}"),
+            format!("sasl.password={PASSWORD}"),
+        ]
+    }
+
+    pub async fn behind_proxy(&self) -> Result<ProxiedKafka<'_>> {
+        let detour = self.detour.lock().await;
+        let proxy = Proxy::on_port(detour.proxy_port, detour.broker_port).await?;
+        Ok(ProxiedKafka { proxy, _turn: detour })
+    }
+
+    /// The first segment of a partition's log, as the broker stored it.
+    pub fn stored_bytes(&self, topic: &str, partition: i32) -> Result<Vec<u8>> {
+        let segment = format!("data/{topic}-{partition}/{:020}.log", 0);
+        Ok(std::fs::read(self.sandbox.path().join(segment))?)
+    }
+
+    fn java(&self, class: &str) -> Result<Command> {
+        let mut java = self.sandbox.command("java")?;
+        java.args(JVM_FLAGS).args(["-cp", &format!("{JARS}/*"), class]);
+        Ok(java)
+    }
+}
+
+impl ProxiedKafka<'_> {
+    pub fn url(&self) -> String {
+        url(self.proxy.port())
+    }
+}
+
+fn url(port: u16) -> String {
+    format!("kafka://127.0.0.1:{port}")
+}

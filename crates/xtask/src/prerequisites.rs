@@ -1,0 +1,92 @@
+//! Installs what the build and the tests need and the machine lacks.
+
+use std::env;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::{run, workspace};
+
+const OLDEST_JAVA: u32 = 17;
+const COPY_JARS: &str = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies";
+
+pub(crate) fn install() -> Result<()> {
+    let pom = workspace().join("crates/testkit/kafka/pom.xml");
+    let jars = workspace().join("target/kafka");
+    // The folder keeps a copy of the pom that it was filled from.
+    let has_jars = fs::read(jars.join("pom.xml")).ok() == Some(fs::read(&pom)?);
+
+    let packages = [
+        ("build-essential", ["cc", "c++", "make"].into_iter().all(has_program)),
+        // OpenSSL's build uses modules that a bare perl-base lacks.
+        ("perl", output_of("perl", &["-MFindBin", "-MIPC::Cmd", "-e1"]).is_some()),
+        ("postgresql", has_postgres()),
+        ("pgbouncer", has_program("pgbouncer")),
+        ("default-jre-headless", has_java()),
+        ("maven", has_jars || has_program("mvn")),
+    ];
+    let missing: Vec<_> = packages.iter().filter(|(_, has)| !has).map(|(name, _)| *name).collect();
+    if !missing.is_empty() {
+        install_packages(&missing)?;
+        ensure!(has_java(), "Kafka needs Java {OLDEST_JAVA} or later, first on the PATH");
+    }
+    if !has_jars {
+        fetch_jars(&pom, &jars)?;
+    }
+    Ok(())
+}
+
+fn install_packages(packages: &[&str]) -> Result<()> {
+    let names = packages.join(" ");
+    ensure!(has_program("apt-get"), "there is no apt-get, so install these by hand: {names}");
+    eprintln!("installing {names}");
+    run(apt_get().arg("update"))?;
+    run(apt_get().args(["install", "--yes", "--no-install-recommends"]).args(packages))
+}
+
+fn apt_get() -> Command {
+    let is_root = output_of("id", &["-u"]).is_some_and(|id| id.trim() == "0");
+    let mut command = Command::new(if is_root { "env" } else { "sudo" });
+    // Tests start their own servers, so ask both kinds of init not to start the packages' ones.
+    command.args(["env", "DEBIAN_FRONTEND=noninteractive", "RUNLEVEL=1", "SYSTEMD_OFFLINE=1"]);
+    command.args(["apt-get", "-qq", "-o", "DPkg::Lock::Timeout=120"]);
+    command
+}
+
+fn fetch_jars(pom: &Path, jars: &Path) -> Result<()> {
+    eprintln!("fetching Kafka's jars");
+    if jars.exists() {
+        fs::remove_dir_all(jars)?;
+    }
+    let mut maven = Command::new("mvn");
+    maven.args(["--batch-mode", "--quiet", COPY_JARS, "-DincludeScope=runtime", "--file"]).arg(pom);
+    run(maven.arg(format!("-DoutputDirectory={}", jars.display())))?;
+    fs::copy(pom, jars.join("pom.xml"))?;
+    Ok(())
+}
+
+fn has_postgres() -> bool {
+    let mut versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+    env::var_os("TESTKIT_POSTGRES_BIN").is_some()
+        || versions.any(|version| version.path().join("bin/initdb").exists())
+}
+
+fn has_java() -> bool {
+    // The first line is like `openjdk 17.0.15 2025-04-15`. Java 8 doesn't know the flag.
+    let major = output_of("java", &["--version"])
+        .and_then(|text| text.split([' ', '.', '-']).nth(1)?.parse::<u32>().ok());
+    major.is_some_and(|major| major >= OLDEST_JAVA)
+}
+
+fn has_program(name: &str) -> bool {
+    let path = env::var_os("PATH").unwrap_or_default();
+    env::split_paths(&path).chain(["/usr/sbin".into()]).any(|folder| folder.join(name).exists())
+}
+
+/// What a program prints, if it exists and succeeds.
+fn output_of(program: &str, arguments: &[&str]) -> Option<String> {
+    let output = Command::new(program).args(arguments).output().ok()?;
+    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
+}
