@@ -1,1 +1,63 @@
-fn main() {}
+//! The `postroom` command. Data goes to stdout, and everything else to stderr.
+
+mod args;
+mod config_file;
+mod failure;
+mod logging;
+mod routes;
+mod run;
+
+use std::io::Write;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Parser;
+use postroom_engine::{Init, Route};
+
+use self::args::{Cli, Command, InitArgs, PeekArgs};
+use self::failure::Failure;
+
+/// Background work that is still going on at the end gets this long.
+const SHUTDOWN_TIME_LIMIT: Duration = Duration::from_secs(1);
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    logging::install(cli.verbose);
+    execute(cli.command).unwrap_or_else(|failure| failure.report())
+}
+
+fn execute(command: Command) -> Result<ExitCode, Failure> {
+    // Routes mostly wait, and their heavy work has threads of its own. More threads here would
+    // only wake each other.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(async {
+        match command {
+            Command::Init(args) => init(args).await,
+            Command::Run(args) => run::all(routes::load(&args)?).await,
+            Command::Peek(args) => peek(args).await,
+        }
+    });
+    runtime.shutdown_timeout(SHUTDOWN_TIME_LIMIT);
+    result
+}
+
+async fn init(args: InitArgs) -> Result<ExitCode, Failure> {
+    let mut route = Route::default();
+    for (key, value) in args.settings() {
+        route.set(key, value)?;
+    }
+    let init = Init { route, app_role: args.app_role, relay_role: args.relay_role };
+    if args.print {
+        std::io::stdout().write_all(init.script().await?.as_bytes())?;
+    } else {
+        init.apply().await?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn peek(args: PeekArgs) -> Result<ExitCode, Failure> {
+    for route in routes::load(&args.route)? {
+        route.peek(args.limit, &mut std::io::stdout()).await?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -31,7 +31,9 @@ pub enum Value {
     /// A large value that an update left alone, and that the log therefore doesn't hold.
     UnchangedToast,
     /// A value that was left unread because of its size.
-    TooLarge { size_bytes: u64 },
+    TooLarge {
+        size_bytes: u64,
+    },
 }
 
 impl Value {
@@ -55,8 +57,15 @@ pub type Row = Vec<Value>;
 /// What happened to one row.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Change {
-    Insert { after: Row },
+    Insert {
+        after: Row,
+    },
     /// `before` is present only as far as the table's replica identity records it.
-    Update { before: Option<Row>, after: Row },
-    Delete { before: Row },
+    Update {
+        before: Option<Row>,
+        after: Row,
+    },
+    Delete {
+        before: Row,
+    },
 }

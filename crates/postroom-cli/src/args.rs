@@ -1,0 +1,189 @@
+//! The command line. Values are checked by the engine, which does the same for config files.
+
+use std::path::PathBuf;
+
+use clap::builder::BoolishValueParser;
+use clap::{Args, Parser, Subcommand};
+
+/// Carries events from a transactional outbox to a broker: none lost, none invented, each key in order.
+#[derive(Parser)]
+#[command(name = "postroom", version)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    /// Log the Kafka client's own messages too
+    #[arg(long, short, global = true, env = "POSTROOM_VERBOSE", value_parser = BoolishValueParser::new())]
+    pub(crate) verbose: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Create an outbox, or adopt an existing table; safe to repeat
+    Init(InitArgs),
+    /// Relay events until stopped
+    Run(RouteArgs),
+    /// Show unsent events without consuming them
+    Peek(PeekArgs),
+}
+
+#[derive(Args)]
+pub(crate) struct InitArgs {
+    /// postgres://USER@HOST/DATABASE or sqlite://FILE; with --print, also just `postgres` or `sqlite`
+    #[arg(env = "POSTROOM_FROM", hide_env_values = true)]
+    url: String,
+    /// Print the SQL instead of running it
+    #[arg(long)]
+    pub(crate) print: bool,
+    /// Let this role write events
+    #[arg(long, value_name = "ROLE", env = "POSTROOM_APP_ROLE")]
+    pub(crate) app_role: Option<String>,
+    /// Let this role run the relay
+    #[arg(long, value_name = "ROLE", env = "POSTROOM_RELAY_ROLE")]
+    pub(crate) relay_role: Option<String>,
+    /// With `poll`, leave out what only tailing needs [default: prepare for both]
+    #[arg(long, value_name = "poll|tail", env = "POSTROOM_MODE")]
+    mode: Option<String>,
+    /// Add a trigger that wakes a polling relay; it slows down concurrent writers
+    #[arg(long, env = "POSTROOM_NOTIFY", value_parser = BoolishValueParser::new())]
+    notify: bool,
+    #[command(flatten)]
+    table: TableArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct PeekArgs {
+    /// How many events to show
+    #[arg(long, default_value_t = 20, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub(crate) limit: u32,
+    #[command(flatten)]
+    pub(crate) route: RouteArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct RouteArgs {
+    /// A TOML file with a [routes.NAME] table for each route
+    #[arg(env = "POSTROOM_CONFIG")]
+    pub(crate) config: Option<PathBuf>,
+    /// The database: postgres://USER@HOST/DATABASE or sqlite://FILE
+    #[arg(long, value_name = "URL", env = "POSTROOM_FROM", hide_env_values = true)]
+    from: Option<String>,
+    /// Where events go: kafka://HOST:PORT[,HOST:PORT] or stdout
+    #[arg(long, value_name = "URL", env = "POSTROOM_TO", hide_env_values = true)]
+    to: Option<String>,
+    /// A setting of the sink, such as any librdkafka property; may be repeated
+    #[arg(long, value_name = "K=V", env = "POSTROOM_TO_OPTION", hide_env_values = true)]
+    to_option: Vec<String>,
+    /// Poll the table, or tail PostgreSQL's WAL [default: as the route last ran, else poll]
+    #[arg(long, value_name = "poll|tail", env = "POSTROOM_MODE")]
+    mode: Option<String>,
+    /// Such as orders.{event_type} [default: outbox.event.{aggregate_type}]
+    #[arg(long, value_name = "TEMPLATE", env = "POSTROOM_TOPIC")]
+    topic: Option<String>,
+    /// The name under which the route keeps its state [default: the table's]
+    #[arg(long, value_name = "ROUTE", env = "POSTROOM_NAME")]
+    pub(crate) name: Option<String>,
+    /// On a first start, send the rows that are there, or pass over them
+    #[arg(long, value_name = "all|now", env = "POSTROOM_START")]
+    start: Option<String>,
+    /// What becomes of a sent row [default: mark, if the table has a column for it]
+    #[arg(long, value_name = "mark|delete|keep", env = "POSTROOM_ON_SENT")]
+    on_sent: Option<String>,
+    /// Deliver what was committed before the start, then exit
+    #[arg(long, env = "POSTROOM_ONCE", value_parser = BoolishValueParser::new())]
+    once: bool,
+    /// Replace the table's route, or change this route's destination
+    #[arg(long, env = "POSTROOM_TAKE_OVER", value_parser = BoolishValueParser::new())]
+    take_over: bool,
+    /// The longest pause between polls [default: 100ms]
+    #[arg(long, value_name = "TIME", env = "POSTROOM_POLL_INTERVAL")]
+    poll_interval: Option<String>,
+    /// Also poll on NOTIFY; see `init --notify`
+    #[arg(long, env = "POSTROOM_NOTIFY", value_parser = BoolishValueParser::new())]
+    notify: bool,
+    /// Create missing Kafka topics, with this many partitions
+    #[arg(long, value_name = "PARTITIONS", env = "POSTROOM_CREATE_TOPICS")]
+    create_topics: Option<String>,
+    /// The largest payload that is loaded [default: 16MiB]
+    #[arg(long, value_name = "SIZE", env = "POSTROOM_MAX_EVENT_SIZE")]
+    max_event_size: Option<String>,
+    #[command(flatten)]
+    table: TableArgs,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "The table")]
+struct TableArgs {
+    /// NAME or SCHEMA.NAME, with letter case as it is [default: outbox]
+    #[arg(long, env = "POSTROOM_TABLE")]
+    table: Option<String>,
+    /// The column that plays a role, where its name is unusual; may be repeated. Roles: id, key,
+    /// aggregate_type, event_type, payload, headers, schema_version, seq, created_at, sent_flag,
+    /// sent_at, status
+    #[arg(long, value_name = "ROLE=NAME", env = "POSTROOM_COLUMN")]
+    column: Vec<String>,
+    /// The status of a sent row [default: SENT]
+    #[arg(long, value_name = "VALUE", env = "POSTROOM_SENT_STATUS")]
+    sent_status: Option<String>,
+    /// The status of an unsent row [default: the column's default]
+    #[arg(long, value_name = "VALUE", env = "POSTROOM_UNSENT_STATUS")]
+    unsent_status: Option<String>,
+    /// A connection setting, as in the URL's query; may be repeated
+    #[arg(long, value_name = "K=V", env = "POSTROOM_FROM_OPTION", hide_env_values = true)]
+    from_option: Vec<String>,
+}
+
+/// Keys and values, as [`postroom_engine::Route::set`] takes them.
+#[derive(Default)]
+struct Settings<'a>(Vec<(&'static str, &'a str)>);
+
+impl<'a> Settings<'a> {
+    fn values(mut self, key: &'static str, values: impl IntoIterator<Item = &'a String>) -> Self {
+        self.0.extend(values.into_iter().map(|value| (key, value.as_str())));
+        self
+    }
+
+    fn switch(mut self, key: &'static str, is_on: bool) -> Self {
+        self.0.extend(is_on.then_some((key, "true")));
+        self
+    }
+}
+
+impl TableArgs {
+    fn settings(&self) -> Settings<'_> {
+        Settings::default()
+            .values("table", &self.table)
+            .values("column", &self.column)
+            .values("sent_status", &self.sent_status)
+            .values("unsent_status", &self.unsent_status)
+            .values("from_option", &self.from_option)
+    }
+}
+
+impl InitArgs {
+    pub(crate) fn settings(&self) -> Vec<(&'static str, &str)> {
+        let settings = self.table.settings().values("from", [&self.url]);
+        settings.values("mode", &self.mode).switch("notify", self.notify).0
+    }
+}
+
+impl RouteArgs {
+    pub(crate) fn settings(&self) -> Vec<(&'static str, &str)> {
+        let settings = self.table.settings();
+        let settings = settings
+            .values("from", &self.from)
+            .values("to", &self.to)
+            .values("to_option", &self.to_option)
+            .values("mode", &self.mode)
+            .values("topic", &self.topic)
+            .values("name", &self.name)
+            .values("start", &self.start)
+            .values("on_sent", &self.on_sent)
+            .switch("once", self.once)
+            .switch("take_over", self.take_over)
+            .values("poll_interval", &self.poll_interval)
+            .switch("notify", self.notify)
+            .values("create_topics", &self.create_topics)
+            .values("max_event_size", &self.max_event_size);
+        settings.0
+    }
+}

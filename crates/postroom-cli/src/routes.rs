@@ -1,0 +1,38 @@
+//! The routes that a command line describes: by flags, by a config file, or by both.
+
+use postroom_engine::Route;
+
+use crate::args::RouteArgs;
+use crate::config_file;
+use crate::failure::Failure;
+
+/// These say how to run rather than what, so they can apply to several routes at once.
+const FOR_ALL_ROUTES: [&str; 3] = ["once", "start", "take_over"];
+
+pub(crate) fn load(args: &RouteArgs) -> Result<Vec<Route>, Failure> {
+    let mut routes = match &args.config {
+        Some(path) => config_file::read(path)?,
+        None => vec![Route::default()],
+    };
+    if let Some(name) = args.name.as_deref().filter(|_| routes.len() > 1) {
+        let names = routes.iter().map(Route::name).collect::<Vec<_>>().join(", ");
+        routes.retain(|route| route.name() == name);
+        if routes.is_empty() {
+            let problem = format!("the config file has no route \"{name}\"");
+            return Err(Failure::usage(problem, format!("it has {names}")));
+        }
+    }
+    for (key, value) in args.settings() {
+        if routes.len() > 1 && !FOR_ALL_ROUTES.contains(&key) {
+            let (flag, variable) = (key.replace('_', "-"), key.to_uppercase());
+            return Err(Failure::usage(
+                format!(
+                    "--{flag} (or POSTROOM_{variable}) can't apply to a file of several routes"
+                ),
+                format!("set `{key}` in the file, or pick one route with --name"),
+            ));
+        }
+        routes.iter_mut().try_for_each(|route| route.set(key, value).map(|_| ()))?;
+    }
+    Ok(routes)
+}

@@ -1,0 +1,69 @@
+//! `postroom run`: every route at once, until they finish, one fails, or a signal comes.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use postroom_engine::{CancellationToken, Route, Summary};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+use tracing::Instrument;
+
+use crate::failure::Failure;
+
+const EXIT_PARKED: u8 = 3;
+/// Routes stop well within this. Leaving without them loses nothing.
+const STOP_TIME_LIMIT: Duration = Duration::from_secs(15);
+
+pub(crate) async fn all(routes: Vec<Route>) -> Result<ExitCode, Failure> {
+    let is_one_of_several = routes.len() > 1;
+    let blame = move |route: &Route, error: postroom_engine::Error| match is_one_of_several {
+        true => Failure::from(error).within(format!("route \"{}\"", route.name())),
+        false => Failure::from(error),
+    };
+    routes.iter().try_for_each(|route| route.validate().map_err(|error| blame(route, error)))?;
+
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = CancellationToken::new();
+    let mut running = JoinSet::new();
+    for route in routes {
+        let span = tracing::info_span!("route", name = route.name());
+        let stop = stop.clone();
+        running.spawn(
+            async move { one(&route, &stop).await.map_err(|e| blame(&route, e)) }.instrument(span),
+        );
+    }
+
+    let (mut failed, mut has_parked) = (None, false);
+    let mut overdue = std::pin::pin!(async {
+        stop.cancelled().await;
+        tokio::time::sleep(STOP_TIME_LIMIT).await;
+    });
+    loop {
+        tokio::select! {
+            _ = terminate.recv() => stop.cancel(),
+            _ = interrupt.recv() => stop.cancel(),
+            () = &mut overdue => break,
+            ended = running.join_next() => match ended.map(|e| e.map_err(std::io::Error::from)?) {
+                None => break,
+                Some(Ok(summary)) => has_parked |= summary.parked > 0,
+                Some(Err(failure)) => {
+                    failed = Some(failure.report());
+                    // A process that ran on with one route dead would look healthy to its supervisor.
+                    stop.cancel();
+                }
+            },
+        }
+    }
+    Ok(failed.unwrap_or(if has_parked { ExitCode::from(EXIT_PARKED) } else { ExitCode::SUCCESS }))
+}
+
+async fn one(route: &Route, stop: &CancellationToken) -> postroom_engine::Result<Summary> {
+    let summary = route.run(stop).await?;
+    let ending = if stop.is_cancelled() { "stopped" } else { "done" };
+    tracing::info!("{ending}; events delivered: {}", summary.delivered);
+    if summary.parked > 0 {
+        tracing::warn!("events parked in postroom_parked: {}", summary.parked);
+    }
+    Ok(summary)
+}

@@ -1,0 +1,245 @@
+//! A route's settings. Flags, files and programs all set them here, by the same keys.
+
+mod options;
+pub(crate) mod url;
+
+use std::time::Duration;
+
+use postroom::TableName;
+
+pub(crate) use self::options::Options;
+use self::url::SecretUrl;
+use crate::error::suggest;
+use crate::outbox::{Mapping, Template};
+use crate::{Error, Result};
+
+const KEYS: [&str; 19] = [
+    "from",
+    "to",
+    "from_option",
+    "to_option",
+    "name",
+    "table",
+    "mode",
+    "topic",
+    "start",
+    "on_sent",
+    "once",
+    "take_over",
+    "poll_interval",
+    "notify",
+    "create_topics",
+    "column",
+    "sent_status",
+    "unsent_status",
+    "max_event_size",
+];
+
+const LONGEST_POLL_INTERVAL: Duration = Duration::from_secs(24 * 60 * 60);
+/// Twice this, as hexadecimal text, is the most that PostgreSQL can send.
+const LARGEST_EVENT_BYTES: u64 = 256 << 20;
+
+/// Defines an enum whose variants are spelt the same in settings and in the state table.
+macro_rules! keywords {
+    ($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal),+ }) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub(crate) enum $name { $($variant),+ }
+
+        impl std::str::FromStr for $name {
+            type Err = $crate::Error;
+
+            fn from_str(word: &str) -> $crate::Result<Self> {
+                match word {
+                    $($word => Ok(Self::$variant),)+
+                    _ => Err($crate::Error::config(format!("{word:?} is not one of its values"))
+                        .with_help($crate::error::suggest(word, [$($word),+]))),
+                }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str(match self { $(Self::$variant => $word),+ })
+            }
+        }
+    };
+}
+pub(crate) use keywords;
+
+keywords!(Mode { Poll = "poll", Tail = "tail" });
+keywords!(
+    /// What a first start does with the rows that are there.
+    Start { All = "all", Now = "now" }
+);
+keywords!(
+    /// What becomes of a row once its event is durable.
+    OnSent { Mark = "mark", Delete = "delete", Keep = "keep" }
+);
+keywords!(Switch { On = "true", Off = "false" });
+
+/// The way from one outbox to one sink.
+#[derive(Debug, Clone)]
+pub struct Route {
+    pub(crate) from: Option<SecretUrl>,
+    pub(crate) to: Option<SecretUrl>,
+    pub(crate) from_options: Options,
+    pub(crate) to_options: Options,
+    name: Option<String>,
+    pub(crate) table: TableName,
+    pub(crate) mode: Option<Mode>,
+    pub(crate) topic: Option<Template>,
+    pub(crate) start: Option<Start>,
+    pub(crate) on_sent: Option<OnSent>,
+    pub(crate) once: bool,
+    pub(crate) take_over: bool,
+    pub(crate) poll_interval: Duration,
+    pub(crate) notify: bool,
+    /// How many partitions to give a missing topic.
+    pub(crate) create_topics: Option<i32>,
+    pub(crate) mapping: Mapping,
+    pub(crate) max_event_bytes: usize,
+}
+
+impl Default for Route {
+    fn default() -> Self {
+        Self {
+            from: None,
+            to: None,
+            from_options: Options::default(),
+            to_options: Options::default(),
+            name: None,
+            table: TableName::new(None, "outbox"),
+            mode: None,
+            topic: None,
+            start: None,
+            on_sent: None,
+            once: false,
+            take_over: false,
+            poll_interval: Duration::from_millis(100),
+            notify: false,
+            create_topics: None,
+            mapping: Mapping::default(),
+            max_event_bytes: 16 << 20,
+        }
+    }
+}
+
+impl Route {
+    /// Sets one setting, by its key in a config file. `from_option`, `to_option` and `column` take
+    /// `NAME=VALUE`, and add up.
+    pub fn set(&mut self, key: &str, value: &str) -> Result<&mut Self> {
+        if !KEYS.contains(&key) {
+            return Err(Error::config(format!("unknown key `{key}`")).with_help(suggest(key, KEYS)));
+        }
+        self.set_known(key, value).map_err(|error| error.context(format_args!("bad `{key}`")))?;
+        Ok(self)
+    }
+
+    fn set_known(&mut self, key: &str, value: &str) -> Result<()> {
+        if value.is_empty() {
+            return Err(Error::config("it is empty").with_help("give it a value, or leave it out"));
+        }
+        let is_on = || Ok(value.parse::<Switch>()? == Switch::On);
+        match key {
+            "from" => self.from = Some(SecretUrl::new(value)),
+            "to" => self.to = Some(SecretUrl::new(value)),
+            "from_option" => self.from_options.insert(split_pair(value)?),
+            "to_option" => self.to_options.insert(split_pair(value)?),
+            "name" => self.name = Some(value.to_owned()),
+            "table" => self.table = value.parse().map_err(|e| Error::config(format!("{e}")))?,
+            "mode" => self.mode = Some(value.parse()?),
+            "topic" => self.topic = Some(value.parse()?),
+            "start" => self.start = Some(value.parse()?),
+            "on_sent" => self.on_sent = Some(value.parse()?),
+            "once" => self.once = is_on()?,
+            "take_over" => self.take_over = is_on()?,
+            "poll_interval" => self.poll_interval = parse_interval(value)?,
+            "notify" => self.notify = is_on()?,
+            "create_topics" => self.create_topics = Some(parse_partitions(value)?),
+            "column" => self.mapping.assign(split_pair(value)?)?,
+            "sent_status" => self.mapping.sent_status = Some(value.to_owned()),
+            "unsent_status" => self.mapping.unsent_status = Some(value.to_owned()),
+            _ => self.max_event_bytes = parse_size(value)?,
+        }
+        Ok(())
+    }
+
+    /// The name under which the route keeps its state: the table's, unless one was set.
+    pub fn name(&self) -> &str {
+        self.name.as_deref().unwrap_or(self.table.name())
+    }
+}
+
+/// The pair is not shown in the error, as it may be a password.
+fn split_pair(pair: &str) -> Result<(&str, &str)> {
+    let split = pair.split_once('=').map(|(name, value)| (name.trim(), value));
+    split
+        .filter(|(name, _)| !name.is_empty())
+        .ok_or_else(|| Error::config("it has no name before a `=`").with_help("write NAME=VALUE"))
+}
+
+fn parse_interval(value: &str) -> Result<Duration> {
+    let allowed = Duration::from_millis(1)..=LONGEST_POLL_INTERVAL;
+    humantime::parse_duration(value).ok().filter(|interval| allowed.contains(interval)).ok_or_else(
+        || {
+            Error::config(format!("{value:?} is not a time between 1ms and 24h"))
+                .with_help("write a number with its unit, such as 100ms or 2s")
+        },
+    )
+}
+
+fn parse_partitions(value: &str) -> Result<i32> {
+    value.parse().ok().filter(|count| (1..=100_000).contains(count)).ok_or_else(|| {
+        Error::config(format!("{value:?} is not a number of partitions"))
+            .with_help("give the partition count of new topics, such as 12")
+    })
+}
+
+fn parse_size(value: &str) -> Result<usize> {
+    let bytes = value.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
+    let bytes = bytes.filter(|bytes| (1..=LARGEST_EVENT_BYTES).contains(bytes));
+    bytes.and_then(|bytes| usize::try_from(bytes).ok()).ok_or_else(|| {
+        Error::config(format!("{value:?} is not a size of up to 256MiB"))
+            .with_help("write a number with its unit, such as 16MiB")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(key: &str, value: &str) -> String {
+        Route::default().set(key, value).map(|_| ()).unwrap_err().to_string()
+    }
+
+    #[test]
+    fn near_misses_get_a_suggestion() {
+        assert!(refusal("on_send", "mark").contains("did you mean `on_sent`?"));
+        assert!(refusal("poll-interval", "1s").contains("did you mean `poll_interval`?"));
+        assert!(refusal("mode", "tial").contains("did you mean `tail`?"));
+        assert!(refusal("column", "paylod=body").contains("did you mean `payload`?"));
+    }
+
+    #[test]
+    fn quantities_need_a_unit_and_a_sane_range() {
+        for (key, value) in [
+            ("poll_interval", "100"),
+            ("poll_interval", "0s"),
+            ("poll_interval", "500000000000y"),
+            ("max_event_size", "1TB"),
+            ("create_topics", "true"),
+        ] {
+            assert!(refusal(key, value).starts_with(&format!("bad `{key}`")));
+        }
+    }
+
+    #[test]
+    fn secrets_stay_out_of_debug_output_and_errors() {
+        let mut route = Route::default();
+        route.set("from", "postgres://u:hunter2@h/db").unwrap();
+        route.set("to_option", "sasl.password=hunter2").unwrap();
+        assert!(!format!("{route:?}").contains("hunter2"));
+        assert!(!refusal("to_option", "hunter2").contains("hunter2"));
+    }
+}

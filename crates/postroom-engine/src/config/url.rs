@@ -1,0 +1,36 @@
+//! URLs as they were given.
+
+use secrecy::{ExposeSecret, SecretString};
+
+use crate::Error;
+
+/// A URL that may hold a password. A malformed one may hold it anywhere, so errors show no more of
+/// it than its scheme.
+#[derive(Debug, Clone)]
+pub(crate) struct SecretUrl(SecretString);
+
+impl SecretUrl {
+    pub(crate) fn new(url: &str) -> Self {
+        Self(url.trim().into())
+    }
+
+    pub(crate) fn exposed(&self) -> &str {
+        self.0.expose_secret()
+    }
+
+    /// The scheme, and what follows its colon and slashes. A bare word is a scheme alone.
+    pub(crate) fn split(&self) -> (&str, &str) {
+        let (scheme, rest) = self.exposed().split_once(':').unwrap_or((self.exposed(), ""));
+        (scheme, rest.strip_prefix("//").unwrap_or(rest))
+    }
+
+    pub(crate) fn unknown_scheme(&self, setting: &str, forms: &str) -> Error {
+        let scheme = self.exposed().split_once("://").map(|(scheme, _)| scheme);
+        let is_word = |s: &&str| s.chars().all(|c| c.is_ascii_alphanumeric() || "+-:".contains(c));
+        let problem = match scheme.filter(is_word) {
+            Some(scheme) => format!("{setting} can't be a {scheme}:// URL"),
+            None => format!("{setting} is not a URL"),
+        };
+        Error::config(problem).with_help(format!("use {forms}"))
+    }
+}

@@ -1,0 +1,227 @@
+//! Connecting to PostgreSQL, and what its errors mean for a route on either kind of connection.
+
+use std::io;
+use std::time::Duration;
+
+use bytes::Bytes;
+use postroom_model::{Row, Value};
+use postroom_pgwal::{ConnectConfig, Host, SslMode};
+use secrecy::ExposeSecret;
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions, PgQueryResult, PgRow, PgSslMode};
+use sqlx::{ConnectOptions, Connection, PgPool, Row as _, ValueRef};
+
+use super::driver::Driver;
+use crate::config::Options;
+use crate::config::url::SecretUrl;
+use crate::{Error, Result};
+
+/// Reading, settling, the parking lot, the watchdog and a listener can each need one.
+const MAX_CONNECTIONS: u32 = 5;
+
+/// Goes before a query whose bytea values are read.
+pub(crate) const HEX_OUTPUT: &str = "SET LOCAL bytea_output = hex;";
+
+pub(super) fn resolve(url: &SecretUrl, options: &Options) -> Result<ConnectConfig> {
+    let options: Vec<_> = options.exposed().map(|(k, v)| (k.to_owned(), v.to_owned())).collect();
+    ConnectConfig::resolve(url.exposed(), &options, &|name| std::env::var(name).ok())
+        .map_err(|error| Error::config(error.message).with_help(error.help))
+}
+
+pub(super) async fn connect(config: &ConnectConfig) -> Result<PgPool> {
+    let options = sqlx_options(config);
+    // A pool retries by itself, and then reports a timeout in place of the cause.
+    let first = tokio::time::timeout(config.connect_timeout, options.connect()).await;
+    let first = first.map_err(|_| io_error(&io::ErrorKind::TimedOut.into()))?;
+    _ = first.map_err(sqlx::Postgres::explain)?.close().await;
+    Ok(PgPoolOptions::new()
+        .max_connections(MAX_CONNECTIONS)
+        .acquire_timeout(config.connect_timeout)
+        .idle_timeout(Duration::from_secs(60))
+        .test_before_acquire(false)
+        .connect_lazy_with(options))
+}
+
+/// Built from the settings that the replication connection uses, so that the two behave alike.
+fn sqlx_options(config: &ConnectConfig) -> PgConnectOptions {
+    let mut options = PgConnectOptions::new_without_pgpass()
+        .port(config.port)
+        .username(&config.user)
+        .database(&config.database)
+        .application_name(&config.application_name)
+        // PgBouncer refuses this parameter.
+        .extra_float_digits(None)
+        .disable_statement_logging()
+        .ssl_mode(match config.ssl_mode {
+            SslMode::Disable => PgSslMode::Disable,
+            SslMode::Prefer => PgSslMode::Prefer,
+            SslMode::Require => PgSslMode::Require,
+            SslMode::VerifyCa => PgSslMode::VerifyCa,
+            SslMode::VerifyFull => PgSslMode::VerifyFull,
+        });
+    options = match &config.host {
+        Host::Tcp(host) => options.host(host),
+        Host::Socket(directory) => options.socket(directory),
+    };
+    if let Some(password) = &config.password {
+        options = options.password(password.expose_secret());
+    }
+    match &config.ssl_root_cert {
+        Some(path) => options = options.ssl_root_cert(path),
+        // sqlx would take PGSSLROOTCERT=system for the name of a file.
+        None => options = options.ssl_root_cert_from_pem(Vec::new()),
+    }
+    if let (Some(cert), Some(key)) = (&config.ssl_cert, &config.ssl_key) {
+        options = options.ssl_client_cert(cert).ssl_client_key(key);
+    }
+    match &config.options {
+        Some(text) => options.options(server_settings(text)),
+        None => options,
+    }
+}
+
+/// The settings in libpq's `options`, which sqlx takes only as pairs.
+fn server_settings(options: &str) -> Vec<(String, String)> {
+    let protected = options.replace("\\ ", "\0");
+    let words = protected.split_whitespace().map(|word| word.replace('\0', " "));
+    words
+        .filter_map(|word| {
+            let setting = word.strip_prefix("--").or(word.strip_prefix("-c")).unwrap_or(&word);
+            setting.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned()))
+        })
+        .collect()
+}
+
+pub(crate) fn decode_bytea(text: &[u8]) -> Result<Bytes> {
+    let bytes = text.strip_prefix(b"\\x").and_then(|digits| hex::decode(digits).ok());
+    bytes.map(Bytes::from).ok_or_else(|| Error::failed("PostgreSQL sent a malformed bytea value"))
+}
+
+/// Quotes a PL/pgSQL body that may hold users' names.
+pub(crate) fn do_block(body: &str) -> String {
+    let mut tag = "$$".to_owned();
+    while body.contains(&tag) {
+        tag.insert(1, 'q');
+    }
+    format!("DO {tag} BEGIN\n    {}\nEND {tag};", body)
+}
+
+impl Driver for sqlx::Postgres {
+    fn values(row: &PgRow) -> sqlx::Result<Row> {
+        let value = |index| {
+            let value = row.try_get_raw(index)?;
+            if value.is_null() {
+                return Ok(Value::Null);
+            }
+            let text = value.as_bytes().map_err(sqlx::Error::Decode)?;
+            Ok(Value::Text(Bytes::copy_from_slice(text)))
+        };
+        (0..row.len()).map(value).collect()
+    }
+
+    fn rows_affected(result: &PgQueryResult) -> u64 {
+        result.rows_affected()
+    }
+
+    fn explain(error: sqlx::Error) -> Error {
+        match error {
+            sqlx::Error::Database(error) => {
+                server_error(&error.code().unwrap_or_default(), error.message())
+            }
+            sqlx::Error::Io(error) => io_error(&error),
+            sqlx::Error::Tls(error) | sqlx::Error::Configuration(error) => tls_error(&error),
+            sqlx::Error::PoolTimedOut => io_error(&io::ErrorKind::TimedOut.into()),
+            sqlx::Error::Protocol(problem) => protocol_error(&problem),
+            other => Error::failed(other.to_string()),
+        }
+    }
+}
+
+pub(crate) fn explain(error: sqlx::Error) -> Error {
+    sqlx::Postgres::explain(error)
+}
+
+pub(crate) fn explain_replication(error: postroom_pgwal::Error) -> Error {
+    use postroom_pgwal::Error as Replication;
+    match error {
+        Replication::Server(error) => {
+            let detail = error.detail.map(|detail| format!(" ({detail})")).unwrap_or_default();
+            server_error(&error.code, &(error.message + &detail))
+        }
+        Replication::Io(error) => io_error(&error),
+        Replication::Tls(problem) => tls_error(&problem),
+        Replication::Auth(problem) => Error::failed(problem).with_help(CREDENTIALS_HELP),
+        Replication::Protocol(problem) => protocol_error(&problem),
+    }
+}
+
+const CREDENTIALS_HELP: &str = "check the user and the password in the URL, or in PGUSER and \
+    PGPASSWORD; characters such as @ / # ? must be percent-encoded in a URL";
+
+/// Decides, for every SQLSTATE, whether to wait and what to tell the operator.
+fn server_error(code: &str, message: &str) -> Error {
+    let (outage, failed) = (Error::outage(message), Error::failed(message));
+    match code {
+        "28P01" => failed.with_help(CREDENTIALS_HELP),
+        "28000" => failed.with_help(
+            "check the user's name, and that pg_hba.conf admits it with this sslmode and certificate",
+        ),
+        "3D000" => failed.with_help("check the database's name in the URL, or create it"),
+        "42501" => failed.with_help(
+            "`postroom init URL --print --relay-role ROLE` prints the grants that the relay needs",
+        ),
+        "42P01" | "42703" => failed.with_help("if the table was changed, start the route again"),
+        "25006" => outage.with_help("connect to the primary, not to a standby"),
+        "53400" => failed.with_help("drop an unused slot, or raise max_replication_slots"),
+        // PgBouncer has this one code for everything.
+        "08P01" if message.contains("startup parameter") => failed.with_help(
+            "this is a pooler: tailing needs a direct connection to PostgreSQL, and polling takes no \
+             `options` through one",
+        ),
+        "08P01" if message.contains("auth") || message.contains("no such") => {
+            failed.with_help("check the user, the password and the database's name in the URL")
+        }
+        // A slot or a lock that someone else holds, and a session that the server timed out.
+        "55006" | "55P03" | "25P03" => outage,
+        // Connection, conflict, resources, operator's intervention, the system's own errors.
+        _ if ["08", "40", "53", "57", "58"].iter().any(|class| code.starts_with(class)) => outage,
+        _ => failed,
+    }
+}
+
+fn io_error(error: &io::Error) -> Error {
+    match error.kind() {
+        // This is how rustls reports a refused handshake.
+        io::ErrorKind::InvalidData => tls_error(error),
+        _ => Error::outage(error.to_string())
+            .with_help("check the host and the port, and that PostgreSQL is running"),
+    }
+}
+
+fn tls_error(problem: &dyn std::fmt::Display) -> Error {
+    Error::failed(format!("TLS failed: {problem}")).with_help(
+        "check sslmode, sslrootcert, sslcert and sslkey, and that the server's certificate names \
+         this host",
+    )
+}
+
+fn protocol_error(problem: &str) -> Error {
+    Error::failed(format!("the server doesn't speak as PostgreSQL does: {problem}"))
+        .with_help("check the host and the port")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn libpq_options_become_pairs() {
+        let pairs = server_settings(r"-c search_path=a,\ b --jit=off -cwork_mem=8MB");
+        let pairs: Vec<_> = pairs.iter().map(|(k, v)| (k.as_str(), v.as_str())).collect();
+        assert_eq!(pairs, [("search_path", "a, b"), ("jit", "off"), ("work_mem", "8MB")]);
+    }
+
+    #[test]
+    fn a_name_cannot_end_a_do_block() {
+        assert!(do_block(r#"DROP TABLE "$$ $q$";"#).starts_with("DO $qq$ "));
+    }
+}

@@ -1,0 +1,159 @@
+//! Giving an existing table a sequence, a sent marker and an index, while the application writes.
+//!
+//! An identity column would rewrite the table under an exclusive lock. A nullable bigint that gets
+//! its default afterwards is only a change to the catalog.
+
+use postroom::{Dialect, TableName};
+
+use super::grants::Rights;
+use super::plan::Step;
+use crate::Result;
+use crate::db::Database;
+use crate::outbox::catalog::{Column, Kind};
+use crate::outbox::{Marker, Outbox};
+
+pub(super) async fn steps(db: &Database, mut outbox: Outbox) -> Result<(Vec<Step>, Rights)> {
+    outbox.layout.markers.iter().try_for_each(|marker| marker.check())?;
+    let table = outbox.quoted_name();
+    let is_postgres = outbox.dialect() == Dialect::Postgres;
+    let mut changes = Vec::new();
+    if outbox.layout.markers.is_empty() {
+        let marker = Marker::time(free_name(&outbox, "published_at", "postroom_sent_at"));
+        let column = outbox.quote(&marker.column);
+        changes.push(match is_postgres {
+            true => format!("ALTER TABLE {table} ADD COLUMN IF NOT EXISTS {column} timestamptz;"),
+            false => format!("ALTER TABLE {table} ADD COLUMN {column} TEXT;"),
+        });
+        outbox.layout.markers.push(marker);
+    }
+    let rights = Rights::of(&outbox);
+    if !is_postgres {
+        let purpose = "add a sent marker; inserts that name no columns must now name them";
+        let mut steps: Vec<_> = changes.into_iter().map(|sql| Step::new(purpose, sql)).collect();
+        steps.push(sqlite_index(db, &outbox).await?);
+        return Ok((steps, rights));
+    }
+
+    let known_seq = outbox.layout.seq.take();
+    let old_order = outbox.order_terms();
+    let seq = match &known_seq {
+        Some(seq) => seq.clone(),
+        None => {
+            let name = free_name(&outbox, "seq", "postroom_seq").to_owned();
+            let seq = Column { name, kind: Kind::Integer, nullable: true, ..Column::default() };
+            changes.extend(add_sequence(db, &outbox, &seq).await?);
+            seq
+        }
+    };
+    let mut steps = Vec::new();
+    if !changes.is_empty() {
+        steps.push(Step::briefly_locking("add columns, without rewriting the table", &changes));
+    }
+    if known_seq.is_none() || seq.nullable && outbox.has_unnumbered_rows(db, &seq).await? {
+        steps.push(number_old_rows(&outbox, &seq, &old_order));
+    }
+    steps.extend(postgres_index(db, &outbox, &seq).await?);
+    Ok((steps, rights))
+}
+
+fn free_name(outbox: &Outbox, usual: &'static str, own: &'static str) -> &'static str {
+    if outbox.table.column(usual).is_none() { usual } else { own }
+}
+
+/// Every role may draw from the sequence, or the inserts of any that was overlooked would fail.
+async fn add_sequence(db: &Database, outbox: &Outbox, seq: &Column) -> Result<Vec<String>> {
+    let sql = format!("SELECT relowner::regrole FROM pg_class WHERE oid = {}", outbox.table.oid);
+    let owner = db.query_one(sql).await?;
+    let (table, column) = (outbox.quoted_name(), outbox.quote(seq));
+    let name = &outbox.table.name;
+    let sequence = name.sibling(&name.with_suffix("postroom_seq")).quoted(Dialect::Postgres);
+    Ok(vec![
+        format!("CREATE SEQUENCE IF NOT EXISTS {sequence} AS bigint CACHE 1;"),
+        format!("ALTER SEQUENCE {sequence} OWNER TO {};", owner.text(0)),
+        format!("GRANT USAGE ON SEQUENCE {sequence} TO PUBLIC;"),
+        format!("ALTER TABLE {table} ADD COLUMN IF NOT EXISTS {column} bigint;"),
+        format!(
+            "ALTER TABLE {table} ALTER COLUMN {column} SET DEFAULT nextval({});",
+            db.literal(&sequence)
+        ),
+        format!("ALTER SEQUENCE {sequence} OWNED BY {table}.{column};"),
+    ])
+}
+
+/// Negative numbers, below any so far, put them before every row that the sequence numbers. Rows
+/// that are updated meanwhile move, and are missed; `run` then asks for another `init`.
+fn number_old_rows(outbox: &Outbox, seq: &Column, order: &[String]) -> Step {
+    let (table, column) = (outbox.quoted_name(), outbox.quote(seq));
+    let newest_first: Vec<_> = order.iter().map(|term| format!("{term} DESC")).collect();
+    let sql = format!(
+        "UPDATE {table} AS outbox SET {column} = old.number
+FROM (SELECT tableoid AS part, ctid AS place,
+             (SELECT least(min({column}), 0) FROM {table}) - row_number() OVER (ORDER BY {}) AS number
+      FROM {table} WHERE {column} IS NULL AND {}) AS old
+WHERE outbox.tableoid = old.part AND outbox.ctid = old.place;",
+        newest_first.join(", "),
+        outbox.unsent_sql(),
+    );
+    // In the transaction that added the column, it would keep that step's lock all the while.
+    Step { outside_transaction: true, ..Step::new("number the unsent rows that are there", sql) }
+}
+
+/// A partitioned table can't be indexed concurrently, but its partitions can, and an index on the
+/// parent then only adopts theirs.
+async fn postgres_index(db: &Database, outbox: &Outbox, seq: &Column) -> Result<Vec<Step>> {
+    let oid = outbox.table.oid;
+    let sql = format!(
+        "SELECT nspname, relname, relkind = 'r' FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+         WHERE c.oid = {oid} OR c.oid IN (SELECT relid FROM pg_partition_tree({oid}) WHERE isleaf)
+         ORDER BY relkind DESC"
+    );
+    let definition = format!("({}) WHERE {}", outbox.quote(seq), outbox.unsent_sql());
+    let mut steps = Vec::new();
+    for row in db.query(sql).await?.iter() {
+        let table = TableName::new(Some(row.text(0)), row.text(1));
+        let index = table.sibling(&table.with_suffix("postroom_unsent"));
+        let [table, qualified] = [&table, &index].map(|name| name.quoted(Dialect::Postgres));
+        let sql = format!(
+            "SELECT indisvalid FROM pg_index WHERE indexrelid = to_regclass({})",
+            db.literal(&qualified)
+        );
+        let is_valid = db.query_optional(sql).await?.map(|row| row.is_true(0));
+        let on = format!(
+            "IF NOT EXISTS {} ON {table} {definition};",
+            Dialect::Postgres.identifier(index.name())
+        );
+        let online = |purpose, sql| Step { outside_transaction: true, ..Step::new(purpose, sql) };
+        if row.is_true(2) && is_valid == Some(false) {
+            let sql = format!("DROP INDEX CONCURRENTLY IF EXISTS {qualified};");
+            steps.push(online("drop an index whose building was cut short", sql));
+        }
+        let step = match row.is_true(2) {
+            true => online("index the unsent rows", format!("CREATE INDEX CONCURRENTLY {on}")),
+            false => Step::briefly_locking(
+                "index future partitions too",
+                &[format!("CREATE INDEX {on}")],
+            ),
+        };
+        // The parent comes last. Once it has its index, so has every partition, under some name.
+        if !row.is_true(2) && is_valid == Some(true) {
+            steps.clear();
+        }
+        steps.push(Step { is_done: is_valid == Some(true), ..step });
+    }
+    Ok(steps)
+}
+
+async fn sqlite_index(db: &Database, outbox: &Outbox) -> Result<Step> {
+    let name = &outbox.table.name;
+    let index = name.sibling(&name.with_suffix("postroom_unsent"));
+    let terms: Vec<_> = outbox.layout.markers.iter().take(1).map(Marker::sqlite_term).collect();
+    let sql = format!(
+        "CREATE INDEX IF NOT EXISTS {} ON {} ({}) WHERE {};",
+        index.quoted(Dialect::Sqlite),
+        outbox.quoted_name(),
+        terms.concat(),
+        outbox.unsent_sql()
+    );
+    let is_done = crate::outbox::catalog::exists(db, &index).await?;
+    Ok(Step { is_done, ..Step::new("index the unsent rows", sql) })
+}

@@ -1,0 +1,191 @@
+//! The steps that take a database from what it has to what a route needs.
+
+use std::fmt;
+
+use postroom::{Dialect, TableName, ddl};
+
+use super::grants::{self, Rights};
+use super::{Init, adopt};
+use crate::Result;
+use crate::config::Mode;
+use crate::db::Database;
+use crate::db::postgres::do_block;
+use crate::outbox::{Outbox, catalog};
+use crate::source::names;
+use crate::source::tail::publication;
+use crate::state::{self, Formats};
+
+/// Every step is safe to repeat.
+#[derive(Debug, Default)]
+pub(super) struct Step {
+    /// Goes into a comment, so it holds no name of the user's.
+    pub(super) purpose: &'static str,
+    pub(super) sql: String,
+    pub(super) outside_transaction: bool,
+    /// It is printed, but needn't be run.
+    pub(super) is_done: bool,
+    /// Set if a route can do without the step: when it will be needed.
+    pub(super) if_refused: Option<&'static str>,
+}
+
+impl Step {
+    pub(super) fn new(purpose: &'static str, sql: String) -> Self {
+        Self { purpose, sql, ..Self::default() }
+    }
+
+    pub(super) fn for_tailing(self) -> Self {
+        Self { if_refused: Some("before using --mode tail"), ..self }
+    }
+
+    /// DDL that waits for a lock makes every insert wait behind it, so it doesn't wait long.
+    pub(super) fn briefly_locking(purpose: &'static str, statements: &[String]) -> Self {
+        let body = format!("SET LOCAL lock_timeout = '500ms';\n    {}", statements.join("\n    "));
+        Self::new(purpose, do_block(&body))
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (first, rest) = self.purpose.split_at(1);
+        writeln!(f, "-- {}{rest}.", first.to_uppercase())?;
+        if self.outside_transaction {
+            writeln!(f, "-- Run this step outside a transaction.")?;
+        }
+        writeln!(f, "{}", self.sql)
+    }
+}
+
+/// What of the plan is in place already.
+#[derive(Default)]
+struct Present {
+    state_tables: bool,
+    publication: bool,
+    trigger: bool,
+}
+
+pub(super) fn for_empty_database(init: &Init, dialect: Dialect) -> Result<Vec<Step>> {
+    grants::require_roles_apply(init, dialect)?;
+    let table = &init.route.table;
+    let outbox_steps = vec![create_outbox(dialect, table)];
+    Ok(assemble(init, dialect, table, outbox_steps, &Rights::of_new_outbox(), &Present::default()))
+}
+
+pub(super) async fn for_database(init: &Init, db: &Database) -> Result<Vec<Step>> {
+    let dialect = db.dialect();
+    grants::require_roles_apply(init, dialect)?;
+    let found = catalog::describe(db, &init.route.table).await?;
+    let table = match &found {
+        Some(table) => table.name.clone(),
+        None => with_schema(db, &init.route.table).await?,
+    };
+    let formats = Formats::read(db, &table).await?;
+    let mut present =
+        Present { state_tables: state::tables_exist(db, &table).await?, ..Present::default() };
+    let (outbox_steps, mut rights) = match found {
+        None => (vec![create_outbox(dialect, &table)], Rights::of_new_outbox()),
+        Some(found) => {
+            if dialect == Dialect::Postgres {
+                (present.publication, present.trigger) =
+                    published_and_notifying(db, &found).await?;
+            }
+            let outbox = Outbox::new(found, &init.route)?;
+            if formats.version(table.name()).is_some() && outbox.is_as_init_creates() {
+                (
+                    vec![Step { is_done: true, ..create_outbox(dialect, &table) }],
+                    Rights::of_new_outbox(),
+                )
+            } else {
+                adopt::steps(db, outbox).await?
+            }
+        }
+    };
+    if dialect == Dialect::Postgres {
+        rights.database =
+            Some(db.query_one("SELECT current_database()".to_owned()).await?.text(0).to_owned());
+    }
+    Ok(assemble(init, dialect, &table, outbox_steps, &rights, &present))
+}
+
+fn assemble(
+    init: &Init,
+    dialect: Dialect,
+    table: &TableName,
+    outbox_steps: Vec<Step>,
+    rights: &Rights,
+    present: &Present,
+) -> Vec<Step> {
+    let state_tables = Step::new("create postroom's own tables", state::tables_sql(dialect, table));
+    let mut steps = vec![Step { is_done: present.state_tables, ..state_tables }];
+    steps.extend(outbox_steps);
+    if dialect == Dialect::Postgres {
+        if init.route.notify {
+            steps.push(Step { is_done: present.trigger, ..notify_trigger(table) });
+        }
+        if init.route.mode != Some(Mode::Poll) {
+            steps.push(Step { is_done: present.publication, ..publish(table) });
+        }
+        steps.extend(grants::steps(init, table, rights));
+    }
+    steps
+}
+
+/// Where CREATE TABLE would put it, so that the script means the same to whoever runs it.
+async fn with_schema(db: &Database, table: &TableName) -> Result<TableName> {
+    if db.dialect() != Dialect::Postgres {
+        return Ok(TableName::new(None, table.name()));
+    }
+    let current = db.query_one("SELECT current_schema()".to_owned()).await?;
+    Ok(TableName::new(table.schema().or(current.optional_text(0)), table.name()))
+}
+
+async fn published_and_notifying(db: &Database, table: &catalog::Table) -> Result<(bool, bool)> {
+    let (name, oid) = (names::of_table(&table.name), table.oid);
+    let sql = format!(
+        "SELECT EXISTS (SELECT FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid
+                        WHERE pubname = '{name}' AND prrelid = {oid}),
+                EXISTS (SELECT FROM pg_trigger WHERE tgrelid = {oid} AND tgname = '{name}')"
+    );
+    let row = db.query_one(sql).await?;
+    Ok((row.is_true(0), row.is_true(1)))
+}
+
+fn create_outbox(dialect: Dialect, table: &TableName) -> Step {
+    let format = state::record_formats_sql(dialect, table, &[(table.name(), ddl::OUTBOX_FORMAT)]);
+    Step::new("create the outbox", format!("{}\n{format}", ddl::outbox(dialect, table)))
+}
+
+fn publish(table: &TableName) -> Step {
+    let name = names::of_table(table);
+    let body = format!(
+        "IF NOT EXISTS (SELECT FROM pg_publication WHERE pubname = '{name}') THEN
+        {}
+    ELSIF NOT EXISTS (SELECT FROM pg_publication_tables WHERE pubname = '{name}' AND tablename = {}) THEN
+        {}
+    END IF;",
+        publication::create_sql(table),
+        Dialect::Postgres.literal(table.name()),
+        publication::add_table_sql(table),
+    );
+    Step::new("publish the outbox's inserts, which only --mode tail needs", do_block(&body))
+        .for_tailing()
+}
+
+fn notify_trigger(table: &TableName) -> Step {
+    let name = names::of_table(table);
+    let function = table.sibling(&name).quoted(Dialect::Postgres);
+    let statements = [
+        format!(
+            "CREATE OR REPLACE FUNCTION {function}() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN NOTIFY {name}; RETURN NULL; END';"
+        ),
+        format!(
+            "CREATE OR REPLACE TRIGGER {name} AFTER INSERT ON {}
+        FOR EACH STATEMENT EXECUTE FUNCTION {function}();",
+            table.quoted(Dialect::Postgres)
+        ),
+    ];
+    Step::briefly_locking(
+        "wake the relay on each insert, which makes writers commit in turn",
+        &statements,
+    )
+}

@@ -1,0 +1,154 @@
+//! Which column of a table plays which part.
+
+use super::catalog::{Column, Kind, Table};
+use super::marker::Marker;
+use super::roles::{Mapping, Role};
+use crate::{Error, Result};
+
+#[derive(Debug, Clone)]
+pub(crate) struct Layout {
+    pub(crate) id: Column,
+    pub(crate) payload: Column,
+    pub(crate) key: Option<Column>,
+    pub(crate) aggregate_type: Option<Column>,
+    pub(crate) event_type: Option<Column>,
+    pub(crate) headers: Option<Column>,
+    pub(crate) schema_version: Option<Column>,
+    /// What gives the order of writing.
+    pub(crate) seq: Option<Column>,
+    pub(crate) created_at: Option<Column>,
+    /// What tells one row from all others, for marking or deleting it.
+    pub(crate) handle: Option<Column>,
+    /// The first of these says whether a row is unsent. Marking sets them all.
+    pub(crate) markers: Vec<Marker>,
+}
+
+impl Layout {
+    pub(super) fn recognise(table: &Table, mapping: &Mapping) -> Result<Self> {
+        let find = |role| mapping.find(role, table).map(|column| column.cloned());
+        let primary_key = match table.primary_key().as_slice() {
+            [only] => Some((*only).clone()),
+            _ => None,
+        };
+        let seq = find(Role::Seq)?;
+        if let Some(seq) = seq.as_ref().filter(|seq| seq.kind != Kind::Integer) {
+            return Err(Error::failed(format!("column \"{}\" is no integer", seq.name))
+                .with_help("to order by a time, give it as --column created_at=NAME"));
+        }
+        let serial_id = table.column("id").cloned();
+        let id = find(Role::Id)?.or(serial_id).or(primary_key.clone()).or(seq.clone());
+        let id = id.ok_or_else(|| missing(Role::Id, table))?;
+
+        // Under a key of several columns an id may repeat, and marking by it would lose events.
+        let id_is_unique = table.primary_key().is_empty()
+            || id.kind == Kind::Uuid
+            || table.is_partitioned && id.in_primary_key;
+        let numbered = seq.clone().filter(|seq| seq.sequence.is_some());
+        let handle = primary_key
+            .or(numbered.clone().filter(|seq| !seq.nullable))
+            .or(id_is_unique.then(|| id.clone()))
+            .or(numbered);
+
+        // SQLite's writers take turns, so its own row numbers follow commit order.
+        let rowid = Column { name: "_rowid_".to_owned(), kind: Kind::Integer, ..Column::default() };
+        Ok(Self {
+            payload: find(Role::Payload)?.ok_or_else(|| missing(Role::Payload, table))?,
+            key: find(Role::Key)?,
+            aggregate_type: find(Role::AggregateType)?,
+            event_type: find(Role::EventType)?,
+            headers: find(Role::Headers)?,
+            schema_version: find(Role::SchemaVersion)?,
+            seq: seq.or(table.has_rowid.then_some(rowid)),
+            created_at: find(Role::CreatedAt)?,
+            markers: Marker::recognise(table, mapping)?,
+            handle,
+            id,
+        })
+    }
+}
+
+fn missing(role: Role, table: &Table) -> Error {
+    let columns = table.column_names().collect::<Vec<_>>().join(", ");
+    Error::failed(format!("none of its columns looks like the event's {role} (it has {columns})"))
+        .with_help(format!("name the column with --column {role}=NAME"))
+}
+
+#[cfg(test)]
+mod tests {
+    use postroom::{Dialect, TableName};
+
+    use super::super::catalog::Sequence;
+    use super::*;
+
+    /// Columns are `name[:trait]…`.
+    fn recognise(columns: &str, mapped: &[(&str, &str)]) -> Result<Layout> {
+        let column = |spec: &str| {
+            let has = |word| spec.split(':').skip(1).any(|t| t == word);
+            let kinds = [("serial", Kind::Integer), ("time", Kind::Time), ("bool", Kind::Boolean)];
+            Column {
+                name: spec.split(':').next().unwrap().to_owned(),
+                kind: kinds.into_iter().find(|(word, _)| has(word)).map_or(Kind::Text, |k| k.1),
+                nullable: !has("pk"),
+                in_primary_key: has("pk"),
+                default: has("default").then(|| "'NEW'::text".to_owned()),
+                sequence: has("serial").then(|| Sequence {
+                    oid: 1,
+                    name: String::new(),
+                    always_rises: true,
+                }),
+                ..Column::default()
+            }
+        };
+        let table = Table {
+            dialect: Dialect::Postgres,
+            database: "app".to_owned(),
+            name: TableName::new(None, "outbox"),
+            columns: columns.split(' ').map(column).collect(),
+            oid: 1,
+            is_partitioned: false,
+            has_rowid: false,
+        };
+        let mut mapping = Mapping::default();
+        mapped.iter().try_for_each(|pair| mapping.assign(*pair))?;
+        Layout::recognise(&table, &mapping)
+    }
+
+    fn name(column: &Option<Column>) -> &str {
+        column.as_ref().map_or("-", |column| &column.name)
+    }
+
+    #[test]
+    fn usual_names_match_in_any_case() {
+        let layout = recognise("Id:pk routingKey Message_Type Body IsSent:bool", &[]).unwrap();
+        assert_eq!((name(&layout.key), name(&layout.event_type)), ("routingKey", "Message_Type"));
+        assert_eq!((layout.payload.name.as_str(), layout.markers.len()), ("Body", 1));
+    }
+
+    #[test]
+    fn a_message_id_beside_a_serial_is_the_event_id() {
+        let layout = recognise("id:serial:pk message_id payload", &[]).unwrap();
+        assert_eq!(layout.id.name, "message_id");
+        assert_eq!((name(&layout.seq), name(&layout.handle)), ("id", "id"));
+        assert_eq!(recognise("id:serial:pk payload", &[]).unwrap().id.name, "id");
+    }
+
+    #[test]
+    fn an_ambiguous_table_names_the_candidates_until_it_is_mapped() {
+        let error = recognise("id payload body", &[]).unwrap_err().to_string();
+        assert!(error.contains(r#""payload", "body""#) && error.contains("--column payload="));
+        assert_eq!(
+            recognise("id payload body", &[("payload", "BODY")]).unwrap().payload.name,
+            "body"
+        );
+    }
+
+    #[test]
+    fn a_time_that_is_filled_on_insert_is_no_marker() {
+        assert!(recognise("id payload sent_at:time:default", &[]).unwrap().markers.is_empty());
+    }
+
+    #[test]
+    fn an_id_that_may_repeat_is_no_handle() {
+        assert_eq!(name(&recognise("tenant:pk id:pk payload", &[]).unwrap().handle), "-");
+    }
+}

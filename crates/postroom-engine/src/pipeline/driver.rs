@@ -1,0 +1,317 @@
+//! Runs the window's decisions against a source, a sink and a parking lot, all at the same time.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use postroom_model::Record;
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+use super::window::{Manifest, Parked, Window};
+use super::{Answer, Batch, OrderKey, ParkedId, Parking, ParkingLot, Sink, Source, StreamId};
+use crate::retry::{Backoff, ONCE_PATIENCE, Trouble};
+use crate::{Error, Result};
+
+const FIRST_RETRY: Duration = Duration::from_millis(20);
+const LONGEST_RETRY: Duration = Duration::from_secs(3);
+const TICK: Duration = Duration::from_millis(500);
+/// A sink that has answered nothing for this long is reported.
+const SILENCE_LIMIT: Duration = Duration::from_secs(15);
+/// How long a stop waits for what is under way. Whatever is left is sent again by the next run.
+const STOP_GRACE: Duration = Duration::from_secs(8);
+const STOP_GRACE_IN_TROUBLE: Duration = Duration::from_secs(1);
+const PARKING_LOT_LOOK_INTERVAL: Duration = Duration::from_secs(1);
+/// Blocked keys are kept in memory, and this many means that something is wrong with all events.
+const MAX_BLOCKED_KEYS: usize = 100_000;
+
+pub struct Pipeline<'a> {
+    pub source: &'a dyn Source,
+    pub sink: &'a mut dyn Sink,
+    /// Without one, a rejected record stops the route.
+    pub parking_lot: Option<&'a dyn ParkingLot>,
+    pub window_bytes: usize,
+    /// Gives up on a sink that has never worked or that needs a person, as `--once` does.
+    pub impatient: bool,
+    /// Counts the records that became durable, across runs.
+    pub delivered: &'a AtomicU64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    /// The source had no more, and everything is settled.
+    Finished,
+    Stopped,
+}
+
+/// Something that was under way, and has ended.
+enum Done {
+    Read(Result<Option<Batch>>),
+    Revoked(StreamId),
+    Answered(Manifest, Vec<Answer>),
+    Settled(Result<()>),
+    Parked(Result<Parked>),
+    Looked(Result<Vec<(ParkedId, Record)>>, Duration),
+    Removed(Result<Vec<OrderKey>>),
+    RetryDue,
+    Tick,
+}
+
+struct Driver<'a> {
+    pipeline: Pipeline<'a>,
+    window: Window,
+    under_way: FuturesUnordered<BoxFuture<'a, Done>>,
+    reading: bool,
+    exhausted: bool,
+    settling: bool,
+    shipments: usize,
+    lot_busy: bool,
+    /// When to look for parked records that have been freed.
+    next_look: Instant,
+    /// Whether a release may have left more to release.
+    must_look: bool,
+    retry_pending: bool,
+    backoff: Backoff,
+    trouble: Trouble,
+    last_answer: Instant,
+    /// Set once nothing more is to be read: how to end, and by when.
+    winding_down: Option<(Result<Ending>, Instant)>,
+    sink_is_dead: bool,
+}
+
+impl Pipeline<'_> {
+    /// Runs until the source ends, `stop` fires or something fails. The source is left open.
+    ///
+    /// The sink's outages are waited out here. The source's end the run at once, for the caller to
+    /// open it anew.
+    pub async fn run(self, stop: &CancellationToken) -> Result<Ending> {
+        let blocked = match self.parking_lot {
+            Some(lot) => lot.blocked_keys().await?,
+            None => Vec::new(),
+        };
+        let driver = Driver {
+            window: Window::new(self.sink.profile(), blocked),
+            must_look: self.parking_lot.is_some(),
+            pipeline: Pipeline { sink: &mut *self.sink, ..self },
+            under_way: FuturesUnordered::new(),
+            reading: false,
+            exhausted: false,
+            settling: false,
+            shipments: 0,
+            lot_busy: false,
+            next_look: Instant::now(),
+            retry_pending: false,
+            backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
+            trouble: Trouble::new("sink"),
+            last_answer: Instant::now(),
+            winding_down: None,
+            sink_is_dead: false,
+        };
+        driver.run(stop).await
+    }
+}
+
+impl<'a> Driver<'a> {
+    async fn run(mut self, stop: &CancellationToken) -> Result<Ending> {
+        self.start(sleep(TICK).map(|()| Done::Tick));
+        self.start(self.pipeline.source.revoked().map(Done::Revoked));
+        let mut stopped = std::pin::pin!(stop.cancelled());
+        loop {
+            self.start_reading();
+            self.start_sending();
+            self.start_parking_lot_work();
+            self.start_settling();
+
+            let idle = self.shipments == 0 && !self.settling && !self.lot_busy;
+            let deadline = self.winding_down.as_ref().map(|(_, deadline)| *deadline);
+            let overdue = deadline.is_some_and(|deadline| Instant::now() >= deadline);
+            if let Some((ending, _)) = self.winding_down.take_if(|_| idle || overdue) {
+                return ending;
+            }
+            if idle
+                && self.exhausted
+                && self.window.held_bytes() == 0
+                && !self.window.is_releasing()
+            {
+                return Ok(Ending::Finished);
+            }
+            tokio::select! {
+                biased;
+                () = &mut stopped, if deadline.is_none() => self.wind_down(Ok(Ending::Stopped)),
+                Some(done) = self.under_way.next() => self.handle(done)?,
+            }
+        }
+    }
+
+    fn start(&self, work: impl Future<Output = Done> + Send + 'a) {
+        self.under_way.push(work.boxed());
+    }
+
+    fn start_reading(&mut self) {
+        let has_room = self.window.held_bytes() < self.pipeline.window_bytes;
+        if has_room && !self.reading && !self.exhausted && self.winding_down.is_none() {
+            self.reading = true;
+            self.start(self.pipeline.source.read().map(Done::Read));
+        }
+    }
+
+    fn start_sending(&mut self) {
+        while !self.sink_is_dead
+            && let Some((shipment, manifest)) = self.window.next_shipment()
+        {
+            if self.shipments == 0 {
+                self.last_answer = Instant::now();
+            }
+            self.shipments += 1;
+            let answers = self.pipeline.sink.send(shipment);
+            self.start(answers.map(|answers| Done::Answered(manifest, answers)));
+        }
+    }
+
+    fn start_settling(&mut self) {
+        if self.settling {
+            return;
+        }
+        let checkpoints = self.window.begin_settlement();
+        if !checkpoints.is_empty() {
+            self.settling = true;
+            self.start(self.pipeline.source.settle(checkpoints).map(Done::Settled));
+        }
+    }
+
+    /// One call at a time, so that what the lot says of a key can't be overtaken by parking it.
+    fn start_parking_lot_work(&mut self) {
+        if self.lot_busy {
+            return;
+        }
+        let Some(lot) = self.pipeline.parking_lot else {
+            if let Some((records, _)) = self.window.begin_parking() {
+                self.wind_down(Err(nowhere_to_park(&records)));
+            }
+            return;
+        };
+        let may_look = !self.window.is_releasing() && self.winding_down.is_none();
+        if let Some((delivered, keys)) = self.window.finished_release() {
+            self.start(lot.remove(delivered, keys).map(Done::Removed));
+        } else if may_look && (self.must_look || Instant::now() >= self.next_look) {
+            let began = Instant::now();
+            self.start(lot.free_records().map(move |free| Done::Looked(free, began.elapsed())));
+        } else if let Some((records, parked)) = self.window.begin_parking() {
+            self.start(lot.park(records).map(|result| Done::Parked(result.map(|()| parked))));
+        } else {
+            return;
+        }
+        self.lot_busy = true;
+    }
+
+    fn handle(&mut self, done: Done) -> Result<()> {
+        match done {
+            Done::Read(read) => {
+                self.reading = false;
+                match read {
+                    Ok(Some(batch)) if self.winding_down.is_none() => self.window.admit(batch),
+                    Ok(Some(_)) => {}
+                    Ok(None) => self.exhausted = true,
+                    Err(error) if error.is_outage() => return Err(error),
+                    Err(error) => self.wind_down(Err(error)),
+                }
+            }
+            Done::Revoked(stream) => {
+                self.window.revoke(stream);
+                self.start(self.pipeline.source.revoked().map(Done::Revoked));
+            }
+            Done::Answered(manifest, answers) => self.answered(manifest, answers),
+            Done::Settled(result) => {
+                result?;
+                self.settling = false;
+                self.window.end_settlement();
+            }
+            Done::Parked(parked) => {
+                self.lot_busy = false;
+                self.window.end_parking(parked?);
+                if self.window.blocked_key_count() > MAX_BLOCKED_KEYS {
+                    self.wind_down(Err(too_many_blocked_keys()));
+                }
+            }
+            Done::Looked(free, took) => {
+                (self.lot_busy, self.must_look) = (false, false);
+                // A full lot makes the look slow; it may take a twentieth of the time at most.
+                self.next_look = Instant::now() + PARKING_LOT_LOOK_INTERVAL.max(took * 20);
+                self.window.begin_release(free?);
+            }
+            Done::Removed(still_parked) => {
+                (self.lot_busy, self.must_look) = (false, true);
+                self.window.end_release(still_parked?);
+            }
+            Done::RetryDue => {
+                self.retry_pending = false;
+                self.window.retry();
+            }
+            Done::Tick => {
+                self.watch_sink();
+                self.start(sleep(TICK).map(|()| Done::Tick));
+            }
+        }
+        Ok(())
+    }
+
+    fn answered(&mut self, manifest: Manifest, answers: Vec<Answer>) {
+        self.shipments -= 1;
+        self.last_answer = Instant::now();
+        let outcome = self.window.answered(manifest, answers);
+        self.pipeline.delivered.fetch_add(outcome.delivered, Relaxed);
+        if outcome.recovering {
+            self.backoff.reset();
+        }
+        if outcome.needs_retry && !std::mem::replace(&mut self.retry_pending, true) {
+            let due = Instant::now() + self.backoff.next_delay();
+            self.start(sleep_until(due).map(|()| Done::RetryDue));
+        }
+        if let Some(error) = outcome.fatal {
+            self.sink_is_dead = true;
+            self.wind_down(Err(error.given_up()));
+        } else if let Some(error) = outcome.trouble {
+            self.report(error);
+        }
+    }
+
+    fn watch_sink(&mut self) {
+        if let Some(error) = self.pipeline.sink.trouble() {
+            self.report(error);
+        } else if self.shipments > 0 && self.last_answer.elapsed() >= SILENCE_LIMIT {
+            self.trouble.report(&Error::outage("the sink has stopped answering"));
+        } else if !self.window.has_delayed_records() {
+            self.trouble.clear();
+        }
+    }
+
+    fn report(&mut self, error: Error) {
+        let lasted = self.trouble.report(&error);
+        let hopeless = !error.is_outage() || self.pipeline.delivered.load(Relaxed) == 0;
+        if self.pipeline.impatient && hopeless && lasted >= ONCE_PATIENCE {
+            self.wind_down(Err(error.given_up()));
+        }
+    }
+
+    /// The first error is the one reported, and an error outranks a clean stop.
+    fn wind_down(&mut self, ending: Result<Ending>) {
+        let grace = if self.trouble.is_present() { STOP_GRACE_IN_TROUBLE } else { STOP_GRACE };
+        let (current, _) =
+            self.winding_down.get_or_insert((ending.clone(), Instant::now() + grace));
+        if current.is_ok() {
+            *current = ending;
+        }
+    }
+}
+
+fn nowhere_to_park(records: &[Parking]) -> Error {
+    let reason = records.iter().find_map(|parking| parking.reason.as_deref()).unwrap_or_default();
+    Error::failed(format!("an event was rejected, and this route has nowhere to park it: {reason}"))
+}
+
+fn too_many_blocked_keys() -> Error {
+    Error::failed(format!("more than {MAX_BLOCKED_KEYS} keys wait behind parked events"))
+        .with_help("fix the cause that postroom_parked gives in `reason`, then retry those events")
+}

@@ -1,0 +1,45 @@
+//! The one path from any source to any sink. Internal: it may change in any release.
+//!
+//! # Why nothing is lost
+//!
+//! A source forgets a batch only when it is settled. A batch is settled only when each of its
+//! records is durable or parked, and every earlier batch of its stream is settled too. Whatever
+//! else happens, be it an error, a lost answer or a crash, the source hands the batch out again.
+//!
+//! # Why keys stay in order
+//!
+//! The records of a key wait in one queue and leave it from the front. After a failure nothing more
+//! of that key is sent until every outstanding answer is in, and then sending resumes at the first
+//! record that isn't durable. Either the sink has only one record of the key at a time, or it
+//! promises that nothing passes a failure ([`Ordering`]). So what has reached the sink is always a
+//! gap-free prefix of the key's records. That makes a second relay, or a stream that was revoked
+//! with records under way, harmless: two prefixes of one sequence, however they interleave, give
+//! first deliveries in order.
+//!
+//! Retrying a whole batch, or stopping every key for one key's failure, would be simpler, but one
+//! bad record would then hold up or repeat all its neighbours.
+
+mod driver;
+mod parking;
+mod queues;
+mod sink;
+mod source;
+mod streams;
+#[cfg(test)]
+mod tests;
+mod window;
+
+pub use driver::{Ending, Pipeline};
+pub use parking::{OrderKey, ParkedId, Parking, ParkingLot};
+pub use sink::{Answer, Ordering, Shipment, Sink, SinkProfile};
+pub use source::{Batch, Checkpoint, Entry, Source, StreamId};
+
+/// Unsettled records may weigh this much before the source has to wait. One more batch may be
+/// under way, so an event of any permitted size gets through.
+pub const WINDOW_BYTES: usize = 12 << 20;
+
+/// A source ends a batch once it weighs this much.
+pub const BATCH_BYTES: usize = 3 << 20;
+
+/// What a record costs beside its own bytes, so that a bound in bytes bounds the count too.
+const RECORD_OVERHEAD_BYTES: usize = 512;

@@ -1,0 +1,54 @@
+//! What the state store owes the pipeline: a place for records that can't be sent.
+//!
+//! A rejected record is parked with its reason, and later records of its key are parked behind it
+//! with none. A key is blocked for as long as any record of it is parked. Clearing the reason, or
+//! removing the record, frees those behind it.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use postroom_model::Record;
+
+use crate::Result;
+
+/// What order is kept by. A record with no key has none, and waits for no other.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct OrderKey {
+    pub topic: Arc<str>,
+    pub key: Bytes,
+}
+
+impl OrderKey {
+    pub fn of(record: &Record) -> Option<Self> {
+        Some(Self { topic: record.topic.clone(), key: record.key.clone()? })
+    }
+}
+
+/// A record's place in the parking lot.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ParkedId(pub i64);
+
+#[derive(Debug)]
+pub struct Parking {
+    pub record: Arc<Record>,
+    /// `None` for a record that only waits behind another.
+    pub reason: Option<String>,
+    /// Set if the record is parked already and was tried again. It keeps its place.
+    pub place: Option<ParkedId>,
+}
+
+/// The pipeline makes one call at a time.
+#[async_trait]
+pub trait ParkingLot: Send + Sync {
+    async fn blocked_keys(&self) -> Result<Vec<OrderKey>>;
+
+    /// Stores all of the records, in this order, or none.
+    async fn park(&self, records: Vec<Parking>) -> Result<()>;
+
+    /// The oldest records, up to a batch of them, that have no reason and are behind none.
+    async fn free_records(&self) -> Result<Vec<(ParkedId, Record)>>;
+
+    /// Removes delivered records. Returns those of `keys` that still have a record parked.
+    async fn remove(&self, delivered: Vec<ParkedId>, keys: Vec<OrderKey>) -> Result<Vec<OrderKey>>;
+}

@@ -1,0 +1,69 @@
+//! What a sink owes the pipeline.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use postroom_model::Record;
+
+use super::{Checkpoint, StreamId};
+use crate::Error;
+
+/// A sink's word on one record.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Answer {
+    /// The other side has it and will not lose it.
+    Durable,
+    /// It may or may not have arrived, and the record is not to blame.
+    TryAgain(Error),
+    /// It was held back because of another record's failure.
+    NotAttempted,
+    /// It will never be taken as it is. Records can fail together for the fault of one, so the
+    /// pipeline believes this only of a record that it has sent alone.
+    Rejected(String),
+    /// The sink will take nothing more.
+    Fatal(Error),
+}
+
+/// How a sink lets the pipeline keep each key in order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ordering {
+    /// The sink promises nothing, and gets one unanswered record of a key at a time.
+    OnePerKey,
+    /// The sink delivers a key's records in the order it got them. Once one of them has failed, no
+    /// later one of the same round gets through.
+    NothingPassesAFailure,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct SinkProfile {
+    pub ordering: Ordering,
+    pub max_shipments_in_flight: usize,
+    pub max_records_per_shipment: usize,
+    /// Whether shipments should carry checkpoints.
+    pub commits_checkpoints: bool,
+}
+
+#[derive(Debug)]
+pub struct Shipment {
+    /// Goes up after a failure, once every earlier shipment has been answered.
+    pub round: u64,
+    /// In source order.
+    pub records: Vec<Arc<Record>>,
+    /// The unsettled checkpoints that hold if this shipment and all that are in flight become
+    /// durable, for a sink that commits them with the records.
+    pub checkpoints: Vec<(StreamId, Checkpoint)>,
+}
+
+pub trait Sink: Send {
+    fn profile(&self) -> SinkProfile;
+
+    /// Takes a shipment without blocking. Shipments are ordered by these calls.
+    ///
+    /// The future gives one answer for each record. A missing answer counts as "try again".
+    fn send(&mut self, shipment: Shipment) -> BoxFuture<'static, Vec<Answer>>;
+
+    /// What is wrong, for a sink that waits out an outage by itself instead of answering.
+    fn trouble(&self) -> Option<Error> {
+        None
+    }
+}

@@ -1,0 +1,65 @@
+//! What a source owes the pipeline.
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use postroom_model::Record;
+
+use super::RECORD_OVERHEAD_BYTES;
+use crate::Result;
+
+/// One ordered run of batches, such as a lane or a Kafka partition.
+///
+/// All of a key's records are in one stream. An id is never used again after it was revoked.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct StreamId(pub u64);
+
+/// What the source needs to hear to forget a batch. Only the source reads it; it is bytes so that
+/// a transactional sink can store it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Checkpoint(pub Bytes);
+
+/// The records of some events, in order. An event may give any number of records, and a batch with
+/// none reports progress alone.
+#[derive(Debug)]
+pub struct Batch {
+    pub stream: StreamId,
+    pub entries: Vec<Entry>,
+    pub checkpoint: Checkpoint,
+}
+
+#[derive(Debug)]
+pub struct Entry {
+    pub record: Record,
+    /// Why no sink may have this record. It is then treated as rejected, when its turn comes.
+    pub refusal: Option<String>,
+}
+
+impl Entry {
+    /// What the entry counts for against the bounds in bytes.
+    pub fn weight_bytes(&self) -> usize {
+        self.record.size_bytes() + RECORD_OVERHEAD_BYTES
+    }
+}
+
+/// At most one call of each method runs at a time, but different methods overlap. After an error,
+/// or a `read` that was cancelled, nothing more is read.
+#[async_trait]
+pub trait Source: Send + Sync {
+    /// Waits for the next batch. `None` means that a bounded run has read everything.
+    ///
+    /// A payload's size is checked before the payload is loaded.
+    async fn read(&self) -> Result<Option<Batch>>;
+
+    /// Forgets these batches. Each stream's checkpoints come in the order they were read.
+    async fn settle(&self, checkpoints: Vec<(StreamId, Checkpoint)>) -> Result<()>;
+
+    /// Waits until a stream is taken away. Its unsettled batches are dropped.
+    async fn revoked(&self) -> StreamId {
+        std::future::pending().await
+    }
+
+    /// Makes the last settlement last, and lets go of what the source holds.
+    async fn close(&self) -> Result<()> {
+        Ok(())
+    }
+}

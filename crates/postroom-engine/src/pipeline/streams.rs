@@ -1,0 +1,104 @@
+//! Unsettled batches, stream by stream: which may be settled, and how much they weigh.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::{Checkpoint, RECORD_OVERHEAD_BYTES, StreamId};
+
+/// A batch's number, unique across streams and rising in the order of reading.
+pub(super) type BatchNumber = u64;
+
+struct Unsettled {
+    checkpoint: Checkpoint,
+    weight_bytes: usize,
+    /// Records that are neither durable nor parked.
+    unfinished: usize,
+    /// Those of the unfinished records that the sink has.
+    in_flight: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Streams {
+    batches: BTreeMap<StreamId, BTreeMap<BatchNumber, Unsettled>>,
+    revoked: HashSet<StreamId>,
+    next_number: BatchNumber,
+    held_bytes: usize,
+    /// Weight stays counted until the source has taken the settlement, so that a slow settlement
+    /// holds back reading.
+    settling_bytes: usize,
+}
+
+impl Streams {
+    pub(super) fn add(
+        &mut self,
+        stream: StreamId,
+        checkpoint: Checkpoint,
+        records: usize,
+        records_weight_bytes: usize,
+    ) -> BatchNumber {
+        let weight_bytes = records_weight_bytes + checkpoint.0.len() + RECORD_OVERHEAD_BYTES;
+        self.held_bytes += weight_bytes;
+        self.next_number += 1;
+        let batch = Unsettled { checkpoint, weight_bytes, unfinished: records, in_flight: 0 };
+        self.batches.entry(stream).or_default().insert(self.next_number, batch);
+        self.next_number
+    }
+
+    pub(super) fn record_sent(&mut self, stream: StreamId, batch: BatchNumber) {
+        self.update(stream, batch, |batch| batch.in_flight += 1);
+    }
+
+    pub(super) fn record_answered(&mut self, stream: StreamId, batch: BatchNumber) {
+        self.update(stream, batch, |batch| batch.in_flight -= 1);
+    }
+
+    pub(super) fn record_finished(&mut self, stream: StreamId, batch: BatchNumber) {
+        self.update(stream, batch, |batch| batch.unfinished -= 1);
+    }
+
+    fn update(&mut self, stream: StreamId, batch: BatchNumber, change: fn(&mut Unsettled)) {
+        if let Some(batch) = self.batches.get_mut(&stream).and_then(|all| all.get_mut(&batch)) {
+            change(batch);
+        }
+    }
+
+    /// The checkpoints that hold if everything in flight becomes durable.
+    pub(super) fn covered_checkpoints(&self) -> Vec<(StreamId, Checkpoint)> {
+        let mut covered = Vec::new();
+        for (stream, batches) in &self.batches {
+            let sent = batches.values().take_while(|batch| batch.in_flight == batch.unfinished);
+            covered.extend(sent.map(|batch| (*stream, batch.checkpoint.clone())));
+        }
+        covered
+    }
+
+    /// Takes each stream's finished batches, up to its first unfinished one.
+    pub(super) fn begin_settlement(&mut self) -> Vec<(StreamId, Checkpoint)> {
+        let mut finished = Vec::new();
+        for (stream, batches) in &mut self.batches {
+            while let Some(first) = batches.first_entry().filter(|b| b.get().unfinished == 0) {
+                let batch = first.remove();
+                self.settling_bytes += batch.weight_bytes;
+                finished.push((*stream, batch.checkpoint));
+            }
+        }
+        finished
+    }
+
+    pub(super) fn end_settlement(&mut self) {
+        self.held_bytes -= std::mem::take(&mut self.settling_bytes);
+    }
+
+    pub(super) fn revoke(&mut self, stream: StreamId) {
+        self.revoked.insert(stream);
+        let dropped = self.batches.remove(&stream).unwrap_or_default();
+        self.held_bytes -= dropped.values().map(|batch| batch.weight_bytes).sum::<usize>();
+    }
+
+    pub(super) fn is_revoked(&self, stream: StreamId) -> bool {
+        self.revoked.contains(&stream)
+    }
+
+    pub(super) fn held_bytes(&self) -> usize {
+        self.held_bytes
+    }
+}

@@ -1,0 +1,267 @@
+//! The pipeline's decisions, free of I/O and time: what to send, park and settle next.
+
+use std::sync::Arc;
+
+use postroom_model::Record;
+
+use super::queues::{Origin, Parcel, Queues, Standing};
+use super::streams::Streams;
+use super::{
+    Answer, Batch, Checkpoint, OrderKey, Ordering, ParkedId, Parking, Shipment, SinkProfile,
+    StreamId,
+};
+use crate::Error;
+
+/// The pipeline's half of a shipment, kept until the sink has answered.
+pub(super) struct Manifest {
+    parcels: Vec<Parcel>,
+    alone: bool,
+}
+
+/// Records that are being written to the parking lot.
+pub(super) struct Parked(Vec<Parcel>);
+
+/// What the answers to one shipment amount to.
+#[derive(Default)]
+pub(super) struct Outcome {
+    pub(super) delivered: u64,
+    /// A record that had been delayed got through, so the outage may be over.
+    pub(super) recovering: bool,
+    pub(super) needs_retry: bool,
+    pub(super) trouble: Option<Error>,
+    pub(super) fatal: Option<Error>,
+}
+
+/// Parked records that were taken up again.
+#[derive(Default)]
+struct Release {
+    unfinished: usize,
+    delivered: Vec<ParkedId>,
+}
+
+pub(super) struct Window {
+    profile: SinkProfile,
+    streams: Streams,
+    queues: Queues,
+    release: Option<Release>,
+    next_number: u64,
+    round: u64,
+    shipments_in_flight: usize,
+    /// Nothing is sent until every shipment has been answered: the round has ended, or a record
+    /// must be alone.
+    draining: bool,
+    round_failed: bool,
+    delayed_records: usize,
+}
+
+impl Window {
+    pub(super) fn new(profile: SinkProfile, blocked: Vec<OrderKey>) -> Self {
+        Self {
+            profile,
+            streams: Streams::default(),
+            queues: Queues::new(profile.ordering, blocked),
+            release: None,
+            next_number: 0,
+            round: 0,
+            shipments_in_flight: 0,
+            draining: false,
+            round_failed: false,
+            delayed_records: 0,
+        }
+    }
+
+    pub(super) fn admit(&mut self, batch: Batch) {
+        let Batch { stream, entries, checkpoint } = batch;
+        if self.streams.is_revoked(stream) {
+            return;
+        }
+        let weight_bytes = entries.iter().map(|entry| entry.weight_bytes()).sum();
+        let batch = self.streams.add(stream, checkpoint, entries.len(), weight_bytes);
+        for entry in entries {
+            let standing = entry.refusal.map_or(Standing::Good, Standing::Rejected);
+            self.enqueue(Origin::Source(stream, batch), entry.record, standing);
+        }
+    }
+
+    fn enqueue(&mut self, origin: Origin, record: Record, standing: Standing) {
+        self.next_number += 1;
+        let (number, record) = (self.next_number, Arc::new(record));
+        self.queues.push(Parcel { number, origin, record, standing, delayed: false });
+    }
+
+    pub(super) fn next_shipment(&mut self) -> Option<(Shipment, Manifest)> {
+        if self.draining || self.shipments_in_flight >= self.profile.max_shipments_in_flight {
+            return None;
+        }
+        let alone = self.queues.peek_sendable()?.standing == Standing::Suspect;
+        if alone && self.shipments_in_flight > 0 {
+            return None;
+        }
+        let limit = if alone { 1 } else { self.profile.max_records_per_shipment };
+        let mut parcels = Vec::new();
+        while parcels.len() < limit
+            && self.queues.peek_sendable().is_some_and(|p| alone || p.standing == Standing::Good)
+        {
+            parcels.extend(self.queues.take_sendable());
+        }
+        for parcel in &parcels {
+            if let Origin::Source(stream, batch) = parcel.origin {
+                self.streams.record_sent(stream, batch);
+            }
+        }
+        self.shipments_in_flight += 1;
+        self.draining = alone;
+        let shipment = Shipment {
+            round: self.round,
+            records: parcels.iter().map(|parcel| parcel.record.clone()).collect(),
+            checkpoints: match self.profile.commits_checkpoints {
+                true => self.streams.covered_checkpoints(),
+                false => Vec::new(),
+            },
+        };
+        Some((shipment, Manifest { parcels, alone }))
+    }
+
+    pub(super) fn answered(&mut self, manifest: Manifest, answers: Vec<Answer>) -> Outcome {
+        let mut outcome = Outcome::default();
+        let mut answers = answers.into_iter();
+        for parcel in manifest.parcels {
+            let answer = answers.next().unwrap_or_else(|| {
+                Answer::TryAgain(Error::outage("the sink gave no answer for a record"))
+            });
+            self.round_failed |= answer != Answer::Durable;
+            self.apply(parcel, answer, manifest.alone, &mut outcome);
+        }
+        self.shipments_in_flight -= 1;
+        if self.shipments_in_flight == 0 {
+            self.round += u64::from(std::mem::take(&mut self.round_failed));
+            self.draining = false;
+        } else if self.profile.ordering == Ordering::NothingPassesAFailure {
+            self.draining |= self.round_failed;
+        }
+        outcome
+    }
+
+    fn apply(&mut self, mut parcel: Parcel, answer: Answer, alone: bool, outcome: &mut Outcome) {
+        if let Origin::Source(stream, batch) = parcel.origin {
+            self.streams.record_answered(stream, batch);
+            if self.streams.is_revoked(stream) && !matches!(answer, Answer::Fatal(_)) {
+                return self.forget(&parcel);
+            }
+        }
+        match answer {
+            Answer::Durable => {
+                outcome.delivered += 1;
+                outcome.recovering |= parcel.delayed;
+                if let (Origin::ParkingLot(id), Some(release)) = (parcel.origin, &mut self.release)
+                {
+                    release.delivered.push(id);
+                }
+                return self.finish(&parcel);
+            }
+            Answer::Rejected(reason) => {
+                outcome.recovering = true;
+                parcel.standing =
+                    if alone { Standing::Rejected(reason) } else { Standing::Suspect };
+                return self.queues.put_back(parcel, false);
+            }
+            Answer::TryAgain(error) => _ = outcome.trouble.get_or_insert(error),
+            Answer::Fatal(error) => _ = outcome.fatal.get_or_insert(error),
+            Answer::NotAttempted => {}
+        }
+        outcome.needs_retry = true;
+        self.delayed_records += usize::from(!std::mem::replace(&mut parcel.delayed, true));
+        self.queues.put_back(parcel, true);
+    }
+
+    fn finish(&mut self, parcel: &Parcel) {
+        self.forget(parcel);
+        self.queues.finish(parcel);
+        match (parcel.origin, &mut self.release) {
+            (Origin::Source(stream, batch), _) => self.streams.record_finished(stream, batch),
+            (Origin::ParkingLot(_), Some(release)) => release.unfinished -= 1,
+            (Origin::ParkingLot(_), None) => {}
+        }
+    }
+
+    fn forget(&mut self, parcel: &Parcel) {
+        self.delayed_records -= usize::from(parcel.delayed);
+    }
+
+    /// Lets the keys that failed go again.
+    pub(super) fn retry(&mut self) {
+        self.queues.retry();
+    }
+
+    pub(super) fn revoke(&mut self, stream: StreamId) {
+        self.streams.revoke(stream);
+        for parcel in self.queues.revoke(stream) {
+            self.forget(&parcel);
+        }
+    }
+
+    pub(super) fn begin_parking(&mut self) -> Option<(Vec<Parking>, Parked)> {
+        let parcels = self.queues.take_parkable();
+        let parking = |parcel: &Parcel| Parking {
+            record: parcel.record.clone(),
+            reason: match &parcel.standing {
+                Standing::Rejected(reason) => Some(reason.clone()),
+                Standing::Good | Standing::Suspect => None,
+            },
+            place: match parcel.origin {
+                Origin::ParkingLot(id) => Some(id),
+                Origin::Source(..) => None,
+            },
+        };
+        (!parcels.is_empty()).then(|| (parcels.iter().map(parking).collect(), Parked(parcels)))
+    }
+
+    pub(super) fn end_parking(&mut self, parked: Parked) {
+        parked.0.iter().for_each(|parcel| self.finish(parcel));
+    }
+
+    /// Takes up parked records that are free to go. With none, parking of their keys resumes.
+    pub(super) fn begin_release(&mut self, records: Vec<(ParkedId, Record)>) {
+        let keys = records.iter().filter_map(|(_, record)| OrderKey::of(record));
+        self.queues.set_releasing(keys.collect());
+        self.release = (!records.is_empty())
+            .then(|| Release { unfinished: records.len(), delivered: Vec::new() });
+        for (id, record) in records {
+            self.enqueue(Origin::ParkingLot(id), record, Standing::Good);
+        }
+    }
+
+    /// Once every released record is durable or parked again: the durable ones, and all the keys.
+    pub(super) fn finished_release(&mut self) -> Option<(Vec<ParkedId>, Vec<OrderKey>)> {
+        let release = self.release.take_if(|release| release.unfinished == 0)?;
+        Some((release.delivered, self.queues.releasing_keys()))
+    }
+
+    pub(super) fn end_release(&mut self, still_parked: Vec<OrderKey>) {
+        self.queues.unblock_released(still_parked);
+    }
+
+    pub(super) fn begin_settlement(&mut self) -> Vec<(StreamId, Checkpoint)> {
+        self.streams.begin_settlement()
+    }
+
+    pub(super) fn end_settlement(&mut self) {
+        self.streams.end_settlement();
+    }
+
+    pub(super) fn is_releasing(&self) -> bool {
+        self.release.is_some()
+    }
+
+    pub(super) fn has_delayed_records(&self) -> bool {
+        self.delayed_records > 0
+    }
+
+    pub(super) fn held_bytes(&self) -> usize {
+        self.streams.held_bytes()
+    }
+
+    pub(super) fn blocked_key_count(&self) -> usize {
+        self.queues.blocked_key_count()
+    }
+}

@@ -1,0 +1,155 @@
+//! What would break a promise, found before anything is sent.
+
+use postroom::Dialect;
+
+use crate::config::{Mode, OnSent};
+use crate::db::Database;
+use crate::outbox::Outbox;
+use crate::source::names;
+use crate::state::{PARKED, ROUTES, RouteState};
+use crate::{Error, Result, Route};
+
+/// Fails if the route would send events that it then couldn't settle, or in the wrong order.
+pub(super) async fn require_fit(db: &Database, outbox: &Outbox, state: &RouteState) -> Result<()> {
+    if state.is_owner() {
+        outbox.handle_column()?;
+        outbox.layout.markers.iter().try_for_each(|marker| marker.check())?;
+    }
+    if db.dialect() == Dialect::Postgres {
+        require_privileges(db, outbox, state.on_sent).await?;
+    }
+    if state.is_owner() {
+        // A dry run, which finds a status value or a column type that doesn't fit.
+        let dry_run = db.execute(outbox.settle_sql(state.on_sent, "1 = 0")).await;
+        dry_run.map_err(|error| error.context("sent rows could not be settled"))?;
+    }
+    if let Some(seq) = outbox.layout.seq.as_ref().filter(|seq| seq.nullable)
+        && state.is_owner()
+        && outbox.has_unnumbered_rows(db, seq).await?
+    {
+        return Err(Error::failed(format!(
+            "some unsent rows of \"{}\" have no \"{}\", so newer ones would overtake them",
+            outbox.table.name, seq.name
+        ))
+        .with_help("run `postroom init URL`, which numbers them"));
+    }
+    Ok(())
+}
+
+async fn require_privileges(db: &Database, outbox: &Outbox, on_sent: OnSent) -> Result<()> {
+    let (oid, table) = (outbox.table.oid, outbox.quoted_name());
+    let on_table = |right: &str, table: &str| {
+        let held = format!("has_table_privilege(to_regclass({}), '{right}')", db.literal(table));
+        (held, format!("{right} ON {table}"))
+    };
+    let mut needs = vec![on_table("SELECT", &table)];
+    match on_sent {
+        OnSent::Keep => {}
+        OnSent::Delete => needs.push(on_table("DELETE", &table)),
+        OnSent::Mark => needs.extend(outbox.layout.markers.iter().map(|marker| {
+            let held = format!(
+                "has_column_privilege({oid}::oid, {}, 'UPDATE')",
+                db.literal(&marker.column.name)
+            );
+            (held, format!("UPDATE ({}) ON {table}", outbox.quote(&marker.column)))
+        })),
+    }
+    for state_table in
+        [ROUTES, PARKED].map(|name| outbox.table.name.sibling(name).quoted(db.dialect()))
+    {
+        needs.extend(
+            ["SELECT", "INSERT", "UPDATE", "DELETE"].map(|right| on_table(right, &state_table)),
+        );
+    }
+    // A state table that doesn't exist yet gives NULL, and will be this role's own.
+    let held: Vec<_> = needs.iter().map(|(held, _)| format!("{held} IS NOT FALSE")).collect();
+    let sql = format!(
+        "SELECT quote_ident(current_user),
+                row_security_active({oid}::oid) AND NOT EXISTS (SELECT FROM pg_policy WHERE polrelid = {oid}), {}",
+        held.join(", ")
+    );
+    let row = db.query_one(sql).await?;
+    let role = row.text(0);
+    let missing = needs.iter().zip(2..).filter(|(_, index)| !row.is_true(*index));
+    let grants: Vec<_> =
+        missing.map(|((_, right), _)| format!("GRANT {right} TO {role};")).collect();
+    if !grants.is_empty() {
+        return Err(Error::failed(format!(
+            "permission denied: role {role} lacks a privilege that the route needs"
+        ))
+        .with_help(grants.join(" ")));
+    }
+    if row.is_true(1) {
+        return Err(Error::failed(format!(
+            "row-level security hides every row of \"{}\" from role {role}",
+            outbox.table.name
+        ))
+        .with_help(format!("CREATE POLICY postroom ON {table} TO {role} USING (true);")));
+    }
+    Ok(())
+}
+
+/// Says what weakens a promise without breaking the route.
+pub(super) async fn warn(
+    db: &Database,
+    route: &Route,
+    outbox: &Outbox,
+    state: &RouteState,
+) -> Result<()> {
+    let (layout, table) = (&outbox.layout, &outbox.table.name);
+    let warn =
+        |problem: String, help: &str| tracing::warn!("{}", Error::failed(problem).with_help(help));
+    if layout.key.is_none() {
+        warn(
+            format!("table \"{table}\" has no key column, so its events are in no order"),
+            "name the column with --column key=NAME",
+        );
+    }
+    let sequence = layout.seq.as_ref().map(|seq| &seq.sequence);
+    let may_fall = sequence.and_then(Option::as_ref).filter(|sequence| !sequence.always_rises);
+    if state.mode == Mode::Poll && sequence.is_none() {
+        warn(
+            format!("table \"{table}\" has no sequence column, so order is best effort"),
+            "run `postroom init URL`, which adds one online, or use --mode tail",
+        );
+    }
+    if db.dialect() != Dialect::Postgres {
+        if may_fall.is_some() && state.on_sent == OnSent::Delete {
+            warn(
+                format!("SQLite will give the numbers of deleted rows of \"{table}\" to new ones"),
+                "declare the key AUTOINCREMENT, or mark rows instead of deleting them",
+            );
+        }
+        return Ok(());
+    }
+    if let Some(sequence) = may_fall.filter(|_| state.mode == Mode::Poll) {
+        warn(
+            format!(
+                "sequence {} hands out numbers out of order, so order is best effort",
+                sequence.name
+            ),
+            "make it INCREMENT 1 CACHE 1 NO CYCLE, or use --mode tail",
+        );
+    }
+    let sql = format!(
+        "SELECT row_security_active({oid}::oid), EXISTS (SELECT FROM pg_trigger WHERE tgrelid = {oid} AND tgname = '{}')",
+        names::of_table(table),
+        oid = outbox.table.oid,
+    );
+    let row = db.query_one(sql).await?;
+    if row.is_true(0) {
+        warn(
+            format!(
+                "row-level security applies to \"{table}\", and rows that it hides are never sent"
+            ),
+            "give the relay's role a policy for all rows",
+        );
+    }
+    if route.notify && state.mode == Mode::Poll && !row.is_true(1) {
+        warn(
+            format!("table \"{table}\" has no trigger to NOTIFY the relay"),
+            "run `postroom init URL --notify`",
+        );
+    }
+    Ok(())
+}

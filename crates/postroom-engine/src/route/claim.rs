@@ -1,0 +1,158 @@
+//! What a route is to be, given its settings and what all routes have recorded. No I/O.
+
+use crate::config::{Mode, OnSent};
+use crate::state::RouteState;
+use crate::{Error, Result, Route};
+
+pub(super) struct Wish<'a> {
+    pub(super) route: &'a Route,
+    pub(super) outbox: &'a str,
+    pub(super) destination: String,
+    pub(super) has_marker: bool,
+    pub(super) take_over: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Claim {
+    /// The route as it is to be. It keeps the slot of `before`, if there was one.
+    pub(super) state: RouteState,
+    /// The route's own earlier state, or that of the route whose place it takes.
+    pub(super) before: Option<RouteState>,
+    /// The table's earlier owner, if that was another route.
+    pub(super) displaced: Option<RouteState>,
+}
+
+impl Claim {
+    /// Whether rows that look unsent may have been sent, by another tool or by a route that left
+    /// them unmarked.
+    pub(super) fn meets_unknown_rows(&self) -> bool {
+        let begins_to_poll =
+            |before: &RouteState| !before.is_owner() && self.state.mode == Mode::Poll;
+        self.displaced.is_none() && self.before.as_ref().is_none_or(begins_to_poll)
+    }
+}
+
+pub(super) fn decide(wish: &Wish<'_>, recorded: &[RouteState]) -> Result<Claim> {
+    let name = wish.route.name();
+    let own = recorded.iter().find(|state| state.name == name);
+    if let Some(own) = own.filter(|own| own.outbox != wish.outbox) {
+        return Err(Error::failed(format!(
+            "route \"{name}\" already reads table \"{}\"",
+            own.outbox
+        ))
+        .with_help("give this route another --name"));
+    }
+    let is_rival = |other: &&RouteState| other.name != name && other.outbox == wish.outbox;
+    let owner = recorded.iter().filter(is_rival).find(|other| other.is_owner());
+    let heir_of = owner.filter(|_| wish.take_over && wish.route.on_sent != Some(OnSent::Keep));
+    let before = own.or(heir_of);
+
+    let mode = wish.route.mode.or(before.map(|state| state.mode)).unwrap_or(Mode::Poll);
+    // A route that shares the table goes on sharing it, without being told each time.
+    let shares = owner.is_some() && own.is_some() && !wish.take_over && mode == Mode::Tail;
+    let on_sent = choose_on_sent(wish, mode, shares)?;
+    let displaced = owner.filter(|_| on_sent != OnSent::Keep);
+    if let Some(owner) = displaced.filter(|_| !wish.take_over) {
+        return Err(Error::failed(format!(
+            "table \"{}\" belongs to route \"{}\", which sends it to {}",
+            wish.outbox, owner.name, owner.destination
+        ))
+        .with_help(
+            "pass --take-over to replace that route, or --mode tail --on-sent keep to run beside it",
+        ));
+    }
+    let is_redirected = |own: &&RouteState| own.delivered && own.destination != wish.destination;
+    if let Some(own) = own.filter(is_redirected).filter(|_| !wish.take_over) {
+        return Err(Error::failed(format!(
+            "route \"{name}\" sends to {}, so events sent to {} would never get there",
+            own.destination, wish.destination
+        ))
+        .with_help("pass --take-over to change its destination; `postroom peek` only looks"));
+    }
+    let state = RouteState {
+        name: name.to_owned(),
+        outbox: wish.outbox.to_owned(),
+        mode,
+        on_sent,
+        destination: wish.destination.clone(),
+        delivered: before.is_some_and(|state| state.delivered),
+        slot: before.and_then(|state| state.slot.clone()),
+    };
+    Ok(Claim { state, before: before.cloned(), displaced: displaced.cloned() })
+}
+
+fn choose_on_sent(wish: &Wish<'_>, mode: Mode, shares: bool) -> Result<OnSent> {
+    match (wish.route.on_sent, mode, wish.has_marker) {
+        (Some(OnSent::Keep), Mode::Poll, _) => Err(polling_cannot_keep()),
+        (Some(OnSent::Mark), _, false) | (None, Mode::Poll, false) => Err(Error::failed(format!(
+            "table \"{}\" has no column that says whether a row was sent",
+            wish.outbox
+        ))
+        .with_help(
+            "run `postroom init URL`, which adds one online, or pass --on-sent delete to delete \
+             sent rows",
+        )),
+        (Some(on_sent), ..) => Ok(on_sent),
+        (None, _, true) if !shares => Ok(OnSent::Mark),
+        (None, ..) => Ok(OnSent::Keep),
+    }
+}
+
+pub(super) fn polling_cannot_keep() -> Error {
+    Error::config("polling with --on-sent keep would send the same rows for ever")
+        .with_help("use --on-sent mark or delete, or --mode tail on PostgreSQL")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn claim(settings: &str, recorded: &[RouteState]) -> Result<Claim> {
+        let mut route = Route::default();
+        for (key, value) in settings.split(' ').filter_map(|pair| pair.split_once('=')) {
+            route.set(key, value).unwrap();
+        }
+        let destination = route.to.as_ref().map_or("stdout", |to| to.exposed()).to_owned();
+        let take_over = route.take_over;
+        let wish =
+            Wish { route: &route, outbox: "outbox", destination, has_marker: true, take_over };
+        decide(&wish, recorded)
+    }
+
+    fn running(settings: &str) -> [RouteState; 1] {
+        [RouteState { delivered: true, ..claim(settings, &[]).unwrap().state }]
+    }
+
+    #[test]
+    fn the_mode_is_remembered() {
+        assert_eq!(claim("", &[]).unwrap().state.mode, Mode::Poll);
+        assert_eq!(claim("", &running("mode=tail")).unwrap().state.mode, Mode::Tail);
+    }
+
+    #[test]
+    fn another_owner_or_destination_needs_a_take_over() {
+        for settings in ["name=other", "to=elsewhere"] {
+            assert!(claim(settings, &running("")).unwrap_err().to_string().contains("--take-over"));
+            let taken = claim(&format!("{settings} take_over=true"), &running("")).unwrap();
+            assert!(!taken.meets_unknown_rows());
+        }
+    }
+
+    #[test]
+    fn a_destination_that_nothing_reached_can_be_corrected() {
+        let mistyped = claim("to=mistyped", &[]).unwrap().state;
+        assert_eq!(claim("to=right", &[mistyped]).unwrap().state.destination, "right");
+    }
+
+    #[test]
+    fn a_second_route_may_tail_beside_the_owner_and_stays_that_way() {
+        let [owner] = running("");
+        let second =
+            claim("name=second mode=tail on_sent=keep", std::slice::from_ref(&owner)).unwrap();
+        assert!(second.displaced.is_none());
+        assert_eq!(
+            claim("name=second", &[owner, second.state]).unwrap().state.on_sent,
+            OnSent::Keep
+        );
+    }
+}

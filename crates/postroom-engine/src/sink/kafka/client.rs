@@ -1,0 +1,189 @@
+//! What librdkafka reports back: each record's fate, and the state of its connections.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rdkafka::ClientContext;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::message::{DeliveryResult, Message};
+use rdkafka::producer::ProducerContext;
+use tokio::sync::oneshot;
+
+use super::settings::Settings;
+use crate::Error;
+use crate::pipeline::Answer;
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Gathers the answers to one shipment, and passes them on when the last ticket is gone.
+pub(super) struct Tally {
+    answers: Mutex<Vec<Answer>>,
+    reply: Option<oneshot::Sender<Vec<Answer>>>,
+}
+
+impl Tally {
+    pub(super) fn new(records: usize, reply: oneshot::Sender<Vec<Answer>>) -> Arc<Self> {
+        Arc::new(Self {
+            answers: Mutex::new(vec![Answer::NotAttempted; records]),
+            reply: Some(reply),
+        })
+    }
+
+    pub(super) fn set(&self, index: usize, answer: Answer) {
+        if let Some(slot) = lock(&self.answers).get_mut(index) {
+            *slot = answer;
+        }
+    }
+
+    pub(super) fn is_durable(&self, index: usize) -> bool {
+        lock(&self.answers).get(index) == Some(&Answer::Durable)
+    }
+
+    /// Whether the pipeline has gone.
+    pub(super) fn is_abandoned(&self) -> bool {
+        self.reply.as_ref().is_none_or(oneshot::Sender::is_closed)
+    }
+}
+
+impl Drop for Tally {
+    fn drop(&mut self) {
+        if let Some(reply) = self.reply.take() {
+            _ = reply.send(std::mem::take(&mut lock(&self.answers)));
+        }
+    }
+}
+
+/// Travels with a record, and is dropped once the record's answer is in the tally.
+pub(super) struct Ticket {
+    pub(super) tally: Arc<Tally>,
+    pub(super) index: usize,
+    /// Lets the worker wait for this record.
+    pub(super) _waiter: Option<std::sync::mpsc::Sender<()>>,
+}
+
+/// Whether the brokers can be reached.
+pub(super) struct Health {
+    brokers: String,
+    /// librdkafka's latest complaint. It also complains of idle connections that were closed.
+    complaint: Mutex<Option<Error>>,
+    /// Set when a request for metadata has failed too.
+    trouble: Mutex<Option<Error>>,
+}
+
+impl Health {
+    pub(super) fn new(settings: &Settings) -> Self {
+        Self {
+            brokers: settings.brokers.clone(),
+            complaint: Mutex::default(),
+            trouble: Mutex::default(),
+        }
+    }
+
+    pub(super) fn trouble(&self) -> Option<Error> {
+        lock(&self.trouble).clone()
+    }
+
+    pub(super) fn is_in_doubt(&self) -> bool {
+        lock(&self.complaint).is_some() || self.trouble().is_some()
+    }
+
+    pub(super) fn note_reached(&self) {
+        (*lock(&self.complaint), *lock(&self.trouble)) = (None, None);
+    }
+
+    pub(super) fn note_unreachable(&self, error: &KafkaError) -> Error {
+        let complaint = lock(&self.complaint).clone();
+        let error = complaint.unwrap_or_else(|| self.explain(None, &error.to_string()));
+        lock(&self.trouble).insert(error).clone()
+    }
+
+    fn explain(&self, code: Option<Code>, reason: &str) -> Error {
+        // The end of a reason has timings, which would make each one look new.
+        let reason = reason.split(" (after ").next().unwrap_or(reason);
+        let message = format!("cannot reach Kafka at {}: {reason}", self.brokers);
+        match code {
+            Some(Code::Authentication | Code::SaslAuthenticationFailed) => Error::failed(message)
+                .with_help("check sasl.mechanism, sasl.username and sasl.password"),
+            Some(Code::SSL) => Error::failed(message)
+                .with_help("check security.protocol, ssl.ca.location and the broker's host name"),
+            Some(Code::ClusterAuthorizationFailed) => {
+                Error::failed(message).with_help("allow this user to write to its topics")
+            }
+            _ => Error::outage(message).with_help(
+                "check the address and security.protocol, and that the broker is running",
+            ),
+        }
+    }
+}
+
+/// One producer's context.
+pub(super) struct Reporter {
+    pub(super) health: Arc<Health>,
+    /// A record has failed, so this producer gets no more.
+    pub(super) is_broken: AtomicBool,
+    /// A broker found a batch too large.
+    pub(super) saw_oversize: AtomicBool,
+}
+
+impl Reporter {
+    pub(super) fn new(health: Arc<Health>) -> Self {
+        Self { health, is_broken: AtomicBool::new(false), saw_oversize: AtomicBool::new(false) }
+    }
+}
+
+impl ClientContext for Reporter {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        tracing::debug!("librdkafka: {facility} {message}");
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        match error.rdkafka_error_code() {
+            // This one follows a complaint that says more.
+            Some(Code::AllBrokersDown) => {}
+            Some(Code::Fatal) => self.is_broken.store(true, SeqCst),
+            code => *lock(&self.health.complaint) = Some(self.health.explain(code, reason)),
+        }
+    }
+}
+
+impl ProducerContext for Reporter {
+    type DeliveryOpaque = Box<Ticket>;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, ticket: Box<Ticket>) {
+        let answer = match result {
+            Ok(_) => Answer::Durable,
+            Err((error, message)) => {
+                self.is_broken.store(true, SeqCst);
+                let code = error.rdkafka_error_code();
+                let is_oversize =
+                    matches!(code, Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge));
+                self.saw_oversize.fetch_or(is_oversize, SeqCst);
+                judge(error, message.topic())
+            }
+        };
+        ticket.tally.set(ticket.index, answer);
+    }
+}
+
+/// Only what is wrong with the record itself rejects it. An outage or a missing right never does.
+pub(super) fn judge(error: &KafkaError, topic: &str) -> Answer {
+    let code = error.rdkafka_error_code().unwrap_or(Code::Unknown);
+    let message = format!("Kafka did not take a record for topic {topic:?}: {code}");
+    match code {
+        Code::MessageSizeTooLarge
+        | Code::MessageBatchTooLarge
+        | Code::InvalidRecord
+        | Code::InvalidTimestamp
+        | Code::InvalidTopic
+        | Code::InvalidArgument => Answer::Rejected(message),
+        // The producer gave these up because another record had failed.
+        Code::PurgeQueue | Code::PurgeInflight | Code::Fatal => Answer::NotAttempted,
+        Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed => Answer::TryAgain(
+            Error::failed(message).with_help("allow this user to write to the topic"),
+        ),
+        _ => Answer::TryAgain(Error::outage(message)),
+    }
+}

@@ -1,0 +1,93 @@
+//! Kafka, through librdkafka.
+//!
+//! # Why nothing passes a failure
+//!
+//! The producer is idempotent and never times a record out, so it retries an outage by itself, and
+//! the broker takes a partition's batches only in sequence. When a batch is refused for good,
+//! `enable.gapless.guarantee` kills the producer instead of letting it renumber the later ones, and
+//! the next round gets a new producer.
+//!
+//! That leaves one hole: a broker that knows nothing of a producer yet takes any sequence number, so
+//! a second batch could pass a first that failed. A partition's first record therefore goes alone,
+//! and the rest follow once it is durable.
+//!
+//! What can be foreseen never gets that far. A record that is too large, or whose topic is illegal or
+//! missing, is answered here, and later records of its key are held back for the round.
+
+mod client;
+mod partition;
+mod settings;
+mod topics;
+mod worker;
+
+use std::fmt;
+use std::sync::{Arc, mpsc};
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::sync::oneshot;
+
+use self::client::Health;
+use self::settings::Settings;
+use self::worker::{Job, Worker};
+use super::{Destination, spawn_thread};
+use crate::config::Route;
+use crate::pipeline::{Answer, Shipment, Sink, SinkProfile};
+use crate::{Error, Result};
+
+pub(super) struct Kafka(Arc<Settings>);
+
+impl Kafka {
+    pub(super) fn new(brokers: &str, route: &Route) -> Result<Self> {
+        Settings::new(brokers, route).map(|settings| Self(Arc::new(settings)))
+    }
+}
+
+impl fmt::Display for Kafka {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "kafka://{}", self.0.brokers)
+    }
+}
+
+impl Destination for Kafka {
+    fn open(&self) -> Result<Box<dyn Sink>> {
+        let health = Arc::new(Health::new(&self.0));
+        let worker = Worker::new(self.0.clone(), health.clone())?;
+        let (jobs, receiver) = mpsc::channel();
+        spawn_thread("kafka", move || worker.run(&receiver))?;
+        let profile = SinkProfile {
+            ordering: self.0.ordering,
+            max_shipments_in_flight: 32,
+            max_records_per_shipment: 4000,
+            commits_checkpoints: false,
+        };
+        Ok(Box::new(KafkaSink { jobs, health, profile }))
+    }
+}
+
+struct KafkaSink {
+    jobs: mpsc::Sender<Job>,
+    health: Arc<Health>,
+    profile: SinkProfile,
+}
+
+impl Sink for KafkaSink {
+    fn profile(&self) -> SinkProfile {
+        self.profile
+    }
+
+    fn send(&mut self, shipment: Shipment) -> BoxFuture<'static, Vec<Answer>> {
+        let (reply, answers) = oneshot::channel();
+        let count = shipment.records.len();
+        let answers = answers.map(Result::unwrap_or_default).boxed();
+        if self.jobs.send(Job { shipment, reply }).is_ok() {
+            return answers;
+        }
+        let fatal = Answer::Fatal(Error::failed("the Kafka client ended unexpectedly"));
+        std::future::ready(vec![fatal; count]).boxed()
+    }
+
+    fn trouble(&self) -> Option<Error> {
+        self.health.trouble()
+    }
+}

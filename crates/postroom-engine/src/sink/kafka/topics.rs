@@ -1,0 +1,161 @@
+//! What the cluster says about a topic, and creating one on request.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_executor::block_on;
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::client::Client;
+use rdkafka::error::RDKafkaErrorCode as Code;
+
+use super::client::{Health, Reporter};
+use super::settings::{Settings, explain_config};
+use crate::pipeline::Answer;
+use crate::{Error, Result};
+
+pub(super) const REQUEST_TIME_LIMIT: Duration = Duration::from_secs(3);
+/// Partitions can be added, and limits changed, while a route runs.
+const FACTS_LIFETIME: Duration = Duration::from_secs(60);
+/// What stands in a record's way is looked at again much sooner.
+const OBSTACLE_LIFETIME: Duration = Duration::from_millis(250);
+const MAX_TOPIC_NAME_BYTES: usize = 249;
+const MAX_TOPICS_REMEMBERED: usize = 10_000;
+
+#[derive(Clone, Copy)]
+pub(super) struct Topic {
+    pub(super) partitions: usize,
+    /// `None` if this user may not ask. The broker then has to say.
+    pub(super) max_message_bytes: Option<usize>,
+}
+
+pub(super) struct Topics {
+    settings: Arc<Settings>,
+    admin: AdminClient<Reporter>,
+    known: HashMap<Arc<str>, (Instant, Result<Topic, Answer>)>,
+}
+
+impl Topics {
+    pub(super) fn new(settings: Arc<Settings>, health: Arc<Health>) -> Result<Self> {
+        let admin = settings.admin_config().create_with_context(Reporter::new(health));
+        Ok(Self { admin: admin.map_err(explain_config)?, settings, known: HashMap::new() })
+    }
+
+    /// The topic, if it takes a record of this size. Otherwise the answer for that record.
+    pub(super) fn admit(
+        &mut self,
+        producer: &Client<Reporter>,
+        name: &Arc<str>,
+        record_bytes: usize,
+    ) -> Result<Topic, Answer> {
+        let judge = |facts: &Result<Topic, Answer>| match facts {
+            Ok(Topic { max_message_bytes: Some(limit), .. }) if record_bytes > *limit => {
+                Err(Answer::Rejected(format!(
+                    "the record is too large: it needs {record_bytes} bytes, and max.message.bytes \
+                     of topic {name:?} is {limit}"
+                )))
+            }
+            facts => facts.clone(),
+        };
+        if let Some((learnt_at, facts)) = self.known.get(name) {
+            let verdict = judge(facts);
+            if learnt_at.elapsed()
+                < if verdict.is_ok() { FACTS_LIFETIME } else { OBSTACLE_LIFETIME }
+            {
+                return verdict;
+            }
+        }
+        check_name(name)?;
+        if self.known.len() >= MAX_TOPICS_REMEMBERED {
+            self.known.clear();
+        }
+        let facts = self.look_up(producer, name).map_err(Answer::TryAgain);
+        let verdict = judge(&facts);
+        self.known.insert(name.clone(), (Instant::now(), facts));
+        verdict
+    }
+
+    pub(super) fn forget(&mut self) {
+        self.known.clear();
+    }
+
+    fn look_up(&self, producer: &Client<Reporter>, name: &str) -> Result<Topic> {
+        let mut found = count_partitions(producer, name)?;
+        if let (None, Some(partitions)) = (found, self.settings.create_topics) {
+            self.create(name, partitions)?;
+            // The brokers hear of a new topic a moment after the controller has made it.
+            let began = Instant::now();
+            while found.is_none() && began.elapsed() < REQUEST_TIME_LIMIT {
+                std::thread::sleep(Duration::from_millis(20));
+                found = count_partitions(producer, name)?;
+            }
+        }
+        let partitions = found.ok_or_else(|| {
+            Error::failed(format!("Kafka topic {name:?} does not exist"))
+                .with_help("create it, or pass --create-topics with the number of partitions")
+        })?;
+        Ok(Topic { partitions, max_message_bytes: self.size_limit(name) })
+    }
+
+    fn create(&self, name: &str, partitions: i32) -> Result<()> {
+        const BROKERS_DEFAULT: TopicReplication<'_> = TopicReplication::Fixed(-1);
+        let topic = NewTopic::new(name, partitions, BROKERS_DEFAULT);
+        let problem =
+            |cause: &dyn std::fmt::Display| format!("cannot create Kafka topic {name:?}: {cause}");
+        let results = block_on(self.admin.create_topics([&topic], &admin_options()));
+        match results.map_err(|error| Error::outage(problem(&error)))?.pop() {
+            Some(Err((_, Code::TopicAlreadyExists))) | None => {}
+            Some(Ok(_)) => {
+                tracing::info!("created Kafka topic {name:?} with {partitions} partitions")
+            }
+            Some(Err((_, code))) => {
+                return Err(Error::failed(problem(&code)).with_help("create the topic yourself"));
+            }
+        }
+        Ok(())
+    }
+
+    fn size_limit(&self, name: &str) -> Option<usize> {
+        let (topic, options) = (ResourceSpecifier::Topic(name), admin_options());
+        let request = self.admin.describe_configs([&topic], &options);
+        let config = block_on(request).ok()?.pop()?.ok()?;
+        config.get("max.message.bytes")?.value.as_ref()?.parse().ok()
+    }
+}
+
+fn admin_options() -> AdminOptions {
+    AdminOptions::new()
+        .request_timeout(Some(REQUEST_TIME_LIMIT))
+        .operation_timeout(Some(REQUEST_TIME_LIMIT))
+}
+
+/// `None` if the topic doesn't exist.
+fn count_partitions(producer: &Client<Reporter>, name: &str) -> Result<Option<usize>> {
+    let health = &producer.context().health;
+    let metadata = producer.fetch_metadata(Some(name), REQUEST_TIME_LIMIT);
+    let metadata = metadata.map_err(|error| health.note_unreachable(&error))?;
+    health.note_reached();
+    let Some(topic) = metadata.topics().first() else { return Ok(None) };
+    match topic.error().map(Code::from) {
+        None => Ok(Some(topic.partitions().len()).filter(|count| *count > 0)),
+        Some(Code::UnknownTopicOrPartition | Code::UnknownTopic) => Ok(None),
+        Some(Code::TopicAuthorizationFailed) => {
+            Err(Error::failed(format!("this user may not use Kafka topic {name:?}"))
+                .with_help("allow it to describe and write to the topic"))
+        }
+        Some(code) => Err(Error::outage(format!("Kafka topic {name:?} is not ready: {code}"))),
+    }
+}
+
+fn check_name(name: &str) -> Result<(), Answer> {
+    let is_legal = (1..=MAX_TOPIC_NAME_BYTES).contains(&name.len())
+        && !matches!(name, "." | "..")
+        && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b));
+    is_legal.then_some(()).ok_or_else(|| {
+        let shown: String = name.chars().take(MAX_TOPIC_NAME_BYTES).collect();
+        Answer::Rejected(format!(
+            "{shown:?} is an illegal topic: Kafka allows up to {MAX_TOPIC_NAME_BYTES} letters, \
+             digits, dots, underscores and hyphens"
+        ))
+    })
+}

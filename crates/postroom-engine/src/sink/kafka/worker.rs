@@ -1,0 +1,244 @@
+//! The thread that hands shipments to the producer, one after another.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use postroom_model::Record;
+use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{BaseRecord, Producer, ThreadedProducer};
+use tokio::sync::oneshot;
+
+use super::client::{Health, Reporter, Tally, Ticket, judge};
+use super::partition;
+use super::settings::{Settings, explain_config};
+use super::topics::{REQUEST_TIME_LIMIT, Topics};
+use crate::Result;
+use crate::pipeline::{Answer, OrderKey, Ordering, Shipment};
+
+const HEALTH_INTERVAL: Duration = Duration::from_millis(500);
+/// Just under the brokers' default limit.
+const FIRST_BATCH_BYTES: usize = 1_000_000;
+const SMALLEST_BATCH_BYTES: usize = 1024;
+/// The most that a batch's and a record's own framing take, and that of each header.
+const FRAMING_BYTES: usize = 100;
+const HEADER_FRAMING_BYTES: usize = 10;
+/// A broker forgets a producer that has been idle on a partition, by default after a day.
+const BROKER_MEMORY: Duration = Duration::from_secs(300);
+
+pub(super) struct Job {
+    pub(super) shipment: Shipment,
+    pub(super) reply: oneshot::Sender<Vec<Answer>>,
+}
+
+type Partition = (Arc<str>, usize);
+
+pub(super) struct Worker {
+    settings: Arc<Settings>,
+    health: Arc<Health>,
+    topics: Topics,
+    producer: ThreadedProducer<Reporter>,
+    batch_bytes: usize,
+    round: u64,
+    /// Keys of which a record was not produced in this round.
+    stopped_keys: HashSet<OrderKey>,
+    /// Partitions whose leader knows this producer, and when each was last used.
+    introduced: HashMap<Partition, Instant>,
+}
+
+impl Worker {
+    pub(super) fn new(settings: Arc<Settings>, health: Arc<Health>) -> Result<Self> {
+        Ok(Self {
+            producer: new_producer(&settings, &health, FIRST_BATCH_BYTES)?,
+            topics: Topics::new(settings.clone(), health.clone())?,
+            settings,
+            health,
+            batch_bytes: FIRST_BATCH_BYTES,
+            round: 0,
+            stopped_keys: HashSet::new(),
+            introduced: HashMap::new(),
+        })
+    }
+
+    pub(super) fn run(mut self, jobs: &mpsc::Receiver<Job>) {
+        let mut checked_at = Instant::now();
+        loop {
+            match jobs.recv_timeout(HEALTH_INTERVAL) {
+                Ok(job) if job.reply.is_closed() => return,
+                Ok(job) => self.ship(job),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+            if checked_at.elapsed() >= HEALTH_INTERVAL {
+                self.check_health();
+                checked_at = Instant::now();
+            }
+        }
+    }
+
+    /// The producer waits out an outage in silence, so a complaint is followed up with a question.
+    fn check_health(&self) {
+        if !self.health.is_in_doubt() {
+            return;
+        }
+        let topic = self.introduced.keys().next().map(|(topic, _)| &**topic);
+        match self.producer.client().fetch_metadata(topic, REQUEST_TIME_LIMIT) {
+            Ok(_) => self.health.note_reached(),
+            Err(error) => _ = self.health.note_unreachable(&error),
+        }
+    }
+
+    fn reporter(&self) -> &Reporter {
+        self.producer.context()
+    }
+
+    /// Records that get no other answer here are left as "not attempted".
+    fn ship(&mut self, Job { shipment, reply }: Job) {
+        let tally = Tally::new(shipment.records.len(), reply);
+        if shipment.round != self.round
+            && let Err(error) = self.begin_round(shipment.round)
+        {
+            return tally.set(0, Answer::Fatal(error));
+        }
+        let admitted = self.admit(&shipment, &tally);
+        let mut is_sent = vec![false; admitted.len()];
+        if !self.introduce(&admitted, &mut is_sent, &tally) {
+            return;
+        }
+        for (Admitted { index, record, .. }, is_sent) in admitted.iter().zip(is_sent) {
+            if !is_sent {
+                self.produce(record, Ticket { tally: tally.clone(), index: *index, _waiter: None });
+            }
+        }
+    }
+
+    fn begin_round(&mut self, round: u64) -> Result<()> {
+        self.round = round;
+        self.stopped_keys.clear();
+        if self.reporter().is_broken.load(SeqCst) {
+            if self.reporter().saw_oversize.load(SeqCst) {
+                self.batch_bytes = (self.batch_bytes / 2).max(SMALLEST_BATCH_BYTES);
+            }
+            self.producer = new_producer(&self.settings, &self.health, self.batch_bytes)?;
+            self.introduced.clear();
+            self.topics.forget();
+        }
+        Ok(())
+    }
+
+    /// Answers for the records that can't go, and returns the others.
+    fn admit<'s>(&mut self, shipment: &'s Shipment, tally: &Tally) -> Vec<Admitted<'s>> {
+        let mut admitted = Vec::with_capacity(shipment.records.len());
+        let mut is_unreachable = false;
+        for (index, record) in shipment.records.iter().enumerate() {
+            let key =
+                OrderKey::of(record).filter(|_| self.settings.ordering != Ordering::OnePerKey);
+            if is_unreachable || key.as_ref().is_some_and(|key| self.stopped_keys.contains(key)) {
+                self.stopped_keys.extend(key);
+                continue;
+            }
+            let bytes =
+                record.size_bytes() + FRAMING_BYTES + record.headers.len() * HEADER_FRAMING_BYTES;
+            match self.topics.admit(self.producer.client(), &record.topic, bytes) {
+                Ok(topic) => {
+                    if let Some(limit) = topic.max_message_bytes.filter(|l| *l < self.batch_bytes) {
+                        // The next round gets a producer whose batches fit.
+                        self.batch_bytes = limit.max(1);
+                        self.reporter().is_broken.store(true, SeqCst);
+                    }
+                    let chosen = record.partition.and_then(|p| usize::try_from(p).ok());
+                    let by_key = || partition::of_key(record.key.as_ref()?, topic.partitions);
+                    admitted.push(Admitted { index, record, partition: chosen.or_else(by_key) });
+                }
+                Err(answer) => {
+                    // Each further topic would only wait for the same timeout.
+                    is_unreachable = self.health.trouble().is_some();
+                    self.stopped_keys.extend(key);
+                    tally.set(index, answer);
+                }
+            }
+        }
+        admitted
+    }
+
+    /// Sends the first record for each partition that doesn't know this producer, and waits for
+    /// them. Returns whether the rest may follow.
+    fn introduce(
+        &mut self,
+        admitted: &[Admitted<'_>],
+        is_sent: &mut [bool],
+        tally: &Arc<Tally>,
+    ) -> bool {
+        if self.settings.ordering == Ordering::OnePerKey {
+            return true;
+        }
+        let (waiter, all_answered) = mpsc::channel();
+        let now = Instant::now();
+        for (Admitted { index, record, partition }, is_sent) in admitted.iter().zip(&mut *is_sent) {
+            let Some(partition) = *partition else { continue };
+            let last_used = self.introduced.insert((record.topic.clone(), partition), now);
+            if last_used.is_none_or(|at| now - at >= BROKER_MEMORY) {
+                *is_sent = true;
+                let _waiter = Some(waiter.clone());
+                self.produce(record, Ticket { tally: tally.clone(), index: *index, _waiter });
+            }
+        }
+        drop(waiter);
+        while all_answered.recv_timeout(HEALTH_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+            if tally.is_abandoned() {
+                self.reporter().is_broken.store(true, SeqCst);
+                return false;
+            }
+            self.check_health();
+        }
+        admitted
+            .iter()
+            .zip(is_sent)
+            .all(|(first, is_sent)| !*is_sent || tally.is_durable(first.index))
+    }
+
+    fn produce(&self, record: &Record, ticket: Ticket) {
+        let mut message = BaseRecord::with_opaque_to(&record.topic, Box::new(ticket));
+        message.key = record.key.as_deref();
+        message.payload = record.value.as_deref();
+        message.partition = record.partition;
+        message.timestamp = record.timestamp_ms;
+        let empty = OwnedHeaders::new_with_capacity(record.headers.len());
+        message.headers = Some(record.headers.iter().fold(empty, |headers, header| {
+            headers.insert(Header { key: &header.name, value: header.value.as_deref() })
+        }));
+        while !self.reporter().is_broken.load(SeqCst) {
+            let Err((error, returned)) = self.producer.send(message) else { return };
+            let ticket = &returned.delivery_opaque;
+            // Waiting here, and not sending on, is what keeps the order on a full queue.
+            let will_have_room = error.rdkafka_error_code() == Some(Code::QueueFull)
+                && self.producer.in_flight_count() > 0;
+            if !will_have_room || ticket.tally.is_abandoned() {
+                self.reporter().is_broken.store(true, SeqCst);
+                return ticket.tally.set(ticket.index, judge(&error, &record.topic));
+            }
+            std::thread::sleep(Duration::from_millis(1));
+            message = returned;
+        }
+    }
+}
+
+struct Admitted<'s> {
+    /// Its place in the shipment.
+    index: usize,
+    record: &'s Record,
+    /// `None` for a record with no key, which has no order to keep.
+    partition: Option<usize>,
+}
+
+fn new_producer(
+    settings: &Settings,
+    health: &Arc<Health>,
+    batch_bytes: usize,
+) -> Result<ThreadedProducer<Reporter>> {
+    let config = settings.producer_config(batch_bytes);
+    config.create_with_context(Reporter::new(health.clone())).map_err(explain_config)
+}

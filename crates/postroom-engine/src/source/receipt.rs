@@ -1,0 +1,75 @@
+//! The checkpoint of an outbox, polled or tailed, and the batch that it is gathered with.
+
+use serde::{Deserialize, Serialize};
+
+use crate::outbox::Handle;
+use crate::pipeline::{BATCH_BYTES, Batch, Checkpoint, Entry, StreamId};
+use crate::{Error, Result};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Receipt {
+    /// The rows to mark or delete.
+    pub(super) handles: Vec<Handle>,
+    /// The transactions that wrote those rows, if they came from the WAL.
+    pub(super) xids: Vec<u32>,
+    /// The WAL position up to which everything is in this batch or an earlier one.
+    pub(super) lsn: Option<u64>,
+    /// Whether the batch ends the rows that were there before the slot.
+    pub(super) drained: bool,
+}
+
+impl Receipt {
+    /// Consecutive checkpoints, as one.
+    pub(super) fn merge(checkpoints: &[(StreamId, Checkpoint)]) -> Result<Self> {
+        let mut all = Self::default();
+        for (_, checkpoint) in checkpoints {
+            let one: Self = serde_json::from_slice(&checkpoint.0).map_err(unreadable)?;
+            all.handles.extend(one.handles);
+            all.xids.extend(one.xids);
+            all.lsn = all.lsn.max(one.lsn);
+            all.drained |= one.drained;
+        }
+        Ok(all)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct BatchBuilder {
+    entries: Vec<Entry>,
+    weight_bytes: usize,
+    pub(super) receipt: Receipt,
+}
+
+impl BatchBuilder {
+    pub(super) fn push(&mut self, entry: Entry, handle: Option<Handle>) {
+        self.weight_bytes += entry.weight_bytes();
+        self.entries.push(entry);
+        self.receipt.handles.extend(handle);
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub(super) fn weight_bytes(&self) -> usize {
+        self.weight_bytes
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.weight_bytes >= BATCH_BYTES
+    }
+
+    pub(super) fn take(&mut self) -> Result<Batch> {
+        let Self { entries, receipt, .. } = std::mem::take(self);
+        let checkpoint = Checkpoint(serde_json::to_vec(&receipt).map_err(unreadable)?.into());
+        Ok(Batch { stream: StreamId::default(), entries, checkpoint })
+    }
+}
+
+fn unreadable(error: serde_json::Error) -> Error {
+    Error::failed(format!("a checkpoint is malformed: {error}"))
+}

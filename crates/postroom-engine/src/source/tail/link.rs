@@ -1,0 +1,168 @@
+//! The two ends of the link between the reader's thread and the route.
+//!
+//! The reader has a thread of its own because wake-ups cost more than bytes: a socket in an event
+//! loop wakes it for every packet, and the server sends one for each message.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::thread::Thread;
+use std::time::Duration;
+
+use postroom_pgwal::{Connection, Interrupter, Lsn};
+use tokio::sync::mpsc::error::TrySendError;
+use tokio::sync::{Mutex, mpsc};
+
+use super::reader::Reader;
+use crate::db::postgres::explain_replication;
+use crate::pipeline::Batch;
+use crate::{Error, Result};
+
+/// How long the server gets to take the last position and release the slot.
+pub(super) const FINISH_TIME_LIMIT: Duration = Duration::from_secs(3);
+/// The longest that the reader goes without looking up from a wait.
+pub(super) const WAKE_INTERVAL: Duration = Duration::from_millis(100);
+
+pub(super) enum Report {
+    SlotExists,
+    Batch(Batch),
+    End,
+    Failure(Error),
+}
+
+#[derive(Default)]
+struct Shared {
+    confirmed: AtomicU64,
+    streaming: AtomicBool,
+    stopping: AtomicBool,
+}
+
+/// The reader's end.
+pub(super) struct Link {
+    reports: mpsc::Sender<Report>,
+    shared: Arc<Shared>,
+}
+
+/// The route's end. Dropping it cuts the connection.
+pub(super) struct ReaderHandle {
+    reports: Mutex<mpsc::Receiver<Report>>,
+    shared: Arc<Shared>,
+    thread: Thread,
+    interrupter: Interrupter,
+}
+
+impl Link {
+    /// Hands over a report, calling `meanwhile` as long as the route has no room for it. Once the
+    /// route is stopping, the report is dropped.
+    pub(super) fn report(
+        &self,
+        mut report: Report,
+        mut meanwhile: impl FnMut() -> Result<()>,
+    ) -> Result<()> {
+        while !self.is_stopping() {
+            match self.reports.try_send(report) {
+                Err(TrySendError::Full(returned)) => report = returned,
+                Ok(()) | Err(TrySendError::Closed(_)) => break,
+            }
+            meanwhile()?;
+            std::thread::park_timeout(WAKE_INTERVAL);
+        }
+        Ok(())
+    }
+
+    pub(super) fn confirmed(&self) -> Lsn {
+        Lsn(self.shared.confirmed.load(SeqCst))
+    }
+
+    /// From here on, a stop waits for the reader to tell the server its position.
+    pub(super) fn begin_streaming(&self, position: Lsn) {
+        self.shared.confirmed.fetch_max(position.0, SeqCst);
+        self.shared.streaming.store(true, SeqCst);
+    }
+
+    pub(super) fn is_stopping(&self) -> bool {
+        self.shared.stopping.load(SeqCst)
+    }
+}
+
+impl ReaderHandle {
+    pub(super) fn spawn(reader: Reader, connection: Connection) -> Result<Self> {
+        let interrupter = connection.interrupter().map_err(explain_replication)?;
+        let (sender, reports) = mpsc::channel(1);
+        let shared = Arc::new(Shared::default());
+        let link = Link { reports: sender, shared: shared.clone() };
+        let run = move || {
+            if let Err(error) = reader.run(connection, &link) {
+                _ = link.report(Report::Failure(error), || Ok(()));
+            }
+        };
+        let thread = std::thread::Builder::new().name("wal-reader".to_owned()).spawn(run);
+        let thread = thread.map_err(|e| Error::failed(format!("cannot start a thread: {e}")))?;
+        Ok(Self {
+            reports: Mutex::new(reports),
+            shared,
+            thread: thread.thread().clone(),
+            interrupter,
+        })
+    }
+
+    async fn next_report(&self) -> Result<Report> {
+        let report = self.reports.lock().await.recv().await;
+        self.thread.unpark();
+        match report {
+            Some(Report::Failure(error)) => Err(error),
+            Some(report) => Ok(report),
+            None => Err(Error::failed("the WAL reader ended unexpectedly")),
+        }
+    }
+
+    /// Waits for the reader's first report.
+    pub(super) async fn slot_exists(&mut self) -> Result<()> {
+        // The server goes on waiting to create a slot for a client that has left, unless told.
+        struct CancelOnDrop(Option<Interrupter>);
+        impl Drop for CancelOnDrop {
+            fn drop(&mut self) {
+                if let Some(interrupter) = self.0.take() {
+                    tokio::task::spawn_blocking(move || interrupter.cancel_query());
+                }
+            }
+        }
+        let mut guard = CancelOnDrop(Some(self.interrupter.clone()));
+        let report = self.next_report().await;
+        guard.0 = None;
+        report.map(|_| ())
+    }
+
+    pub(super) async fn next_batch(&self) -> Result<Option<Batch>> {
+        match self.next_report().await? {
+            Report::Batch(batch) => Ok(Some(batch)),
+            _ => Ok(None),
+        }
+    }
+
+    pub(super) fn confirm(&self, position: Lsn) {
+        self.shared.confirmed.fetch_max(position.0, SeqCst);
+    }
+
+    /// If this fails, the slot stays a little behind, and the next run repeats a few events.
+    pub(super) async fn finish(&self) {
+        self.stop();
+        if self.shared.streaming.load(SeqCst) {
+            let mut reports = self.reports.lock().await;
+            let ended = async { while reports.recv().await.is_some() {} };
+            _ = tokio::time::timeout(FINISH_TIME_LIMIT + WAKE_INTERVAL, ended).await;
+        }
+        self.interrupter.interrupt();
+    }
+
+    fn stop(&self) {
+        self.shared.stopping.store(true, SeqCst);
+        self.thread.unpark();
+    }
+}
+
+impl Drop for ReaderHandle {
+    fn drop(&mut self) {
+        self.stop();
+        self.interrupter.interrupt();
+    }
+}

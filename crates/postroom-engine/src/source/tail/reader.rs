@@ -1,0 +1,87 @@
+//! The reader's course: create the slot, drain the rows from before it, then stream.
+
+use std::sync::Arc;
+
+use postroom_pgwal::{Connection, Lsn, pgoutput_options};
+
+use super::link::{Link, Report};
+use super::stream::Streamer;
+use crate::Result;
+use crate::db::postgres::explain_replication;
+use crate::outbox::Outbox;
+use crate::source::names;
+use crate::source::receipt::BatchBuilder;
+use crate::state::{Phase, SlotState};
+
+pub(super) enum Beginning {
+    NewSlot,
+    /// The slot exists, and is confirmed up to here.
+    Slot(Lsn),
+}
+
+pub(super) struct Reader {
+    pub(super) outbox: Arc<Outbox>,
+    pub(super) slot: SlotState,
+    pub(super) settles_rows: bool,
+    pub(super) drains_sent_rows: bool,
+    pub(super) beginning: Beginning,
+    /// Where a bounded run ends.
+    pub(super) end: Option<Lsn>,
+}
+
+impl Reader {
+    pub(super) fn run(self, mut connection: Connection, link: &Link) -> Result<()> {
+        // A bytea arrives as hexadecimal text. The shape checks the exact size.
+        connection.set_max_value_bytes(2 * self.outbox.shape.max_event_bytes + 2);
+        let position = match self.beginning {
+            Beginning::Slot(confirmed) => confirmed,
+            Beginning::NewSlot => connection
+                .create_slot_with_snapshot(&self.slot.name)
+                .map_err(|error| explain_replication(error).context("cannot create the slot"))?,
+        };
+        link.report(Report::SlotExists, || Ok(()))?;
+
+        let mut batch = BatchBuilder::default();
+        if self.slot.phase == Phase::Drain
+            && let Err(error) = self.drain(&mut connection, link, &mut batch)
+        {
+            link.report(Report::Batch(batch.take()?), || Ok(()))?;
+            return Err(error);
+        }
+        if matches!(self.beginning, Beginning::NewSlot) {
+            connection.query("COMMIT").map_err(explain_replication)?;
+        }
+        if self.slot.phase != Phase::Stream {
+            batch.receipt.drained = true;
+            link.report(Report::Batch(batch.take()?), || Ok(()))?;
+        }
+
+        let options = pgoutput_options(&names::of_table(&self.outbox.table.name));
+        let stream = connection.start_replication(&self.slot.name, &options);
+        let stream = stream.map_err(|e| explain_replication(e).context("cannot read the slot"))?;
+        link.begin_streaming(position);
+        Streamer::new(&self, stream, link, position).run()
+    }
+
+    /// One query, whose rows wait in the socket whenever the route has no room for them.
+    fn drain(
+        &self,
+        connection: &mut Connection,
+        link: &Link,
+        batch: &mut BatchBuilder,
+    ) -> Result<()> {
+        let outbox = &self.outbox;
+        let condition = if self.drains_sent_rows { "true".to_owned() } else { outbox.unsent_sql() };
+        let explain = |error| explain_replication(error).context("cannot read the outbox");
+        let mut rows = connection.query_rows(&outbox.select(&condition, None)).map_err(explain)?;
+        while let Some(row) = rows.next().map_err(explain)? {
+            let row = outbox.read_selected(row)?;
+            let handle = self.settles_rows.then(|| outbox.require_handle(row.handle));
+            batch.push(row.entry, handle.transpose()?);
+            if batch.is_full() {
+                link.report(Report::Batch(batch.take()?), || Ok(()))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,147 @@
+//! What each route has recorded about itself.
+
+use postroom::TableName;
+
+use super::{PARKED, ROUTES};
+use crate::config::{Mode, OnSent, keywords};
+use crate::db::{Database, Fields};
+use crate::{Error, Result};
+
+keywords!(
+    /// How far a tailing route's first start has got: the rows in the table are still to be sent,
+    /// are to be passed over, or need no more thought.
+    Phase { Drain = "drain", Skip = "skip", Stream = "stream" }
+);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct RouteState {
+    pub(crate) name: String,
+    pub(crate) outbox: String,
+    pub(crate) mode: Mode,
+    pub(crate) on_sent: OnSent,
+    pub(crate) destination: String,
+    /// Until something has reached it, a destination may be a typing error, and can be changed.
+    pub(crate) delivered: bool,
+    /// Recorded before the slot is created, and until it is dropped, so none is ever forgotten.
+    pub(crate) slot: Option<SlotState>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct SlotState {
+    pub(crate) name: String,
+    pub(crate) phase: Phase,
+    /// Stands for the table's unbroken membership of the publication.
+    pub(crate) published: String,
+}
+
+impl RouteState {
+    /// Whether it marks or deletes the table's rows, which only one route may.
+    pub(crate) fn is_owner(&self) -> bool {
+        self.on_sent != OnSent::Keep
+    }
+
+    fn from_row(row: &Fields) -> Result<Self> {
+        let slot = row.optional_text(6).map(|name| {
+            Ok::<_, Error>(SlotState {
+                name: name.to_owned(),
+                phase: row.parse(7)?,
+                published: row.text(8).to_owned(),
+            })
+        });
+        Ok(Self {
+            name: row.text(0).to_owned(),
+            outbox: row.text(1).to_owned(),
+            mode: row.parse(2)?,
+            on_sent: row.parse(3)?,
+            destination: row.text(4).to_owned(),
+            delivered: row.is_true(5),
+            slot: slot.transpose()?,
+        })
+    }
+}
+
+/// The table of routes beside one outbox.
+#[derive(Clone)]
+pub(crate) struct Routes {
+    db: Database,
+    table: String,
+    parked_table: String,
+}
+
+impl Routes {
+    pub(crate) fn new(db: &Database, outbox: &TableName) -> Self {
+        let [table, parked_table] =
+            [ROUTES, PARKED].map(|t| outbox.sibling(t).quoted(db.dialect()));
+        Self { db: db.clone(), table, parked_table }
+    }
+
+    pub(crate) async fn all(&self) -> Result<Vec<RouteState>> {
+        let sql = format!(
+            "SELECT name, outbox, mode, on_sent, destination, delivered, slot, slot_phase, published
+             FROM {}",
+            self.table
+        );
+        self.db.query(sql).await?.iter().map(RouteState::from_row).collect()
+    }
+
+    /// Of two routes that both set out to own a table, the unique `owns` column lets one through.
+    pub(crate) fn save_sql(&self, route: &RouteState) -> String {
+        let db = &self.db;
+        let slot = route.slot.as_ref();
+        let columns = [
+            ("outbox", db.literal(&route.outbox)),
+            ("owns", db.optional_literal(route.is_owner().then_some(&route.outbox))),
+            ("mode", format!("'{}'", route.mode)),
+            ("on_sent", format!("'{}'", route.on_sent)),
+            ("destination", db.literal(&route.destination)),
+            ("delivered", route.delivered.to_string()),
+            ("slot", db.optional_literal(slot.map(|slot| &*slot.name))),
+            ("slot_phase", slot.map_or("NULL".to_owned(), |slot| format!("'{}'", slot.phase))),
+            ("published", db.optional_literal(slot.map(|slot| &*slot.published))),
+            ("started_at", "CURRENT_TIMESTAMP".to_owned()),
+        ];
+        let list = |item: fn(&(&str, String)) -> String| columns.each_ref().map(item).join(", ");
+        format!(
+            "INSERT INTO {} (name, {}) VALUES ({}, {}) ON CONFLICT (name) DO UPDATE SET {};",
+            self.table,
+            list(|(name, _)| (*name).to_owned()),
+            db.literal(&route.name),
+            list(|(_, value)| value.clone()),
+            list(|(name, _)| format!("{name} = excluded.{name}")),
+        )
+    }
+
+    pub(crate) fn delete_sql(&self, route: &str) -> String {
+        format!("DELETE FROM {} WHERE name = {};", self.table, self.db.literal(route))
+    }
+
+    /// Parked rows count as sent in the outbox, so they must follow its ownership.
+    pub(crate) fn hand_over_parked_sql(&self, from: &str, to: &str) -> String {
+        let (from, to) = (self.db.literal(from), self.db.literal(to));
+        format!("UPDATE {} SET route = {to} WHERE route = {from};", self.parked_table)
+    }
+
+    pub(crate) fn update_sql(&self, route: &str, assignments: &str) -> String {
+        format!("UPDATE {} SET {assignments} WHERE name = {};", self.table, self.db.literal(route))
+    }
+
+    async fn update(&self, route: &str, assignments: &str) -> Result<()> {
+        self.db.execute(self.update_sql(route, assignments)).await.map(|_| ())
+    }
+
+    pub(crate) async fn note_delivery(&self, route: &str) -> Result<()> {
+        self.update(route, "delivered = true").await
+    }
+
+    pub(crate) async fn note_drained(&self, route: &str) -> Result<()> {
+        self.update(route, &format!("slot_phase = '{}'", Phase::Stream)).await
+    }
+
+    pub(crate) async fn note_polling(&self, route: &str) -> Result<()> {
+        self.update(route, &format!("mode = '{}'", Mode::Poll)).await
+    }
+
+    pub(crate) async fn note_slot_dropped(&self, route: &str) -> Result<()> {
+        self.update(route, "slot = NULL, slot_phase = NULL, published = NULL").await
+    }
+}
