@@ -83,7 +83,7 @@ mod tests {
     /// Columns are `name[:trait]…`.
     fn recognise(columns: &str, mapped: &[(&str, &str)]) -> Result<Layout> {
         let column = |spec: &str| {
-            let has = |word| spec.split(':').skip(1).any(|t| t == word);
+            let has = |word: &str| spec.split(':').skip(1).any(|t| t == word);
             let kinds = [("serial", Kind::Integer), ("time", Kind::Time), ("bool", Kind::Boolean)];
             Column {
                 name: spec.split(':').next().unwrap().to_owned(),

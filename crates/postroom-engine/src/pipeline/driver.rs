@@ -49,6 +49,8 @@ pub enum Ending {
 /// Something that was under way, and has ended.
 enum Done {
     Read(Result<Option<Batch>>),
+    /// The first batch of a stream, and the keys that are blocked by now.
+    Introduced(Batch, Result<Vec<OrderKey>>),
     Revoked(StreamId),
     Answered(Manifest, Vec<Answer>),
     Settled(Result<()>),
@@ -87,12 +89,8 @@ impl Pipeline<'_> {
     /// The sink's outages are waited out here. The source's end the run at once, for the caller to
     /// open it anew.
     pub async fn run(self, stop: &CancellationToken) -> Result<Ending> {
-        let blocked = match self.parking_lot {
-            Some(lot) => lot.blocked_keys().await?,
-            None => Vec::new(),
-        };
         let driver = Driver {
-            window: Window::new(self.sink.profile(), blocked),
+            window: Window::new(self.sink.profile()),
             must_look: self.parking_lot.is_some(),
             pipeline: Pipeline { sink: &mut *self.sink, ..self },
             under_way: FuturesUnordered::new(),
@@ -208,16 +206,20 @@ impl<'a> Driver<'a> {
 
     fn handle(&mut self, done: Done) -> Result<()> {
         match done {
-            Done::Read(read) => {
-                self.reading = false;
-                match read {
-                    Ok(Some(batch)) if self.winding_down.is_none() => self.window.admit(batch),
-                    Ok(Some(_)) => {}
-                    Ok(None) => self.exhausted = true,
-                    Err(error) if error.is_outage() => return Err(error),
-                    Err(error) => self.wind_down(Err(error)),
+            Done::Read(Ok(Some(batch))) => match self.pipeline.parking_lot {
+                // Whoever had the stream before may have parked some of its records.
+                Some(lot) if !self.window.knows(batch.stream) => {
+                    self.start(lot.blocked_keys().map(|keys| Done::Introduced(batch, keys)));
                 }
+                _ => self.admit(batch),
+            },
+            Done::Introduced(batch, blocked) => {
+                self.window.block(blocked?);
+                self.admit(batch);
             }
+            Done::Read(Ok(None)) => (self.reading, self.exhausted) = (false, true),
+            Done::Read(Err(error)) if error.is_outage() => return Err(error),
+            Done::Read(Err(error)) => self.wind_down(Err(error)),
             Done::Revoked(stream) => {
                 self.window.revoke(stream);
                 self.start(self.pipeline.source.revoked().map(Done::Revoked));
@@ -255,6 +257,13 @@ impl<'a> Driver<'a> {
             }
         }
         Ok(())
+    }
+
+    fn admit(&mut self, batch: Batch) {
+        self.reading = false;
+        if self.winding_down.is_none() {
+            self.window.admit(batch);
+        }
     }
 
     fn answered(&mut self, manifest: Manifest, answers: Vec<Answer>) {

@@ -38,7 +38,7 @@ pub struct Parking {
     pub place: Option<ParkedId>,
 }
 
-/// The pipeline makes one call at a time.
+/// But for `blocked_keys`, the pipeline makes one call at a time.
 #[async_trait]
 pub trait ParkingLot: Send + Sync {
     async fn blocked_keys(&self) -> Result<Vec<OrderKey>>;

@@ -78,15 +78,20 @@ pub(super) struct Queues {
 }
 
 impl Queues {
-    pub(super) fn new(ordering: Ordering, blocked: Vec<OrderKey>) -> Self {
+    pub(super) fn new(ordering: Ordering) -> Self {
         Self {
             ordering,
             queues: HashMap::new(),
             sendable: BTreeMap::new(),
             parkable: BTreeMap::new(),
-            blocked: blocked.into_iter().collect(),
+            blocked: HashSet::new(),
             releasing: HashSet::new(),
         }
+    }
+
+    /// Blocking a key needlessly does no harm: its next record is parked, found free, and sent.
+    pub(super) fn block(&mut self, keys: Vec<OrderKey>) {
+        self.blocked.extend(keys);
     }
 
     pub(super) fn push(&mut self, parcel: Parcel) {

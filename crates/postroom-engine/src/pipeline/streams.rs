@@ -94,6 +94,10 @@ impl Streams {
         self.held_bytes -= dropped.values().map(|batch| batch.weight_bytes).sum::<usize>();
     }
 
+    pub(super) fn knows(&self, stream: StreamId) -> bool {
+        self.batches.contains_key(&stream) || self.is_revoked(stream)
+    }
+
     pub(super) fn is_revoked(&self, stream: StreamId) -> bool {
         self.revoked.contains(&stream)
     }

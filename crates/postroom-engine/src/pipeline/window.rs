@@ -55,11 +55,11 @@ pub(super) struct Window {
 }
 
 impl Window {
-    pub(super) fn new(profile: SinkProfile, blocked: Vec<OrderKey>) -> Self {
+    pub(super) fn new(profile: SinkProfile) -> Self {
         Self {
             profile,
             streams: Streams::default(),
-            queues: Queues::new(profile.ordering, blocked),
+            queues: Queues::new(profile.ordering),
             release: None,
             next_number: 0,
             round: 0,
@@ -68,6 +68,14 @@ impl Window {
             round_failed: false,
             delayed_records: 0,
         }
+    }
+
+    pub(super) fn knows(&self, stream: StreamId) -> bool {
+        self.streams.knows(stream)
+    }
+
+    pub(super) fn block(&mut self, keys: Vec<OrderKey>) {
+        self.queues.block(keys);
     }
 
     pub(super) fn admit(&mut self, batch: Batch) {

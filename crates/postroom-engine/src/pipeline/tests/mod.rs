@@ -1,1 +1,194 @@
+//! The pipeline's promises, under seeded faults and a simulated clock.
 
+mod world;
+
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use postroom_model::Record;
+use testkit::Ledger;
+use tokio_util::sync::CancellationToken;
+
+use self::world::{MAX_BATCH_RECORDS, ScriptedSink, WINDOW_BYTES, World, id};
+use super::window::Window;
+use super::*;
+use crate::{Error, Result};
+
+const SEEDS: u64 = 150;
+
+fn record(id: String, key: Option<String>) -> Record {
+    Record {
+        topic: "t".into(),
+        key: key.map(Into::into),
+        value: Some(id.into()),
+        ..Record::default()
+    }
+}
+
+fn as_read(record: &Record) -> testkit::Record {
+    testkit::Record {
+        topic: record.topic.to_string(),
+        partition: None,
+        key: record.key.as_deref().map(Vec::from),
+        value: record.value.as_deref().map(Vec::from),
+        headers: vec![("id".to_owned(), Some(id(record).into()))],
+    }
+}
+
+/// Up to three logs with keys of their own. The id of a poison record ends in `!`.
+fn scenario(seed: u64, poison_percent: u8) -> (World, SinkProfile, Ledger) {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let keys = rng.usize(1..8);
+    let logs: Vec<Vec<Record>> = (0..rng.usize(1..=3))
+        .map(|log| {
+            let mut event = |n| {
+                let mark = if rng.u8(..100) < poison_percent { "!" } else { "" };
+                let key = (rng.u8(..10) > 0).then(|| format!("{log}/{}", rng.usize(..keys)));
+                record(format!("{log}.{n}{mark}"), key)
+            };
+            (0..50).map(&mut event).collect()
+        })
+        .collect();
+    let profile = SinkProfile {
+        ordering: if rng.bool() { Ordering::OnePerKey } else { Ordering::NothingPassesAFailure },
+        max_shipments_in_flight: rng.usize(1..6),
+        max_records_per_shipment: rng.usize(1..10),
+        commits_checkpoints: false,
+    };
+    let mut ledger = Ledger::default();
+    ledger.commit(&logs.iter().flatten().map(as_read).collect::<Vec<_>>());
+    let poison = logs.iter().flatten().map(id).filter(|id| id.ends_with('!')).collect();
+    let world = World::new(rng, logs);
+    world.state().poison = poison;
+    (world, profile, ledger)
+}
+
+async fn run(world: &World, profile: SinkProfile, parks: bool) -> Result<Ending> {
+    world.restart();
+    let pipeline = Pipeline {
+        source: world,
+        sink: &mut ScriptedSink::new(world, profile),
+        parking_lot: parks.then_some(world),
+        window_bytes: WINDOW_BYTES,
+        impatient: false,
+        delivered: &AtomicU64::new(0),
+    };
+    let ending =
+        tokio::time::timeout(Duration::from_secs(600), pipeline.run(&CancellationToken::new()))
+            .await;
+    ending.expect("the pipeline is stuck")
+}
+
+fn delivered(world: &World) -> Vec<testkit::Record> {
+    world.state().delivered.iter().map(as_read).collect()
+}
+
+/// Now and then retries a parked record, whose cause may or may not have been fixed.
+async fn operator(world: &World) {
+    loop {
+        tokio::time::sleep(Duration::from_millis(150)).await;
+        let state = &mut *world.state();
+        let rejected = state.lot.values_mut().filter(|(_, reason)| reason.is_some());
+        if let Some((record, reason)) = state.rng.choice(rejected.collect::<Vec<_>>()) {
+            *reason = None;
+            if state.rng.bool() {
+                state.poison.remove(&id(record));
+            }
+        }
+    }
+}
+
+/// Names the seed when an assertion fails.
+struct Seed(u64);
+
+impl Drop for Seed {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("the failing seed is {}", self.0);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_script_of_faults_loses_invents_or_reorders() {
+    for seed in (0..SEEDS).map(Seed) {
+        let (world, profile, ledger) = scenario(seed.0, 4);
+        world.state().fault_rate = (seed.0 % 4 * 10) as u8;
+        for _ in 0..12 {
+            let crash = Duration::from_millis(world.state().rng.u64(..2500));
+            tokio::select! {
+                biased;
+                _ = run(&world, profile, true) => {}
+                () = operator(&world) => {}
+                () = tokio::time::sleep(crash) => {}
+            }
+        }
+        {
+            let state = &mut *world.state();
+            state.fault_rate = 0;
+            state.poison.clear();
+            state.lot.values_mut().for_each(|(_, reason)| *reason = None);
+        }
+        assert_eq!(run(&world, profile, true).await, Ok(Ending::Finished));
+        ledger.check(&delivered(&world)).unwrap();
+        let state = world.state();
+        assert!(state.lot.is_empty());
+        assert!(state.most_shipments <= profile.max_shipments_in_flight);
+        assert!(state.most_unsettled <= WINDOW_BYTES / RECORD_OVERHEAD_BYTES + MAX_BATCH_RECORDS);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_faults_batches_overlap_and_nothing_repeats() {
+    let (world, profile, ledger) = scenario(1, 0);
+    let profile = SinkProfile { max_shipments_in_flight: 4, ..profile };
+    assert_eq!(run(&world, profile, true).await, Ok(Ending::Finished));
+    ledger.check_exactly_once(&delivered(&world)).unwrap();
+    assert!(world.state().most_shipments > 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn poison_holds_back_its_own_key_and_nothing_else() {
+    for seed in (0..SEEDS / 5).map(Seed) {
+        let (world, profile, _) = scenario(seed.0, 4);
+        assert_eq!(run(&world, profile, true).await, Ok(Ending::Finished));
+        let state = world.state();
+        let mut blocked = Vec::new();
+        for record in state.logs.iter().flat_map(|log| &log.records) {
+            let is_poison = id(record).ends_with('!');
+            blocked.extend(record.key.clone().filter(|_| is_poison));
+            let waits = is_poison || record.key.as_ref().is_some_and(|key| blocked.contains(key));
+            assert_eq!(state.delivered.contains(record), !waits);
+            assert_eq!(state.lot.values().any(|(parked, _)| parked == record), waits);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_nowhere_to_park_a_rejection_stops_the_route() {
+    let (world, profile, _) = scenario(1, 20);
+    let error: Error = run(&world, profile, false).await.unwrap_err();
+    assert!(error.to_string().contains("nowhere to park it: poison"));
+}
+
+#[test]
+fn a_transactional_sink_gets_the_checkpoints_that_its_records_complete() {
+    let profile = SinkProfile {
+        ordering: Ordering::NothingPassesAFailure,
+        max_shipments_in_flight: 2,
+        max_records_per_shipment: 3,
+        commits_checkpoints: true,
+    };
+    let mut window = Window::new(profile);
+    for name in ["a", "b"] {
+        let entry = |n| Entry { record: record(format!("{name}{n}"), None), refusal: None };
+        let (stream, checkpoint) = (StreamId(0), Checkpoint(name.into()));
+        window.admit(Batch { stream, entries: vec![entry(1), entry(2)], checkpoint });
+    }
+    let mut next_checkpoints = || {
+        let (shipment, _) = window.next_shipment().unwrap();
+        shipment.checkpoints.into_iter().map(|(_, checkpoint)| checkpoint.0).collect::<Vec<_>>()
+    };
+    assert_eq!(next_checkpoints(), ["a"]);
+    assert_eq!(next_checkpoints(), ["a", "b"]);
+}
