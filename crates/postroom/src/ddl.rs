@@ -1,9 +1,21 @@
-//! The SQL that creates postroom's tables.
+//! The SQL that creates postroom's tables, for a migration tool. `postroom init` runs the same.
+//!
+//! ```
+//! use postroom::{Dialect, ddl};
+//!
+//! let script = ddl::outbox(Dialect::Postgres, &"shop.outbox".parse()?);
+//! assert!(script.starts_with(r#"CREATE TABLE IF NOT EXISTS "shop"."outbox""#));
+//! # Ok::<(), postroom::InvalidTableName>(())
+//! ```
 
+use crate::outbox::key_lock;
 use crate::{Dialect, TableName};
 
 /// The format version of the table that [`outbox`] creates.
 pub const OUTBOX_FORMAT: u32 = 1;
+
+/// The format version of the table that [`inbox`] creates.
+pub const INBOX_FORMAT: u32 = 1;
 
 /// SQLite has no UUID function; this spells a random one, version 4.
 const SQLITE_RANDOM_UUID: &str = "lower(
@@ -11,21 +23,41 @@ const SQLITE_RANDOM_UUID: &str = "lower(
         substr('89ab', 1 + (random() & 3), 1) || substr(hex(randomblob(2)), 2) || '-' || hex(randomblob(6)))";
 
 /// A script that creates an outbox and its index, unless they exist.
+///
+/// An event's body goes in `payload` if it is JSON, and otherwise in `payload_bytes`.
 pub fn outbox(dialect: Dialect, table: &TableName) -> String {
+    let (headers, now) = (headers_type(dialect), dialect.now());
     // `seq` gives the order. Its numbers must be drawn one at a time, and never be used again.
     let columns = match dialect {
-        Dialect::Postgres => "
+        Dialect::Postgres => format!(
+            "
     seq            bigint GENERATED ALWAYS AS IDENTITY (CACHE 1) PRIMARY KEY,
     id             uuid NOT NULL UNIQUE DEFAULT gen_random_uuid(),
     aggregate_type text NOT NULL,
     aggregate_id   text NOT NULL,
     event_type     text NOT NULL,
     payload        jsonb,
-    headers        jsonb CHECK (jsonb_typeof(headers) IN ('object', 'null')),
+    payload_bytes  bytea,
+    headers        {headers},
     schema_version integer,
-    created_at     timestamptz NOT NULL DEFAULT now(),
+    created_at     timestamptz NOT NULL DEFAULT {now},
     published_at   timestamptz"
-            .to_owned(),
+        ),
+        Dialect::MySql => format!(
+            "
+    seq            BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY,
+    id             CHAR(36) NOT NULL DEFAULT (UUID()) UNIQUE,
+    aggregate_type TEXT NOT NULL,
+    aggregate_id   TEXT NOT NULL,
+    event_type     TEXT NOT NULL,
+    payload        LONGTEXT,
+    payload_bytes  LONGBLOB,
+    headers        {headers},
+    schema_version INTEGER,
+    created_at     DATETIME(6) NOT NULL DEFAULT ({now}),
+    published_at   DATETIME(6),
+    INDEX unsent (published_at, seq)"
+        ),
         Dialect::Sqlite => format!(
             "
     seq            INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -34,16 +66,137 @@ pub fn outbox(dialect: Dialect, table: &TableName) -> String {
     aggregate_id   TEXT NOT NULL,
     event_type     TEXT NOT NULL,
     payload        TEXT,
-    headers        TEXT CHECK (json_type(headers) IN ('object', 'null')),
+    payload_bytes  BLOB,
+    headers        {headers},
     schema_version INTEGER,
-    created_at     TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%fZ', 'now')),
+    created_at     TEXT NOT NULL DEFAULT ({now}),
     published_at   TEXT"
         ),
     };
-    let index = dialect.identifier(&table.with_suffix("unsent"));
-    let table = table.quoted(dialect);
+    script(dialect, table, &columns, &[("unsent", "(seq) WHERE published_at IS NULL")])
+}
+
+/// A script that creates an inbox and its indexes, unless they exist.
+///
+/// A row whose `processed_at` is NULL is a stored event that waits for the application's workers.
+pub fn inbox(dialect: Dialect, table: &TableName) -> String {
+    let (headers, now) = (headers_type(dialect), dialect.now());
+    let columns = match dialect {
+        Dialect::Postgres => format!(
+            "
+    consumer      text NOT NULL,
+    event_id      text NOT NULL,
+    seq           bigserial,
+    topic         text,
+    key           text,
+    event_type    text,
+    payload       text,
+    payload_bytes bytea,
+    headers       {headers},
+    received_at   timestamptz NOT NULL DEFAULT {now},
+    processed_at  timestamptz,
+    attempts      integer NOT NULL DEFAULT 0,
+    retry_at      timestamptz,
+    last_error    text,
+    PRIMARY KEY (consumer, event_id)"
+        ),
+        // Even utf8mb4_bin ignores trailing spaces, hence VARBINARY. The claim is the primary key
+        // because a duplicate in any other index also locks the gap before it.
+        Dialect::MySql => format!(
+            "
+    consumer      VARBINARY(255) NOT NULL,
+    event_id      VARBINARY(255) NOT NULL,
+    seq           BIGINT NOT NULL AUTO_INCREMENT UNIQUE,
+    topic         TEXT,
+    `key`         TEXT,
+    event_type    TEXT,
+    payload       LONGTEXT,
+    payload_bytes LONGBLOB,
+    headers       {headers},
+    received_at   DATETIME(6) NOT NULL DEFAULT ({now}),
+    processed_at  DATETIME(6),
+    attempts      INTEGER NOT NULL DEFAULT 0,
+    retry_at      DATETIME(6),
+    last_error    TEXT,
+    PRIMARY KEY (consumer, event_id),
+    INDEX waiting (processed_at, consumer, seq),
+    INDEX waiting_keys (consumer, processed_at, topic(100), `key`(100), seq)"
+        ),
+        Dialect::Sqlite => format!(
+            "
+    consumer      TEXT NOT NULL,
+    event_id      TEXT NOT NULL,
+    seq           INTEGER PRIMARY KEY AUTOINCREMENT,
+    topic         TEXT,
+    key           TEXT,
+    event_type    TEXT,
+    payload       TEXT,
+    payload_bytes BLOB,
+    headers       {headers},
+    received_at   TEXT NOT NULL DEFAULT ({now}),
+    processed_at  TEXT,
+    attempts      INTEGER NOT NULL DEFAULT 0,
+    retry_at      TEXT,
+    last_error    TEXT,
+    UNIQUE (consumer, event_id)"
+        ),
+    };
+    let indexes = [
+        ("waiting", "(consumer, seq) WHERE processed_at IS NULL"),
+        ("waiting_keys", "(consumer, topic, key, seq) WHERE processed_at IS NULL"),
+        ("processed", "(processed_at) WHERE processed_at IS NOT NULL"),
+    ];
+    script(dialect, table, &columns, &indexes)
+}
+
+/// A script that creates the table which [`Outbox::lock_keys`](crate::Outbox::lock_keys) needs on
+/// MySQL, beside `outbox`. The other databases need none.
+pub fn mysql_key_locks(outbox: &TableName) -> String {
+    let table = key_lock::mysql_table(outbox);
+    let create = script(Dialect::MySql, &table, "\n    slot INTEGER NOT NULL PRIMARY KEY", &[]);
+    // Writers that wait for a new row deadlock if its insert is rolled back, so all exist at once.
+    // Two short counts stay below the servers' limit on recursion.
+    let side = key_lock::SLOTS.isqrt();
     format!(
-        "CREATE TABLE IF NOT EXISTS {table} ({columns}\n);\n\
-         CREATE INDEX IF NOT EXISTS {index} ON {table} (seq) WHERE published_at IS NULL;"
+        "{create}\nINSERT IGNORE INTO {} (slot)\n\
+         WITH RECURSIVE n (i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i + 1 < {side})\n\
+         SELECT a.i * {side} + b.i FROM n a, n b;",
+        table.quoted(Dialect::MySql)
     )
+}
+
+fn headers_type(dialect: Dialect) -> &'static str {
+    match dialect {
+        Dialect::Postgres => "jsonb CHECK (jsonb_typeof(headers) IN ('object', 'null'))",
+        Dialect::MySql => {
+            "LONGTEXT CHECK (JSON_VALID(headers) AND JSON_TYPE(headers) IN ('OBJECT', 'NULL'))"
+        }
+        Dialect::Sqlite => "TEXT CHECK (json_type(headers) IN ('object', 'null'))",
+    }
+}
+
+/// MySQL has no partial indexes, so its own are among its columns.
+fn script(
+    dialect: Dialect,
+    table: &TableName,
+    columns: &str,
+    partial_indexes: &[(&str, &str)],
+) -> String {
+    let create = format!("CREATE TABLE IF NOT EXISTS {} ({columns}\n)", table.quoted(dialect));
+    if dialect == Dialect::MySql {
+        return format!("{create} ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin;");
+    }
+    let mut script = format!("{create};");
+    for (suffix, definition) in partial_indexes {
+        let name = table.with_suffix(suffix);
+        // SQLite wants the schema on the index, and PostgreSQL on the table.
+        let (index, table) = match dialect {
+            Dialect::Sqlite => {
+                (table.sibling(&name).quoted(dialect), dialect.identifier(table.name()))
+            }
+            _ => (dialect.identifier(&name), table.quoted(dialect)),
+        };
+        script += &format!("\nCREATE INDEX IF NOT EXISTS {index} ON {table} {definition};");
+    }
+    script
 }

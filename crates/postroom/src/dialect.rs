@@ -4,7 +4,11 @@
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Dialect {
+    /// PostgreSQL.
     Postgres,
+    /// MySQL 8 and MariaDB.
+    MySql,
+    /// SQLite 3.35 or later.
     Sqlite,
 }
 
@@ -12,17 +16,34 @@ impl Dialect {
     /// Quotes a name, so that it means itself whatever it holds.
     #[doc(hidden)]
     pub fn identifier(self, name: &str) -> String {
-        format!("\"{}\"", name.replace('"', "\"\""))
+        match self {
+            Self::MySql => format!("`{}`", name.replace('`', "``")),
+            Self::Postgres | Self::Sqlite => format!("\"{}\"", name.replace('"', "\"\"")),
+        }
     }
 
-    /// Quotes a string. A NUL, which would end the statement, becomes U+FFFD.
+    /// Quotes a string. A NUL becomes U+FFFD, except on MySQL, whose text can hold one.
     #[doc(hidden)]
     pub fn literal(self, text: &str) -> String {
         let quoted = text.replace('\'', "''").replace('\0', "\u{fffd}");
         match self {
             // The E form reads the same under either setting of standard_conforming_strings.
             Self::Postgres if text.contains('\\') => format!("E'{}'", quoted.replace('\\', "\\\\")),
-            Self::Postgres | Self::Sqlite => format!("'{quoted}'"),
+            // What a backslash means depends on sql_mode; what hex digits mean doesn't.
+            Self::MySql if text.contains(['\\', '\0']) => {
+                format!("_utf8mb4 x'{}'", hex::encode(text))
+            }
+            Self::Postgres | Self::MySql | Self::Sqlite => format!("'{quoted}'"),
+        }
+    }
+
+    /// The current time, as postroom's tables store it: in UTC, where the type has no zone.
+    #[doc(hidden)]
+    pub fn now(self) -> &'static str {
+        match self {
+            Self::Postgres => "now()",
+            Self::MySql => "UTC_TIMESTAMP(6)",
+            Self::Sqlite => "strftime('%Y-%m-%dT%H:%M:%fZ', 'now')",
         }
     }
 }
@@ -37,5 +58,8 @@ mod tests {
         assert_eq!(Dialect::Postgres.literal("it's"), "'it''s'");
         assert_eq!(Dialect::Postgres.literal(r"\'"), r"E'\\'''");
         assert_eq!(Dialect::Sqlite.literal(r"\'"), r"'\'''");
+        assert_eq!(Dialect::MySql.identifier("a`; --"), "`a``; --`");
+        assert_eq!(Dialect::MySql.literal("it's"), "'it''s'");
+        assert_eq!(Dialect::MySql.literal("\\'\0"), "_utf8mb4 x'5c2700'");
     }
 }

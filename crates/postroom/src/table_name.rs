@@ -37,10 +37,12 @@ impl TableName {
         Self { schema: schema.map(str::to_owned), name: name.to_owned() }
     }
 
+    /// The schema, or on MySQL the database, if one was given.
     pub fn schema(&self) -> Option<&str> {
         self.schema.as_deref()
     }
 
+    /// The name without its schema.
     pub fn name(&self) -> &str {
         &self.name
     }

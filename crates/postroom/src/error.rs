@@ -1,0 +1,39 @@
+//! What can go wrong in enqueueing or claiming.
+
+/// Why an event was not enqueued or claimed. Roll the transaction back after any of these.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The payload's `Serialize` failed.
+    #[error("the event's payload can't be written as JSON")]
+    Serialize(#[source] serde_json::Error),
+
+    /// An event, a trace context or a consumer's name can't be stored as it is.
+    #[error("{0}")]
+    Invalid(String),
+
+    /// A table doesn't hold what postroom put there.
+    #[error("{0}")]
+    Table(String),
+
+    /// The database refused a statement, or could not be reached.
+    #[cfg(feature = "sqlx")]
+    #[error("a statement on the outbox or inbox failed")]
+    Sqlx(#[from] sqlx::Error),
+
+    /// The database refused a statement, or could not be reached.
+    #[cfg(feature = "tokio-postgres")]
+    #[error("a statement on the outbox or inbox failed")]
+    TokioPostgres(#[from] tokio_postgres::Error),
+}
+
+impl Error {
+    /// The driver's own error, if that is what this is.
+    #[cfg(feature = "sqlx")]
+    pub fn into_sqlx(self) -> Result<sqlx::Error, Self> {
+        match self {
+            Self::Sqlx(error) => Ok(error),
+            other => Err(other),
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! What an inbox knows an event by. These spellings are stored, so they can never change.
+
+use std::fmt;
+
+use sha2::{Digest, Sha256};
+use uuid::Uuid;
+use uuid::fmt::Hyphenated;
+
+/// What MySQL's inbox has room for.
+pub(super) const MAX_BYTES: usize = 255;
+
+/// What an inbox knows an event by.
+///
+/// A UUID stands alone, in lower case. Any other id is unique only in its own outbox, so it becomes
+/// `scope:id`, with `%` and `:` percent-escaped in the scope. A result that is longer than 255 bytes
+/// or holds a NUL is cut, and ends in `#` and the SHA-256 of the whole.
+///
+/// ```
+/// use postroom::ClaimId;
+///
+/// let uuid = ClaimId::new("shop.outbox", "0198C5A2-7B3E-7D10-8F4A-2B9C6E1D0A55");
+/// assert_eq!(uuid.as_str(), "0198c5a2-7b3e-7d10-8f4a-2b9c6e1d0a55");
+/// assert_eq!(ClaimId::new("shop.outbox", "17").as_str(), "shop.outbox:17");
+/// ```
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ClaimId(String);
+
+impl ClaimId {
+    /// The claim of the event `id`, where `scope` names what handed that id out.
+    /// [`Received::claim_id`](crate::Received::claim_id) picks the scope for you.
+    pub fn new(scope: impl AsRef<[u8]>, id: &str) -> Self {
+        // Without hyphens, 32 digits could as well be a padded counter, which needs its scope.
+        if let Ok(uuid) = id.parse::<Hyphenated>() {
+            return uuid.into_uuid().into();
+        }
+        let whole = format!("{}:{id}", escaped(scope.as_ref()));
+        let usable = whole.split('\0').next().unwrap_or_default();
+        if usable.len() == whole.len() && whole.len() <= MAX_BYTES {
+            return Self(whole);
+        }
+        let ending = format!("#{}", hex::encode(Sha256::digest(&whole)));
+        let kept = usable.floor_char_boundary(MAX_BYTES - ending.len());
+        Self(format!("{}{ending}", &usable[..kept]))
+    }
+
+    /// The text that is stored in the inbox.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub(super) fn is_uuid(&self) -> bool {
+        self.0.parse::<Hyphenated>().is_ok()
+    }
+}
+
+/// Leaves no colon, so that the first one ends the scope.
+fn escaped(scope: &[u8]) -> String {
+    let mut text = String::new();
+    for chunk in scope.utf8_chunks() {
+        text += &chunk.valid().replace('%', "%25").replace(':', "%3A");
+        text.extend(chunk.invalid().iter().map(|byte| format!("%{byte:02X}")));
+    }
+    text
+}
+
+impl From<Uuid> for ClaimId {
+    fn from(id: Uuid) -> Self {
+        Self(id.to_string())
+    }
+}
+
+impl fmt::Display for ClaimId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Received;
+
+    #[test]
+    fn the_scope_is_the_source_or_else_the_topic() {
+        let event = Received::new("1:2", "orders");
+        assert_eq!(event.claim_id().as_str(), "orders:1:2");
+        assert_eq!(event.with_header("source", "a:%").claim_id().as_str(), "a%3A%25:1:2");
+        assert_eq!(ClaimId::new(b"\xff", "1").as_str(), "%FF:1");
+    }
+
+    #[test]
+    fn long_ids_and_nuls_fit_and_stay_distinct() {
+        let long = "é".repeat(200);
+        let ids = [&format!("{long}a"), &format!("{long}b"), "a\0b", "a\0c", "a"];
+        let claims = ids.map(|id| ClaimId::new("scope", id));
+        for (index, claim) in claims.iter().enumerate() {
+            assert!(claim.as_str().len() <= MAX_BYTES && !claim.as_str().contains('\0'));
+            assert!(!claims[..index].contains(claim));
+        }
+    }
+}
