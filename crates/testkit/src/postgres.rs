@@ -19,6 +19,11 @@ const BIN_VARIABLE: &str = "TESTKIT_POSTGRES_BIN";
 /// The tests' own account. It needs no password, but only the sandbox's socket lets it in.
 const TEST_USER: &str = "postgres";
 
+/// [`PASSWORD`] as SCRAM stores it, with 2 rounds of hashing. In a debug build the usual 4096 take
+/// most of the tests' time.
+const VERIFIER: &str = "SCRAM-SHA-256$2:dGVzdGtpdC1zYWx0LTAxNg==\
+    $ptMeQMysBT+eevIf54beUz3oogkesphhMx0JZh4vKeU=:COkruxxVev/g8oG7c7UwuAanus19fx/fgH94DmceA3s=";
+
 const SETTINGS: &str = "
 listen_addresses = '127.0.0.1'
 wal_level = logical
@@ -70,7 +75,7 @@ impl Postgres {
         cluster.configure(&options)?;
         cluster.start().await?;
         let roles = format!(
-            "CREATE ROLE {USER} SUPERUSER LOGIN PASSWORD '{PASSWORD}'; CREATE ROLE certified"
+            "CREATE ROLE {USER} SUPERUSER LOGIN PASSWORD '{VERIFIER}'; CREATE ROLE certified"
         );
         cluster.database("postgres").execute(&roles).await?;
         Ok(cluster)
@@ -144,7 +149,7 @@ impl Postgres {
     /// Creates a role that can log in and do nothing else, and returns its name.
     pub async fn create_role(&self, prefix: &str) -> Result<String> {
         let name = unique_name(prefix);
-        let statement = format!("CREATE ROLE {name} LOGIN PASSWORD '{PASSWORD}'");
+        let statement = format!("CREATE ROLE {name} LOGIN PASSWORD '{VERIFIER}'");
         self.database("postgres").execute(&statement).await?;
         Ok(name)
     }

@@ -1,0 +1,22 @@
+//! The postroom binary against real servers. These are one test binary so that they share them.
+
+#[macro_use]
+mod fixture;
+
+mod adoption;
+mod bad_input;
+mod config;
+mod connections;
+mod crashes;
+mod delivery;
+mod guards;
+mod init;
+mod kafka;
+mod modes;
+mod outages;
+mod parking;
+mod records;
+mod sqlite;
+mod tables;
+mod tailing;
+mod transactions;
