@@ -114,11 +114,6 @@ impl Relay {
         self.sandbox.log()
     }
 
-    /// What it has written to stdout so far.
-    pub fn records(&self) -> Result<Vec<Record>> {
-        parse_lines(&self.stdout())
-    }
-
     /// Like [`crate::wait_until`], but gives up at once if the relay ends first.
     pub async fn wait_until(
         &self,
@@ -168,8 +163,7 @@ impl Relay {
         Ok(exit)
     }
 
-    /// Waits for the end, whatever it is.
-    pub async fn end(&self) -> Result<Exit> {
+    async fn end(&self) -> Result<Exit> {
         let status = self.sandbox.wait().await?;
         let exit = Exit { status, stdout: self.stdout(), stderr: self.log() };
         ensure!(!exit.stderr.contains("panicked at"), "postroom panicked");

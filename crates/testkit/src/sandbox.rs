@@ -2,7 +2,7 @@
 //!
 //! `Drop` can't promise that: it runs neither for a static nor when the test process is killed. So
 //! each sandbox has a watchdog, a shell that reads a pipe from this process. The kernel closes the
-//! pipe however we end; the watchdog then stops the process it last heard of and removes the folder.
+//! pipe however we end; the watchdog then stops the sandbox's process and removes the folder.
 
 use std::ffi::OsStr;
 use std::fs::{self, File, OpenOptions};

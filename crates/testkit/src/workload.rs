@@ -1,4 +1,4 @@
-//! Concurrent writers that behave like a service: update an entity, add its events, and mostly commit.
+//! Concurrent writers that act like a service: update an entity, add its events, mostly commit.
 //!
 //! Updating the entity's row first makes a key's writers take turns, and numbers the turns. Each
 //! transaction also notes its events in a journal table. The ledger is read from that, so it is
@@ -137,7 +137,10 @@ impl Shared {
             insert_sql("outbox", &rows),
         ];
         statements.extend(rows.iter().enumerate().map(|(place, Row { id, .. })| {
-            format!("INSERT INTO journal SELECT '{id}', turn, {place} FROM entities WHERE name = '{key}'")
+            format!(
+                "INSERT INTO journal SELECT '{id}', turn, {place} \
+                 FROM entities WHERE name = '{key}'"
+            )
         }));
         session.execute(&statements.join("; ")).await?;
 

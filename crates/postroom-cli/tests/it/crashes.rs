@@ -27,6 +27,10 @@ async fn twenty_kills_and_a_broker_restart_under_concurrent_writers(source: Sour
         if round % 4 != 0 {
             outbox.wait_for_progress(&relay).await?;
         }
+        // Others live to move the slot, so that one moved too far would show as a loss.
+        if round % 4 == 1 && source == Source::Tail {
+            outbox.wait_until_confirmed(&relay).await?;
+        }
         if round == 10 {
             kafka.crash().await?;
             writers.wait_for_more(50).await?;

@@ -53,7 +53,8 @@ async fn a_rows_own_headers_follow_the_standard_ones_and_cannot_replace_them(
     let once = outbox.run_to(&kafka.url()).arg("--once");
     once.succeeds().await?;
     let insert = format!(
-        r#"INSERT INTO outbox (aggregate_type, aggregate_id, event_type, payload, schema_version, headers)
+        r#"INSERT INTO outbox (aggregate_type, aggregate_id, event_type, payload,
+                               schema_version, headers)
            VALUES ('{}', '1', 'order.paid', '{{}}', 2,
                    '{{"id": "forged", "type": "forged", "source": "forged", "tenant": "acme"}}')"#,
         outbox.database.name()

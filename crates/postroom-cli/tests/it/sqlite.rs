@@ -53,19 +53,15 @@ async fn a_writer_never_finds_the_database_locked_behind_a_slow_sink() -> Result
 #[tokio::test]
 async fn the_relay_waits_for_a_writer_that_holds_the_lock() -> Result<()> {
     let mut outbox = Outbox::new(Source::Sqlite).await?;
-    outbox.commit(&outbox.large_rows(200)).await?;
-    let (relay, mut stdout) = outbox.run().spawn_piped()?;
-    let mut records = stdout.read(1).await?;
+    outbox.drain().await?;
+    outbox.write(20).await?;
 
     let mut writer = outbox.database.session().await?;
     writer.execute("BEGIN IMMEDIATE").await?;
-    let release_once_it_waits = async {
-        relay.wait_for_log("retrying").await?;
-        writer.execute("COMMIT").await
-    };
-    records.extend(tokio::try_join!(stdout.read(199), release_once_it_waits)?.0);
-    outbox.finish(relay).await?;
-    outbox.ledger.check_exactly_once(&records)
+    let relay = outbox.run().spawn()?;
+    relay.wait_for_log("retrying").await?;
+    writer.execute("COMMIT").await?;
+    outbox.ledger.check(&outbox.finish(relay).await?).map(drop)
 }
 
 /// SQLite gives a new row the highest rowid plus one, so emptying a table starts them again.

@@ -92,7 +92,8 @@ async fn a_partition_added_while_tailing_arrives_under_its_parents_name() -> Res
     let mut outbox = Outbox::absent(Source::Tail).await?;
     let partitioned = "
         CREATE TABLE outbox (id uuid, aggregate_type text, aggregate_id text, event_type text,
-                             payload jsonb, published_at timestamptz, PRIMARY KEY (id, aggregate_id))
+                             payload jsonb, published_at timestamptz,
+                             PRIMARY KEY (id, aggregate_id))
             PARTITION BY LIST (aggregate_id);
         CREATE TABLE outbox_first PARTITION OF outbox FOR VALUES IN ('first')";
     outbox.database.execute(partitioned).await?;
@@ -102,7 +103,8 @@ async fn a_partition_added_while_tailing_arrives_under_its_parents_name() -> Res
     // Its columns are in another order than its parent's.
     let second = "
         CREATE TABLE outbox_second (published_at timestamptz, payload jsonb, event_type text,
-                                    aggregate_id text NOT NULL, aggregate_type text, id uuid NOT NULL);
+                                    aggregate_id text NOT NULL, aggregate_type text,
+                                    id uuid NOT NULL);
         ALTER TABLE outbox ATTACH PARTITION outbox_second FOR VALUES IN ('second')";
     outbox.database.execute(second).await?;
     outbox.commit(&[outbox.row("second"), outbox.row("first")]).await?;
