@@ -12,6 +12,11 @@ pub enum Error {
     #[error("{0}")]
     Invalid(String),
 
+    /// The event doesn't follow its schema.
+    #[cfg(feature = "schemas")]
+    #[error(transparent)]
+    Schema(#[from] crate::schemas::Violation),
+
     /// A table doesn't hold what postroom put there.
     #[error("{0}")]
     Table(String),

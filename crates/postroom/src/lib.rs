@@ -50,8 +50,12 @@ mod error;
 mod header;
 mod inbox;
 mod outbox;
+#[cfg(feature = "schemas")]
+pub mod schemas;
 mod statement;
 mod table_name;
+#[cfg(feature = "testing")]
+pub mod testing;
 mod trace;
 
 pub use dialect::Dialect;

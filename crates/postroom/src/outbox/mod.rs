@@ -42,6 +42,8 @@ use crate::{Dialect, Error, Statement, TableName, Transaction};
 pub struct Outbox {
     pub(crate) table: TableName,
     locks_keys: bool,
+    #[cfg(feature = "schemas")]
+    schemas: Option<crate::schemas::Schemas>,
 }
 
 impl Default for Outbox {
@@ -53,7 +55,12 @@ impl Default for Outbox {
 impl Outbox {
     /// The outbox in the table `outbox`.
     pub fn new() -> Self {
-        Self { table: TableName::new(None, "outbox"), locks_keys: false }
+        Self {
+            table: TableName::new(None, "outbox"),
+            locks_keys: false,
+            #[cfg(feature = "schemas")]
+            schemas: None,
+        }
     }
 
     /// Uses another table than `outbox`.
@@ -70,6 +77,13 @@ impl Outbox {
     #[must_use]
     pub fn lock_keys(self) -> Self {
         Self { locks_keys: true, ..self }
+    }
+
+    /// Validates every event before it is inserted, so that a bad one fails its writer.
+    #[cfg(feature = "schemas")]
+    #[must_use]
+    pub fn schemas(self, schemas: crate::schemas::Schemas) -> Self {
+        Self { schemas: Some(schemas), ..self }
     }
 
     /// Inserts one event, and returns its id. It is sent if, and only if, `tx` commits.
@@ -127,6 +141,10 @@ impl Outbox {
         let events = events.into_iter().map(|event| {
             let event = event.into_outgoing()?;
             event.check()?;
+            #[cfg(feature = "schemas")]
+            if let Some(schemas) = &self.schemas {
+                schemas.validate(&event.event_type, event.schema_version, event.payload())?;
+            }
             Ok(event)
         });
         events.collect()
