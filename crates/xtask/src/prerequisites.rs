@@ -23,6 +23,7 @@ pub(crate) fn install() -> Result<()> {
         // OpenSSL's build uses modules that a bare perl-base lacks.
         ("perl", output_of("perl", &["-MFindBin", "-MIPC::Cmd", "-e1"]).is_some()),
         ("postgresql", has_postgres()),
+        ("mariadb-server", has_program("mariadbd")),
         ("pgbouncer", has_program("pgbouncer")),
         ("default-jre-headless", has_java()),
         ("maven", has_jars || has_program("mvn")),
