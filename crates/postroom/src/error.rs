@@ -5,7 +5,7 @@
 #[non_exhaustive]
 pub enum Error {
     /// The payload's `Serialize` failed.
-    #[error("the event's payload can't be written as JSON")]
+    #[error("the event's payload can't be written as JSON: {0}")]
     Serialize(#[source] serde_json::Error),
 
     /// An event, a trace context or a consumer's name can't be stored as it is.
@@ -23,12 +23,12 @@ pub enum Error {
 
     /// The database refused a statement, or could not be reached.
     #[cfg(feature = "sqlx")]
-    #[error("a statement on the outbox or inbox failed")]
+    #[error("a statement on the outbox or inbox failed: {0}")]
     Sqlx(#[from] sqlx::Error),
 
     /// The database refused a statement, or could not be reached.
     #[cfg(feature = "tokio-postgres")]
-    #[error("a statement on the outbox or inbox failed")]
+    #[error("a statement on the outbox or inbox failed: {0}")]
     TokioPostgres(#[from] tokio_postgres::Error),
 }
 
