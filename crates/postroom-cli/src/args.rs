@@ -18,19 +18,41 @@ pub(crate) struct Cli {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Create an outbox, or adopt an existing table; safe to repeat
+    /// Create an outbox or an inbox, or adopt an existing table; safe to repeat
     Init(InitArgs),
     /// Relay events until stopped
     Run(RouteArgs),
     /// Show unsent events without consuming them
     Peek(PeekArgs),
+    /// Work with a folder of payload schemas
+    #[command(subcommand)]
+    Schema(SchemaCommand),
+}
+
+#[derive(Subcommand)]
+pub(crate) enum SchemaCommand {
+    /// Fail if a new version of a schema would break readers of an earlier one, or might
+    Check(SchemaArgs),
+}
+
+#[derive(Args)]
+pub(crate) struct SchemaArgs {
+    /// The folder of schemas, or a config file whose routes name one
+    #[arg(value_name = "DIR|CONFIG")]
+    pub(crate) path: Option<PathBuf>,
+    /// The folder, as `run` takes it
+    #[arg(long, value_name = "DIR", env = "POSTROOM_SCHEMAS")]
+    pub(crate) schemas: Option<PathBuf>,
 }
 
 #[derive(Args)]
 pub(crate) struct InitArgs {
-    /// postgres://USER@HOST/DATABASE or sqlite://FILE; with --print, also just `postgres` or `sqlite`
+    /// postgres://…, mysql://… or sqlite://FILE; with --print, also just `postgres`, `mysql` or `sqlite`
     #[arg(env = "POSTROOM_FROM", hide_env_values = true)]
     url: String,
+    /// Create a consumer's inbox instead of an outbox
+    #[arg(long)]
+    pub(crate) inbox: bool,
     /// Print the SQL instead of running it
     #[arg(long)]
     pub(crate) print: bool,
@@ -64,10 +86,10 @@ pub(crate) struct RouteArgs {
     /// A TOML file with a [routes.NAME] table for each route
     #[arg(env = "POSTROOM_CONFIG")]
     pub(crate) config: Option<PathBuf>,
-    /// The database: postgres://USER@HOST/DATABASE or sqlite://FILE
+    /// An outbox at postgres://USER@HOST/DATABASE, mysql://… or sqlite://FILE; or kafka://HOST:PORT
     #[arg(long, value_name = "URL", env = "POSTROOM_FROM", hide_env_values = true)]
     from: Option<String>,
-    /// Where events go: kafka://HOST:PORT[,HOST:PORT] or stdout
+    /// Where events go: kafka://HOST:PORT[,HOST:PORT], stdout, or the inbox at a database's URL
     #[arg(long, value_name = "URL", env = "POSTROOM_TO", hide_env_values = true)]
     to: Option<String>,
     /// A setting of the sink, such as any librdkafka property; may be repeated
@@ -106,8 +128,49 @@ pub(crate) struct RouteArgs {
     /// The largest payload that is loaded [default: 16MiB]
     #[arg(long, value_name = "SIZE", env = "POSTROOM_MAX_EVENT_SIZE")]
     max_event_size: Option<String>,
+    /// A rejected event is parked and holds back its key, is parked and passed, or stops the route
+    /// [default: park]
+    #[arg(long, value_name = "park|pass|stop", env = "POSTROOM_ON_REJECT")]
+    on_reject: Option<String>,
+    /// Let up to this many polling relays publish at once [default: as the route last ran, else 1]
+    #[arg(long, value_name = "N", env = "POSTROOM_LANES")]
+    lanes: Option<String>,
+    /// Reject events that don't fit their JSON Schema in this folder
+    #[arg(long, value_name = "DIR", env = "POSTROOM_SCHEMAS")]
+    schemas: Option<String>,
     #[command(flatten)]
     table: TableArgs,
+    #[command(flatten)]
+    consuming: ConsumingArgs,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Consuming")]
+struct ConsumingArgs {
+    /// Kafka topics to read; may be repeated
+    #[arg(long, value_name = "TOPIC[,TOPIC]", env = "POSTROOM_SUBSCRIBE")]
+    subscribe: Vec<String>,
+    /// The Kafka consumer group
+    #[arg(long, env = "POSTROOM_GROUP")]
+    group: Option<String>,
+    /// Where an event's id is [default: header:id]
+    #[arg(long, value_name = "header:NAME|field:PATH|offset", env = "POSTROOM_ID_FROM")]
+    id_from: Option<String>,
+    /// Run this for each event, in its claim's transaction, with :id, :key, :type, :payload and :topic
+    #[arg(long, value_name = "SQL", env = "POSTROOM_APPLY", allow_hyphen_values = true)]
+    apply: Option<String>,
+    /// The inbox's table [default: inbox]
+    #[arg(long, value_name = "TABLE", env = "POSTROOM_INBOX_TABLE")]
+    inbox_table: Option<String>,
+    /// The name under which events are claimed [default: the group's, else the route's]
+    #[arg(long, value_name = "NAME", env = "POSTROOM_CONSUMER")]
+    consumer: Option<String>,
+    /// How many transactions run at once, on different keys [default: 4]
+    #[arg(long, value_name = "N", env = "POSTROOM_WORKERS")]
+    workers: Option<String>,
+    /// How often an event may fail before it is rejected [default: 5]
+    #[arg(long, value_name = "N", env = "POSTROOM_ATTEMPTS")]
+    attempts: Option<String>,
 }
 
 #[derive(Args)]
@@ -117,7 +180,7 @@ struct TableArgs {
     #[arg(long, env = "POSTROOM_TABLE")]
     table: Option<String>,
     /// The column that plays a role, where its name is unusual; may be repeated. Roles: id, key,
-    /// aggregate_type, event_type, payload, headers, schema_version, seq, created_at, sent_flag,
+    /// aggregate_type, event_type, payload, payload_bytes, headers, schema_version, seq, created_at, sent_flag,
     /// sent_at, status
     #[arg(long, value_name = "ROLE=NAME", env = "POSTROOM_COLUMN")]
     column: Vec<String>,
@@ -183,7 +246,18 @@ impl RouteArgs {
             .values("poll_interval", &self.poll_interval)
             .switch("notify", self.notify)
             .values("create_topics", &self.create_topics)
-            .values("max_event_size", &self.max_event_size);
+            .values("max_event_size", &self.max_event_size)
+            .values("on_reject", &self.on_reject)
+            .values("lanes", &self.lanes)
+            .values("schemas", &self.schemas)
+            .values("subscribe", &self.consuming.subscribe)
+            .values("group", &self.consuming.group)
+            .values("id_from", &self.consuming.id_from)
+            .values("apply", &self.consuming.apply)
+            .values("inbox_table", &self.consuming.inbox_table)
+            .values("consumer", &self.consuming.consumer)
+            .values("workers", &self.consuming.workers)
+            .values("attempts", &self.consuming.attempts);
         settings.0
     }
 }

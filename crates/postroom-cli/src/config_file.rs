@@ -16,10 +16,10 @@ type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 pub(crate) fn read(path: &Path) -> Result<Vec<Route>, Failure> {
     // A URL in the place of a file may hold a password, so it is not repeated.
-    if path.to_string_lossy().contains("://") {
+    if !path.exists() && crate::usage::may_be_secret(&path.to_string_lossy()) {
         return Err(Failure::usage(
-            "a URL was given where a config file goes",
-            "put --from before it",
+            "a URL or a setting was given where a config file goes",
+            "put its flag, such as --from, before it",
         ));
     }
     let routes = read_text(path).and_then(|text| parse(&text, &|name| std::env::var(name).ok()));
@@ -70,7 +70,7 @@ fn route(name: &str, settings: &Value, environment: Environment<'_>) -> Result<R
     for (key, value) in settings {
         // The keys are the flags' names, so the flags' spelling is as good.
         let key = key.replace('-', "_");
-        let takes_several = key == "column" || key.ends_with("_option");
+        let takes_several = key == "column" || key == "subscribe" || key.ends_with("_option");
         if key == "name" {
             return Err(Failure::usage("`name` can't be set", "the route's table gives its name"));
         }

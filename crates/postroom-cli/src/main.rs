@@ -6,6 +6,8 @@ mod failure;
 mod logging;
 mod routes;
 mod run;
+mod schema;
+mod usage;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -14,14 +16,17 @@ use std::time::Duration;
 use clap::Parser;
 use postroom_engine::{Init, Route};
 
-use self::args::{Cli, Command, InitArgs, PeekArgs};
+use self::args::{Cli, Command, InitArgs, PeekArgs, SchemaCommand};
 use self::failure::Failure;
 
 /// Background work that is still going on at the end gets this long.
 const SHUTDOWN_TIME_LIMIT: Duration = Duration::from_secs(1);
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return usage::report(error),
+    };
     logging::install(cli.verbose);
     execute(cli.command).unwrap_or_else(|failure| failure.report())
 }
@@ -35,6 +40,7 @@ fn execute(command: Command) -> Result<ExitCode, Failure> {
             Command::Init(args) => init(args).await,
             Command::Run(args) => run::all(routes::load(&args)?).await,
             Command::Peek(args) => peek(args).await,
+            Command::Schema(SchemaCommand::Check(args)) => schema::check(args),
         }
     });
     runtime.shutdown_timeout(SHUTDOWN_TIME_LIMIT);
@@ -46,7 +52,8 @@ async fn init(args: InitArgs) -> Result<ExitCode, Failure> {
     for (key, value) in args.settings() {
         route.set(key, value)?;
     }
-    let init = Init { route, app_role: args.app_role, relay_role: args.relay_role };
+    let init =
+        Init { route, inbox: args.inbox, app_role: args.app_role, relay_role: args.relay_role };
     if args.print {
         std::io::stdout().write_all(init.script().await?.as_bytes())?;
     } else {

@@ -10,6 +10,11 @@ use crate::failure::Failure;
 const FOR_ALL_ROUTES: [&str; 3] = ["once", "start", "take_over"];
 
 pub(crate) fn load(args: &RouteArgs) -> Result<Vec<Route>, Failure> {
+    // The flags first: after a mistake in them, what looks like a file's name may be a password.
+    let mut by_flags = Route::default();
+    args.settings()
+        .into_iter()
+        .try_for_each(|(key, value)| by_flags.set(key, value).map(|_| ()))?;
     let mut routes = match &args.config {
         Some(path) => config_file::read(path)?,
         None => vec![Route::default()],

@@ -7,7 +7,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why a route could not go on. Its text never holds a password.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Error {
-    kind: ErrorKind,
+    cause: Cause,
     message: String,
     help: Option<String>,
 }
@@ -23,21 +23,47 @@ pub enum ErrorKind {
     Failed,
 }
 
+/// [`ErrorKind`], with the distinctions that an inbox needs to tell whose fault a failure is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Cause {
+    Config,
+    Outage,
+    /// The transaction lost to another, and may succeed at once.
+    Conflict,
+    /// Credentials, rights or tables are wrong, whatever the event.
+    Setup,
+    Other,
+}
+
 impl Error {
     pub(crate) fn config(message: impl Into<String>) -> Self {
-        Self::new(ErrorKind::Config, message)
+        Self::new(Cause::Config, message)
     }
 
     pub(crate) fn outage(message: impl Into<String>) -> Self {
-        Self::new(ErrorKind::Outage, message)
+        Self::new(Cause::Outage, message)
+    }
+
+    pub(crate) fn conflict(message: impl Into<String>) -> Self {
+        Self::new(Cause::Conflict, message)
+    }
+
+    pub(crate) fn setup(message: impl Into<String>) -> Self {
+        Self::new(Cause::Setup, message)
     }
 
     pub(crate) fn failed(message: impl Into<String>) -> Self {
-        Self::new(ErrorKind::Failed, message)
+        Self::new(Cause::Other, message)
     }
 
-    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), help: None }
+    #[cfg(not(feature = "kafka"))]
+    pub(crate) fn built_without_kafka() -> Self {
+        Self::config("this build of postroom has no Kafka client")
+            .with_help("build it with the `kafka` feature")
+    }
+
+    fn new(cause: Cause, message: impl Into<String>) -> Self {
+        Self { cause, message: message.into(), help: None }
     }
 
     pub(crate) fn with_help(mut self, help: impl Into<String>) -> Self {
@@ -53,15 +79,32 @@ impl Error {
 
     /// Ends the waiting for an outage.
     pub(crate) fn given_up(self) -> Self {
-        Self { kind: ErrorKind::Failed, ..self }
+        Self { cause: Cause::Other, ..self }
+    }
+
+    pub(crate) fn worth_waiting(self) -> Self {
+        Self { cause: Cause::Outage, ..self }
     }
 
     pub(crate) fn is_outage(&self) -> bool {
-        self.kind == ErrorKind::Outage
+        self.kind() == ErrorKind::Outage
     }
 
+    pub(crate) fn is_conflict(&self) -> bool {
+        self.cause == Cause::Conflict
+    }
+
+    pub(crate) fn is_setup(&self) -> bool {
+        self.cause == Cause::Setup
+    }
+
+    /// Whether waiting may cure it, or the settings are to blame.
     pub fn kind(&self) -> ErrorKind {
-        self.kind
+        match self.cause {
+            Cause::Config => ErrorKind::Config,
+            Cause::Outage | Cause::Conflict => ErrorKind::Outage,
+            Cause::Setup | Cause::Other => ErrorKind::Failed,
+        }
     }
 }
 

@@ -24,6 +24,11 @@ pub struct Header {
 }
 
 impl Record {
+    /// The value of the last header of this name.
+    pub fn header(&self, name: &str) -> Option<&Bytes> {
+        self.headers.iter().rfind(|header| header.name == name)?.value.as_ref()
+    }
+
     /// The bytes of the key, the value and the headers, without any framing.
     pub fn size_bytes(&self) -> usize {
         let size = |bytes: &Option<Bytes>| bytes.as_ref().map_or(0, Bytes::len);

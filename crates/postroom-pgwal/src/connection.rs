@@ -17,32 +17,42 @@ pub struct Connection {
     is_ready: bool,
 }
 
+/// Connects only as far as checking the server's certificate.
+pub fn verify_server(config: &ConnectConfig) -> Result<(), Error> {
+    dial(config).map(|_| ())
+}
+
+/// Also returns the address that accepted, and the time by which the session must have started.
+fn dial(config: &ConnectConfig) -> Result<(Transport, Address, Instant), Error> {
+    let mut failure = Error::closed("the host has no address");
+    for address in Address::resolve(&config.host, config.port)? {
+        let deadline = Instant::now() + config.connect_timeout;
+        match Socket::connect(&address, config.connect_timeout) {
+            Ok(socket) => {
+                return Ok((Transport::negotiate(socket, config, deadline)?, address, deadline));
+            }
+            Err(error) => failure = error.into(),
+        }
+    }
+    Err(failure)
+}
+
 impl Connection {
     /// Opens a logical replication session, with `settings` among its startup parameters.
     ///
     /// The host's addresses are tried in turn until one accepts. As in libpq, the connect timeout
     /// applies to each of them, and covers TLS and authentication.
     pub fn connect(config: &ConnectConfig, settings: &[(&str, &str)]) -> Result<Self, Error> {
-        let mut failure = Error::closed("the host has no address");
-        for address in Address::resolve(&config.host, config.port)? {
-            let deadline = Instant::now() + config.connect_timeout;
-            match Socket::connect(&address, config.connect_timeout) {
-                Ok(socket) => {
-                    let transport = Transport::negotiate(socket, config, deadline)?;
-                    let socket = transport.socket();
-                    let mut wire = Wire::new(transport, Patience::Until(deadline));
-                    let key = start_session(&mut wire, config, settings)?;
-                    wire.patience = Patience::Unlimited;
-                    let config = Arc::new(config.clone());
-                    let interrupter = Interrupter { socket, config, address, key };
-                    return Ok(Self { wire, interrupter, is_ready: true });
-                }
-                Err(error) => failure = error.into(),
-            }
-        }
-        Err(failure)
+        let (transport, address, deadline) = dial(config)?;
+        let socket = transport.socket();
+        let mut wire = Wire::new(transport, Patience::Until(deadline));
+        let key = start_session(&mut wire, config, settings)?;
+        wire.patience = Patience::Unlimited;
+        let interrupter = Interrupter { socket, config: Arc::new(config.clone()), address, key };
+        Ok(Self { wire, interrupter, is_ready: true })
     }
 
+    /// The server process of this session.
     pub fn backend_pid(&self) -> i32 {
         self.interrupter.key.pid
     }

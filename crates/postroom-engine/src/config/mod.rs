@@ -3,17 +3,21 @@
 mod options;
 pub(crate) mod url;
 
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use postroom::TableName;
 
 pub(crate) use self::options::Options;
 use self::url::SecretUrl;
+use crate::db::Pool;
 use crate::error::suggest;
 use crate::outbox::{Mapping, Template};
+use crate::sink::inbox::HandlerFactory;
 use crate::{Error, Result};
 
-const KEYS: [&str; 19] = [
+const KEYS: &[&str] = &[
     "from",
     "to",
     "from_option",
@@ -33,6 +37,18 @@ const KEYS: [&str; 19] = [
     "sent_status",
     "unsent_status",
     "max_event_size",
+    "on_reject",
+    "lanes",
+    "exactly_once",
+    "subscribe",
+    "group",
+    "id_from",
+    "inbox_table",
+    "consumer",
+    "apply",
+    "workers",
+    "attempts",
+    "schemas",
 ];
 
 const LONGEST_POLL_INTERVAL: Duration = Duration::from_secs(24 * 60 * 60);
@@ -76,16 +92,30 @@ keywords!(
     /// What becomes of a row once its event is durable.
     OnSent { Mark = "mark", Delete = "delete", Keep = "keep" }
 );
+keywords!(
+    /// What becomes of a rejected event: it is parked with its key's later events behind it, it is
+    /// parked and they go on, or the route stops.
+    OnReject { Park = "park", Pass = "pass", Stop = "stop" }
+);
 keywords!(Switch { On = "true", Off = "false" });
 
-/// The way from one outbox to one sink.
+#[derive(Clone)]
+pub(crate) struct HandlerSetting(pub(crate) HandlerFactory);
+
+impl std::fmt::Debug for HandlerSetting {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a handler")
+    }
+}
+
+/// The way from one source to one sink.
 #[derive(Debug, Clone)]
 pub struct Route {
     pub(crate) from: Option<SecretUrl>,
     pub(crate) to: Option<SecretUrl>,
     pub(crate) from_options: Options,
     pub(crate) to_options: Options,
-    name: Option<String>,
+    pub(crate) name: Option<String>,
     pub(crate) table: TableName,
     pub(crate) mode: Option<Mode>,
     pub(crate) topic: Option<Template>,
@@ -99,6 +129,21 @@ pub struct Route {
     pub(crate) create_topics: Option<i32>,
     pub(crate) mapping: Mapping,
     pub(crate) max_event_bytes: usize,
+    pub(crate) on_reject: OnReject,
+    pub(crate) lanes: Option<u32>,
+    pub(crate) exactly_once: bool,
+    pub(crate) from_pool: Option<Pool>,
+    pub(crate) handler: Option<HandlerSetting>,
+    pub(crate) subscribe: Vec<String>,
+    pub(crate) group: Option<String>,
+    pub(crate) id_from: Option<String>,
+    pub(crate) inbox_table: Option<TableName>,
+    pub(crate) consumer: Option<String>,
+    pub(crate) apply: Option<String>,
+    pub(crate) workers: Option<usize>,
+    /// How often an event's effect may fail before the event is parked.
+    pub(crate) attempts: u32,
+    pub(crate) schemas: Option<PathBuf>,
 }
 
 impl Default for Route {
@@ -121,16 +166,31 @@ impl Default for Route {
             create_topics: None,
             mapping: Mapping::default(),
             max_event_bytes: 16 << 20,
+            on_reject: OnReject::Park,
+            lanes: None,
+            exactly_once: false,
+            from_pool: None,
+            handler: None,
+            subscribe: Vec::new(),
+            group: None,
+            id_from: None,
+            inbox_table: None,
+            consumer: None,
+            apply: None,
+            workers: None,
+            attempts: 5,
+            schemas: None,
         }
     }
 }
 
 impl Route {
     /// Sets one setting, by its key in a config file. `from_option`, `to_option` and `column` take
-    /// `NAME=VALUE`, and add up.
+    /// `NAME=VALUE`. They add up, as does `subscribe`.
     pub fn set(&mut self, key: &str, value: &str) -> Result<&mut Self> {
         if !KEYS.contains(&key) {
-            return Err(Error::config(format!("unknown key `{key}`")).with_help(suggest(key, KEYS)));
+            return Err(Error::config(format!("unknown key `{key}`"))
+                .with_help(suggest(key, KEYS.iter().copied())));
         }
         self.set_known(key, value).map_err(|error| error.context(format_args!("bad `{key}`")))?;
         Ok(self)
@@ -147,7 +207,7 @@ impl Route {
             "from_option" => self.from_options.insert(split_pair(value)?),
             "to_option" => self.to_options.insert(split_pair(value)?),
             "name" => self.name = Some(value.to_owned()),
-            "table" => self.table = value.parse().map_err(|e| Error::config(format!("{e}")))?,
+            "table" => self.table = parse_table(value)?,
             "mode" => self.mode = Some(value.parse()?),
             "topic" => self.topic = Some(value.parse()?),
             "start" => self.start = Some(value.parse()?),
@@ -156,7 +216,21 @@ impl Route {
             "take_over" => self.take_over = is_on()?,
             "poll_interval" => self.poll_interval = parse_interval(value)?,
             "notify" => self.notify = is_on()?,
-            "create_topics" => self.create_topics = Some(parse_partitions(value)?),
+            "create_topics" => self.create_topics = Some(parse_count(value, 1..=100_000)?),
+            "subscribe" => {
+                self.subscribe.extend(value.split(',').map(|topic| topic.trim().to_owned()))
+            }
+            "on_reject" => self.on_reject = value.parse()?,
+            "lanes" => self.lanes = Some(parse_count(value, 1..=256)?),
+            "exactly_once" => self.exactly_once = is_on()?,
+            "group" => self.group = Some(value.to_owned()),
+            "id_from" => self.id_from = Some(value.to_owned()),
+            "inbox_table" => self.inbox_table = Some(parse_table(value)?),
+            "consumer" => self.consumer = Some(value.to_owned()),
+            "apply" => self.apply = Some(value.to_owned()),
+            "workers" => self.workers = Some(parse_count(value, 1..=64)?),
+            "attempts" => self.attempts = parse_count(value, 2..=1_000_000)?,
+            "schemas" => self.schemas = Some(value.into()),
             "column" => self.mapping.assign(split_pair(value)?)?,
             "sent_status" => self.mapping.sent_status = Some(value.to_owned()),
             "unsent_status" => self.mapping.unsent_status = Some(value.to_owned()),
@@ -165,9 +239,20 @@ impl Route {
         Ok(())
     }
 
-    /// The name under which the route keeps its state: the table's, unless one was set.
+    /// The name under which the route keeps its state: the group's or the table's, unless one was set.
     pub fn name(&self) -> &str {
-        self.name.as_deref().unwrap_or(self.table.name())
+        self.name.as_deref().or(self.group.as_deref()).unwrap_or(self.table.name())
+    }
+
+    pub(crate) fn reads_kafka(&self) -> bool {
+        self.from.as_ref().is_some_and(|url| url.split().0 == "kafka")
+    }
+
+    /// Where there is no outbox, `table` can only mean the inbox.
+    pub(crate) fn inbox_table(&self, has_outbox: bool) -> TableName {
+        let named =
+            Some(&self.table).filter(|table| !has_outbox && **table != Self::default().table);
+        self.inbox_table.as_ref().or(named).cloned().unwrap_or(TableName::new(None, "inbox"))
     }
 }
 
@@ -189,10 +274,20 @@ fn parse_interval(value: &str) -> Result<Duration> {
     )
 }
 
-fn parse_partitions(value: &str) -> Result<i32> {
-    value.parse().ok().filter(|count| (1..=100_000).contains(count)).ok_or_else(|| {
-        Error::config(format!("{value:?} is not a number of partitions"))
-            .with_help("give the partition count of new topics, such as 12")
+fn parse_table(value: &str) -> Result<TableName> {
+    value.parse().map_err(|error: postroom::InvalidTableName| Error::config(error.to_string()))
+}
+
+fn parse_count<T>(value: &str, allowed: RangeInclusive<T>) -> Result<T>
+where
+    T: std::str::FromStr + std::fmt::Display + PartialOrd,
+{
+    value.parse().ok().filter(|count| allowed.contains(count)).ok_or_else(|| {
+        Error::config(format!("{value:?} is not a count that it can take")).with_help(format!(
+            "give a whole number from {} to {}",
+            allowed.start(),
+            allowed.end()
+        ))
     })
 }
 

@@ -6,6 +6,7 @@
 //! the text form that the WAL has, so polling and tailing give the same bytes.
 
 mod driver;
+mod mysql;
 pub(crate) mod postgres;
 mod row;
 mod sqlite;
@@ -15,46 +16,83 @@ use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use postroom::Dialect;
 use postroom_model::Row;
 use postroom_pgwal::ConnectConfig;
 
+pub use self::driver::SqlDatabase;
+pub(crate) use self::driver::{Driver, query};
 pub(crate) use self::row::Fields;
+use crate::config::Options;
 use crate::config::Route;
+use crate::config::url::SecretUrl;
 use crate::{Error, Result};
 
 /// A connection that goes silent is given up after this long.
 const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(60);
 
 /// Where a database is.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub(crate) enum Address {
     Postgres(Box<ConnectConfig>),
+    MySql(Box<mysql::Config>),
     Sqlite(PathBuf),
+    /// The service's own.
+    Pool(Pool),
 }
 
 impl Address {
     pub(crate) fn of_source(route: &Route) -> Result<Self> {
-        const FORMS: &str = "postgres://USER@HOST/DATABASE or sqlite://FILE";
-        let url = route.from.as_ref().ok_or_else(|| {
-            Error::config("no database was given").with_help(format!("pass --from {FORMS}"))
-        })?;
-        match url.split() {
+        const FORMS: &str =
+            "postgres://USER@HOST/DATABASE, mysql://USER@HOST/DATABASE or sqlite://FILE";
+        match (&route.from_pool, &route.from) {
+            (Some(pool), None) => Ok(Self::Pool(pool.clone())),
+            (Some(_), Some(_)) => Err(Error::config("a route has a pool or `from`, not both")),
+            (None, Some(url)) => Self::parse(url, &route.from_options)?
+                .ok_or_else(|| url.unknown_scheme("the database", FORMS)),
+            (None, None) => {
+                Err(Error::config("no database was given")
+                    .with_help(format!("pass --from {FORMS}")))
+            }
+        }
+    }
+
+    /// `None` if the URL is not a database's.
+    pub(crate) fn parse(url: &SecretUrl, options: &Options) -> Result<Option<Self>> {
+        Ok(Some(match url.split() {
             ("postgres" | "postgresql", _) => {
-                Ok(Self::Postgres(Box::new(postgres::resolve(url, &route.from_options)?)))
+                Self::Postgres(Box::new(postgres::resolve(url, options)?))
+            }
+            ("mysql" | "mariadb", _) => {
+                Self::MySql(Box::new(mysql::Config::resolve(url, options)?))
             }
             ("sqlite", path) => {
-                route.from_options.require_none("SQLite")?;
-                Ok(Self::Sqlite(sqlite::path(path)?))
+                options.require_none("SQLite")?;
+                Self::Sqlite(sqlite::path(path)?)
             }
-            _ => Err(url.unknown_scheme("the database", FORMS)),
-        }
+            _ => return Ok(None),
+        }))
     }
 
     pub(crate) fn dialect(&self) -> Dialect {
         match self {
             Self::Postgres(_) => Dialect::Postgres,
+            Self::MySql(_) => Dialect::MySql,
             Self::Sqlite(_) => Dialect::Sqlite,
+            Self::Pool(pool) => pool.dialect(),
+        }
+    }
+
+    /// What tells this database from others, whoever connects and from whichever folder.
+    pub(crate) fn identity(&self) -> String {
+        if let Self::Sqlite(path) = self {
+            return Self::Sqlite(std::path::absolute(path).unwrap_or(path.clone())).to_string();
+        }
+        let shown = self.to_string();
+        match (shown.split_once("://"), shown.split_once('@')) {
+            (Some((scheme, _)), Some((_, place))) => format!("{scheme}://{place}"),
+            _ => shown,
         }
     }
 }
@@ -63,15 +101,43 @@ impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Postgres(config) => config.fmt(f),
+            Self::MySql(config) => config.fmt(f),
             Self::Sqlite(path) => write!(f, "sqlite://{}", path.display()),
+            Self::Pool(_) => f.write_str("the service's database"),
         }
     }
 }
 
 #[derive(Clone)]
-enum Pool {
+pub(crate) enum Pool {
     Postgres(sqlx::PgPool),
+    MySql(sqlx::MySqlPool),
     Sqlite(sqlx::SqlitePool),
+}
+
+impl Pool {
+    fn dialect(&self) -> Dialect {
+        match self {
+            Self::Postgres(_) => Dialect::Postgres,
+            Self::MySql(_) => Dialect::MySql,
+            Self::Sqlite(_) => Dialect::Sqlite,
+        }
+    }
+}
+
+impl fmt::Debug for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "a {:?} pool", self.dialect())
+    }
+}
+
+/// Ends an INSERT, so that a row whose `key` is taken is passed over, and no other error is.
+pub(crate) fn unless_present(dialect: Dialect, key: &str) -> String {
+    let column = key.split(',').next().unwrap_or(key);
+    match dialect {
+        Dialect::MySql => format!("ON DUPLICATE KEY UPDATE {column} = {column}"),
+        _ => format!("ON CONFLICT ({key}) DO NOTHING"),
+    }
 }
 
 /// Takes rows one by one, until it breaks.
@@ -80,6 +146,8 @@ pub(crate) type RowSink<'a> = &'a mut (dyn FnMut(Row) -> ControlFlow<()> + Send)
 #[derive(Clone)]
 pub(crate) struct Database {
     pool: Pool,
+    /// A pool that the service lent is not postroom's to close.
+    is_own: bool,
     time_limit: Duration,
 }
 
@@ -96,28 +164,28 @@ impl Database {
     async fn open(address: &Address, create: bool) -> Result<Self> {
         let pool = match address {
             Address::Postgres(config) => postgres::connect(config).await.map(Pool::Postgres),
+            Address::MySql(config) => config.connect().await.map(Pool::MySql),
+            Address::Pool(pool) => return Ok(Self::on(pool.clone())),
             Address::Sqlite(path) => sqlite::connect(path, create).await.map(Pool::Sqlite),
         };
         let pool = pool.map_err(|e| e.context(format_args!("cannot connect to {address}")))?;
-        Ok(Self { pool, time_limit: DEFAULT_TIME_LIMIT })
+        Ok(Self { is_own: true, ..Self::on(pool) })
+    }
+
+    pub(crate) fn on(pool: Pool) -> Self {
+        Self { pool, is_own: false, time_limit: DEFAULT_TIME_LIMIT }
     }
 
     pub(crate) fn dialect(&self) -> Dialect {
-        match self.pool {
-            Pool::Postgres(_) => Dialect::Postgres,
-            Pool::Sqlite(_) => Dialect::Sqlite,
-        }
+        self.pool.dialect()
     }
 
-    pub(crate) fn postgres_pool(&self) -> Option<&sqlx::PgPool> {
-        match &self.pool {
-            Pool::Postgres(pool) => Some(pool),
-            Pool::Sqlite(_) => None,
-        }
+    pub(crate) fn pool(&self) -> &Pool {
+        &self.pool
     }
 
     pub(crate) fn with_time_limit(&self, time_limit: Duration) -> Self {
-        Self { pool: self.pool.clone(), time_limit }
+        Self { time_limit, ..self.clone() }
     }
 
     /// For one-off work whose length grows with the user's table.
@@ -134,18 +202,37 @@ impl Database {
     }
 
     pub(crate) fn bytes_literal(&self, bytes: Option<&[u8]>) -> String {
-        match (bytes.map(hex::encode), &self.pool) {
-            (None, _) => "NULL".to_owned(),
-            (Some(hex), Pool::Postgres(_)) => format!(r"E'\\x{hex}'::bytea"),
-            (Some(hex), Pool::Sqlite(_)) => format!("x'{hex}'"),
+        let Some(bytes) = bytes else { return "NULL".to_owned() };
+        match self.pool {
+            Pool::Postgres(_) => format!(r"E'\\x{}'::bytea", hex::encode(bytes)),
+            // Shorter than hexadecimal, which matters under max_allowed_packet.
+            Pool::MySql(_) => format!("FROM_BASE64('{}')", BASE64_STANDARD.encode(bytes)),
+            Pool::Sqlite(_) => format!("x'{}'", hex::encode(bytes)),
         }
     }
 
-    /// Streams the rows of `sql`. Returns how many rows its last statement changed.
+    /// A query whose binary values will be read.
+    pub(crate) fn reading_bytes(&self, sql: &str) -> String {
+        let is_postgres = self.dialect() == Dialect::Postgres;
+        format!("{}{sql}", if is_postgres { "SET LOCAL bytea_output = hex;" } else { "" })
+    }
+
+    /// Streams the rows of `sql`. Returns how many rows it changed, if it is one statement.
     pub(crate) async fn scan(&self, sql: String, rows: RowSink<'_>) -> Result<u64> {
         let scan = async {
             match &self.pool {
                 Pool::Postgres(pool) => driver::scan::<sqlx::Postgres>(pool, sql, rows).await,
+                Pool::MySql(pool) => {
+                    // Stricter levels lock gaps that writers need, and the laxer one shows events
+                    // that will be rolled back. This holds for one transaction, so a service's own
+                    // connections stay as they are.
+                    let level = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED";
+                    let sql = format!(
+                        "{level}; START TRANSACTION; {}; COMMIT",
+                        sql.trim_end().trim_end_matches(';')
+                    );
+                    driver::scan::<sqlx::MySql>(pool, sql, rows).await
+                }
                 Pool::Sqlite(pool) => driver::scan::<sqlx::Sqlite>(pool, sql, rows).await,
             }
         };
@@ -182,7 +269,7 @@ impl Database {
     pub(crate) async fn execute_atomically(&self, script: String) -> Result<()> {
         let script = match self.pool {
             // The statements of one message share a transaction.
-            Pool::Postgres(_) => script,
+            Pool::Postgres(_) | Pool::MySql(_) => script,
             Pool::Sqlite(_) => format!("BEGIN IMMEDIATE; {script} COMMIT;"),
         };
         self.execute(script).await.map(|_| ())
@@ -192,6 +279,8 @@ impl Database {
     pub(crate) async fn close(self) {
         let close = async {
             match &self.pool {
+                _ if !self.is_own => {}
+                Pool::MySql(pool) => pool.close().await,
                 Pool::Postgres(pool) => pool.close().await,
                 Pool::Sqlite(pool) => pool.close().await,
             }

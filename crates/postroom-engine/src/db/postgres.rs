@@ -1,25 +1,16 @@
 //! Connecting to PostgreSQL, and what its errors mean for a route on either kind of connection.
 
-use std::io;
-use std::time::Duration;
-
 use bytes::Bytes;
 use postroom_model::{Row, Value};
 use postroom_pgwal::{ConnectConfig, Host, SslMode};
 use secrecy::ExposeSecret;
-use sqlx::postgres::{PgConnectOptions, PgPoolOptions, PgQueryResult, PgRow, PgSslMode};
-use sqlx::{ConnectOptions, Connection, PgPool, Row as _, ValueRef};
+use sqlx::postgres::{PgConnectOptions, PgQueryResult, PgRow, PgSslMode};
+use sqlx::{ConnectOptions, PgPool, Row as _, ValueRef};
 
-use super::driver::Driver;
+use super::driver::{Driver, SqlDatabase, driver_calls, io_error, pool_options, reach};
 use crate::config::Options;
 use crate::config::url::SecretUrl;
 use crate::{Error, Result};
-
-/// Reading, settling, the parking lot, the watchdog and a listener can each need one.
-const MAX_CONNECTIONS: u32 = 5;
-
-/// Goes before a query whose bytea values are read.
-pub(crate) const HEX_OUTPUT: &str = "SET LOCAL bytea_output = hex;";
 
 pub(super) fn resolve(url: &SecretUrl, options: &Options) -> Result<ConnectConfig> {
     let options: Vec<_> = options.exposed().map(|(k, v)| (k.to_owned(), v.to_owned())).collect();
@@ -29,16 +20,15 @@ pub(super) fn resolve(url: &SecretUrl, options: &Options) -> Result<ConnectConfi
 
 pub(super) async fn connect(config: &ConnectConfig) -> Result<PgPool> {
     let options = sqlx_options(config);
-    // A pool retries by itself, and then reports a timeout in place of the cause.
-    let first = tokio::time::timeout(config.connect_timeout, options.connect()).await;
-    let first = first.map_err(|_| io_error(&io::ErrorKind::TimedOut.into()))?;
-    _ = first.map_err(sqlx::Postgres::explain)?.close().await;
-    Ok(PgPoolOptions::new()
-        .max_connections(MAX_CONNECTIONS)
-        .acquire_timeout(config.connect_timeout)
-        .idle_timeout(Duration::from_secs(60))
-        .test_before_acquire(false)
-        .connect_lazy_with(options))
+    // sqlx trusts the system's authorities as well as the file's, so it can't be left to check.
+    if config.ssl_root_cert.is_some() && config.ssl_mode != SslMode::Prefer {
+        let config = config.clone();
+        let verified =
+            tokio::task::spawn_blocking(move || postroom_pgwal::verify_server(&config)).await;
+        verified.map_err(|error| Error::failed(error.to_string()))?.map_err(explain_replication)?;
+    }
+    reach::<sqlx::Postgres>(&options, config.connect_timeout).await?;
+    Ok(pool_options(config.connect_timeout).connect_lazy_with(options))
 }
 
 /// Built from the settings that the replication connection uses, so that the two behave alike.
@@ -105,7 +95,11 @@ pub(crate) fn do_block(body: &str) -> String {
     format!("DO {tag} BEGIN\n    {}\nEND {tag};", body)
 }
 
+impl SqlDatabase for sqlx::Postgres {}
+
 impl Driver for sqlx::Postgres {
+    driver_calls!(Postgres);
+
     fn values(row: &PgRow) -> sqlx::Result<Row> {
         let value = |index| {
             let value = row.try_get_raw(index)?;
@@ -122,22 +116,20 @@ impl Driver for sqlx::Postgres {
         result.rows_affected()
     }
 
-    fn explain(error: sqlx::Error) -> Error {
+    fn explain(error: &sqlx::Error) -> Error {
         match error {
             sqlx::Error::Database(error) => {
                 server_error(&error.code().unwrap_or_default(), error.message())
             }
-            sqlx::Error::Io(error) => io_error(&error),
-            sqlx::Error::Tls(error) | sqlx::Error::Configuration(error) => tls_error(&error),
-            sqlx::Error::PoolTimedOut => io_error(&io::ErrorKind::TimedOut.into()),
-            sqlx::Error::Protocol(problem) => protocol_error(&problem),
-            other => Error::failed(other.to_string()),
+            sqlx::Error::Tls(error) | sqlx::Error::Configuration(error) => tls_error(error),
+            sqlx::Error::Protocol(problem) => protocol_error(problem),
+            other => io_error(other, "PostgreSQL"),
         }
     }
 }
 
 pub(crate) fn explain(error: sqlx::Error) -> Error {
-    sqlx::Postgres::explain(error)
+    sqlx::Postgres::explain(&error)
 }
 
 pub(crate) fn explain_replication(error: postroom_pgwal::Error) -> Error {
@@ -147,7 +139,7 @@ pub(crate) fn explain_replication(error: postroom_pgwal::Error) -> Error {
             let detail = error.detail.map(|detail| format!(" ({detail})")).unwrap_or_default();
             server_error(&error.code, &(error.message + &detail))
         }
-        Replication::Io(error) => io_error(&error),
+        Replication::Io(error) => explain(sqlx::Error::Io(error)),
         Replication::Tls(problem) => tls_error(&problem),
         Replication::Auth(problem) => Error::failed(problem).with_help(CREDENTIALS_HELP),
         Replication::Protocol(problem) => protocol_error(&problem),
@@ -159,7 +151,7 @@ const CREDENTIALS_HELP: &str = "check the user and the password in the URL, or i
 
 /// Decides, for every SQLSTATE, whether to wait and what to tell the operator.
 fn server_error(code: &str, message: &str) -> Error {
-    let (outage, failed) = (Error::outage(message), Error::failed(message));
+    let (outage, failed) = (Error::outage(message), Error::setup(message));
     match code {
         "28P01" => failed.with_help(CREDENTIALS_HELP),
         "28000" => failed.with_help(
@@ -180,32 +172,25 @@ fn server_error(code: &str, message: &str) -> Error {
         "08P01" if message.contains("auth") || message.contains("no such") => {
             failed.with_help("check the user, the password and the database's name in the URL")
         }
+        "40001" | "40P01" => Error::conflict(message),
         // A slot or a lock that someone else holds, and a session that the server timed out.
         "55006" | "55P03" | "25P03" => outage,
         // Connection, conflict, resources, operator's intervention, the system's own errors.
         _ if ["08", "40", "53", "57", "58"].iter().any(|class| code.starts_with(class)) => outage,
-        _ => failed,
-    }
-}
-
-fn io_error(error: &io::Error) -> Error {
-    match error.kind() {
-        // This is how rustls reports a refused handshake.
-        io::ErrorKind::InvalidData => tls_error(error),
-        _ => Error::outage(error.to_string())
-            .with_help("check the host and the port, and that PostgreSQL is running"),
+        _ if ["28", "3D", "3F", "42"].iter().any(|class| code.starts_with(class)) => failed,
+        _ => Error::failed(message),
     }
 }
 
 fn tls_error(problem: &dyn std::fmt::Display) -> Error {
-    Error::failed(format!("TLS failed: {problem}")).with_help(
+    Error::setup(format!("TLS failed: {problem}")).with_help(
         "check sslmode, sslrootcert, sslcert and sslkey, and that the server's certificate names \
          this host",
     )
 }
 
 fn protocol_error(problem: &str) -> Error {
-    Error::failed(format!("the server doesn't speak as PostgreSQL does: {problem}"))
+    Error::setup(format!("the server doesn't speak as PostgreSQL does: {problem}"))
         .with_help("check the host and the port")
 }
 

@@ -10,10 +10,10 @@ use sqlx::sqlite::{
 };
 use sqlx::{ConnectOptions, Row as _, SqlitePool, TypeInfo, ValueRef};
 
-use super::driver::Driver;
+use super::driver::{Driver, SqlDatabase, driver_calls, io_error};
 use crate::{Error, Result};
 
-const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+const BUSY_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The file that the rest of a `sqlite://` URL names.
 pub(super) fn path(rest: &str) -> Result<PathBuf> {
@@ -33,8 +33,6 @@ pub(super) async fn connect(path: &Path, create: bool) -> Result<SqlitePool> {
     let mut options = SqliteConnectOptions::new()
         .filename(path)
         .busy_timeout(BUSY_TIMEOUT)
-        // Deleting a sent row must not cascade in ways that the application never switched on.
-        .foreign_keys(false)
         .disable_statement_logging();
     if !path.exists() {
         if !create {
@@ -44,8 +42,8 @@ pub(super) async fn connect(path: &Path, create: bool) -> Result<SqlitePool> {
         // In WAL mode the relay's reads never hold up a writer. An existing file keeps its mode.
         options = options.create_if_missing(true).journal_mode(SqliteJournalMode::Wal);
     }
-    let explain = sqlx::Sqlite::explain;
-    let pool = SqlitePoolOptions::new().max_connections(2).test_before_acquire(false);
+    let explain = |error| sqlx::Sqlite::explain(&error);
+    let pool = SqlitePoolOptions::new().max_connections(4).test_before_acquire(false);
     let pool = pool.connect_with(options).await.map_err(explain)?;
     let encoding: String =
         sqlx::query_scalar("PRAGMA encoding").fetch_one(&pool).await.map_err(explain)?;
@@ -56,7 +54,11 @@ pub(super) async fn connect(path: &Path, create: bool) -> Result<SqlitePool> {
     Ok(pool)
 }
 
+impl SqlDatabase for sqlx::Sqlite {}
+
 impl Driver for sqlx::Sqlite {
+    driver_calls!(Sqlite);
+
     fn values(row: &SqliteRow) -> sqlx::Result<Row> {
         let value = |index| {
             let value = row.try_get_raw(index)?;
@@ -75,7 +77,7 @@ impl Driver for sqlx::Sqlite {
         result.rows_affected()
     }
 
-    fn explain(error: sqlx::Error) -> Error {
+    fn explain(error: &sqlx::Error) -> Error {
         const BUSY: i32 = 5;
         const LOCKED: i32 = 6;
         const READ_ONLY: i32 = 8;
@@ -85,14 +87,16 @@ impl Driver for sqlx::Sqlite {
         let error = match error {
             sqlx::Error::Database(error) => error,
             sqlx::Error::PoolTimedOut => return Error::outage("the database is busy"),
-            other => return Error::failed(other.to_string()),
+            other => return io_error(other, "SQLite"),
         };
         let code = error.code().and_then(|code| code.parse::<i32>().ok()).unwrap_or_default();
         match code & 0xff {
-            BUSY | LOCKED | FULL => Error::outage(error.message()),
-            READ_ONLY | CANNOT_OPEN => Error::failed(error.message())
+            BUSY | LOCKED => Error::conflict(error.message()),
+            FULL => Error::outage(error.message()),
+            READ_ONLY | CANNOT_OPEN => Error::setup(error.message())
                 .with_help("check that the folder exists, and that it and the file can be written"),
-            NOT_A_DATABASE => Error::failed(error.message()).with_help("check the path"),
+            NOT_A_DATABASE => Error::setup(error.message()).with_help("check the path"),
+            _ if error.message().starts_with("no such") => Error::setup(error.message()),
             _ => Error::failed(error.message()),
         }
     }

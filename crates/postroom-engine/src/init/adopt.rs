@@ -20,21 +20,33 @@ pub(super) async fn steps(db: &Database, mut outbox: Outbox) -> Result<(Vec<Step
     if outbox.layout.markers.is_empty() {
         let marker = Marker::time(free_name(&outbox, "published_at", "postroom_sent_at"));
         let column = outbox.quote(&marker.column);
-        changes.push(match is_postgres {
-            true => format!("ALTER TABLE {table} ADD COLUMN IF NOT EXISTS {column} timestamptz;"),
-            false => format!("ALTER TABLE {table} ADD COLUMN {column} TEXT;"),
+        changes.push(match outbox.dialect() {
+            Dialect::Postgres => {
+                format!("ALTER TABLE {table} ADD COLUMN IF NOT EXISTS {column} timestamptz;")
+            }
+            // An invisible column is no part of an insert that names no columns.
+            Dialect::MySql => format!(
+                "ALTER TABLE {table} ADD COLUMN {column} datetime(6) INVISIBLE, LOCK = NONE;"
+            ),
+            _ => format!("ALTER TABLE {table} ADD COLUMN {column} TEXT;"),
         });
         outbox.layout.markers.push(marker);
     }
     let rights = Rights::of(&outbox);
     if !is_postgres {
-        let purpose = "add a sent marker; inserts that name no columns must now name them";
-        let mut steps: Vec<_> = changes.into_iter().map(|sql| Step::new(purpose, sql)).collect();
-        steps.push(sqlite_index(db, &outbox).await?);
+        let caveat = (outbox.dialect() == Dialect::Sqlite).then_some(
+            "once the table has another column, SQLite refuses inserts that name no columns; \
+             --on-sent delete needs no new column",
+        );
+        let add = |sql| Step { caveat, ..Step::new("add a sent marker", sql) };
+        let mut steps: Vec<_> = changes.into_iter().map(add).collect();
+        steps.push(plain_index(db, &outbox).await?);
         return Ok((steps, rights));
     }
 
-    let known_seq = outbox.layout.seq.take();
+    // A sequence that hands out blocks of numbers gives no order, and is the application's to keep.
+    let known_seq =
+        outbox.layout.seq.take().filter(|seq| seq.sequence.as_ref().is_none_or(|s| s.always_rises));
     let old_order = outbox.order_terms();
     let seq = match &known_seq {
         Some(seq) => seq.clone(),
@@ -47,7 +59,13 @@ pub(super) async fn steps(db: &Database, mut outbox: Outbox) -> Result<(Vec<Step
     };
     let mut steps = Vec::new();
     if !changes.is_empty() {
-        steps.push(Step::briefly_locking("add columns, without rewriting the table", &changes));
+        let caveat = Some(
+            "as after any new column, a prepared statement that returns * has to be prepared again",
+        );
+        steps.push(Step {
+            caveat,
+            ..Step::briefly_locking("add columns, without rewriting the table", &changes)
+        });
     }
     if known_seq.is_none() || seq.nullable && outbox.has_unnumbered_rows(db, &seq).await? {
         steps.push(number_old_rows(&outbox, &seq, &old_order));
@@ -143,17 +161,29 @@ async fn postgres_index(db: &Database, outbox: &Outbox, seq: &Column) -> Result<
     Ok(steps)
 }
 
-async fn sqlite_index(db: &Database, outbox: &Outbox) -> Result<Step> {
-    let name = &outbox.table.name;
-    let index = name.sibling(&name.with_suffix("postroom_unsent"));
-    let terms: Vec<_> = outbox.layout.markers.iter().take(1).map(Marker::sqlite_term).collect();
-    let sql = format!(
-        "CREATE INDEX IF NOT EXISTS {} ON {} ({}) WHERE {};",
-        index.quoted(Dialect::Sqlite),
-        outbox.quoted_name(),
-        terms.concat(),
-        outbox.unsent_sql()
-    );
-    let is_done = crate::outbox::catalog::exists(db, &index).await?;
-    Ok(Step { is_done, ..Step::new("index the unsent rows", sql) })
+/// MySQL can't number rows without locking writers out, so there too only the index is added.
+async fn plain_index(db: &Database, outbox: &Outbox) -> Result<Step> {
+    let (name, layout) = (outbox.table.name.with_suffix("postroom_unsent"), &outbox.layout);
+    let (index, table) = (outbox.dialect().identifier(&name), outbox.quoted_name());
+    let marker = layout.markers.iter().take(1);
+    let sql = if outbox.dialect() == Dialect::MySql {
+        let columns = marker
+            .map(|marker| &marker.column)
+            .chain(layout.seq.as_ref().or(layout.created_at.as_ref()));
+        let columns: Vec<_> = columns.map(|column| outbox.quote(column)).collect();
+        format!("ALTER TABLE {table} ADD INDEX {index} ({}), LOCK = NONE;", columns.join(", "))
+    } else {
+        let term: String = marker.map(Marker::sqlite_term).collect();
+        format!(
+            "CREATE INDEX IF NOT EXISTS {index} ON {table} ({term}) WHERE {};",
+            outbox.unsent_sql()
+        )
+    };
+    let is_done = crate::outbox::catalog::has_index(db, &outbox.table.name, &name).await?;
+    let sql = if is_done && outbox.dialect() == Dialect::MySql {
+        "-- The index is there.".to_owned()
+    } else {
+        sql
+    };
+    Ok(Step { is_done, ..Step::new("index the unsent rows", sql) }.for_speed())
 }

@@ -7,52 +7,63 @@ use super::plan::Step;
 use crate::config::Mode;
 use crate::db::Database;
 use crate::outbox::Outbox;
-use crate::state::{FORMATS, PARKED, ROUTES};
+use crate::outbox::catalog::Table;
+use crate::state::{FORMATS, WRITTEN_TABLES};
 use crate::{Error, Result};
 
-/// What the grants depend on.
+/// What an outbox's grants depend on.
 pub(super) struct Rights {
-    pub(super) database: Option<String>,
     /// Quoted, like the sequences.
     marker_columns: Vec<String>,
-    /// Those that the application's inserts draw from. An identity column needs no grant.
     sequences: Vec<String>,
+    /// Whether the table is there that MySQL needs for the library's per-key lock.
+    has_key_locks: bool,
 }
 
 impl Rights {
     pub(super) fn of_new_outbox() -> Self {
         Self {
-            database: None,
             marker_columns: vec!["published_at".to_owned()],
             sequences: Vec::new(),
+            has_key_locks: true,
         }
     }
 
     pub(super) fn of(outbox: &Outbox) -> Self {
-        let serial = outbox.table.columns.iter().filter(|column| column.default.is_some());
         Self {
-            database: None,
             marker_columns: outbox.layout.markers.iter().map(|m| outbox.quote(&m.column)).collect(),
-            sequences: serial.filter_map(|column| Some(column.sequence.clone()?.name)).collect(),
+            sequences: Self::sequences_of(&outbox.table),
+            has_key_locks: false,
         }
     }
-}
 
-pub(super) fn require_roles_apply(init: &Init, dialect: Dialect) -> Result<()> {
-    let wants_postgres = init.app_role.is_some()
-        || init.relay_role.is_some()
-        || init.route.notify
-        || init.route.mode == Some(Mode::Tail);
-    if dialect == Dialect::Postgres || !wants_postgres {
-        return Ok(());
+    /// The sequences that an insert draws from. An identity column needs no grant.
+    pub(super) fn sequences_of(table: &Table) -> Vec<String> {
+        let serial = table.columns.iter().filter(|column| column.default.is_some());
+        serial.filter_map(|column| Some(column.sequence.clone()?.name)).collect()
     }
-    Err(Error::config("roles, NOTIFY and tailing need PostgreSQL")
-        .with_help("leave out --app-role, --relay-role, --notify and --mode tail"))
 }
 
-/// Checked first, so that a misspelt role changes nothing.
+pub(super) fn require_settings_apply(init: &Init, dialect: Dialect) -> Result<()> {
+    if dialect == Dialect::Sqlite && (init.app_role.is_some() || init.relay_role.is_some()) {
+        return Err(
+            Error::config("SQLite has no roles").with_help("leave out --app-role and --relay-role")
+        );
+    }
+    if (dialect != Dialect::Postgres || init.inbox)
+        && (init.route.notify || init.route.mode == Some(Mode::Tail))
+    {
+        return Err(Error::config("NOTIFY and tailing need an outbox on PostgreSQL")
+            .with_help("leave out --notify and --mode tail"));
+    }
+    Ok(())
+}
+
+/// Checked first, so that a misspelt role changes nothing. MySQL shows its users to few.
 pub(super) async fn require_roles_exist(init: &Init, db: &Database) -> Result<()> {
-    for role in init.app_role.iter().chain(&init.relay_role) {
+    for role in
+        init.app_role.iter().chain(&init.relay_role).filter(|_| db.dialect() == Dialect::Postgres)
+    {
         let sql = format!("SELECT 1 FROM pg_roles WHERE rolname = {}", db.literal(role));
         if db.query_optional(sql).await?.is_none() {
             let quoted = Dialect::Postgres.identifier(role);
@@ -63,59 +74,133 @@ pub(super) async fn require_roles_exist(init: &Init, db: &Database) -> Result<()
     Ok(())
 }
 
-pub(super) fn steps(init: &Init, table: &TableName, rights: &Rights) -> Vec<Step> {
-    let identifier = |name: &str| Dialect::Postgres.identifier(name);
-    let [outbox, formats, routes, parked] = [table.name(), FORMATS, ROUTES, PARKED]
-        .map(|name| table.sibling(name).quoted(Dialect::Postgres));
-    let database =
-        rights.database.as_deref().map(|name| format!("CONNECT ON DATABASE {}", identifier(name)));
-    let schema = table.schema().map(|name| format!("USAGE ON SCHEMA {}", identifier(name)));
-    let grant = |role: &str, own: Vec<String>| {
-        let all = database.iter().chain(&schema).chain(&own);
-        all.map(|right| format!("GRANT {right} TO {role};")).collect::<Vec<_>>().join("\n")
-    };
-
+pub(super) fn for_outbox(
+    init: &Init,
+    dialect: Dialect,
+    table: &TableName,
+    database: Option<&str>,
+    rights: &Rights,
+) -> Vec<Step> {
+    let grants = Grants { dialect, table, database };
+    let outbox = table.quoted(dialect);
     let mut writing = vec![format!("INSERT ON {outbox}")];
-    writing.extend(rights.sequences.iter().map(|name| format!("USAGE ON SEQUENCE {name}")));
-    let relaying = vec![
-        format!("SELECT, UPDATE ({}), DELETE ON {outbox}", rights.marker_columns.join(", ")),
-        format!("SELECT ON {formats}"),
-        format!("SELECT, INSERT, UPDATE, DELETE ON {routes}, {parked}"),
-    ];
-    let mut steps = vec![
-        for_role(
-            "let the application write events",
-            init.app_role.as_deref(),
-            "app_role",
-            |role| grant(role, writing),
-        ),
-        for_role(
-            "let the relay read and settle them",
-            init.relay_role.as_deref(),
-            "relay_role",
-            |role| grant(role, relaying),
-        ),
-    ];
-    if init.route.mode != Some(Mode::Poll) {
+    writing.extend(usage_of(&rights.sequences));
+    if dialect == Dialect::MySql && rights.has_key_locks {
+        let locks = table.sibling(&table.with_suffix("locks")).quoted(dialect);
+        writing.push(format!("SELECT, INSERT, UPDATE ON {locks}"));
+    }
+    let mut relaying =
+        vec![format!("SELECT, UPDATE ({}), DELETE ON {outbox}", rights.marker_columns.join(", "))];
+    relaying.extend(grants.on_state());
+    let mut steps = Vec::new();
+    steps.extend(grants.step(
+        "let the application write events",
+        init.app_role.as_deref(),
+        "app_role",
+        &writing,
+    ));
+    steps.extend(grants.step(
+        "let the relay read and settle them",
+        init.relay_role.as_deref(),
+        "relay_role",
+        &relaying,
+    ));
+    if dialect == Dialect::Postgres && init.route.mode != Some(Mode::Poll) {
         let purpose = "let the relay read the WAL, which only --mode tail needs";
         let alter = |role: &str| format!("ALTER ROLE {role} REPLICATION;");
-        steps
-            .push(for_role(purpose, init.relay_role.as_deref(), "relay_role", alter).for_tailing());
+        steps.push(
+            grants.for_role(purpose, init.relay_role.as_deref(), "relay_role", alter).for_tailing(),
+        );
     }
     steps
 }
 
-/// With no role given, the step is there to read, as comments with a stand-in for the name.
-fn for_role(
-    purpose: &'static str,
-    role: Option<&str>,
-    stand_in: &str,
-    sql: impl FnOnce(&str) -> String,
-) -> Step {
-    let Some(role) = role else {
-        let lines: Vec<_> =
-            sql(stand_in).split(['\n', '\r']).map(|line| format!("-- {line}")).collect();
-        return Step { is_done: true, ..Step::new(purpose, lines.join("\n")) };
-    };
-    Step::new(purpose, sql(&Dialect::Postgres.identifier(role)))
+/// The application may be the consumer itself, so both roles get the same.
+pub(super) fn for_inbox(
+    init: &Init,
+    dialect: Dialect,
+    table: &TableName,
+    database: Option<&str>,
+    sequences: &[String],
+) -> Vec<Step> {
+    let grants = Grants { dialect, table, database };
+    let mut rights = vec![format!("SELECT, INSERT, UPDATE, DELETE ON {}", table.quoted(dialect))];
+    rights.extend(usage_of(sequences).chain(grants.on_state()));
+    let roles = [
+        ("let the application claim events", &init.app_role, "app_role"),
+        ("let the relay claim and store them", &init.relay_role, "relay_role"),
+    ];
+    roles
+        .into_iter()
+        .filter_map(|(purpose, role, stand_in)| {
+            grants.step(purpose, role.as_deref(), stand_in, &rights)
+        })
+        .collect()
+}
+
+fn usage_of(sequences: &[String]) -> impl Iterator<Item = String> {
+    sequences.iter().map(|name| format!("USAGE ON SEQUENCE {name}"))
+}
+
+struct Grants<'a> {
+    dialect: Dialect,
+    table: &'a TableName,
+    database: Option<&'a str>,
+}
+
+impl Grants<'_> {
+    fn on_state(&self) -> Vec<String> {
+        let on =
+            |rights, name| format!("{rights} ON {}", self.table.sibling(name).quoted(self.dialect));
+        let written = WRITTEN_TABLES.map(|name| on("SELECT, INSERT, UPDATE, DELETE", name));
+        [on("SELECT", FORMATS)].into_iter().chain(written).collect()
+    }
+
+    fn step(
+        &self,
+        purpose: &'static str,
+        role: Option<&str>,
+        stand_in: &str,
+        rights: &[String],
+    ) -> Option<Step> {
+        let mut all = Vec::new();
+        if self.dialect == Dialect::Postgres {
+            let identifier = |name| self.dialect.identifier(name);
+            all.extend(
+                self.database.map(|name| format!("CONNECT ON DATABASE {}", identifier(name))),
+            );
+            all.extend(
+                self.table.schema().map(|name| format!("USAGE ON SCHEMA {}", identifier(name))),
+            );
+        }
+        all.extend_from_slice(rights);
+        let grant = |role: &str| {
+            all.iter()
+                .map(|right| format!("GRANT {right} TO {role};"))
+                .collect::<Vec<_>>()
+                .join("\n")
+        };
+        (self.dialect != Dialect::Sqlite).then(|| self.for_role(purpose, role, stand_in, grant))
+    }
+
+    /// With no role given, the step is there to read, as comments with a stand-in for the name.
+    fn for_role(
+        &self,
+        purpose: &'static str,
+        role: Option<&str>,
+        stand_in: &str,
+        sql: impl FnOnce(&str) -> String,
+    ) -> Step {
+        let identifier = |name| self.dialect.identifier(name);
+        let Some(role) = role else {
+            let lines: Vec<_> =
+                sql(stand_in).split(['\n', '\r']).map(|line| format!("-- {line}")).collect();
+            return Step { is_done: true, ..Step::new(purpose, lines.join("\n")) };
+        };
+        let quoted = match role.rsplit_once('@').filter(|_| self.dialect == Dialect::MySql) {
+            Some((user, host)) => format!("{}@{}", identifier(user), identifier(host)),
+            None => identifier(role),
+        };
+        Step::new(purpose, sql(&quoted))
+    }
 }

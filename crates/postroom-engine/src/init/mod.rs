@@ -2,6 +2,7 @@
 
 mod adopt;
 mod grants;
+mod inbox;
 mod plan;
 
 use std::time::Duration;
@@ -21,16 +22,23 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(60);
 #[derive(Debug, Clone, Default)]
 pub struct Init {
     pub route: Route,
+    /// Prepares an inbox instead of an outbox.
+    pub inbox: bool,
     pub app_role: Option<String>,
     pub relay_role: Option<String>,
 }
 
 impl Init {
+    fn table(&self) -> postroom::TableName {
+        if self.inbox { self.route.inbox_table(false) } else { self.route.table.clone() }
+    }
+
     /// The SQL, for a migration tool. Changes nothing.
     pub async fn script(&self) -> Result<String> {
         let bare_dialect = match self.route.from.as_ref().map(|url| url.exposed()) {
             Some("postgres" | "postgresql") => Some(Dialect::Postgres),
             Some("sqlite") => Some(Dialect::Sqlite),
+            Some("mysql" | "mariadb") => Some(Dialect::MySql),
             _ => None,
         };
         let steps = match bare_dialect {
@@ -48,11 +56,12 @@ impl Init {
     /// Runs the steps that are still needed. It is safe to repeat, and to interrupt.
     pub async fn apply(&self) -> Result<()> {
         let address = Address::of_source(&self.route)?;
-        grants::require_roles_apply(self, address.dialect())?;
+        grants::require_settings_apply(self, address.dialect())?;
         let db = Database::connect_or_create(&address).await?.without_time_limit();
         grants::require_roles_exist(self, &db).await?;
         let mut changed = false;
         for step in plan::for_database(self, &db).await?.iter().filter(|step| !step.is_done) {
+            step.caveat.inspect(|caveat| tracing::warn!("{caveat}"));
             match (run_step(&db, step).await, step.if_refused) {
                 (Ok(()), _) => tracing::info!("{}", step.purpose),
                 (Err(error), Some(consequence)) if !error.is_outage() => {
@@ -66,9 +75,9 @@ impl Init {
             }
             changed = true;
         }
-        let table = &self.route.table;
+        let (kind, table) = (if self.inbox { "inbox" } else { "outbox" }, self.table());
         tracing::info!(
-            "outbox \"{table}\" in {address} is {}ready",
+            "{kind} \"{table}\" in {address} is {}ready",
             if changed { "" } else { "already " }
         );
         db.close().await;
@@ -91,6 +100,10 @@ async fn run_step(db: &Database, step: &Step) -> Result<()> {
     loop {
         let result = match db.dialect() {
             _ if step.outside_transaction => db.execute(step.sql.clone()).await.map(|_| ()),
+            Dialect::MySql => db
+                .execute(format!("SET SESSION lock_wait_timeout = 1; {}", step.sql))
+                .await
+                .map(|_| ()),
             Dialect::Postgres => {
                 db.execute_atomically(format!("{POSTGRES_DDL_LOCK}{}", step.sql)).await
             }

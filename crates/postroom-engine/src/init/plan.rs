@@ -5,7 +5,7 @@ use std::fmt;
 use postroom::{Dialect, TableName, ddl};
 
 use super::grants::{self, Rights};
-use super::{Init, adopt};
+use super::{Init, adopt, inbox};
 use crate::Result;
 use crate::config::Mode;
 use crate::db::Database;
@@ -26,6 +26,8 @@ pub(super) struct Step {
     pub(super) is_done: bool,
     /// Set if a route can do without the step: when it will be needed.
     pub(super) if_refused: Option<&'static str>,
+    /// What the application's owner should know before it is run.
+    pub(super) caveat: Option<&'static str>,
 }
 
 impl Step {
@@ -35,6 +37,10 @@ impl Step {
 
     pub(super) fn for_tailing(self) -> Self {
         Self { if_refused: Some("before using --mode tail"), ..self }
+    }
+
+    pub(super) fn for_speed(self) -> Self {
+        Self { if_refused: Some("to keep polls quick on a large table"), ..self }
     }
 
     /// DDL that waits for a lock makes every insert wait behind it, so it doesn't wait long.
@@ -48,6 +54,7 @@ impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (first, rest) = self.purpose.split_at(1);
         writeln!(f, "-- {}{rest}.", first.to_uppercase())?;
+        self.caveat.iter().try_for_each(|caveat| writeln!(f, "-- Note: {caveat}."))?;
         if self.outside_transaction {
             writeln!(f, "-- Run this step outside a transaction.")?;
         }
@@ -58,81 +65,91 @@ impl fmt::Display for Step {
 /// What of the plan is in place already.
 #[derive(Default)]
 struct Present {
+    /// Its name, if it was connected to.
+    database: Option<String>,
     state_tables: bool,
     publication: bool,
     trigger: bool,
 }
 
 pub(super) fn for_empty_database(init: &Init, dialect: Dialect) -> Result<Vec<Step>> {
-    grants::require_roles_apply(init, dialect)?;
-    let table = &init.route.table;
-    let outbox_steps = vec![create_outbox(dialect, table)];
-    Ok(assemble(init, dialect, table, outbox_steps, &Rights::of_new_outbox(), &Present::default()))
+    grants::require_settings_apply(init, dialect)?;
+    let (table, present) = (&init.table(), Present::default());
+    let own = match init.inbox {
+        true => inbox::steps(init, dialect, table, None, None),
+        false => complete_outbox(init, dialect, table, new_outbox(dialect, table, false), &present),
+    };
+    Ok(after_state_tables(dialect, table, &present, own))
 }
 
 pub(super) async fn for_database(init: &Init, db: &Database) -> Result<Vec<Step>> {
     let dialect = db.dialect();
-    grants::require_roles_apply(init, dialect)?;
-    let found = catalog::describe(db, &init.route.table).await?;
-    let table = match &found {
+    grants::require_settings_apply(init, dialect)?;
+    let found = catalog::describe(db, &init.table()).await?;
+    let table = &match &found {
         Some(table) => table.name.clone(),
-        None => with_schema(db, &init.route.table).await?,
+        None => with_schema(db, &init.table()).await?,
     };
-    let formats = Formats::read(db, &table).await?;
+    let formats = Formats::read(db, table).await?;
     let mut present =
-        Present { state_tables: state::tables_exist(db, &table).await?, ..Present::default() };
-    let (outbox_steps, mut rights) = match found {
-        None => (vec![create_outbox(dialect, &table)], Rights::of_new_outbox()),
-        Some(found) => {
-            if dialect == Dialect::Postgres {
-                (present.publication, present.trigger) =
-                    published_and_notifying(db, &found).await?;
-            }
-            let outbox = Outbox::new(found, &init.route)?;
-            if formats.version(table.name()).is_some() && outbox.is_as_init_creates() {
-                (
-                    vec![Step { is_done: true, ..create_outbox(dialect, &table) }],
-                    Rights::of_new_outbox(),
-                )
-            } else {
+        Present { state_tables: state::tables_exist(db, table).await?, ..Present::default() };
+    if dialect == Dialect::Postgres {
+        present.database =
+            Some(db.query_one("SELECT current_database()".to_owned()).await?.text(0).to_owned());
+        if let Some(found) = &found {
+            (present.publication, present.trigger) = published_and_notifying(db, found).await?;
+        }
+    }
+    let own = if init.inbox {
+        inbox::steps(init, dialect, table, found.as_ref(), present.database.as_deref())
+    } else {
+        let outbox = match found.map(|found| Outbox::new(found, &init.route)).transpose()? {
+            Some(outbox)
+                if formats.version(table.name()).is_none() || !outbox.is_as_init_creates() =>
+            {
                 adopt::steps(db, outbox).await?
             }
-        }
+            own => new_outbox(dialect, table, own.is_some()),
+        };
+        complete_outbox(init, dialect, table, outbox, &present)
     };
-    if dialect == Dialect::Postgres {
-        rights.database =
-            Some(db.query_one("SELECT current_database()".to_owned()).await?.text(0).to_owned());
-    }
-    Ok(assemble(init, dialect, &table, outbox_steps, &rights, &present))
+    Ok(after_state_tables(dialect, table, &present, own))
 }
 
-fn assemble(
+fn after_state_tables(
+    dialect: Dialect,
+    table: &TableName,
+    present: &Present,
+    own: Vec<Step>,
+) -> Vec<Step> {
+    let state_tables = Step::new("create postroom's own tables", state::tables_sql(dialect, table));
+    [Step { is_done: present.state_tables, ..state_tables }].into_iter().chain(own).collect()
+}
+
+fn complete_outbox(
     init: &Init,
     dialect: Dialect,
     table: &TableName,
-    outbox_steps: Vec<Step>,
-    rights: &Rights,
+    (mut steps, rights): (Vec<Step>, Rights),
     present: &Present,
 ) -> Vec<Step> {
-    let state_tables = Step::new("create postroom's own tables", state::tables_sql(dialect, table));
-    let mut steps = vec![Step { is_done: present.state_tables, ..state_tables }];
-    steps.extend(outbox_steps);
-    if dialect == Dialect::Postgres {
-        if init.route.notify {
-            steps.push(Step { is_done: present.trigger, ..notify_trigger(table) });
-        }
-        if init.route.mode != Some(Mode::Poll) {
-            steps.push(Step { is_done: present.publication, ..publish(table) });
-        }
-        steps.extend(grants::steps(init, table, rights));
+    if init.route.notify {
+        steps.push(Step { is_done: present.trigger, ..notify_trigger(table) });
     }
+    if dialect == Dialect::Postgres && init.route.mode != Some(Mode::Poll) {
+        steps.push(Step { is_done: present.publication, ..publish(table) });
+    }
+    steps.extend(grants::for_outbox(init, dialect, table, present.database.as_deref(), &rights));
     steps
 }
 
 /// Where CREATE TABLE would put it, so that the script means the same to whoever runs it.
 async fn with_schema(db: &Database, table: &TableName) -> Result<TableName> {
     if db.dialect() != Dialect::Postgres {
-        return Ok(TableName::new(None, table.name()));
+        return Ok(TableName::new(
+            table.schema().filter(|_| db.dialect() == Dialect::MySql),
+            table.name(),
+        ));
     }
     let current = db.query_one("SELECT current_schema()".to_owned()).await?;
     Ok(TableName::new(table.schema().or(current.optional_text(0)), table.name()))
@@ -149,9 +166,14 @@ async fn published_and_notifying(db: &Database, table: &catalog::Table) -> Resul
     Ok((row.is_true(0), row.is_true(1)))
 }
 
-fn create_outbox(dialect: Dialect, table: &TableName) -> Step {
-    let format = state::record_formats_sql(dialect, table, &[(table.name(), ddl::OUTBOX_FORMAT)]);
-    Step::new("create the outbox", format!("{}\n{format}", ddl::outbox(dialect, table)))
+fn new_outbox(dialect: Dialect, table: &TableName, is_done: bool) -> (Vec<Step>, Rights) {
+    let mut parts = vec![ddl::outbox(dialect, table)];
+    parts.extend((dialect == Dialect::MySql).then(|| ddl::mysql_key_locks(table)));
+    parts.push(state::record_formats_sql(dialect, table, &[(table.name(), ddl::OUTBOX_FORMAT)]));
+    (
+        vec![Step { is_done, ..Step::new("create the outbox", parts.join("\n")) }],
+        Rights::of_new_outbox(),
+    )
 }
 
 fn publish(table: &TableName) -> Step {

@@ -9,6 +9,8 @@ use crate::{Error, Result};
 pub(crate) struct Layout {
     pub(crate) id: Column,
     pub(crate) payload: Column,
+    /// Holds the payload instead, where it is not NULL.
+    pub(crate) payload_bytes: Option<Column>,
     pub(crate) key: Option<Column>,
     pub(crate) aggregate_type: Option<Column>,
     pub(crate) event_type: Option<Column>,
@@ -39,20 +41,21 @@ impl Layout {
         let id = find(Role::Id)?.or(serial_id).or(primary_key.clone()).or(seq.clone());
         let id = id.ok_or_else(|| missing(Role::Id, table))?;
 
-        // Under a key of several columns an id may repeat, and marking by it would lose events.
-        let id_is_unique = table.primary_key().is_empty()
-            || id.kind == Kind::Uuid
-            || table.is_partitioned && id.in_primary_key;
+        // Under a key of several columns an id is likely to repeat. Where it merely could, settling
+        // checks that it doesn't.
+        let id_should_be_unique = table.primary_key().is_empty() || id.kind == Kind::Uuid;
         let numbered = seq.clone().filter(|seq| seq.sequence.is_some());
         let handle = primary_key
             .or(numbered.clone().filter(|seq| !seq.nullable))
-            .or(id_is_unique.then(|| id.clone()))
-            .or(numbered);
+            .or(Some(id.clone()).filter(|id| table.is_unique(id)))
+            .or(numbered)
+            .or(id_should_be_unique.then(|| id.clone()));
 
         // SQLite's writers take turns, so its own row numbers follow commit order.
         let rowid = Column { name: "_rowid_".to_owned(), kind: Kind::Integer, ..Column::default() };
         Ok(Self {
             payload: find(Role::Payload)?.ok_or_else(|| missing(Role::Payload, table))?,
+            payload_bytes: find(Role::PayloadBytes)?,
             key: find(Role::Key)?,
             aggregate_type: find(Role::AggregateType)?,
             event_type: find(Role::EventType)?,
@@ -105,6 +108,7 @@ mod tests {
             name: TableName::new(None, "outbox"),
             columns: columns.split(' ').map(column).collect(),
             oid: 1,
+            unique_keys: Vec::new(),
             is_partitioned: false,
             has_rowid: false,
         };

@@ -98,6 +98,7 @@ impl Marker {
                 format!("{column} = {unsent}")
             }
             (Style::Flag, _, Kind::Boolean) => format!("NOT {column}"),
+            (Style::Flag, Dialect::MySql, _) => format!("{column} = 0"),
             (Style::Flag, ..) => format!("{column} = '0'"),
         };
         if self.column.nullable { format!("({condition} OR {column} IS NULL)") } else { condition }
@@ -123,11 +124,20 @@ impl Marker {
             (Style::Status { sent, .. }, _) => dialect.literal(sent.as_deref().unwrap_or_default()),
             (Style::Flag, Dialect::Postgres) => "'1'".to_owned(),
             (Style::Flag, _) => "1".to_owned(),
-            (Style::Time, Dialect::Postgres) => "now()".to_owned(),
             (Style::Time, _) if self.column.kind == Kind::Integer => "unixepoch()".to_owned(),
-            (Style::Time, _) => "strftime('%Y-%m-%dT%H:%M:%fZ', 'now')".to_owned(),
+            (Style::Time, _) => dialect.now().to_owned(),
         };
         format!("{} = {value}", dialect.identifier(&self.column.name))
+    }
+
+    /// The condition for a status that is neither the sent one nor the unsent one.
+    pub(crate) fn strange_sql(&self, dialect: Dialect) -> Option<String> {
+        let Style::Status { unsent: Some(unsent), sent: Some(sent) } = &self.style else {
+            return None;
+        };
+        let (column, unsent, sent) =
+            (dialect.identifier(&self.column.name), dialect.literal(unsent), dialect.literal(sent));
+        Some(format!("{column} NOT IN ({unsent}, {sent})"))
     }
 
     /// Whether a value from PostgreSQL's WAL says that the row was sent.

@@ -29,8 +29,11 @@ enum TopicPart {
 }
 
 pub(crate) struct Shape {
-    /// The columns that a record is made from. The payload is the first.
+    /// The columns that a record is made from. Those of the payload come first.
     pub(crate) columns: Vec<Column>,
+    pub(super) payload_columns: usize,
+    /// Whether binary values come as PostgreSQL's text for them.
+    has_hex_bytes: bool,
     pub(crate) template: Template,
     pub(crate) max_event_bytes: usize,
     topic: Vec<TopicPart>,
@@ -43,15 +46,15 @@ pub(crate) struct Shape {
 }
 
 impl Shape {
-    pub(super) const PAYLOAD: Field = 0;
-
     pub(super) fn new(table: &Table, layout: &Layout, route: &Route) -> Result<Self> {
         let template = match (&route.topic, &layout.aggregate_type) {
             (Some(template), _) => template.clone(),
             (None, Some(_)) => "outbox.event.{aggregate_type}".parse()?,
             (None, None) => "outbox.event".parse()?,
         };
-        let mut columns = vec![layout.payload.clone()];
+        let mut columns: Vec<_> =
+            layout.payload_bytes.iter().chain([&layout.payload]).cloned().collect();
+        let payload_columns = columns.len();
         let mut field = |column: &Column| {
             columns.push(column.clone());
             columns.len() - 1
@@ -71,14 +74,17 @@ impl Shape {
             headers: layout.headers.as_ref().map(&mut field),
             source: format!("{}.{}", table.database, table.name).into(),
             max_event_bytes: route.max_event_bytes,
+            payload_columns,
+            has_hex_bytes: table.dialect == postroom::Dialect::Postgres,
             columns,
             template,
             topic,
         })
     }
 
-    /// Fails for a row that is too large to be loaded, since it can't be parked either.
-    pub(crate) fn entry(&self, row: &[Value]) -> Result<Entry> {
+    /// A payload that is too large to load makes a refused entry, which names its row by `handle`.
+    /// It is an error if that can't be done, or if something else in the row is too large.
+    pub(crate) fn entry(&self, row: &[Value], handle: Option<&str>) -> Result<Entry> {
         let id = self.id_text(row)?;
         let bytes = |field: Option<Field>| field.map_or(Ok(None), |field| self.bytes(row, field));
         let mut headers = Vec::with_capacity(RESERVED_HEADERS.len());
@@ -100,23 +106,39 @@ impl Shape {
             topic => topic.as_ref().err().cloned(),
         };
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        let record = Record {
+        let mut record = Record {
             topic: topic.unwrap_or_default().into(),
             partition: None,
             // A key can outlive its record, and must not keep the source's whole buffer alive.
             key: bytes(self.key)?.map(|key| Bytes::copy_from_slice(&key)),
-            value: bytes(Some(Self::PAYLOAD))?,
+            value: None,
             headers,
             // Not the row's own time: a broker would expire an old backlog as soon as it got it.
             timestamp_ms: i64::try_from(now.as_millis()).ok(),
         };
-        Ok(Entry { record, refusal })
+        match (
+            (0..self.payload_columns).find_map(|field| self.bytes(row, field).transpose()),
+            handle,
+        ) {
+            (Some(Err(_)), Some(handle)) => {
+                let limit = bytesize::ByteSize(self.max_event_bytes as u64);
+                let refusal =
+                    Some(format!("its payload is too large: --max-event-size is {limit}"));
+                return Ok(Entry { record, refusal, row: Some(handle.to_owned()) });
+            }
+            (payload, _) => record.value = payload.transpose()?,
+        }
+        Ok(Entry::new(record, refusal))
     }
 
     fn bytes(&self, row: &[Value], field: Field) -> Result<Option<Bytes>> {
         let bytes = match row.get(field) {
             Some(Value::TooLarge { .. }) => return Err(self.too_large(row, field)),
-            Some(Value::Text(hex)) if self.columns[field].kind == Kind::Bytes => decode_bytea(hex)?,
+            Some(Value::Text(hex))
+                if self.has_hex_bytes && self.columns[field].kind == Kind::Bytes =>
+            {
+                decode_bytea(hex)?
+            }
             Some(Value::Text(bytes) | Value::Binary(bytes)) => bytes.clone(),
             Some(Value::Null | Value::UnchangedToast) | None => return Ok(None),
         };
@@ -134,15 +156,12 @@ impl Shape {
             .with_help("raise --max-event-size; the event is still unsent")
     }
 
-    /// A binary id is spelt as a UUID if it has that length, and otherwise in hexadecimal.
     fn id_text(&self, row: &[Value]) -> Result<Option<Bytes>> {
         let is_binary = self.columns[self.id].kind == Kind::Bytes
             || matches!(row.get(self.id), Some(Value::Binary(_)));
-        Ok(self.bytes(row, self.id)?.map(|id| match uuid::Uuid::from_slice(&id) {
-            _ if !is_binary => id,
-            Ok(uuid) => uuid.to_string().into(),
-            Err(_) => hex::encode(id).into(),
-        }))
+        Ok(self
+            .bytes(row, self.id)?
+            .map(|id| if is_binary { spell_binary_id(&id).into() } else { id }))
     }
 
     fn topic(&self, row: &[Value]) -> Result<String, String> {
@@ -163,6 +182,11 @@ impl Shape {
         }
         Ok(topic)
     }
+}
+
+/// As a UUID if it has that length, and otherwise in hexadecimal.
+pub(crate) fn spell_binary_id(id: &[u8]) -> String {
+    uuid::Uuid::from_slice(id).map_or_else(|_| hex::encode(id), |uuid| uuid.to_string())
 }
 
 /// A placeholder is a part that a column plays, or the name of any column.

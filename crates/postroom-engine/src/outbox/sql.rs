@@ -1,16 +1,15 @@
-//! The statements that read, mark and delete an outbox's rows.
+//! The statements that find and read an outbox's rows.
 
 use postroom::Dialect;
 use postroom_model::{Row, Value};
 
+use super::Outbox;
 use super::catalog::{Column, Kind};
-use super::{Outbox, Shape};
-use crate::config::OnSent;
-use crate::db::Fields;
+use crate::db::{Database, Fields};
 use crate::pipeline::Entry;
 use crate::{Error, Result};
 
-/// What finds a row again: a value's text for PostgreSQL, a literal that SQLite spelt for itself.
+/// What finds a row again: a value's text for PostgreSQL, and elsewhere a literal that the database spelt.
 pub(crate) type Handle = String;
 
 /// A row as [`Outbox::select`] gives it.
@@ -41,7 +40,7 @@ impl Outbox {
         if self.dialect() == Dialect::Postgres {
             // By transaction, by statement within it, and by place within that.
             terms.extend(["-age(xmin)", "cmin::text::bigint", "ctid"].map(str::to_owned));
-        } else if terms.is_empty() {
+        } else if id.is_none() {
             terms.push(self.quote(&self.layout.id));
         }
         terms
@@ -49,57 +48,74 @@ impl Outbox {
 
     /// Rows that meet `condition`, in order. The server holds back a payload that is too large.
     pub(crate) fn select(&self, condition: &str, limit: Option<usize>) -> String {
-        let payload = self.quote(&self.layout.payload);
-        let payload = match (self.dialect(), self.layout.payload.kind) {
-            (Dialect::Sqlite, _) | (_, Kind::Text | Kind::Bytes) => payload,
-            _ => format!("{payload}::text"),
+        let (is_postgres, payloads) =
+            (self.dialect() == Dialect::Postgres, self.shape.payload_columns);
+        let value = |(index, column): (usize, &Column)| match column.kind {
+            Kind::Text | Kind::Bytes => self.quote(column),
+            _ if is_postgres && index < payloads => format!("{}::text", self.quote(column)),
+            _ => self.quote(column),
         };
-        let mut inner = vec![payload];
-        inner.extend(self.shape.columns.iter().skip(1).map(|column| self.quote(column)));
-        inner.push(self.layout.handle.as_ref().map_or("NULL".to_owned(), |c| self.handle_sql(c)));
-        inner.push(self.layout.seq.as_ref().map_or("NULL".to_owned(), |seq| self.quote(seq)));
-
-        let max = self.shape.max_event_bytes;
-        let mut outer =
-            vec![format!("CASE WHEN octet_length(postroom_0) <= {max} THEN postroom_0 END")];
-        outer.extend((1..inner.len()).map(|index| format!("postroom_{index}")));
-        outer.push("octet_length(postroom_0)".to_owned());
-        let inner: Vec<_> =
-            inner.iter().enumerate().map(|(i, sql)| format!("{sql} AS postroom_{i}")).collect();
-        format!(
-            "SELECT {} FROM (SELECT {} FROM {} WHERE {condition} ORDER BY {}{}) AS unsent",
-            outer.join(", "),
-            inner.join(", "),
+        let mut values: Vec<_> = self.shape.columns.iter().enumerate().map(value).collect();
+        values.push(self.layout.handle.as_ref().map_or("NULL".to_owned(), |c| self.handle_sql(c)));
+        values.push(self.layout.seq.as_ref().map_or("NULL".to_owned(), |seq| self.quote(seq)));
+        let mut rows = format!(
+            "{} WHERE {condition} ORDER BY {}{}",
             self.quoted_name(),
             self.order_terms().join(", "),
             limit.map(|limit| format!(" LIMIT {limit}")).unwrap_or_default(),
-        )
+        );
+        if is_postgres {
+            // Spelling out jsonb is most of the query's cost, and the subquery has it done once.
+            let names: Vec<_> =
+                (0..values.len()).map(|index| format!("postroom_{index}")).collect();
+            let named: Vec<_> =
+                values.iter().zip(&names).map(|(sql, name)| format!("{sql} AS {name}")).collect();
+            (rows, values) =
+                (format!("(SELECT {} FROM {rows}) AS unsent", named.join(", ")), names);
+        }
+        for index in 0..payloads {
+            let (payload, max) = (&values[index], self.shape.max_event_bytes);
+            let size = format!("octet_length({payload})");
+            values[index] = format!("CASE WHEN {size} <= {max} THEN {payload} END");
+            values.push(size);
+        }
+        format!("SELECT {} FROM {rows}", values.join(", "))
     }
 
-    fn handle_sql(&self, column: &Column) -> String {
-        let column = self.quote(column);
-        match self.dialect() {
-            Dialect::Postgres => column,
+    pub(crate) fn handle_sql(&self, column: &Column) -> String {
+        let quoted = self.quote(column);
+        match (self.dialect(), column.kind) {
+            (Dialect::Postgres, _) | (Dialect::MySql, Kind::Integer) => quoted,
+            (Dialect::MySql, Kind::Bytes) => format!("concat('x''', hex({quoted}), '''')"),
+            (Dialect::MySql, _) => {
+                format!("concat('_utf8mb4 x''', hex(CONVERT({quoted} USING utf8mb4)), '''')")
+            }
             // quote() stops at a NUL, and spells NULL as a word.
             _ => format!(
-                "CASE typeof({column}) WHEN 'null' THEN NULL
-                 WHEN 'text' THEN 'CAST(x''' || hex({column}) || ''' AS TEXT)' ELSE quote({column}) END"
+                "CASE typeof({quoted}) WHEN 'null' THEN NULL
+                 WHEN 'text' THEN 'CAST(x''' || hex({quoted}) || ''' AS TEXT)' ELSE quote({quoted}) END"
             ),
         }
     }
 
     pub(crate) fn read_selected(&self, mut values: Row) -> Result<OutboxRow> {
         let extras = Fields(values.split_off(self.shape.columns.len().min(values.len())));
-        if let (Some(size_bytes), Some(payload @ Value::Null)) =
-            (extras.parse_optional(2)?, values.get_mut(Shape::PAYLOAD))
-        {
-            *payload = Value::TooLarge { size_bytes };
+        for (payload, index) in values.iter_mut().take(self.shape.payload_columns).zip(2..) {
+            if let (Value::Null, Some(size_bytes)) = (&payload, extras.parse_optional(index)?) {
+                *payload = Value::TooLarge { size_bytes };
+            }
         }
         Ok(OutboxRow {
-            entry: self.shape.entry(&values)?,
+            entry: self.shape.entry(&values, extras.optional_text(0))?,
             handle: extras.optional_text(0).map(str::to_owned),
             seq: extras.parse_optional(1)?,
         })
+    }
+
+    pub(crate) async fn read_one(&self, db: &Database, handle: &Handle) -> Result<Option<Entry>> {
+        let select = self.select(&self.is_among([handle].into_iter())?, Some(1));
+        let row = db.query_optional(db.reading_bytes(&select)).await?;
+        row.map(|row| Ok(self.read_selected(row.0)?.entry)).transpose()
     }
 
     pub(crate) fn handle_column(&self) -> Result<&Column> {
@@ -140,16 +156,5 @@ impl Outbox {
         }
         array.push('}');
         Ok(format!("{column} = ANY ({})", Dialect::Postgres.literal(&array)))
-    }
-
-    /// Marks or deletes the rows that meet `condition`.
-    pub(crate) fn settle_sql(&self, on_sent: OnSent, condition: &str) -> String {
-        let table = self.quoted_name();
-        if on_sent == OnSent::Delete {
-            return format!("DELETE FROM {table} WHERE {condition};");
-        }
-        let marks: Vec<_> =
-            self.layout.markers.iter().map(|m| m.mark_sql(self.dialect())).collect();
-        format!("UPDATE {table} SET {} WHERE {condition};", marks.join(", "))
     }
 }

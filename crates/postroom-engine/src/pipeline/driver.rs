@@ -1,6 +1,6 @@
 //! Runs the window's decisions against a source, a sink and a parking lot, all at the same time.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -11,14 +11,17 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::window::{Manifest, Parked, Window};
-use super::{Answer, Batch, OrderKey, ParkedId, Parking, ParkingLot, Sink, Source, StreamId};
+use super::{
+    Answer, Batch, OrderKey, ParkedId, Parking, ParkingLot, Screen, Sink, Source, StreamId,
+};
 use crate::retry::{Backoff, ONCE_PATIENCE, Trouble};
+use crate::status::Monitor;
 use crate::{Error, Result};
 
 const FIRST_RETRY: Duration = Duration::from_millis(20);
 const LONGEST_RETRY: Duration = Duration::from_secs(3);
 const TICK: Duration = Duration::from_millis(500);
-/// A sink that has answered nothing for this long is reported.
+/// A sink that has taken nothing for this long is reported.
 const SILENCE_LIMIT: Duration = Duration::from_secs(15);
 /// How long a stop waits for what is under way. Whatever is left is sent again by the next run.
 const STOP_GRACE: Duration = Duration::from_secs(8);
@@ -32,11 +35,13 @@ pub struct Pipeline<'a> {
     pub sink: &'a mut dyn Sink,
     /// Without one, a rejected record stops the route.
     pub parking_lot: Option<&'a dyn ParkingLot>,
+    /// Whether later records of a parked record's key go on without it.
+    pub lets_keys_pass: bool,
+    pub screen: Option<&'a dyn Screen>,
     pub window_bytes: usize,
     /// Gives up on a sink that has never worked or that needs a person, as `--once` does.
     pub impatient: bool,
-    /// Counts the records that became durable, across runs.
-    pub delivered: &'a AtomicU64,
+    pub monitor: &'a Monitor,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -63,7 +68,7 @@ enum Done {
 
 struct Driver<'a> {
     pipeline: Pipeline<'a>,
-    window: Window,
+    window: Window<'a>,
     under_way: FuturesUnordered<BoxFuture<'a, Done>>,
     reading: bool,
     exhausted: bool,
@@ -77,7 +82,7 @@ struct Driver<'a> {
     retry_pending: bool,
     backoff: Backoff,
     trouble: Trouble,
-    last_answer: Instant,
+    last_progress: Instant,
     /// Set once nothing more is to be read: how to end, and by when.
     winding_down: Option<(Result<Ending>, Instant)>,
     sink_is_dead: bool,
@@ -90,7 +95,7 @@ impl Pipeline<'_> {
     /// open it anew.
     pub async fn run(self, stop: &CancellationToken) -> Result<Ending> {
         let driver = Driver {
-            window: Window::new(self.sink.profile()),
+            window: Window::new(self.sink.profile(), self.screen, self.lets_keys_pass),
             must_look: self.parking_lot.is_some(),
             pipeline: Pipeline { sink: &mut *self.sink, ..self },
             under_way: FuturesUnordered::new(),
@@ -103,7 +108,7 @@ impl Pipeline<'_> {
             retry_pending: false,
             backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
             trouble: Trouble::new("sink"),
-            last_answer: Instant::now(),
+            last_progress: Instant::now(),
             winding_down: None,
             sink_is_dead: false,
         };
@@ -159,8 +164,8 @@ impl<'a> Driver<'a> {
         while !self.sink_is_dead
             && let Some((shipment, manifest)) = self.window.next_shipment()
         {
-            if self.shipments == 0 {
-                self.last_answer = Instant::now();
+            if self.shipments == 0 && !self.window.has_delayed_records() {
+                self.last_progress = Instant::now();
             }
             self.shipments += 1;
             let answers = self.pipeline.sink.send(shipment);
@@ -232,7 +237,8 @@ impl<'a> Driver<'a> {
             }
             Done::Parked(parked) => {
                 self.lot_busy = false;
-                self.window.end_parking(parked?);
+                let count = self.window.end_parking(parked?);
+                self.pipeline.monitor.parked.fetch_add(count, Relaxed);
                 if self.window.blocked_key_count() > MAX_BLOCKED_KEYS {
                     self.wind_down(Err(too_many_blocked_keys()));
                 }
@@ -268,9 +274,11 @@ impl<'a> Driver<'a> {
 
     fn answered(&mut self, manifest: Manifest, answers: Vec<Answer>) {
         self.shipments -= 1;
-        self.last_answer = Instant::now();
         let outcome = self.window.answered(manifest, answers);
-        self.pipeline.delivered.fetch_add(outcome.delivered, Relaxed);
+        if outcome.delivered > 0 || outcome.recovering {
+            self.last_progress = Instant::now();
+        }
+        self.pipeline.monitor.delivered.fetch_add(outcome.delivered, Relaxed);
         if outcome.recovering {
             self.backoff.reset();
         }
@@ -287,18 +295,26 @@ impl<'a> Driver<'a> {
     }
 
     fn watch_sink(&mut self) {
+        let is_owed = self.shipments > 0 || self.window.has_delayed_records();
         if let Some(error) = self.pipeline.sink.trouble() {
             self.report(error);
-        } else if self.shipments > 0 && self.last_answer.elapsed() >= SILENCE_LIMIT {
-            self.trouble.report(&Error::outage("the sink has stopped answering"));
+        } else if is_owed && self.last_progress.elapsed() >= SILENCE_LIMIT {
+            // A slow reader of stdout is no reason to give up, so this is only said.
+            if !self.trouble.is_present() {
+                let error = Error::outage("the sink has stopped taking records");
+                self.pipeline.monitor.note_problem(Some(&error));
+                self.trouble.report(&error);
+            }
         } else if !self.window.has_delayed_records() {
             self.trouble.clear();
+            self.pipeline.monitor.note_problem(None);
         }
     }
 
     fn report(&mut self, error: Error) {
+        self.pipeline.monitor.note_problem(Some(&error));
         let lasted = self.trouble.report(&error);
-        let hopeless = !error.is_outage() || self.pipeline.delivered.load(Relaxed) == 0;
+        let hopeless = !error.is_outage() || self.pipeline.monitor.delivered() == 0;
         if self.pipeline.impatient && hopeless && lasted >= ONCE_PATIENCE {
             self.wind_down(Err(error.given_up()));
         }
@@ -316,8 +332,15 @@ impl<'a> Driver<'a> {
 }
 
 fn nowhere_to_park(records: &[Parking]) -> Error {
-    let reason = records.iter().find_map(|parking| parking.reason.as_deref()).unwrap_or_default();
-    Error::failed(format!("an event was rejected, and this route has nowhere to park it: {reason}"))
+    let rejected =
+        records.iter().find_map(|parking| Some((&parking.record, parking.reason.as_ref()?)));
+    let (id, reason) = rejected
+        .map_or_else(Default::default, |(record, reason)| (record.header("id"), reason.as_str()));
+    let id = String::from_utf8_lossy(id.map_or(&[], |id| id));
+    Error::failed(format!(
+        "event {id:.80} was rejected, and this route doesn't park events: {reason}"
+    ))
+    .with_help("fix the cause and start again; the event is still unsent")
 }
 
 fn too_many_blocked_keys() -> Error {

@@ -31,7 +31,7 @@ mod window;
 
 pub use driver::{Ending, Pipeline};
 pub use parking::{OrderKey, ParkedId, Parking, ParkingLot};
-pub use sink::{Answer, Ordering, Shipment, Sink, SinkProfile};
+pub use sink::{Answer, Ordering, Screen, Shipment, Sink, SinkProfile};
 pub use source::{Batch, Checkpoint, Entry, Source, StreamId};
 
 /// Unsettled records may weigh this much before the source has to wait. One more batch may be

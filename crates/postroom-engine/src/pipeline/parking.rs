@@ -32,6 +32,8 @@ pub struct ParkedId(pub i64);
 #[derive(Debug)]
 pub struct Parking {
     pub record: Arc<Record>,
+    /// As in [`Entry::row`](super::Entry::row).
+    pub row: Option<String>,
     /// `None` for a record that only waits behind another.
     pub reason: Option<String>,
     /// Set if the record is parked already and was tried again. It keeps its place.
@@ -43,7 +45,7 @@ pub struct Parking {
 pub trait ParkingLot: Send + Sync {
     async fn blocked_keys(&self) -> Result<Vec<OrderKey>>;
 
-    /// Stores all of the records, in this order, or none.
+    /// Stores the records in this order. After an error, any first part of them may be stored.
     async fn park(&self, records: Vec<Parking>) -> Result<()>;
 
     /// The oldest records, up to a batch of them, that have no reason and are behind none.

@@ -14,6 +14,7 @@ pub(super) struct Parcel {
     pub(super) number: u64,
     pub(super) origin: Origin,
     pub(super) record: Arc<Record>,
+    pub(super) row: Option<String>,
     pub(super) standing: Standing,
     /// Whether it has had to wait for a retry.
     pub(super) delayed: bool,
@@ -64,6 +65,8 @@ struct Queue {
 }
 
 pub(super) struct Queues {
+    /// Whether a rejected record is parked by itself, without blocking its key.
+    lets_keys_pass: bool,
     ordering: Ordering,
     queues: HashMap<QueueId, Queue>,
     /// Queues whose front record may be sent, by that record's number.
@@ -78,8 +81,9 @@ pub(super) struct Queues {
 }
 
 impl Queues {
-    pub(super) fn new(ordering: Ordering) -> Self {
+    pub(super) fn new(ordering: Ordering, lets_keys_pass: bool) -> Self {
         Self {
+            lets_keys_pass,
             ordering,
             queues: HashMap::new(),
             sendable: BTreeMap::new(),
@@ -117,10 +121,15 @@ impl Queues {
     pub(super) fn take_parkable(&mut self) -> Vec<Parcel> {
         let mut parcels = Vec::new();
         while let Some((_, id)) = self.parkable.pop_first() {
-            self.blocked.extend(id.key.clone());
+            let blocks =
+                !self.lets_keys_pass || id.key.as_ref().is_ok_and(|key| self.blocked.contains(key));
+            self.blocked.extend(id.key.clone().ok().filter(|_| blocks));
             self.change(id, |queue| {
-                queue.out += queue.waiting.len();
-                parcels.extend(queue.waiting.drain(..));
+                let count = if blocks { queue.waiting.len() } else { 1 };
+                queue.out += count;
+                // Until it is parked, the record may yet be lost with the process, and come again.
+                queue.interrupted = true;
+                parcels.extend(queue.waiting.drain(..count));
             });
         }
         parcels

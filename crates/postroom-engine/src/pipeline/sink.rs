@@ -54,6 +54,12 @@ pub struct Shipment {
     pub checkpoints: Vec<(StreamId, Checkpoint)>,
 }
 
+/// A route's own test of each record, before the sink sees it. A retried record takes it again.
+pub trait Screen: Sync {
+    /// Why the record is rejected, if it is.
+    fn refusal(&self, record: &Record) -> Option<String>;
+}
+
 pub trait Sink: Send {
     fn profile(&self) -> SinkProfile;
 

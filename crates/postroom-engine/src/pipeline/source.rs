@@ -32,9 +32,15 @@ pub struct Entry {
     pub record: Record,
     /// Why no sink may have this record. It is then treated as rejected, when its turn comes.
     pub refusal: Option<String>,
+    /// For a refused record whose payload was too large to load: the row that still holds it.
+    pub row: Option<String>,
 }
 
 impl Entry {
+    pub fn new(record: Record, refusal: Option<String>) -> Self {
+        Self { record, refusal, row: None }
+    }
+
     /// What the entry counts for against the bounds in bytes.
     pub fn weight_bytes(&self) -> usize {
         self.record.size_bytes() + RECORD_OVERHEAD_BYTES
@@ -56,6 +62,11 @@ pub trait Source: Send + Sync {
     /// Waits until a stream is taken away. Its unsettled batches are dropped.
     async fn revoked(&self) -> StreamId {
         std::future::pending().await
+    }
+
+    /// Upkeep, which the route asks for about once a second.
+    async fn tend(&self) -> Result<()> {
+        Ok(())
     }
 
     /// Makes the last settlement last, and lets go of what the source holds.

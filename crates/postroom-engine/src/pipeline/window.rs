@@ -7,8 +7,8 @@ use postroom_model::Record;
 use super::queues::{Origin, Parcel, Queues, Standing};
 use super::streams::Streams;
 use super::{
-    Answer, Batch, Checkpoint, OrderKey, Ordering, ParkedId, Parking, Shipment, SinkProfile,
-    StreamId,
+    Answer, Batch, Checkpoint, Entry, OrderKey, Ordering, ParkedId, Parking, Screen, Shipment,
+    SinkProfile, StreamId,
 };
 use crate::Error;
 
@@ -39,7 +39,8 @@ struct Release {
     delivered: Vec<ParkedId>,
 }
 
-pub(super) struct Window {
+pub(super) struct Window<'a> {
+    screen: Option<&'a dyn Screen>,
     profile: SinkProfile,
     streams: Streams,
     queues: Queues,
@@ -54,12 +55,17 @@ pub(super) struct Window {
     delayed_records: usize,
 }
 
-impl Window {
-    pub(super) fn new(profile: SinkProfile) -> Self {
+impl<'a> Window<'a> {
+    pub(super) fn new(
+        profile: SinkProfile,
+        screen: Option<&'a dyn Screen>,
+        lets_keys_pass: bool,
+    ) -> Self {
         Self {
+            screen,
             profile,
             streams: Streams::default(),
-            queues: Queues::new(profile.ordering),
+            queues: Queues::new(profile.ordering, lets_keys_pass),
             release: None,
             next_number: 0,
             round: 0,
@@ -86,15 +92,16 @@ impl Window {
         let weight_bytes = entries.iter().map(|entry| entry.weight_bytes()).sum();
         let batch = self.streams.add(stream, checkpoint, entries.len(), weight_bytes);
         for entry in entries {
-            let standing = entry.refusal.map_or(Standing::Good, Standing::Rejected);
-            self.enqueue(Origin::Source(stream, batch), entry.record, standing);
+            self.enqueue(Origin::Source(stream, batch), entry);
         }
     }
 
-    fn enqueue(&mut self, origin: Origin, record: Record, standing: Standing) {
+    fn enqueue(&mut self, origin: Origin, Entry { record, refusal, row }: Entry) {
+        let refusal = refusal.or_else(|| self.screen?.refusal(&record));
+        let standing = refusal.map_or(Standing::Good, Standing::Rejected);
         self.next_number += 1;
         let (number, record) = (self.next_number, Arc::new(record));
-        self.queues.push(Parcel { number, origin, record, standing, delayed: false });
+        self.queues.push(Parcel { number, origin, record, row, standing, delayed: false });
     }
 
     pub(super) fn next_shipment(&mut self) -> Option<(Shipment, Manifest)> {
@@ -212,6 +219,7 @@ impl Window {
         let parcels = self.queues.take_parkable();
         let parking = |parcel: &Parcel| Parking {
             record: parcel.record.clone(),
+            row: parcel.row.clone(),
             reason: match &parcel.standing {
                 Standing::Rejected(reason) => Some(reason.clone()),
                 Standing::Good | Standing::Suspect => None,
@@ -224,8 +232,10 @@ impl Window {
         (!parcels.is_empty()).then(|| (parcels.iter().map(parking).collect(), Parked(parcels)))
     }
 
-    pub(super) fn end_parking(&mut self, parked: Parked) {
+    /// Returns how many of the records are new to the lot.
+    pub(super) fn end_parking(&mut self, parked: Parked) -> u64 {
         parked.0.iter().for_each(|parcel| self.finish(parcel));
+        parked.0.iter().filter(|parcel| matches!(parcel.origin, Origin::Source(..))).count() as u64
     }
 
     /// Takes up parked records that are free to go. With none, parking of their keys resumes.
@@ -235,7 +245,7 @@ impl Window {
         self.release = (!records.is_empty())
             .then(|| Release { unfinished: records.len(), delivered: Vec::new() });
         for (id, record) in records {
-            self.enqueue(Origin::ParkingLot(id), record, Standing::Good);
+            self.enqueue(Origin::ParkingLot(id), Entry::new(record, None));
         }
     }
 

@@ -1,7 +1,7 @@
 //! The rows that a first start finds, which another tool may have sent already.
 
 use super::claim::Claim;
-use crate::config::{Mode, OnSent, Start};
+use crate::config::{OnSent, Start};
 use crate::db::Database;
 use crate::outbox::Outbox;
 use crate::state::Formats;
@@ -32,7 +32,7 @@ pub(super) async fn decide(
         Some(Start::All) => Ok(Backlog::Send),
         Some(Start::Now) => pass_over(outbox, claim),
         None if was_made_by_init && claim.before.is_none() => Ok(Backlog::Send),
-        None => require_few_rows(db, outbox).await.map(|()| Backlog::Send),
+        None => require_few_rows(db, outbox, claim).await.map(|()| Backlog::Send),
     }
 }
 
@@ -41,7 +41,7 @@ fn pass_over(outbox: &Outbox, claim: &Claim) -> Result<Backlog> {
     if claim.state.is_owner() && !outbox.layout.markers.is_empty() {
         return Ok(Backlog::Mark(outbox.settle_sql(OnSent::Mark, &outbox.unsent_sql())));
     }
-    if claim.state.mode == Mode::Tail {
+    if !claim.state.is_owner() {
         return Ok(Backlog::Skip);
     }
     Err(Error::failed(format!(
@@ -51,9 +51,9 @@ fn pass_over(outbox: &Outbox, claim: &Claim) -> Result<Backlog> {
     .with_help("run `postroom init URL`, which adds one online, or delete the old rows yourself"))
 }
 
-async fn require_few_rows(db: &Database, outbox: &Outbox) -> Result<()> {
-    let sql =
-        format!("SELECT count(*) FROM {} WHERE {}", outbox.quoted_name(), outbox.unsent_sql());
+async fn require_few_rows(db: &Database, outbox: &Outbox, claim: &Claim) -> Result<()> {
+    let to_be_sent = if claim.is_beside_owner { "1 = 1".to_owned() } else { outbox.unsent_sql() };
+    let sql = format!("SELECT count(*) FROM {} WHERE {to_be_sent}", outbox.quoted_name());
     let count: u64 = db.without_time_limit().query_one(sql).await?.parse(0)?;
     if count <= MAX_ROWS_SENT_UNASKED {
         return Ok(());

@@ -2,11 +2,11 @@
 
 use postroom::Dialect;
 
-use crate::config::{Mode, OnSent};
+use crate::config::{Mode, OnReject, OnSent};
 use crate::db::Database;
 use crate::outbox::Outbox;
 use crate::source::names;
-use crate::state::{PARKED, ROUTES, RouteState};
+use crate::state::{ParkedTable, RouteState, WRITTEN_TABLES};
 use crate::{Error, Result, Route};
 
 /// Fails if the route would send events that it then couldn't settle, or in the wrong order.
@@ -36,6 +36,19 @@ pub(super) async fn require_fit(db: &Database, outbox: &Outbox, state: &RouteSta
     Ok(())
 }
 
+/// A route that doesn't look at its parked events would send their keys' later events past them.
+pub(super) async fn require_nothing_parked(route: &Route, lot: Option<&ParkedTable>) -> Result<()> {
+    match lot {
+        Some(lot) if route.on_reject == OnReject::Stop && lot.count().await? > 0 => {
+            Err(Error::failed(
+                "this route has parked events, which --on-reject stop would leave behind",
+            )
+            .with_help("run without it until they are retried or dropped"))
+        }
+        _ => Ok(()),
+    }
+}
+
 async fn require_privileges(db: &Database, outbox: &Outbox, on_sent: OnSent) -> Result<()> {
     let (oid, table) = (outbox.table.oid, outbox.quoted_name());
     let on_table = |right: &str, table: &str| {
@@ -55,7 +68,7 @@ async fn require_privileges(db: &Database, outbox: &Outbox, on_sent: OnSent) -> 
         })),
     }
     for state_table in
-        [ROUTES, PARKED].map(|name| outbox.table.name.sibling(name).quoted(db.dialect()))
+        WRITTEN_TABLES.map(|name| outbox.table.name.sibling(name).quoted(db.dialect()))
     {
         needs.extend(
             ["SELECT", "INSERT", "UPDATE", "DELETE"].map(|right| on_table(right, &state_table)),
@@ -89,6 +102,17 @@ async fn require_privileges(db: &Database, outbox: &Outbox, on_sent: OnSent) -> 
     Ok(())
 }
 
+/// Only some rows are looked at, as the table may be huge.
+async fn strange_status(db: &Database, outbox: &Outbox) -> Result<Option<String>> {
+    let Some(marker) = outbox.layout.markers.first() else { return Ok(None) };
+    let Some(is_strange) = marker.strange_sql(db.dialect()) else { return Ok(None) };
+    let (column, table) = (outbox.quote(&marker.column), outbox.quoted_name());
+    let sql = format!(
+        "SELECT {column} FROM (SELECT {column} FROM {table} LIMIT 10000) AS sample WHERE {is_strange} LIMIT 1"
+    );
+    Ok(db.query_optional(sql).await?.map(|row| row.text(0).to_owned()))
+}
+
 /// Says what weakens a promise without breaking the route.
 pub(super) async fn warn(
     db: &Database,
@@ -113,8 +137,17 @@ pub(super) async fn warn(
             "run `postroom init URL`, which adds one online, or use --mode tail",
         );
     }
+    if let Some(status) = strange_status(db, outbox).await? {
+        warn(
+            format!(
+                "table \"{table}\" has rows with status {status:?}, which a poll or a drain never sends"
+            ),
+            "if that status means unsent, pass it as --unsent-status",
+        );
+    }
     if db.dialect() != Dialect::Postgres {
-        if may_fall.is_some() && state.on_sent == OnSent::Delete {
+        if db.dialect() == Dialect::Sqlite && may_fall.is_some() && state.on_sent == OnSent::Delete
+        {
             warn(
                 format!("SQLite will give the numbers of deleted rows of \"{table}\" to new ones"),
                 "declare the key AUTOINCREMENT, or mark rows instead of deleting them",
@@ -128,7 +161,7 @@ pub(super) async fn warn(
                 "sequence {} hands out numbers out of order, so order is best effort",
                 sequence.name
             ),
-            "make it INCREMENT 1 CACHE 1 NO CYCLE, or use --mode tail",
+            "run `postroom init URL`, which adds a sequence of its own online, or use --mode tail",
         );
     }
     let sql = format!(

@@ -20,6 +20,8 @@ pub(super) struct Claim {
     pub(super) before: Option<RouteState>,
     /// The table's earlier owner, if that was another route.
     pub(super) displaced: Option<RouteState>,
+    /// Whether another route goes on marking or deleting the rows.
+    pub(super) is_beside_owner: bool,
 }
 
 impl Claim {
@@ -48,9 +50,7 @@ pub(super) fn decide(wish: &Wish<'_>, recorded: &[RouteState]) -> Result<Claim> 
     let before = own.or(heir_of);
 
     let mode = wish.route.mode.or(before.map(|state| state.mode)).unwrap_or(Mode::Poll);
-    // A route that shares the table goes on sharing it, without being told each time.
-    let shares = owner.is_some() && own.is_some() && !wish.take_over && mode == Mode::Tail;
-    let on_sent = choose_on_sent(wish, mode, shares)?;
+    let on_sent = choose_on_sent(wish, mode, own.map(|own| own.on_sent))?;
     let displaced = owner.filter(|_| on_sent != OnSent::Keep);
     if let Some(owner) = displaced.filter(|_| !wish.take_over) {
         return Err(Error::failed(format!(
@@ -78,11 +78,18 @@ pub(super) fn decide(wish: &Wish<'_>, recorded: &[RouteState]) -> Result<Claim> 
         delivered: before.is_some_and(|state| state.delivered),
         slot: before.and_then(|state| state.slot.clone()),
     };
-    Ok(Claim { state, before: before.cloned(), displaced: displaced.cloned() })
+    Ok(Claim {
+        state,
+        before: before.cloned(),
+        displaced: displaced.cloned(),
+        is_beside_owner: owner.is_some() && displaced.is_none(),
+    })
 }
 
-fn choose_on_sent(wish: &Wish<'_>, mode: Mode, shares: bool) -> Result<OnSent> {
-    match (wish.route.on_sent, mode, wish.has_marker) {
+/// A route goes on doing what it did, without being told each time.
+fn choose_on_sent(wish: &Wish<'_>, mode: Mode, before: Option<OnSent>) -> Result<OnSent> {
+    let before = before.filter(|before| *before != OnSent::Keep || mode == Mode::Tail);
+    match (wish.route.on_sent.or(before), mode, wish.has_marker) {
         (Some(OnSent::Keep), Mode::Poll, _) => Err(polling_cannot_keep()),
         (Some(OnSent::Mark), _, false) | (None, Mode::Poll, false) => Err(Error::failed(format!(
             "table \"{}\" has no column that says whether a row was sent",
@@ -93,7 +100,7 @@ fn choose_on_sent(wish: &Wish<'_>, mode: Mode, shares: bool) -> Result<OnSent> {
              sent rows",
         )),
         (Some(on_sent), ..) => Ok(on_sent),
-        (None, _, true) if !shares => Ok(OnSent::Mark),
+        (None, _, true) => Ok(OnSent::Mark),
         (None, ..) => Ok(OnSent::Keep),
     }
 }
@@ -124,7 +131,8 @@ mod tests {
     }
 
     #[test]
-    fn the_mode_is_remembered() {
+    fn what_a_route_did_is_remembered() {
+        assert_eq!(claim("", &running("on_sent=delete")).unwrap().state.on_sent, OnSent::Delete);
         assert_eq!(claim("", &[]).unwrap().state.mode, Mode::Poll);
         assert_eq!(claim("", &running("mode=tail")).unwrap().state.mode, Mode::Tail);
     }
@@ -151,7 +159,7 @@ mod tests {
             claim("name=second mode=tail on_sent=keep", std::slice::from_ref(&owner)).unwrap();
         assert!(second.displaced.is_none());
         assert_eq!(
-            claim("name=second", &[owner, second.state]).unwrap().state.on_sent,
+            claim("name=second take_over=true", &[owner, second.state]).unwrap().state.on_sent,
             OnSent::Keep
         );
     }

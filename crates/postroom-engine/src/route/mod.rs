@@ -1,30 +1,45 @@
-//! Running a route: sessions with the database, one after another, until it is done or stopped.
+//! Running a route: sessions with its source, one after another, until it is done or stopped.
 //!
-//! A session keeps nothing that the database doesn't have, so the answer to any outage of the
-//! source is to drop the session and begin another. That is the path a crash takes too.
+//! A session keeps nothing that the servers don't have, so the answer to any outage of the source
+//! is to drop the session and begin another. That is the path a crash takes too.
 
 mod backlog;
 mod checks;
 mod claim;
+#[cfg(feature = "kafka")]
+mod consume;
 mod continuity;
+mod identity;
+mod leadership;
 mod peek;
+mod plan;
 mod session;
+mod validate;
 mod watchdog;
 
-use std::sync::atomic::AtomicU64;
+use std::sync::Mutex;
 use std::time::Duration;
 
+use postroom::schemas::Schemas;
+use postroom_model::Record;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use self::session::Session;
-use crate::config::{Mode, OnSent};
-use crate::db::Address;
+use self::validate::Origin;
+use crate::config::OnReject;
+use crate::pipeline::{ParkingLot, Pipeline, Screen, Sink, Source, WINDOW_BYTES};
 use crate::retry::{Backoff, ONCE_PATIENCE, Trouble};
 use crate::sink::Destination;
-use crate::{Error, Result, Route};
+use crate::status::Monitor;
+use crate::threads::lock;
+use crate::{Result, Route, State};
 
 const FIRST_RECONNECT: Duration = Duration::from_millis(50);
-const LONGEST_RECONNECT: Duration = Duration::from_secs(2);
+const LONGEST_RECONNECT: Duration = Duration::from_secs(1);
+/// A session that ends sooner has probably met the same fault as the last.
+const HEALTHY_SESSION: Duration = Duration::from_secs(10);
+
+const CLOSE_TIME_LIMIT: Duration = Duration::from_secs(5);
 
 /// What a run did.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -39,72 +54,136 @@ pub struct Summary {
 /// What lasts from one session to the next.
 struct Run<'a> {
     route: &'a Route,
-    address: Address,
     destination: Box<dyn Destination>,
+    schemas: Option<Schemas>,
     stop: &'a CancellationToken,
-    delivered: AtomicU64,
+    monitor: &'a Monitor,
+    relay_name: String,
+    history: Mutex<History>,
+}
+
+struct History {
+    trouble: Trouble,
+    has_reached_source: bool,
+    /// What was last said to be relayed.
+    announced: Option<String>,
 }
 
 impl Route {
-    /// Checks what can be checked without a server.
-    pub fn validate(&self) -> Result<()> {
-        self.endpoints().map(|_| ())
-    }
-
-    fn endpoints(&self) -> Result<(Address, Box<dyn Destination>)> {
-        let address = Address::of_source(self)?;
-        let is_postgres = matches!(address, Address::Postgres(_));
-        if !is_postgres && (self.mode == Some(Mode::Tail) || self.notify) {
-            return Err(Error::config("tailing and NOTIFY need PostgreSQL")
-                .with_help("leave out --mode tail and --notify"));
-        }
-        if self.on_sent == Some(OnSent::Keep) && (self.mode == Some(Mode::Poll) || !is_postgres) {
-            return Err(claim::polling_cannot_keep());
-        }
-        Ok((address, <dyn Destination>::of_route(self)?))
-    }
-
     /// Relays until `stop` is cancelled or, with `once`, until what was there is delivered.
     /// Outages are waited out. Dropping the future loses nothing, but may repeat some events.
     pub async fn run(&self, stop: &CancellationToken) -> Result<Summary> {
-        let (address, destination) = self.endpoints()?;
-        let mut run = Run { route: self, address, destination, stop, delivered: AtomicU64::new(0) };
-        let parked = run.sessions().await?;
-        Ok(Summary { delivered: *run.delivered.get_mut(), parked })
+        self.run_monitored(stop, &Monitor::default()).await
+    }
+
+    pub(crate) async fn run_monitored(
+        &self,
+        stop: &CancellationToken,
+        monitor: &Monitor,
+    ) -> Result<Summary> {
+        let (origin, destination, schemas) = self.parts()?;
+        let history = Mutex::new(History {
+            trouble: Trouble::new("source"),
+            has_reached_source: false,
+            announced: None,
+        });
+        let run = Run {
+            route: self,
+            destination,
+            schemas,
+            stop,
+            monitor,
+            history,
+            relay_name: identity::new_name(),
+        };
+        let parked = run.sessions(&origin).await?;
+        Ok(Summary { delivered: monitor.delivered(), parked })
     }
 }
 
 impl Run<'_> {
     /// Returns how many records are parked.
-    async fn sessions(&self) -> Result<u64> {
+    async fn sessions(&self, origin: &Origin) -> Result<u64> {
         let mut backoff = Backoff::new(FIRST_RECONNECT, LONGEST_RECONNECT);
-        let mut trouble = Trouble::new("database");
-        let mut has_started = false;
         loop {
-            let session = async {
-                let Some(session) =
-                    self.stop.run_until_cancelled(Session::open(self, !has_started)).await
-                else {
-                    return Ok(0);
-                };
-                let on_relaying = || {
-                    has_started = true;
-                    trouble.clear();
-                    backoff.reset();
-                };
-                session?.relay(on_relaying).await
+            let began = Instant::now();
+            let ending = match origin {
+                Origin::Outbox(address) => session::run(self, address).await,
+                #[cfg(feature = "kafka")]
+                Origin::Kafka(subscription) => consume::session(self, subscription).await,
             };
-            let error = match session.await {
+            let error = match ending {
                 Err(error) if error.is_outage() => error,
                 ending => return ending,
             };
-            if trouble.report(&error) >= ONCE_PATIENCE && self.route.once && !has_started {
+            self.monitor.note_state(State::Connecting, Some(&error));
+            let lasted = lock(&self.history).trouble.report(&error);
+            if lasted >= ONCE_PATIENCE && self.route.once && !lock(&self.history).has_reached_source
+            {
                 return Err(error.given_up());
+            }
+            if began.elapsed() >= HEALTHY_SESSION {
+                backoff.reset();
             }
             tokio::select! {
                 () = self.stop.cancelled() => return Ok(0),
                 () = tokio::time::sleep(backoff.next_delay()) => {}
             }
         }
+    }
+
+    /// Whether no session has got as far as relaying yet.
+    fn is_first_session(&self) -> bool {
+        lock(&self.history).announced.is_none()
+    }
+
+    fn note_reached(&self) {
+        let history = &mut *lock(&self.history);
+        history.trouble.clear();
+        history.has_reached_source = true;
+    }
+
+    fn note_relaying(&self, what: String) {
+        self.note_reached();
+        let announced = &mut lock(&self.history).announced;
+        if announced.as_ref() != Some(&what) || self.monitor.status().state == State::StandingBy {
+            tracing::info!("relaying {what}");
+        }
+        *announced = Some(what);
+        self.monitor.note_state(State::Relaying, None);
+    }
+
+    async fn unless_stopped<T>(&self, work: impl Future<Output = Result<T>>) -> Result<Option<T>> {
+        self.stop.run_until_cancelled(work).await.transpose()
+    }
+
+    fn pipeline<'p>(
+        &'p self,
+        source: &'p dyn Source,
+        sink: &'p mut dyn Sink,
+        parking_lot: Option<&'p dyn ParkingLot>,
+    ) -> Pipeline<'p> {
+        Pipeline {
+            source,
+            sink,
+            parking_lot: parking_lot.filter(|_| self.route.on_reject != OnReject::Stop),
+            lets_keys_pass: self.route.on_reject == OnReject::Pass,
+            screen: self.schemas.as_ref().map(|schemas| schemas as &dyn Screen),
+            window_bytes: WINDOW_BYTES,
+            impatient: self.route.once,
+            monitor: self.monitor,
+        }
+    }
+}
+
+impl Screen for Schemas {
+    fn refusal(&self, record: &Record) -> Option<String> {
+        let text = |name| record.header(name).map(|value| String::from_utf8_lossy(value));
+        let Ok(version) = text("schema-version").map(|version| version.parse()).transpose() else {
+            return Some("its schema-version is not a whole number".to_owned());
+        };
+        let checked =
+            self.validate(&text("type").unwrap_or_default(), version, record.value.as_deref());
+        checked.err().map(|violation| violation.to_string())
     }
 }

@@ -3,9 +3,6 @@
 use std::io::{ErrorKind, Write};
 use std::ops::ControlFlow;
 
-use postroom::Dialect;
-
-use crate::db::postgres::HEX_OUTPUT;
 use crate::db::{Address, Database};
 use crate::outbox::Outbox;
 use crate::sink::json;
@@ -18,7 +15,6 @@ impl Route {
         let db = Database::connect(&Address::of_source(self)?).await?;
         let outbox = Outbox::find(&db, self).await?;
         outbox.layout.markers.iter().take(1).try_for_each(|marker| marker.check())?;
-        let setting = if db.dialect() == Dialect::Postgres { HEX_OUTPUT } else { "" };
         let select = outbox.select(&outbox.unsent_sql(), Some(limit as usize));
 
         let (mut shown, mut written) = (0, Ok(()));
@@ -35,7 +31,7 @@ impl Route {
             shown += 1;
             if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         };
-        db.without_time_limit().scan(format!("{setting}{select}"), &mut show).await?;
+        db.without_time_limit().scan(db.reading_bytes(&select), &mut show).await?;
         if shown == 0 {
             tracing::info!("table \"{}\" has no unsent events", outbox.table.name);
         } else if shown == limit {

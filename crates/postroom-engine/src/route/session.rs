@@ -1,202 +1,225 @@
-//! One session: from connecting to the database, through claiming the route, to relaying.
+//! One session with an outbox's database: from standing by, through claiming the route, to relaying.
 
 use std::sync::Arc;
 
 use postroom_pgwal::Connection;
+use tokio_util::sync::CancellationToken;
 
-use super::backlog::{self, Backlog};
-use super::claim::{self, Claim, Wish};
+use super::backlog::Backlog;
+use super::leadership::Leadership;
+use super::plan::Plan;
 use super::watchdog::Watchdog;
 use super::{Run, checks, continuity};
 use crate::Result;
-use crate::config::{Mode, OnSent};
+use crate::config::Mode;
 use crate::db::{Address, Database};
 use crate::outbox::Outbox;
-use crate::pipeline::{Ending, Pipeline, Source, WINDOW_BYTES};
+use crate::pipeline::{Ending, Sink, Source};
 use crate::source::poll::PollSource;
-use crate::source::tail::{self, TailSource, publication, slot};
-use crate::state::{self, Formats, ParkedTable, Phase, RouteState, Routes};
+use crate::source::tail::{self, TailSource, slot};
+use crate::state::{self, ParkedTable, Phase, RouteState, Routes};
 
 pub(super) struct Session<'a> {
     run: &'a Run<'a>,
-    db: Database,
+    address: &'a Address,
+    db: &'a Database,
+    leadership: &'a Leadership<'a>,
+    /// Cancelled when the route is stopped, and when its lanes are to be shared anew.
+    stop: &'a CancellationToken,
     outbox: Arc<Outbox>,
     routes: Routes,
     state: RouteState,
-    /// Open if there is a slot to read: to tail it, or to finish with it before polling.
-    replication: Option<Connection>,
-    is_first: bool,
+    lot: ParkedTable,
 }
 
-impl<'a> Session<'a> {
-    /// Every guard comes before the first write, so that a refused start leaves no trace.
-    pub(super) async fn open(run: &'a Run<'a>, is_first: bool) -> Result<Self> {
-        let route = run.route;
-        let db = Database::connect(&run.address).await?;
-        let outbox = Outbox::find(&db, route).await?;
-        let table = &outbox.table.name;
-        let formats = Formats::read(&db, table).await?;
-        let routes = Routes::new(&db, table);
-        let has_state = state::tables_exist(&db, table).await?;
-        let recorded = if has_state { routes.all().await? } else { Vec::new() };
-
-        let wish = Wish {
-            route,
-            outbox: table.name(),
-            destination: run.destination.to_string(),
-            has_marker: !outbox.layout.markers.is_empty(),
-            // A route that has been displaced since must not take the table back.
-            take_over: route.take_over && is_first,
+/// Returns how many records are parked, if the source came to an end.
+pub(super) async fn run(run: &Run<'_>, address: &Address) -> Result<u64> {
+    let Some(db) = run.unless_stopped(Database::connect(address)).await? else { return Ok(0) };
+    let parked = loop {
+        let Some((plan, lanes)) = run.unless_stopped(prepare(run, &db, address)).await? else {
+            break 0;
         };
-        let mut claim = claim::decide(&wish, &recorded)?;
-        checks::require_fit(&db, &outbox, &claim.state).await?;
-        let backlog = backlog::decide(&db, route, &outbox, &claim, &formats).await?;
+        let mut leadership = Leadership::new(run, &db, &plan.outbox);
+        let stop = run.stop.child_token();
+        let lead = async {
+            if run.unless_stopped(leadership.acquire(lanes)).await?.is_none() {
+                return Ok(None);
+            }
+            tokio::select! {
+                parked = lead(run, address, &db, &leadership, &stop) => parked,
+                error = leadership.keep(&stop) => Err(error),
+            }
+        };
+        let parked = lead.await;
+        // After an outage there may be nobody to tell, and the next session does it.
+        if !parked.as_ref().is_err_and(|error| error.is_outage()) {
+            leadership.release(run.stop.is_cancelled() || parked != Ok(None)).await;
+        }
+        match parked? {
+            None if !run.stop.is_cancelled() => {}
+            parked => break parked.unwrap_or(0),
+        }
+    };
+    db.close().await;
+    Ok(parked)
+}
 
-        let was_tailing = claim.before.as_ref().is_some_and(|before| before.mode == Mode::Tail);
-        let mut replication = None;
-        if let Address::Postgres(config) = &run.address
-            && (claim.state.mode == Mode::Tail || was_tailing)
-        {
-            publication::require_logical_wal(&db).await?;
-            replication = Some(tail::connect(config).await?);
-            let phase = if backlog == Backlog::Skip { Phase::Skip } else { Phase::Drain };
-            let before = claim.before.as_ref();
-            claim.state.slot =
-                Some(continuity::slot_to_read(&db, &outbox, route.name(), before, phase).await?);
+/// Every guard comes before the first write, so that a refused start leaves no trace, and a standby
+/// is known to be able to take over. Also returns the number of lanes, if one is called for.
+async fn prepare(run: &Run<'_>, db: &Database, address: &Address) -> Result<(Plan, Option<u32>)> {
+    let plan = Plan::make(run, db, address).await?;
+    if run.is_first_session() {
+        connect_to_slot(&plan, address).await?;
+    }
+    if !plan.has_state_tables {
+        state::create_tables(db, &plan.outbox.table.name).await?;
+    }
+    let has_one_lane = plan.claim.state.mode == Mode::Tail || run.route.exactly_once;
+    Ok((plan, if has_one_lane { Some(1) } else { run.route.lanes }))
+}
+
+async fn connect_to_slot(plan: &Plan, address: &Address) -> Result<Option<Connection>> {
+    match address {
+        Address::Postgres(config) if plan.reads_a_slot() => tail::connect(config).await.map(Some),
+        _ => Ok(None),
+    }
+}
+
+/// Returns `None` if it was stopped.
+async fn lead(
+    run: &Run<'_>,
+    address: &Address,
+    db: &Database,
+    leadership: &Leadership<'_>,
+    stop: &CancellationToken,
+) -> Result<Option<u64>> {
+    let open = async {
+        // The last leader may have changed anything while this relay stood by.
+        let mut plan = Plan::make(run, db, address).await?;
+        let sink = run.destination.open().await?.sink;
+        let mut replication = connect_to_slot(&plan, address).await?;
+        if replication.is_some() {
+            let phase = if plan.backlog == Backlog::Skip { Phase::Skip } else { Phase::Drain };
+            let states = (&plan.claim.state, plan.claim.before.as_ref());
+            plan.claim.state.slot =
+                continuity::slot_to_read(db, &plan.outbox, states, phase).await?;
+            replication.take_if(|_| plan.claim.state.slot.is_none());
         }
-        if !has_state {
-            state::create_tables(&db, table).await?;
+        let routes = Routes::new(db, &plan.outbox.table.name);
+        db.without_time_limit().execute_atomically(plan.claim_sql(&routes)).await?;
+        let Plan { outbox, claim, .. } = plan;
+        if let Some(displaced) = claim.displaced {
+            tracing::info!("took the table over from route \"{}\"", displaced.name);
         }
-        db.without_time_limit()
-            .execute_atomically(claim_sql(&routes, &claim, backlog, was_tailing))
-            .await?;
-        if is_first {
-            checks::warn(&db, route, &outbox, &claim.state).await?;
+        if run.is_first_session() {
+            checks::warn(db, run.route, &outbox, &claim.state).await?;
         }
-        Ok(Self {
-            run,
-            db,
-            outbox: Arc::new(outbox),
-            routes,
-            state: claim.state,
+        let (outbox, state) = (Arc::new(outbox), claim.state);
+        let lot = ParkedTable::new(db, &outbox.table.name, run.route)
+            .of_outbox(outbox.clone(), state.on_sent);
+        checks::require_nothing_parked(run.route, Some(&lot)).await?;
+        Ok((
+            Session { run, address, db, leadership, stop, outbox, routes, state, lot },
+            sink,
             replication,
-            is_first,
-        })
+        ))
+    };
+    let Some((mut session, mut sink, replication)) =
+        stop.run_until_cancelled(open).await.transpose()?
+    else {
+        return Ok(None);
+    };
+    let mut ending = Ending::Finished;
+    if let Some(connection) = replication {
+        ending = session.tail(connection, &mut *sink).await?;
     }
-
-    /// Returns how many records are parked, if the source came to an end.
-    pub(super) async fn relay(mut self, mut on_relaying: impl FnMut()) -> Result<u64> {
-        let lot = ParkedTable::new(&self.db, &self.outbox.table.name, &self.state.name);
-        let mut ending = Ending::Finished;
-        if let Some(connection) = self.replication.take() {
-            ending = self.tail(connection, &lot, &mut on_relaying).await?;
-        }
-        if self.state.mode == Mode::Poll && ending == Ending::Finished {
-            ending = self.poll(&lot, &mut on_relaying).await?;
-        }
-        let parked = if ending == Ending::Finished { lot.count().await? } else { 0 };
-        self.db.close().await;
-        Ok(parked)
+    if session.state.mode == Mode::Poll && ending == Ending::Finished {
+        ending = session.poll(&mut *sink).await?;
     }
+    if ending == Ending::Stopped {
+        return Ok(None);
+    }
+    // To a relay that has lost its lease, the outbox looks empty.
+    leadership.confirm().await?;
+    session.lot.count().await.map(Some)
+}
 
-    /// A row that was inserted and deleted in one transaction exists only in the WAL. So a route
-    /// that is leaving this mode still streams, up to the present.
-    async fn tail(
-        &self,
-        connection: Connection,
-        lot: &ParkedTable,
-        on_relaying: impl FnOnce(),
-    ) -> Result<Ending> {
+impl Session<'_> {
+    async fn tail(&self, connection: Connection, sink: &mut dyn Sink) -> Result<Ending> {
         let Some(slot) = &self.state.slot else { return Ok(Ending::Finished) };
         let is_leaving = self.state.mode == Mode::Poll;
         let once = self.run.route.once || is_leaving;
         let source =
-            TailSource::open(&self.db, self.outbox.clone(), connection, (&self.state, slot), once);
-        let Some(source) = self.run.stop.run_until_cancelled(source).await.transpose()? else {
+            TailSource::open(self.db, self.outbox.clone(), connection, (&self.state, slot), once);
+        let Some(source) = self.stop.run_until_cancelled(source).await.transpose()? else {
             return Ok(Ending::Stopped);
         };
-        on_relaying();
         if is_leaving {
             tracing::info!("reading slot \"{}\" to its end, before polling", slot.name);
         } else {
             self.announce(&format!("tailing slot \"{}\"", slot.name));
         }
-        self.pump(&source, lot).await
+        self.pump(&source, sink).await
     }
 
-    async fn poll(&mut self, lot: &ParkedTable, on_relaying: impl FnOnce()) -> Result<Ending> {
-        let stop = self.run.stop;
+    async fn poll(&mut self, sink: &mut dyn Sink) -> Result<Ending> {
+        let slot = self.state.slot.take();
         let open = async {
-            if let Some(slot) = self.state.slot.take() {
+            if let Some(slot) = slot {
                 // In this order, a crash leaves a polling route that knows of a slot to drop.
                 self.routes.note_polling(&self.state.name).await?;
-                slot::drop(&self.db, &slot.name).await?;
+                slot::drop(self.db, &slot.name).await?;
                 self.routes.note_slot_dropped(&self.state.name).await?;
                 tracing::info!("dropped slot \"{}\"", slot.name);
             }
-            PollSource::open(&self.db, self.outbox.clone(), self.state.on_sent, self.run.route)
-                .await
+            let (Run { route, monitor, .. }, outbox) = (self.run, self.outbox.clone());
+            let own_rows = self.leadership.rows_sql(&outbox);
+            PollSource::open(
+                self.db,
+                outbox,
+                self.state.on_sent,
+                route,
+                own_rows,
+                &self.lot,
+                &monitor.wake,
+            )
+            .await
         };
-        let Some(source) = stop.run_until_cancelled(open).await.transpose()? else {
+        let Some(source) = self.stop.run_until_cancelled(open).await.transpose()? else {
             return Ok(Ending::Stopped);
         };
-        on_relaying();
-        self.announce("polling");
-        self.pump(&source, lot).await
+        self.announce(&format!("polling{}", self.leadership.describe()));
+        self.pump(&source, sink).await
     }
 
     fn announce(&self, how: &str) {
-        if self.is_first {
-            let Run { address, destination, .. } = self.run;
-            let (table, topic) = (&self.outbox.table.name, &self.outbox.shape.template);
-            let on_sent = self.state.on_sent;
-            tracing::info!(
-                "relaying \"{table}\" from {address} to {destination} ({how}; topic {topic}; on sent: {on_sent})"
-            );
-        }
+        let (table, topic) = (&self.outbox.table.name, &self.outbox.shape.template);
+        let (address, destination, on_sent) =
+            (self.address, &self.run.destination, self.state.on_sent);
+        self.run.note_relaying(format!(
+            "\"{table}\" from {address} to {destination} ({how}; topic {topic}; on sent: {on_sent})"
+        ));
     }
 
-    async fn pump(&self, source: &dyn Source, lot: &ParkedTable) -> Result<Ending> {
-        let mut sink = self.run.destination.open()?;
-        let pipeline = Pipeline {
-            source,
-            sink: &mut *sink,
-            parking_lot: Some(lot),
-            window_bytes: WINDOW_BYTES,
-            impatient: self.run.route.once,
-            delivered: &self.run.delivered,
+    async fn pump(&self, source: &dyn Source, sink: &mut dyn Sink) -> Result<Ending> {
+        let Self { db, outbox, routes, state, run, .. } = self;
+        let mut watchdog = Watchdog {
+            db,
+            outbox,
+            routes,
+            state,
+            monitor: run.monitor,
+            has_noted_delivery: state.delivered,
         };
-        let mut watchdog = Watchdog::new(&self.db, &self.outbox, &self.state, &self.run.delivered);
         let ending = tokio::select! {
-            ending = pipeline.run(self.run.stop) => ending,
-            error = watchdog.run() => Err(error),
+            ending = run.pipeline(source, sink, Some(&self.lot)).run(self.stop) => ending,
+            error = watchdog.run(source) => Err(error),
         };
         if !ending.as_ref().is_err_and(|error| error.is_outage()) {
-            source.close().await?;
-            _ = watchdog.note_delivery().await;
+            let closing = async { (source.close().await, watchdog.note_delivery().await) };
+            // What is left undone costs a few repeats.
+            _ = tokio::time::timeout(super::CLOSE_TIME_LIMIT, closing).await;
         }
         ending
     }
-}
-
-/// Records the claim, with all that must happen in the same transaction.
-fn claim_sql(routes: &Routes, claim: &Claim, backlog: Backlog, was_tailing: bool) -> String {
-    let mut sql = String::new();
-    if let Some(displaced) = &claim.displaced {
-        // Its slot passes to this route, unless that has its own. It then goes on as a second reader.
-        let keeps_its_slot = displaced.slot.is_some() && claim.before.as_ref() != Some(displaced);
-        if keeps_its_slot {
-            sql += &routes.save_sql(&RouteState { on_sent: OnSent::Keep, ..displaced.clone() });
-        } else {
-            sql += &routes.delete_sql(&displaced.name);
-            sql += &routes.hand_over_parked_sql(&displaced.name, &claim.state.name);
-        }
-    }
-    // A route counts as tailing until it has read its slot to the end.
-    let mode = if was_tailing { Mode::Tail } else { claim.state.mode };
-    sql += &routes.save_sql(&RouteState { mode, ..claim.state.clone() });
-    if let Backlog::Mark(mark) = backlog {
-        sql += &mark;
-    }
-    sql
 }

@@ -1,80 +1,66 @@
-//! Notices, while the pipeline is busy or blocked, that the session should end.
-//!
-//! This matters most while the sink is down. The WAL reader then reads nothing, and a server that is
-//! shutting down waits for it to confirm everything. The server ends ordinary connections first, so
-//! the watchdog fails, and the session disconnects.
+//! Notices, while the pipeline is busy or blocked, that the route or its table has been changed.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use crate::db::Database;
 use crate::outbox::Outbox;
+use crate::pipeline::Source;
 use crate::source::tail::publication;
 use crate::state::{RouteState, Routes};
+use crate::status::Monitor;
 use crate::{Error, Result};
 
-const INTERVAL: Duration = Duration::from_secs(1);
-const TIME_LIMIT: Duration = Duration::from_secs(10);
-/// The last write of a session must not hold up a stop.
-const NOTE_TIME_LIMIT: Duration = Duration::from_secs(2);
+const INTERVAL: Duration = Duration::from_millis(800);
 
 pub(super) struct Watchdog<'a> {
-    db: Database,
-    outbox: &'a Outbox,
-    state: &'a RouteState,
-    delivered: &'a AtomicU64,
-    has_noted_delivery: bool,
+    pub(super) db: &'a Database,
+    pub(super) outbox: &'a Outbox,
+    pub(super) routes: &'a Routes,
+    pub(super) state: &'a RouteState,
+    pub(super) monitor: &'a Monitor,
+    pub(super) has_noted_delivery: bool,
 }
 
-impl<'a> Watchdog<'a> {
-    pub(super) fn new(
-        db: &Database,
-        outbox: &'a Outbox,
-        state: &'a RouteState,
-        delivered: &'a AtomicU64,
-    ) -> Self {
-        let db = db.with_time_limit(TIME_LIMIT);
-        Self { db, outbox, state, delivered, has_noted_delivery: state.delivered }
-    }
-
-    pub(super) async fn run(&mut self) -> Error {
+impl Watchdog<'_> {
+    pub(super) async fn run(&mut self, source: &dyn Source) -> Error {
         loop {
             tokio::time::sleep(INTERVAL).await;
-            if let Err(error) = self.check().await {
-                return error;
+            match self.check(source).await {
+                Err(error) if !error.is_conflict() => return error,
+                _ => {}
             }
         }
     }
 
-    async fn check(&mut self) -> Result<()> {
+    async fn check(&mut self, source: &dyn Source) -> Result<()> {
         let state = self.state;
-        let recorded = Routes::new(&self.db, &self.outbox.table.name).all().await?;
         let is_unchanged = |now: &RouteState| {
             (&now.name, &now.destination, now.on_sent)
                 == (&state.name, &state.destination, state.on_sent)
-                && now.slot.is_some() == state.slot.is_some()
         };
-        if !recorded.iter().any(is_unchanged) {
+        if !self.routes.all().await?.iter().any(is_unchanged) {
             return Err(Error::failed(format!(
                 "another relay has changed or taken over route \"{}\"",
                 state.name
             ))
             .with_help("run each route with the same settings everywhere"));
         }
-        if let Some(slot) = &state.slot
-            && publication::inspect(&self.db, self.outbox).await?.as_ref() != Some(&slot.published)
-        {
-            return Err(Error::outage("the table or its publication was changed"));
+        // The next session finds out what the change means.
+        if let Some(slot) = &state.slot {
+            match publication::inspect(self.db, self.outbox).await {
+                Ok(Some(published)) if published == slot.published => {}
+                Err(error) if error.is_outage() => return Err(error),
+                _ => return Err(Error::outage("the table or its publication was changed")),
+            }
         }
+        source.tend().await?;
         self.note_delivery().await
     }
 
     /// Fixes the route's destination, once something has reached it.
     pub(super) async fn note_delivery(&mut self) -> Result<()> {
-        if !self.has_noted_delivery && self.delivered.load(Relaxed) > 0 {
-            let routes =
-                Routes::new(&self.db.with_time_limit(NOTE_TIME_LIMIT), &self.outbox.table.name);
-            routes.note_delivery(&self.state.name).await?;
+        if !self.has_noted_delivery && self.monitor.delivered() > 0 {
+            self.routes.note_delivery(&self.state.name).await?;
             self.has_noted_delivery = true;
         }
         Ok(())

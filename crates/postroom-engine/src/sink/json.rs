@@ -59,6 +59,20 @@ pub(crate) fn headers_to_json(headers: &[Header]) -> serde_json::Value {
     serde_json::json!(Headers(headers))
 }
 
+/// As an object, for SQL to pick from. PostgreSQL's JSON can't hold a NUL.
+pub(crate) fn header_object<'a>(
+    headers: impl Iterator<Item = (&'a str, Option<&'a [u8]>)>,
+) -> String {
+    let member = |(name, value): (&str, Option<&'a [u8]>)| {
+        let content = match value.filter(|bytes| bytes.contains(&0)) {
+            Some(bytes) => Content::Binary { b64: STANDARD.encode(bytes) },
+            None => Content::of(value),
+        };
+        (name.replace('\0', "\u{fffd}"), serde_json::json!(content))
+    };
+    serde_json::Value::Object(headers.map(member).collect()).to_string()
+}
+
 pub(crate) fn headers_from_json(json: &str) -> Option<Vec<Header>> {
     let header = |(name, content): (String, Content<String>)| {
         let value = match content {

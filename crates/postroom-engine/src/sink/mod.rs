@@ -1,5 +1,6 @@
-//! Where records go. A new sink is a module here, and one arm of [`Destination::of_route`].
+//! Where records go. A new sink is a module here, and one arm of [`of_route`].
 
+pub(crate) mod inbox;
 pub(crate) mod json;
 #[cfg(feature = "kafka")]
 mod kafka;
@@ -7,39 +8,61 @@ mod stdout;
 
 use std::fmt;
 
+use async_trait::async_trait;
+use postroom::TableName;
+
 use crate::config::Route;
+use crate::db::{Address, Database};
 use crate::pipeline::Sink;
 use crate::{Error, Result};
 
-const FORMS: &str = "kafka://HOST:PORT or stdout";
+const FORMS: &str = "kafka://HOST:PORT, stdout, or the URL of a database with an inbox";
 
 /// A sink's settings, checked. It displays as what tells it from other destinations, with no secret.
+#[async_trait]
 pub(crate) trait Destination: fmt::Display + Send + Sync {
-    /// Starts a sink without waiting for the other side.
-    fn open(&self) -> Result<Box<dyn Sink>>;
+    async fn open(&self) -> Result<Opened>;
 }
 
-impl dyn Destination {
-    pub(crate) fn of_route(route: &Route) -> Result<Box<Self>> {
-        let url = route.to.as_ref().ok_or_else(|| {
-            Error::config("no destination was given, and delivery consumes events").with_help(
-                format!("pass --to {FORMS}; `postroom peek` shows events without consuming them"),
-            )
-        })?;
-        match url.split() {
-            ("stdout", "") => Ok(Box::new(stdout::Stdout::new(route)?)),
-            #[cfg(feature = "kafka")]
-            ("kafka", brokers) => Ok(Box::new(kafka::Kafka::new(brokers, route)?)),
-            #[cfg(not(feature = "kafka"))]
-            ("kafka", _) => Err(Error::config("this build of postroom has no Kafka client")
-                .with_help("build it with the `kafka` feature")),
-            _ => Err(url.unknown_scheme("the destination", FORMS)),
-        }
+pub(crate) struct Opened {
+    pub(crate) sink: Box<dyn Sink>,
+    /// An inbox's database and table. A source with no database keeps its state there.
+    pub(crate) home: Option<(Database, TableName)>,
+}
+
+impl Opened {
+    fn homeless(sink: impl Sink + 'static) -> Self {
+        Self { sink: Box::new(sink), home: None }
     }
 }
 
-/// Sinks whose client blocks do their work on a thread.
-fn spawn_thread(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
-    let thread = std::thread::Builder::new().name(name.to_owned()).spawn(work);
-    thread.map(|_| ()).map_err(|error| Error::failed(format!("cannot start a thread: {error}")))
+pub(crate) fn of_route(route: &Route) -> Result<Box<dyn Destination>> {
+    let to_inbox = route.to.as_ref().map(|url| Address::parse(url, &route.to_options));
+    let to_inbox = to_inbox.transpose()?.flatten();
+    if route.apply.is_some() && to_inbox.is_none() {
+        return Err(Error::config("--apply needs a database as the destination")
+            .with_help("pass --to with the URL of the database that has the inbox"));
+    }
+    let url = match (&route.handler, &route.to, to_inbox) {
+        (Some(handler), None, _) => return Ok((handler.0)(inbox::Settings::new(route))),
+        (Some(_), Some(_), _) => {
+            return Err(Error::config("a route has a handler or `to`, not both"));
+        }
+        (None, _, Some(address)) => return Ok(Box::new(inbox::SqlInbox::new(address, route)?)),
+        (None, Some(url), None) => url,
+        (None, None, None) => {
+            return Err(Error::config("no destination was given, and delivery consumes events")
+                .with_help(format!(
+                    "pass --to {FORMS}; `postroom peek` shows events without consuming them"
+                )));
+        }
+    };
+    match url.split() {
+        ("stdout", "") => Ok(Box::new(stdout::Stdout::new(route)?)),
+        #[cfg(feature = "kafka")]
+        ("kafka", brokers) => Ok(Box::new(kafka::Kafka::new(brokers, route)?)),
+        #[cfg(not(feature = "kafka"))]
+        ("kafka", _) => Err(Error::built_without_kafka()),
+        _ => Err(url.unknown_scheme("the destination", FORMS)),
+    }
 }

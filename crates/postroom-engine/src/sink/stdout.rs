@@ -13,10 +13,10 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 
-use super::{Destination, json, spawn_thread};
+use super::{Destination, Opened, json};
 use crate::config::Route;
 use crate::pipeline::{Answer, Ordering, Shipment, Sink, SinkProfile};
-use crate::{Error, Result};
+use crate::{Error, Result, threads};
 
 const WRITE_BYTES: usize = 64 << 10;
 
@@ -34,11 +34,12 @@ impl fmt::Display for Stdout {
     }
 }
 
+#[async_trait::async_trait]
 impl Destination for Stdout {
-    fn open(&self) -> Result<Box<dyn Sink>> {
+    async fn open(&self) -> Result<Opened> {
         let mut output = Output::open().map_err(unwritable)?;
         let (sender, shipments) = mpsc::channel::<(Shipment, oneshot::Sender<Vec<Answer>>)>();
-        spawn_thread("stdout", move || {
+        threads::spawn("stdout", move || {
             let mut answer = Answer::Durable;
             for (shipment, reply) in shipments.iter().take_while(|(_, reply)| !reply.is_closed()) {
                 if answer == Answer::Durable
@@ -49,7 +50,7 @@ impl Destination for Stdout {
                 _ = reply.send(vec![answer.clone(); shipment.records.len()]);
             }
         })?;
-        Ok(Box::new(StdoutSink(sender)))
+        Ok(Opened::homeless(StdoutSink(sender)))
     }
 }
 

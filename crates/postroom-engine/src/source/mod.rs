@@ -1,5 +1,7 @@
 //! Where events come from.
 
+#[cfg(feature = "kafka")]
+pub(crate) mod kafka;
 pub(crate) mod names;
 pub(crate) mod poll;
 mod receipt;

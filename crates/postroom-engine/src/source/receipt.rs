@@ -10,12 +10,14 @@ use crate::{Error, Result};
 pub(super) struct Receipt {
     /// The rows to mark or delete.
     pub(super) handles: Vec<Handle>,
+    /// Rows that stay unsent, because they hold the payload of a parked record.
+    pub(super) held: Vec<Handle>,
     /// The transactions that wrote those rows, if they came from the WAL.
     pub(super) xids: Vec<u32>,
     /// The WAL position up to which everything is in this batch or an earlier one.
     pub(super) lsn: Option<u64>,
-    /// Whether the batch ends the rows that were there before the slot.
-    pub(super) drained: bool,
+    /// Whether it is more than progress.
+    pub(super) has_events: bool,
 }
 
 impl Receipt {
@@ -27,7 +29,8 @@ impl Receipt {
             all.handles.extend(one.handles);
             all.xids.extend(one.xids);
             all.lsn = all.lsn.max(one.lsn);
-            all.drained |= one.drained;
+            all.held.extend(one.held);
+            all.has_events |= one.has_events;
         }
         Ok(all)
     }
@@ -43,8 +46,11 @@ pub(super) struct BatchBuilder {
 impl BatchBuilder {
     pub(super) fn push(&mut self, entry: Entry, handle: Option<Handle>) {
         self.weight_bytes += entry.weight_bytes();
+        let rows =
+            if entry.row.is_some() { &mut self.receipt.held } else { &mut self.receipt.handles };
+        rows.extend(handle);
+        self.receipt.has_events = true;
         self.entries.push(entry);
-        self.receipt.handles.extend(handle);
     }
 
     pub(super) fn len(&self) -> usize {

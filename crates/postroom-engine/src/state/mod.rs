@@ -1,12 +1,16 @@
-//! postroom's own tables, which live beside the outbox. Nothing is kept on local disk.
+//! postroom's own tables, which live beside the outbox or the inbox. Nothing is kept on local disk.
 
+mod leases;
 mod parked;
 mod routes;
+mod schema;
 
-use postroom::{Dialect, TableName};
+use postroom::{Dialect, TableName, ddl};
 
+pub(crate) use self::leases::{Lane, Leases};
 pub(crate) use self::parked::ParkedTable;
 pub(crate) use self::routes::{Phase, RouteState, Routes, SlotState};
+pub(crate) use self::schema::{record_formats_sql, tables_sql};
 use crate::db::Database;
 use crate::outbox::catalog;
 use crate::{Error, Result};
@@ -14,6 +18,14 @@ use crate::{Error, Result};
 pub(crate) const FORMATS: &str = "postroom_formats";
 pub(crate) const ROUTES: &str = "postroom_routes";
 pub(crate) const PARKED: &str = "postroom_parked";
+pub(crate) const LEASES: &str = "postroom_leases";
+pub(crate) const RELAYS: &str = "postroom_relays";
+/// The tables that a relay writes to.
+pub(crate) const WRITTEN_TABLES: [&str; 4] = [ROUTES, LEASES, RELAYS, PARKED];
+
+pub(crate) fn all_tables() -> impl Iterator<Item = &'static str> {
+    [FORMATS].into_iter().chain(WRITTEN_TABLES)
+}
 
 const STATE_FORMAT: u32 = 1;
 
@@ -35,10 +47,8 @@ impl Formats {
         let rows = db.query(sql).await?;
         let formats = rows.iter().map(|row| Ok((row.text(0).to_owned(), row.parse(1)?)));
         let formats = Self(formats.collect::<Result<_>>()?);
-        let own = [(outbox.name(), postroom::ddl::OUTBOX_FORMAT)];
-        let known =
-            [FORMATS, ROUTES, PARKED].map(|name| (name, STATE_FORMAT)).into_iter().chain(own);
-        for (name, newest) in known {
+        let own = [(outbox.name(), ddl::OUTBOX_FORMAT.max(ddl::INBOX_FORMAT))];
+        for (name, newest) in all_tables().map(|name| (name, STATE_FORMAT)).chain(own) {
             if let Some(version) = formats.version(name).filter(|version| *version > newest) {
                 return Err(Error::failed(format!(
                     "table \"{name}\" is in format {version}, and this release knows only {newest}"
@@ -55,7 +65,7 @@ impl Formats {
 }
 
 pub(crate) async fn tables_exist(db: &Database, outbox: &TableName) -> Result<bool> {
-    for table in [FORMATS, ROUTES, PARKED] {
+    for table in all_tables() {
         if !catalog::exists(db, &outbox.sibling(table)).await? {
             return Ok(false);
         }
@@ -73,66 +83,4 @@ pub(crate) async fn create_tables(db: &Database, outbox: &TableName) -> Result<(
         }
         error.with_help("as the table's owner, run `postroom init URL --relay-role ROLE`")
     })
-}
-
-pub(crate) fn tables_sql(dialect: Dialect, outbox: &TableName) -> String {
-    let (serial, bytes, time, now) = match dialect {
-        Dialect::Postgres => {
-            ("bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "bytea", "timestamptz", "now()")
-        }
-        _ => ("INTEGER PRIMARY KEY AUTOINCREMENT", "blob", "text", "CURRENT_TIMESTAMP"),
-    };
-    let [formats, routes, parked] =
-        [FORMATS, ROUTES, PARKED].map(|name| outbox.sibling(name).quoted(dialect));
-    let versions = [FORMATS, ROUTES, PARKED].map(|name| (name, STATE_FORMAT));
-    format!(
-        "CREATE TABLE IF NOT EXISTS {formats} (
-    table_name text PRIMARY KEY,
-    version    integer NOT NULL
-);
-CREATE TABLE IF NOT EXISTS {routes} (
-    name        text PRIMARY KEY,
-    outbox      text NOT NULL,
-    owns        text UNIQUE,
-    mode        text NOT NULL,
-    on_sent     text NOT NULL,
-    destination text NOT NULL,
-    delivered   boolean NOT NULL,
-    slot        text,
-    slot_phase  text,
-    published   text,
-    started_at  {time} NOT NULL DEFAULT {now}
-);
-CREATE TABLE IF NOT EXISTS {parked} (
-    n           {serial},
-    route       text NOT NULL,
-    event_id    text,
-    reason      text,
-    topic       text NOT NULL,
-    record_key  {bytes},
-    value       {bytes},
-    headers     text NOT NULL,
-    partition   integer,
-    key_hash    text,
-    record_hash text UNIQUE,
-    parked_at   {time} NOT NULL DEFAULT {now}
-);
-CREATE INDEX IF NOT EXISTS {PARKED}_by_key ON {parked} (route, key_hash, n);
-{}",
-        record_formats_sql(dialect, outbox, &versions)
-    )
-}
-
-pub(crate) fn record_formats_sql(
-    dialect: Dialect,
-    outbox: &TableName,
-    versions: &[(&str, u32)],
-) -> String {
-    let rows =
-        versions.iter().map(|(name, version)| format!("({}, {version})", dialect.literal(name)));
-    format!(
-        "INSERT INTO {} (table_name, version)\nVALUES {}\nON CONFLICT (table_name) DO NOTHING;",
-        outbox.sibling(FORMATS).quoted(dialect),
-        rows.collect::<Vec<_>>().join(", ")
-    )
 }

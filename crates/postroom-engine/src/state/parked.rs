@@ -1,19 +1,22 @@
-//! The parking lot, as a table in the source's database.
+//! The parking lot, as a table.
 //!
-//! A row holds the whole record, so it can be sent whatever has become of the outbox's row. Keys are
-//! matched by a hash, because an index can't hold a key of any length.
+//! A row holds the whole record, so it can be sent whatever has become of the outbox's row. Only a
+//! payload that is too large to load is left where it is: its row stays unsent, and `outbox_row`
+//! names it. Keys are matched by a hash, because an index can't hold a key of any length.
 
 use std::collections::HashSet;
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use postroom::{Dialect, TableName};
-use postroom_model::{Header, Record};
+use postroom_model::Record;
 use sha2::{Digest, Sha256};
 
 use super::PARKED;
-use crate::db::postgres::HEX_OUTPUT;
-use crate::db::{Database, Fields};
+use crate::config::{OnReject, OnSent, Route};
+use crate::db::{Database, Fields, unless_present};
+use crate::outbox::{Handle, Outbox};
 use crate::pipeline::{BATCH_BYTES, OrderKey, ParkedId, Parking, ParkingLot};
 use crate::sink::json::{headers_from_json, headers_to_json};
 use crate::{Error, Result};
@@ -24,12 +27,23 @@ pub(crate) struct ParkedTable {
     db: Database,
     table: String,
     route: String,
+    lets_keys_pass: bool,
+    outbox: Option<(Arc<Outbox>, OnSent)>,
 }
 
 impl ParkedTable {
-    pub(crate) fn new(db: &Database, outbox: &TableName, route: &str) -> Self {
-        let table = outbox.sibling(PARKED).quoted(db.dialect());
-        Self { db: db.clone(), table, route: db.literal(route) }
+    pub(crate) fn new(db: &Database, beside: &TableName, route: &Route) -> Self {
+        Self {
+            db: db.clone(),
+            table: beside.sibling(PARKED).quoted(db.dialect()),
+            route: db.literal(route.name()),
+            lets_keys_pass: route.on_reject == OnReject::Pass,
+            outbox: None,
+        }
+    }
+
+    pub(crate) fn of_outbox(self, outbox: Arc<Outbox>, on_sent: OnSent) -> Self {
+        Self { outbox: Some((outbox, on_sent)), ..self }
     }
 
     pub(crate) async fn count(&self) -> Result<u64> {
@@ -37,15 +51,19 @@ impl ParkedTable {
         self.db.query_one(sql).await?.parse(0)
     }
 
-    fn reading_bytes(&self, sql: &str) -> String {
-        let setting = if self.db.dialect() == Dialect::Postgres { HEX_OUTPUT } else { "" };
-        format!("{setting}{sql}")
+    /// The outbox's rows that are unsent only because they hold a parked payload.
+    pub(crate) async fn rows_held(&self) -> Result<HashSet<Handle>> {
+        let Self { table, route, .. } = self;
+        let sql = format!(
+            "SELECT outbox_row FROM {table} WHERE route = {route} AND outbox_row IS NOT NULL"
+        );
+        Ok(self.db.query(sql).await?.iter().map(|row| row.text(0).to_owned()).collect())
     }
 
-    fn values_sql(&self, record: &Record, reason: Option<&str>) -> String {
+    fn insert_sql(&self, Parking { record, reason, row, .. }: &Parking) -> String {
         let db = &self.db;
         let headers = headers_to_json(&record.headers).to_string();
-        let id = event_id(&record.headers);
+        let id = event_id(record);
         // After a crash the source repeats what was parked but not settled. Only an id tells such a
         // repeat from a second record that is just like the first.
         let record_hash = id.as_ref().map(|_| {
@@ -53,19 +71,35 @@ impl ParkedTable {
             let text = [&self.route, &*record.topic, &headers].map(str::as_bytes);
             hash(text.into_iter().chain([key, value].map(Option::unwrap_or_default)))
         });
+        let blocked_key = OrderKey::of(record).filter(|_| !self.lets_keys_pass || reason.is_none());
         let values = [
             self.route.clone(),
             db.optional_literal(id.as_deref()),
-            db.optional_literal(reason),
+            db.optional_literal(reason.as_deref()),
             db.literal(&record.topic),
             db.bytes_literal(record.key.as_deref()),
             db.bytes_literal(record.value.as_deref()),
-            db.literal(&headers),
             record.partition.map_or("NULL".to_owned(), |partition| partition.to_string()),
-            db.optional_literal(OrderKey::of(record).map(|key| key_hash(&key)).as_deref()),
+            db.literal(&headers),
+            db.optional_literal(row.as_deref()),
+            db.optional_literal(blocked_key.map(|key| key_hash(&key)).as_deref()),
             db.optional_literal(record_hash.as_deref()),
         ];
-        format!("({})", values.join(", "))
+        format!(
+            "INSERT INTO {} (route, event_id, reason, topic, record_key, record_value, record_partition, \
+             headers, outbox_row, key_hash, record_hash) VALUES ({}) {};",
+            self.table,
+            values.join(", "),
+            unless_present(db.dialect(), "record_hash")
+        )
+    }
+
+    fn update_sql(&self, ParkedId(n): ParkedId, assignments: &str) -> String {
+        format!("UPDATE {} SET {assignments} WHERE n = {n};", self.table)
+    }
+
+    fn reason_sql(&self, place: ParkedId, reason: Option<&str>) -> String {
+        self.update_sql(place, &format!("reason = {}", self.db.optional_literal(reason)))
     }
 
     fn read_record(&self, row: &Fields) -> Result<(ParkedId, Record)> {
@@ -84,13 +118,68 @@ impl ParkedTable {
         };
         Ok((ParkedId(id), record))
     }
+
+    /// A row that was inserted and deleted in one transaction can't be referred to.
+    async fn require_row(&self, parking: &Parking) -> Result<()> {
+        let (Some(handle), Some((outbox, _))) = (&parking.row, &self.outbox) else { return Ok(()) };
+        if outbox.read_one(&self.db, handle).await?.is_some() {
+            return Ok(());
+        }
+        let (id, reason) = (
+            event_id(&parking.record).unwrap_or_default(),
+            parking.reason.as_deref().unwrap_or_default(),
+        );
+        Err(Error::failed(format!(
+            "event {id:.80} has no row in the table to be parked by, and {reason}"
+        ))
+        .with_help("raise --max-event-size; the event is still in the slot"))
+    }
+
+    /// Makes an ordinary parked record of one whose payload can be loaded by now.
+    async fn load_payload(&self, place: ParkedId, handle: &Handle) -> Result<()> {
+        let Some((outbox, on_sent)) = &self.outbox else {
+            return Err(Error::failed(format!(
+                "row {} of {PARKED} is another kind of route's",
+                place.0
+            )));
+        };
+        let script = match outbox.read_one(&self.db, handle).await? {
+            None => self.reason_sql(place, Some("its row is no longer in the outbox")),
+            Some(entry) if entry.row.is_some() => self.reason_sql(place, entry.refusal.as_deref()),
+            Some(entry) => {
+                let value = self.db.bytes_literal(entry.record.value.as_deref());
+                let mut script =
+                    self.update_sql(place, &format!("record_value = {value}, outbox_row = NULL"));
+                if *on_sent != OnSent::Keep {
+                    script += &outbox.settle_sql(*on_sent, &outbox.is_among([handle].into_iter())?);
+                }
+                script
+            }
+        };
+        self.db.execute_atomically(script).await
+    }
+
+    fn free_records_sql(&self) -> String {
+        let Self { table, route, .. } = self;
+        // Or PostgreSQL, misled by statistics, might work it out again for each row.
+        let once = if self.db.dialect() == Dialect::Postgres { "MATERIALIZED" } else { "" };
+        self.db.reading_bytes(&format!(
+            "WITH held AS {once} (
+                 SELECT key_hash, min(n) AS n FROM {table}
+                 WHERE route = {route} AND reason IS NOT NULL GROUP BY key_hash)
+             SELECT p.n, topic, record_key, record_value, headers, record_partition, outbox_row
+             FROM {table} p LEFT JOIN held ON held.key_hash = p.key_hash
+             WHERE route = {route} AND reason IS NULL AND (held.n IS NULL OR p.n < held.n)
+             ORDER BY p.n LIMIT {RELEASE_BATCH_RECORDS}"
+        ))
+    }
 }
 
 #[async_trait]
 impl ParkingLot for ParkedTable {
     async fn blocked_keys(&self) -> Result<Vec<OrderKey>> {
-        let sql = self.reading_bytes(&format!(
-            "SELECT DISTINCT topic, record_key FROM {} WHERE route = {} AND record_key IS NOT NULL",
+        let sql = self.db.reading_bytes(&format!(
+            "SELECT DISTINCT topic, record_key FROM {} WHERE route = {} AND key_hash IS NOT NULL",
             self.table, self.route
         ));
         let key = |row: &Fields| {
@@ -102,62 +191,52 @@ impl ParkingLot for ParkedTable {
 
     async fn park(&self, records: Vec<Parking>) -> Result<()> {
         let mut script = String::new();
-        for Parking { record, reason, place } in &records {
-            script += &match place {
-                Some(ParkedId(n)) => {
-                    let reason = self.db.optional_literal(reason.as_deref());
-                    format!("UPDATE {} SET reason = {reason} WHERE n = {n};", self.table)
-                }
-                None => format!(
-                    "INSERT INTO {} (route, event_id, reason, topic, record_key, value, headers, \
-                     partition, key_hash, record_hash) VALUES {} ON CONFLICT (record_hash) DO NOTHING;",
-                    self.table,
-                    self.values_sql(record, reason.as_deref())
-                ),
+        for (parking, left) in records.iter().zip((0..records.len()).rev()) {
+            self.require_row(parking).await?;
+            script += &match parking.place {
+                Some(place) => self.reason_sql(place, parking.reason.as_deref()),
+                None => self.insert_sql(parking),
             };
+            if script.len() >= BATCH_BYTES || left == 0 {
+                let stored = self.db.execute_atomically(std::mem::take(&mut script)).await;
+                stored.map_err(|error| error.context("cannot park an event"))?;
+            }
         }
-        self.db.execute_atomically(script).await.map_err(|e| e.context("cannot park an event"))?;
-
         let mut rejected = records.iter().filter_map(|p| Some((&p.record, p.reason.as_ref()?)));
         if let Some((record, reason)) = rejected.next() {
-            let id = event_id(&record.headers).unwrap_or_default();
+            let id = event_id(record).unwrap_or_default();
             let others = match rejected.count() {
                 0 => String::new(),
                 count => format!(" and {count} more"),
             };
-            tracing::warn!(
-                "parked event {id:.80}{others} in {PARKED}, where later events of the key will wait: \
-                 {reason}"
-            );
+            let waiting =
+                if self.lets_keys_pass { "" } else { ", where later events of the key will wait" };
+            tracing::warn!("parked event {id:.80}{others} in {PARKED}{waiting}: {reason}");
         }
         Ok(())
     }
 
     async fn free_records(&self) -> Result<Vec<(ParkedId, Record)>> {
-        let sql = self.reading_bytes(&format!(
-            "WITH held AS MATERIALIZED (
-                 SELECT key_hash, min(n) AS n FROM {table}
-                 WHERE route = {route} AND reason IS NOT NULL GROUP BY key_hash)
-             SELECT p.n, topic, record_key, value, headers, partition
-             FROM {table} p LEFT JOIN held ON held.key_hash = p.key_hash
-             WHERE route = {route} AND reason IS NULL AND (held.n IS NULL OR p.n < held.n)
-             ORDER BY p.n LIMIT {RELEASE_BATCH_RECORDS}",
-            table = self.table,
-            route = self.route,
-        ));
-        let (mut records, mut size_bytes) = (Vec::new(), 0);
-        let mut take = |row| {
-            let record = self.read_record(&Fields(row));
-            size_bytes += record.as_ref().map_or(0, |(_, record)| record.size_bytes());
-            records.push(record);
-            if size_bytes < BATCH_BYTES {
-                ControlFlow::Continue(())
-            } else {
-                ControlFlow::Break(())
+        loop {
+            let (mut rows, mut size_bytes) = (Vec::new(), 0);
+            let mut take = |row: postroom_model::Row| {
+                size_bytes +=
+                    row.iter().filter_map(|value| value.bytes()).map(|b| b.len()).sum::<usize>();
+                rows.push(Fields(row));
+                if size_bytes < BATCH_BYTES {
+                    ControlFlow::Continue(())
+                } else {
+                    ControlFlow::Break(())
+                }
+            };
+            self.db.scan(self.free_records_sql(), &mut take).await?;
+            match rows.iter().find_map(|row| Some((row, row.optional_text(6)?))) {
+                Some((row, handle)) => {
+                    self.load_payload(ParkedId(row.parse(0)?), &handle.to_owned()).await?
+                }
+                None => return rows.iter().map(|row| self.read_record(row)).collect(),
             }
-        };
-        self.db.scan(sql, &mut take).await?;
-        records.into_iter().collect()
+        }
     }
 
     async fn remove(&self, delivered: Vec<ParkedId>, keys: Vec<OrderKey>) -> Result<Vec<OrderKey>> {
@@ -177,9 +256,8 @@ impl ParkingLot for ParkedTable {
     }
 }
 
-fn event_id(headers: &[Header]) -> Option<String> {
-    let id = headers.iter().find(|header| header.name == "id")?.value.as_ref()?;
-    Some(String::from_utf8_lossy(id).into_owned())
+fn event_id(record: &Record) -> Option<String> {
+    Some(String::from_utf8_lossy(record.header("id")?).into_owned())
 }
 
 fn key_hash(key: &OrderKey) -> String {

@@ -1,6 +1,7 @@
 //! What each route has recorded about itself.
 
 use postroom::TableName;
+use postroom_pgwal::Lsn;
 
 use super::{PARKED, ROUTES};
 use crate::config::{Mode, OnSent, keywords};
@@ -32,6 +33,8 @@ pub(crate) struct SlotState {
     pub(crate) phase: Phase,
     /// Stands for the table's unbroken membership of the publication.
     pub(crate) published: String,
+    /// The slot has never been told of a position after this one.
+    pub(crate) position: Option<Lsn>,
 }
 
 impl RouteState {
@@ -46,6 +49,7 @@ impl RouteState {
                 name: name.to_owned(),
                 phase: row.parse(7)?,
                 published: row.text(8).to_owned(),
+                position: row.parse_optional(9)?,
             })
         });
         Ok(Self {
@@ -77,7 +81,7 @@ impl Routes {
 
     pub(crate) async fn all(&self) -> Result<Vec<RouteState>> {
         let sql = format!(
-            "SELECT name, outbox, mode, on_sent, destination, delivered, slot, slot_phase, published
+            "SELECT name, outbox, mode, on_sent, destination, delivered, slot, slot_phase, published, slot_position
              FROM {}",
             self.table
         );
@@ -98,16 +102,28 @@ impl Routes {
             ("slot", db.optional_literal(slot.map(|slot| &*slot.name))),
             ("slot_phase", slot.map_or("NULL".to_owned(), |slot| format!("'{}'", slot.phase))),
             ("published", db.optional_literal(slot.map(|slot| &*slot.published))),
-            ("started_at", "CURRENT_TIMESTAMP".to_owned()),
+            (
+                "slot_position",
+                db.optional_literal(
+                    slot.and_then(|slot| slot.position).map(|lsn| lsn.to_string()).as_deref(),
+                ),
+            ),
+            ("started_at", db.dialect().now().to_owned()),
         ];
         let list = |item: fn(&(&str, String)) -> String| columns.each_ref().map(item).join(", ");
+        let (table, name) = (&self.table, db.literal(&route.name));
+        // MySQL's upsert would answer a clash of `owns` by changing the other route's row.
         format!(
-            "INSERT INTO {} (name, {}) VALUES ({}, {}) ON CONFLICT (name) DO UPDATE SET {};",
-            self.table,
+            "{} INSERT INTO {table} (name, {}) SELECT {name}, {} FROM (SELECT 1) AS one \
+             WHERE NOT EXISTS (SELECT 1 FROM {table} WHERE name = {name}) {};",
+            self.update_sql(&route.name, &list(|(name, value)| format!("{name} = {value}"))),
             list(|(name, _)| (*name).to_owned()),
-            db.literal(&route.name),
             list(|(_, value)| value.clone()),
-            list(|(name, _)| format!("{name} = excluded.{name}")),
+            if db.dialect() == postroom::Dialect::Postgres {
+                "ON CONFLICT (name) DO NOTHING"
+            } else {
+                ""
+            },
         )
     }
 
@@ -133,8 +149,19 @@ impl Routes {
         self.update(route, "delivered = true").await
     }
 
-    pub(crate) async fn note_drained(&self, route: &str) -> Result<()> {
-        self.update(route, &format!("slot_phase = '{}'", Phase::Stream)).await
+    /// The drain is over, and everything before `position` is settled. It mustn't wait for a
+    /// synchronous standby, whose absence would then keep the slot from moving.
+    pub(crate) async fn note_streaming(&self, route: &str, position: Lsn) -> Result<()> {
+        let assignments = format!("slot_phase = '{}', slot_position = '{position}'", Phase::Stream);
+        let sql = format!(
+            "SET LOCAL synchronous_commit = local; {}",
+            self.update_sql(route, &assignments)
+        );
+        self.db.execute(sql).await.map(|_| ())
+    }
+
+    pub(crate) async fn note_unpublished(&self, route: &str) -> Result<()> {
+        self.update(route, "published = 'no'").await
     }
 
     pub(crate) async fn note_polling(&self, route: &str) -> Result<()> {
@@ -142,6 +169,7 @@ impl Routes {
     }
 
     pub(crate) async fn note_slot_dropped(&self, route: &str) -> Result<()> {
-        self.update(route, "slot = NULL, slot_phase = NULL, published = NULL").await
+        self.update(route, "slot = NULL, slot_phase = NULL, slot_position = NULL, published = NULL")
+            .await
     }
 }

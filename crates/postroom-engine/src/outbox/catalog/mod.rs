@@ -1,5 +1,6 @@
 //! What the database says about a table.
 
+mod mysql;
 mod postgres;
 mod sqlite;
 
@@ -15,6 +16,8 @@ pub(crate) struct Table {
     /// With its schema, where the database has schemas.
     pub(crate) name: TableName,
     pub(crate) columns: Vec<Column>,
+    /// Each set of columns that an index keeps unique.
+    pub(crate) unique_keys: Vec<Vec<String>>,
     /// PostgreSQL's id for the table; zero elsewhere.
     pub(crate) oid: u32,
     pub(crate) is_partitioned: bool,
@@ -73,16 +76,51 @@ impl Table {
         self.columns.iter().map(|column| column.name.as_str())
     }
 
+    pub(crate) fn is_unique(&self, column: &Column) -> bool {
+        self.unique_keys.iter().any(|key| *key == [column.name.as_str()])
+    }
+
     pub(crate) fn primary_key(&self) -> Vec<&Column> {
         self.columns.iter().filter(|column| column.in_primary_key).collect()
     }
 }
 
 pub(crate) async fn describe(db: &Database, name: &TableName) -> Result<Option<Table>> {
-    match db.dialect() {
-        Dialect::Postgres => postgres::describe(db, name).await,
-        _ => sqlite::describe(db, name).await,
+    let table = match db.dialect() {
+        Dialect::Postgres => postgres::describe(db, name).await?,
+        Dialect::MySql => mysql::describe(db, name).await?,
+        _ => sqlite::describe(db, name).await?,
+    };
+    let Some(mut table) = table else { return Ok(None) };
+    table.unique_keys = unique_keys(db, &table).await?;
+    Ok(Some(table))
+}
+
+/// Indexes that cover only some rows are left out. An expression is a column with no name.
+async fn unique_keys(db: &Database, table: &Table) -> Result<Vec<Vec<String>>> {
+    let sql = match db.dialect() {
+        Dialect::Postgres => format!(
+            "SELECT indexrelid, attname FROM pg_index, unnest((indkey::int2[])[:indnkeyatts - 1]) number
+             LEFT JOIN pg_attribute ON attrelid = {oid} AND attnum = number
+             WHERE indrelid = {oid} AND indisunique AND indisvalid AND indpred IS NULL",
+            oid = table.oid
+        ),
+        Dialect::MySql => format!(
+            "SELECT index_name, column_name FROM information_schema.statistics WHERE {} AND non_unique = 0",
+            mysql::is_named(db, &table.name)
+        ),
+        _ => format!(
+            "SELECT l.name, i.name FROM pragma_index_list({name}) l, pragma_index_info(l.name) i
+             WHERE l.\"unique\" AND NOT l.partial
+             UNION ALL SELECT '', name FROM pragma_table_info({name}) WHERE pk > 0",
+            name = db.literal(table.name.name())
+        ),
+    };
+    let mut keys = std::collections::BTreeMap::<String, Vec<String>>::new();
+    for row in db.query(sql).await? {
+        keys.entry(row.text(0).to_owned()).or_default().push(row.text(1).to_owned());
     }
+    Ok(keys.into_values().collect())
 }
 
 /// The tables that a person might have meant.
@@ -92,10 +130,24 @@ pub(crate) async fn table_names(db: &Database) -> Result<Vec<TableName>> {
             "SELECT schemaname, tablename FROM pg_tables
              WHERE schemaname NOT IN ('pg_catalog', 'information_schema') LIMIT 10000"
         }
+        Dialect::MySql => {
+            "SELECT NULL, table_name FROM information_schema.tables WHERE table_schema = DATABASE()"
+        }
         _ => "SELECT NULL, name FROM sqlite_master WHERE type = 'table'",
     };
     let rows = db.query(sql.to_owned()).await?;
     Ok(rows.iter().map(|row| TableName::new(row.optional_text(0), row.text(1))).collect())
+}
+
+pub(crate) async fn has_index(db: &Database, table: &TableName, index: &str) -> Result<bool> {
+    if db.dialect() != Dialect::MySql {
+        return exists(db, &table.sibling(index)).await;
+    }
+    let (is_named, index) = (mysql::is_named(db, table), db.literal(index));
+    let sql = format!(
+        "SELECT 1 FROM information_schema.statistics WHERE {is_named} AND index_name = {index}"
+    );
+    Ok(db.query_optional(sql).await?.is_some())
 }
 
 pub(crate) async fn exists(db: &Database, name: &TableName) -> Result<bool> {
@@ -103,6 +155,10 @@ pub(crate) async fn exists(db: &Database, name: &TableName) -> Result<bool> {
         Dialect::Postgres => {
             format!("SELECT to_regclass({}) IS NOT NULL", db.literal(&name.quoted(db.dialect())))
         }
+        Dialect::MySql => format!(
+            "SELECT count(*) FROM information_schema.tables WHERE {}",
+            mysql::is_named(db, name)
+        ),
         _ => format!("SELECT count(*) FROM sqlite_master WHERE name = {}", db.literal(name.name())),
     };
     Ok(db.query_one(sql).await?.is_true(0))

@@ -26,6 +26,7 @@ pub(super) async fn describe(db: &Database, name: &TableName) -> Result<Option<T
         name: TableName::new(Some(row.text(1)), row.text(2)),
         columns: columns.iter().map(column).collect::<Result<_>>()?,
         oid,
+        unique_keys: Vec::new(),
         is_partitioned: row.text(3) == "p",
         has_rowid: false,
     }))

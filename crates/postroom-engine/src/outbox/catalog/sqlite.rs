@@ -41,6 +41,7 @@ pub(super) async fn describe(db: &Database, name: &TableName) -> Result<Option<T
         name: TableName::new(None, table.text(0)),
         columns: columns.collect(),
         oid: 0,
+        unique_keys: Vec::new(),
         is_partitioned: false,
         has_rowid,
     }))

@@ -2,7 +2,6 @@
 
 mod world;
 
-use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use postroom_model::Record;
@@ -71,7 +70,9 @@ async fn run(world: &World, profile: SinkProfile, parks: bool) -> Result<Ending>
         parking_lot: parks.then_some(world),
         window_bytes: WINDOW_BYTES,
         impatient: false,
-        delivered: &AtomicU64::new(0),
+        monitor: &Default::default(),
+        screen: None,
+        lets_keys_pass: false,
     };
     let ending =
         tokio::time::timeout(Duration::from_secs(600), pipeline.run(&CancellationToken::new()))
@@ -168,7 +169,7 @@ async fn poison_holds_back_its_own_key_and_nothing_else() {
 async fn with_nowhere_to_park_a_rejection_stops_the_route() {
     let (world, profile, _) = scenario(1, 20);
     let error: Error = run(&world, profile, false).await.unwrap_err();
-    assert!(error.to_string().contains("nowhere to park it: poison"));
+    assert!(error.to_string().contains("doesn't park events: poison"));
 }
 
 #[test]
@@ -179,9 +180,9 @@ fn a_transactional_sink_gets_the_checkpoints_that_its_records_complete() {
         max_records_per_shipment: 3,
         commits_checkpoints: true,
     };
-    let mut window = Window::new(profile);
+    let mut window = Window::new(profile, None, false);
     for name in ["a", "b"] {
-        let entry = |n| Entry { record: record(format!("{name}{n}"), None), refusal: None };
+        let entry = |n| Entry::new(record(format!("{name}{n}"), None), None);
         let (stream, checkpoint) = (StreamId(0), Checkpoint(name.into()));
         window.admit(Batch { stream, entries: vec![entry(1), entry(2)], checkpoint });
     }

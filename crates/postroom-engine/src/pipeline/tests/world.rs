@@ -116,7 +116,7 @@ impl Source for World {
             let log = &mut state.logs[index];
             let start = log.read;
             log.read = (start + state.rng.usize(..=MAX_BATCH_RECORDS)).min(log.records.len());
-            let entry = |record: &Record| Entry { record: record.clone(), refusal: None };
+            let entry = |record: &Record| Entry::new(record.clone(), None);
             let batch = Batch {
                 stream: log.stream,
                 entries: log.records[start..log.read].iter().map(entry).collect(),
@@ -166,7 +166,7 @@ impl ParkingLot for World {
 
     async fn park(&self, records: Vec<Parking>) -> Result<()> {
         self.call(|state| {
-            for Parking { record, reason, place } in records {
+            for Parking { record, reason, place, .. } in records {
                 assert!(reason.is_none() || id(&record).ends_with('!'), "blamed a neighbour");
                 if place.is_some() || state.lot.values().all(|(parked, _)| *parked != *record) {
                     let place = place.unwrap_or_else(|| ParkedId(state.draw()));

@@ -1,7 +1,7 @@
-//! What librdkafka reports back: each record's fate, and the state of its connections.
+//! What librdkafka reports of each record's fate.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use rdkafka::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
@@ -10,13 +10,10 @@ use rdkafka::message::{DeliveryResult, Message};
 use rdkafka::producer::ProducerContext;
 use tokio::sync::oneshot;
 
-use super::settings::Settings;
 use crate::Error;
+use crate::kafka::Health;
 use crate::pipeline::Answer;
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+use crate::threads::lock;
 
 /// Gathers the answers to one shipment, and passes them on when the last ticket is gone.
 pub(super) struct Tally {
@@ -64,61 +61,6 @@ pub(super) struct Ticket {
     pub(super) _waiter: Option<std::sync::mpsc::Sender<()>>,
 }
 
-/// Whether the brokers can be reached.
-pub(super) struct Health {
-    brokers: String,
-    /// librdkafka's latest complaint. It also complains of idle connections that were closed.
-    complaint: Mutex<Option<Error>>,
-    /// Set when a request for metadata has failed too.
-    trouble: Mutex<Option<Error>>,
-}
-
-impl Health {
-    pub(super) fn new(settings: &Settings) -> Self {
-        Self {
-            brokers: settings.brokers.clone(),
-            complaint: Mutex::default(),
-            trouble: Mutex::default(),
-        }
-    }
-
-    pub(super) fn trouble(&self) -> Option<Error> {
-        lock(&self.trouble).clone()
-    }
-
-    pub(super) fn is_in_doubt(&self) -> bool {
-        lock(&self.complaint).is_some() || self.trouble().is_some()
-    }
-
-    pub(super) fn note_reached(&self) {
-        (*lock(&self.complaint), *lock(&self.trouble)) = (None, None);
-    }
-
-    pub(super) fn note_unreachable(&self, error: &KafkaError) -> Error {
-        let complaint = lock(&self.complaint).clone();
-        let error = complaint.unwrap_or_else(|| self.explain(None, &error.to_string()));
-        lock(&self.trouble).insert(error).clone()
-    }
-
-    fn explain(&self, code: Option<Code>, reason: &str) -> Error {
-        // The end of a reason has timings, which would make each one look new.
-        let reason = reason.split(" (after ").next().unwrap_or(reason);
-        let message = format!("cannot reach Kafka at {}: {reason}", self.brokers);
-        match code {
-            Some(Code::Authentication | Code::SaslAuthenticationFailed) => Error::failed(message)
-                .with_help("check sasl.mechanism, sasl.username and sasl.password"),
-            Some(Code::SSL) => Error::failed(message)
-                .with_help("check security.protocol, ssl.ca.location and the broker's host name"),
-            Some(Code::ClusterAuthorizationFailed) => {
-                Error::failed(message).with_help("allow this user to write to its topics")
-            }
-            _ => Error::outage(message).with_help(
-                "check the address and security.protocol, and that the broker is running",
-            ),
-        }
-    }
-}
-
 /// One producer's context.
 pub(super) struct Reporter {
     pub(super) health: Arc<Health>,
@@ -140,12 +82,7 @@ impl ClientContext for Reporter {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        match error.rdkafka_error_code() {
-            // This one follows a complaint that says more.
-            Some(Code::AllBrokersDown) => {}
-            Some(Code::Fatal) => self.is_broken.store(true, SeqCst),
-            code => *lock(&self.health.complaint) = Some(self.health.explain(code, reason)),
-        }
+        self.health.note_complaint(&error, reason);
     }
 }
 

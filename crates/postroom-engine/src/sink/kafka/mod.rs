@@ -27,13 +27,13 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 
-use self::client::Health;
 use self::settings::Settings;
 use self::worker::{Job, Worker};
-use super::{Destination, spawn_thread};
+use super::{Destination, Opened};
 use crate::config::Route;
+use crate::kafka::Health;
 use crate::pipeline::{Answer, Shipment, Sink, SinkProfile};
-use crate::{Error, Result};
+use crate::{Error, Result, threads};
 
 pub(super) struct Kafka(Arc<Settings>);
 
@@ -49,19 +49,20 @@ impl fmt::Display for Kafka {
     }
 }
 
+#[async_trait::async_trait]
 impl Destination for Kafka {
-    fn open(&self) -> Result<Box<dyn Sink>> {
-        let health = Arc::new(Health::new(&self.0));
+    async fn open(&self) -> Result<Opened> {
+        let health = Arc::new(Health::new(&self.0.brokers));
         let worker = Worker::new(self.0.clone(), health.clone())?;
         let (jobs, receiver) = mpsc::channel();
-        spawn_thread("kafka", move || worker.run(&receiver))?;
+        threads::spawn("kafka", move || worker.run(&receiver))?;
         let profile = SinkProfile {
             ordering: self.0.ordering,
             max_shipments_in_flight: 32,
             max_records_per_shipment: 4000,
             commits_checkpoints: false,
         };
-        Ok(Box::new(KafkaSink { jobs, health, profile }))
+        Ok(Opened::homeless(KafkaSink { jobs, health, profile }))
     }
 }
 

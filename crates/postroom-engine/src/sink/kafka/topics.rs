@@ -9,12 +9,12 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, Top
 use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::client::{Health, Reporter};
-use super::settings::{Settings, explain_config};
+use super::client::Reporter;
+use super::settings::Settings;
+use crate::kafka::{Health, REQUEST_TIME_LIMIT, explain_config};
 use crate::pipeline::Answer;
 use crate::{Error, Result};
 
-pub(super) const REQUEST_TIME_LIMIT: Duration = Duration::from_secs(3);
 /// Partitions can be added, and limits changed, while a route runs.
 const FACTS_LIFETIME: Duration = Duration::from_secs(60);
 /// What stands in a record's way is looked at again much sooner.
@@ -80,19 +80,21 @@ impl Topics {
     }
 
     fn look_up(&self, producer: &Client<Reporter>, name: &str) -> Result<Topic> {
-        let mut found = count_partitions(producer, name)?;
+        let mut found = producer.context().health.count_partitions(producer, name)?;
         if let (None, Some(partitions)) = (found, self.settings.create_topics) {
             self.create(name, partitions)?;
             // The brokers hear of a new topic a moment after the controller has made it.
             let began = Instant::now();
             while found.is_none() && began.elapsed() < REQUEST_TIME_LIMIT {
                 std::thread::sleep(Duration::from_millis(20));
-                found = count_partitions(producer, name)?;
+                found = producer.context().health.count_partitions(producer, name)?;
             }
         }
         let partitions = found.ok_or_else(|| {
-            Error::failed(format!("Kafka topic {name:?} does not exist"))
-                .with_help("create it, or pass --create-topics with the number of partitions")
+            Error::failed(format!("Kafka topic {name:?} does not exist")).with_help(
+                "create it, or pass --create-topics with the number of partitions; until then \
+                 its events wait, and the route stalls once its memory is full",
+            )
         })?;
         Ok(Topic { partitions, max_message_bytes: self.size_limit(name) })
     }
@@ -127,24 +129,6 @@ fn admin_options() -> AdminOptions {
     AdminOptions::new()
         .request_timeout(Some(REQUEST_TIME_LIMIT))
         .operation_timeout(Some(REQUEST_TIME_LIMIT))
-}
-
-/// `None` if the topic doesn't exist.
-fn count_partitions(producer: &Client<Reporter>, name: &str) -> Result<Option<usize>> {
-    let health = &producer.context().health;
-    let metadata = producer.fetch_metadata(Some(name), REQUEST_TIME_LIMIT);
-    let metadata = metadata.map_err(|error| health.note_unreachable(&error))?;
-    health.note_reached();
-    let Some(topic) = metadata.topics().first() else { return Ok(None) };
-    match topic.error().map(Code::from) {
-        None => Ok(Some(topic.partitions().len()).filter(|count| *count > 0)),
-        Some(Code::UnknownTopicOrPartition | Code::UnknownTopic) => Ok(None),
-        Some(Code::TopicAuthorizationFailed) => {
-            Err(Error::failed(format!("this user may not use Kafka topic {name:?}"))
-                .with_help("allow it to describe and write to the topic"))
-        }
-        Some(code) => Err(Error::outage(format!("Kafka topic {name:?} is not ready: {code}"))),
-    }
 }
 
 fn check_name(name: &str) -> Result<(), Answer> {

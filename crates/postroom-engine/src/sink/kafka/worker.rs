@@ -12,12 +12,13 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, Producer, ThreadedProducer};
 use tokio::sync::oneshot;
 
-use super::client::{Health, Reporter, Tally, Ticket, judge};
+use super::client::{Reporter, Tally, Ticket, judge};
 use super::partition;
-use super::settings::{Settings, explain_config};
-use super::topics::{REQUEST_TIME_LIMIT, Topics};
-use crate::Result;
+use super::settings::Settings;
+use super::topics::Topics;
+use crate::kafka::{Health, explain_config};
 use crate::pipeline::{Answer, OrderKey, Ordering, Shipment};
+use crate::{Error, Result};
 
 const HEALTH_INTERVAL: Duration = Duration::from_millis(500);
 /// Just under the brokers' default limit.
@@ -85,10 +86,7 @@ impl Worker {
             return;
         }
         let topic = self.introduced.keys().next().map(|(topic, _)| &**topic);
-        match self.producer.client().fetch_metadata(topic, REQUEST_TIME_LIMIT) {
-            Ok(_) => self.health.note_reached(),
-            Err(error) => _ = self.health.note_unreachable(&error),
-        }
+        _ = self.health.ask(self.producer.client(), topic);
     }
 
     fn reporter(&self) -> &Reporter {
@@ -99,9 +97,11 @@ impl Worker {
     fn ship(&mut self, Job { shipment, reply }: Job) {
         let tally = Tally::new(shipment.records.len(), reply);
         if shipment.round != self.round
-            && let Err(error) = self.begin_round(shipment.round)
+            && let Err(answer) = self.begin_round(shipment.round)
         {
-            return tally.set(0, Answer::Fatal(error));
+            let keys: Vec<_> = shipment.records.iter().filter_map(|r| self.order_key(r)).collect();
+            self.stopped_keys.extend(keys);
+            return tally.set(0, answer);
         }
         let admitted = self.admit(&shipment, &tally);
         let mut is_sent = vec![false; admitted.len()];
@@ -115,18 +115,38 @@ impl Worker {
         }
     }
 
-    fn begin_round(&mut self, round: u64) -> Result<()> {
+    /// Fails with what killed the last producer, if no record was told of it.
+    fn begin_round(&mut self, round: u64) -> Result<(), Answer> {
         self.round = round;
         self.stopped_keys.clear();
-        if self.reporter().is_broken.load(SeqCst) {
+        let fatal = self.producer.client().fatal_error();
+        if fatal.is_some() || self.reporter().is_broken.load(SeqCst) {
             if self.reporter().saw_oversize.load(SeqCst) {
                 self.batch_bytes = (self.batch_bytes / 2).max(SMALLEST_BATCH_BYTES);
             }
-            self.producer = new_producer(&self.settings, &self.health, self.batch_bytes)?;
+            let producer = new_producer(&self.settings, &self.health, self.batch_bytes);
+            self.producer = producer.map_err(Answer::Fatal)?;
             self.introduced.clear();
             self.topics.forget();
         }
-        Ok(())
+        match fatal {
+            None | Some((Code::GaplessGuarantee, _)) => Ok(()),
+            Some((code, reason)) => {
+                let message = format!("Kafka refused the producer: {reason}");
+                Err(Answer::TryAgain(match code {
+                    Code::ClusterAuthorizationFailed | Code::TransactionalIdAuthorizationFailed => {
+                        Error::failed(message)
+                            .with_help("give this user an ACL to write to its topics")
+                    }
+                    _ => Error::outage(message),
+                }))
+            }
+        }
+    }
+
+    /// With one record of a key at a time, there is none behind a failure to hold back.
+    fn order_key(&self, record: &Record) -> Option<OrderKey> {
+        OrderKey::of(record).filter(|_| self.settings.ordering != Ordering::OnePerKey)
     }
 
     /// Answers for the records that can't go, and returns the others.
@@ -134,8 +154,7 @@ impl Worker {
         let mut admitted = Vec::with_capacity(shipment.records.len());
         let mut is_unreachable = false;
         for (index, record) in shipment.records.iter().enumerate() {
-            let key =
-                OrderKey::of(record).filter(|_| self.settings.ordering != Ordering::OnePerKey);
+            let key = self.order_key(record);
             if is_unreachable || key.as_ref().is_some_and(|key| self.stopped_keys.contains(key)) {
                 self.stopped_keys.extend(key);
                 continue;

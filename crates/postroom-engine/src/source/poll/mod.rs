@@ -20,16 +20,16 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use postroom::Dialect;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Notify};
 
 use self::floor::Floor;
 use self::pace::Pace;
 use super::receipt::{BatchBuilder, Receipt};
 use crate::config::{OnSent, Route};
 use crate::db::Database;
-use crate::db::postgres::HEX_OUTPUT;
 use crate::outbox::{Handle, Outbox, OutboxRow};
 use crate::pipeline::{BATCH_BYTES, Batch, Checkpoint, Source, StreamId};
+use crate::state::ParkedTable;
 use crate::{Error, Result};
 
 /// Batches start small, since nothing is known yet of the size of the rows.
@@ -42,7 +42,13 @@ const MAX_ROWS_PER_SETTLEMENT: usize = 4000;
 /// for each batch instead of walking the index.
 const PREFER_INDEX_ORDER: &str = "SET LOCAL enable_sort = off; SET LOCAL jit = off;";
 
-pub(crate) struct PollSource {
+pub(crate) struct PollSource<'a> {
+    wake: &'a Notify,
+    lot: &'a ParkedTable,
+    /// The condition for a row being this relay's to send.
+    own_rows: String,
+    /// Unsent rows that are parked by reference. They are left out like those on their way.
+    held: Mutex<HashSet<Handle>>,
     db: Database,
     outbox: Arc<Outbox>,
     on_sent: OnSent,
@@ -76,12 +82,15 @@ struct Page {
     obstacle: Option<Error>,
 }
 
-impl PollSource {
+impl<'a> PollSource<'a> {
     pub(crate) async fn open(
         db: &Database,
         outbox: Arc<Outbox>,
         on_sent: OnSent,
         route: &Route,
+        own_rows: String,
+        lot: &'a ParkedTable,
+        wake: &'a Notify,
     ) -> Result<Self> {
         let reader = Reader {
             floor: Floor::new(&outbox),
@@ -91,6 +100,10 @@ impl PollSource {
             exhausted: false,
         };
         Ok(Self {
+            wake,
+            lot,
+            own_rows,
+            held: Mutex::new(lot.rows_held().await?),
             db: db.clone(),
             outbox,
             on_sent,
@@ -107,27 +120,27 @@ impl PollSource {
     async fn poll(&self, reader: &mut Reader) -> Result<Page> {
         let _turn = self.take_turn().await;
         let attempt = reader.floor.before_poll(&self.db).await?;
-        let mut conditions = vec![self.outbox.unsent_sql()];
+        let mut conditions = vec![self.outbox.unsent_sql(), self.own_rows.clone()];
         conditions.extend(attempt.condition.clone().into_iter().chain(reader.horizon.clone()));
         {
-            let in_flight = self.in_flight.lock().await;
-            if !in_flight.is_empty() {
-                conditions
-                    .push(format!("({}) IS NOT TRUE", self.outbox.is_among(in_flight.iter())?));
+            let (held, in_flight) = (self.held.lock().await, self.in_flight.lock().await);
+            if !in_flight.is_empty() || !held.is_empty() {
+                let left_out = self.outbox.is_among(in_flight.iter().chain(held.iter()))?;
+                conditions.push(format!("({left_out}) IS NOT TRUE"));
             }
         }
         let select = self.outbox.select(&conditions.join(" AND "), Some(reader.batch_rows));
-        let sql = match (self.db.dialect(), &self.outbox.layout.seq) {
-            (Dialect::Postgres, Some(_)) => format!("{HEX_OUTPUT}{PREFER_INDEX_ORDER}{select}"),
-            (Dialect::Postgres, None) => format!("{HEX_OUTPUT}{select}"),
-            _ => select,
-        };
+        let has_index_order =
+            self.db.dialect() == Dialect::Postgres && self.outbox.layout.seq.is_some();
+        let planning = if has_index_order { PREFER_INDEX_ORDER } else { "" };
+        let sql = self.db.reading_bytes(&format!("{planning}{select}"));
 
         let mut page = Page { complete: true, ..Page::default() };
         self.db.scan(sql, &mut |row| page.add(&self.outbox, row)).await?;
         page.complete &= page.batch.len() < reader.batch_rows;
 
-        self.in_flight.lock().await.extend(page.batch.receipt.handles.iter().cloned());
+        let Receipt { handles, held, .. } = &page.batch.receipt;
+        self.in_flight.lock().await.extend(handles.iter().chain(held).cloned());
         reader.floor.after_poll(attempt, page.first_seq, page.last_seq, page.complete);
         if let Some(row_bytes) = page.batch.weight_bytes().checked_div(page.batch.len()) {
             let fitting = BATCH_BYTES / row_bytes;
@@ -156,11 +169,14 @@ impl Page {
 }
 
 #[async_trait]
-impl Source for PollSource {
+impl Source for PollSource<'_> {
     async fn read(&self) -> Result<Option<Batch>> {
         let reader = &mut *self.reader.lock().await;
         while !reader.exhausted {
-            reader.pace.wait().await?;
+            tokio::select! {
+                waited = reader.pace.wait() => waited?,
+                () = self.wake.notified() => {}
+            }
             let mut page = self.poll(reader).await?;
             reader.pace.adapt(!page.batch.is_empty(), page.complete);
             reader.exhausted = page.complete && reader.horizon.is_some();
@@ -174,12 +190,33 @@ impl Source for PollSource {
     }
 
     async fn settle(&self, checkpoints: Vec<(StreamId, Checkpoint)>) -> Result<()> {
-        for handles in Receipt::merge(&checkpoints)?.handles.chunks(MAX_ROWS_PER_SETTLEMENT) {
+        let receipt = Receipt::merge(&checkpoints)?;
+        for handles in receipt.handles.chunks(MAX_ROWS_PER_SETTLEMENT) {
             let _turn = self.take_turn().await;
-            let sql = self.outbox.settle_sql(self.on_sent, &self.outbox.is_among(handles.iter())?);
-            self.db.execute(sql).await.map_err(|error| error.context("cannot settle sent rows"))?;
+            // The application may have deleted a row. One that is still unsent would go round for ever.
+            if !self.outbox.settle(&self.db, self.on_sent, handles).await?
+                && self.outbox.count_unsent_among(&self.db, handles).await? > 0
+            {
+                return Err(Error::failed("rows that were sent could not be marked or deleted")
+                    .with_help(
+                        "check the table's triggers, rules and row-level security policies",
+                    ));
+            }
             let mut in_flight = self.in_flight.lock().await;
             handles.iter().for_each(|handle| _ = in_flight.remove(handle));
+        }
+        for handle in receipt.held {
+            let mut held = self.held.lock().await;
+            self.in_flight.lock().await.remove(&handle);
+            held.insert(handle);
+        }
+        Ok(())
+    }
+
+    async fn tend(&self) -> Result<()> {
+        let mut held = self.held.lock().await;
+        if !held.is_empty() {
+            *held = self.lot.rows_held().await?;
         }
         Ok(())
     }
@@ -194,6 +231,8 @@ async fn horizon(db: &Database, outbox: &Outbox) -> Result<String> {
     let column = outbox.quote(column);
     let highest = match db.dialect() {
         Dialect::Postgres => format!("quote_nullable(max({column}))"),
+        // As text, a large number would be compared as a float.
+        Dialect::MySql if layout.seq.is_some() => format!("coalesce(max({column}), 'NULL')"),
         _ => format!("quote(max({column}))"),
     };
     let sql =

@@ -5,7 +5,7 @@ use std::time::Duration;
 use sqlx::postgres::PgListener;
 
 use crate::config::Route;
-use crate::db::{Database, postgres};
+use crate::db::{Database, Pool, postgres};
 use crate::outbox::Outbox;
 use crate::retry::Backoff;
 use crate::source::names;
@@ -24,7 +24,7 @@ pub(super) struct Pace {
 impl Pace {
     pub(super) async fn new(db: &Database, outbox: &Outbox, route: &Route) -> Result<Self> {
         let mut listener = None;
-        if let Some(pool) = db.postgres_pool().filter(|_| route.notify) {
+        if let (Pool::Postgres(pool), true) = (db.pool(), route.notify) {
             let listener =
                 listener.insert(PgListener::connect_with(pool).await.map_err(postgres::explain)?);
             listener

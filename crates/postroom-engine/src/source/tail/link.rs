@@ -15,7 +15,7 @@ use tokio::sync::{Mutex, mpsc};
 use super::reader::Reader;
 use crate::db::postgres::explain_replication;
 use crate::pipeline::Batch;
-use crate::{Error, Result};
+use crate::{Error, Result, threads};
 
 /// How long the server gets to take the last position and release the slot.
 pub(super) const FINISH_TIME_LIMIT: Duration = Duration::from_secs(3);
@@ -95,14 +95,8 @@ impl ReaderHandle {
                 _ = link.report(Report::Failure(error), || Ok(()));
             }
         };
-        let thread = std::thread::Builder::new().name("wal-reader".to_owned()).spawn(run);
-        let thread = thread.map_err(|e| Error::failed(format!("cannot start a thread: {e}")))?;
-        Ok(Self {
-            reports: Mutex::new(reports),
-            shared,
-            thread: thread.thread().clone(),
-            interrupter,
-        })
+        let thread = threads::spawn("wal-reader", run)?;
+        Ok(Self { reports: Mutex::new(reports), shared, thread, interrupter })
     }
 
     async fn next_report(&self) -> Result<Report> {
@@ -141,6 +135,7 @@ impl ReaderHandle {
 
     pub(super) fn confirm(&self, position: Lsn) {
         self.shared.confirmed.fetch_max(position.0, SeqCst);
+        self.thread.unpark();
     }
 
     /// If this fails, the slot stays a little behind, and the next run repeats a few events.

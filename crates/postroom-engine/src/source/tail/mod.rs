@@ -11,7 +11,8 @@
 //! Rows from before the slot are read in the slot's own snapshot, which shows exactly what the
 //! stream won't. Reading them first and creating the slot afterwards would lose what came between.
 //! The end of this drain is recorded when it is settled. After a crash before that, the slot is kept
-//! and the table is read again, which can only repeat.
+//! and the table is read again. That loses nothing, though a row that the application has deleted
+//! meanwhile then comes after later ones that it hasn't.
 
 mod link;
 pub(crate) mod publication;
@@ -20,7 +21,7 @@ pub(crate) mod slot;
 mod stream;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use postroom_pgwal::{ConnectConfig, Connection, Lsn};
@@ -39,12 +40,22 @@ use crate::{Error, Result};
 
 const SESSION_SETTINGS: [(&str, &str); 4] = [
     // A frozen reader holds the slot for this long; the default is a minute.
-    ("wal_sender_timeout", "10s"),
+    ("wal_sender_timeout", "6s"),
     // A drain takes as long as the sink does, and creating a slot as long as other transactions do.
     ("statement_timeout", "0"),
     ("lock_timeout", "0"),
     ("idle_in_transaction_session_timeout", "0"),
 ];
+
+/// A position costs a write, so a busy route passes one on only this often.
+const CONFIRM_INTERVAL: Duration = Duration::from_millis(250);
+
+#[derive(Default)]
+struct Progress {
+    /// Settled, but not yet recorded and confirmed.
+    unconfirmed: Option<Lsn>,
+    confirmed_at: Option<Instant>,
+}
 
 pub(crate) struct TailSource {
     db: Database,
@@ -53,6 +64,7 @@ pub(crate) struct TailSource {
     route: String,
     on_sent: OnSent,
     reader: ReaderHandle,
+    progress: tokio::sync::Mutex<Progress>,
 }
 
 pub(crate) async fn connect(config: &ConnectConfig) -> Result<Connection> {
@@ -107,20 +119,35 @@ impl TailSource {
             error = slot::report_blockers(db, backend_pid) => return Err(error),
         }
         let (route, on_sent) = (state.name.clone(), state.on_sent);
-        Ok(Self { db: db.clone(), outbox, routes, route, on_sent, reader })
+        Ok(Self {
+            db: db.clone(),
+            outbox,
+            routes,
+            route,
+            on_sent,
+            reader,
+            progress: Default::default(),
+        })
+    }
+
+    /// Recording comes first, so a slot that is ahead of the record was moved by someone else.
+    async fn confirm(&self, progress: &mut Progress) -> Result<()> {
+        if let Some(position) = progress.unconfirmed {
+            self.routes.note_streaming(&self.route, position).await?;
+            self.reader.confirm(position);
+            *progress = Progress { unconfirmed: None, confirmed_at: Some(Instant::now()) };
+        }
+        Ok(())
     }
 
     /// A commit is in the WAL before it is visible, for long if it waits for a synchronous standby.
     /// So a mark that misses is made again, until the rows' transactions are known to be visible. A
     /// row that is still missing then was deleted by the application.
     async fn settle_rows(&self, receipt: &Receipt) -> Result<()> {
-        let rows = self.outbox.is_among(receipt.handles.iter())?;
-        let sql = self.outbox.settle_sql(self.on_sent, &rows);
         let mut backoff = Backoff::new(Duration::from_millis(1), Duration::from_millis(500));
         let mut all_visible = receipt.xids.is_empty();
         loop {
-            let settled = self.db.execute(sql.clone()).await?;
-            if all_visible || settled >= receipt.handles.len() as u64 {
+            if self.outbox.settle(&self.db, self.on_sent, &receipt.handles).await? || all_visible {
                 return Ok(());
             }
             while !all_visible {
@@ -143,20 +170,22 @@ impl Source for TailSource {
     async fn settle(&self, checkpoints: Vec<(StreamId, Checkpoint)>) -> Result<()> {
         let receipt = Receipt::merge(&checkpoints)?;
         if !receipt.handles.is_empty() {
-            self.settle_rows(&receipt).await.map_err(|e| e.context("cannot settle sent rows"))?;
+            self.settle_rows(&receipt).await?;
         }
-        if receipt.drained {
-            self.routes.note_drained(&self.route).await?;
-        }
-        if let Some(lsn) = receipt.lsn {
-            self.reader.confirm(Lsn(lsn));
-        }
-        Ok(())
+        let progress = &mut *self.progress.lock().await;
+        progress.unconfirmed = progress.unconfirmed.max(receipt.lsn.map(Lsn));
+        let is_due = progress.confirmed_at.is_none_or(|at| at.elapsed() >= CONFIRM_INTERVAL);
+        if receipt.has_events && is_due { self.confirm(progress).await } else { Ok(()) }
+    }
+
+    async fn tend(&self) -> Result<()> {
+        self.confirm(&mut *self.progress.lock().await).await
     }
 
     async fn close(&self) -> Result<()> {
+        let confirmed = self.tend().await;
         self.reader.finish().await;
-        Ok(())
+        confirmed
     }
 }
 

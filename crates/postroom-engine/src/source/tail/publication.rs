@@ -35,11 +35,8 @@ pub(crate) async fn require_logical_wal(db: &Database) -> Result<()> {
     }
 }
 
-/// Creates the publication if it is missing, and then does as [`inspect`].
-pub(crate) async fn ensure(db: &Database, outbox: &Outbox) -> Result<String> {
-    if let Some(membership) = inspect(db, outbox).await? {
-        return Ok(membership);
-    }
+/// Creates the publication, and then does as [`inspect`].
+pub(crate) async fn create(db: &Database, outbox: &Outbox) -> Result<String> {
     let sql = create_sql(&outbox.table.name);
     let created = db.execute(sql.clone()).await;
     // Another relay may have been quicker.
@@ -54,16 +51,17 @@ pub(crate) async fn ensure(db: &Database, outbox: &Outbox) -> Result<String> {
 
 /// Checks that every insert into the table is published. `None` if there is no publication.
 ///
-/// The text that it returns changes whenever the table or the publication is created anew, or the
-/// one is taken out of the other and put back: in each case inserts may have gone unpublished.
+/// The text that it returns changes whenever the table or the publication is created anew, the
+/// publication is altered, or the one is taken out of the other and put back: in each case inserts may have gone unpublished.
 pub(crate) async fn inspect(db: &Database, outbox: &Outbox) -> Result<Option<String>> {
     let (table, name) = (&outbox.table, names::of_table(&outbox.table.name));
     let sql = format!(
         "SELECT (SELECT min(oid::regclass::text) FROM pg_class WHERE relpersistence <> 'p' AND relkind = 'r'
                  AND oid IN (SELECT relid FROM pg_partition_tree({oid}) UNION ALL SELECT {oid})),
-                p.oid, p.pubinsert AND (p.pubviaroot OR NOT {partitioned}), t.tablename,
+                p.oid || '.' || p.xmin::text, p.pubinsert AND (p.pubviaroot OR NOT {partitioned}), t.tablename,
                 to_jsonb(t) ->> 'rowfilter',
-                (SELECT oid FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid = {oid})
+                (SELECT oid FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid = {oid}),
+                NOT {partitioned} AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = {oid})
          FROM (SELECT) one LEFT JOIN pg_publication p ON pubname = '{name}'
          LEFT JOIN pg_publication_tables t ON t.pubname = '{name}' AND schemaname = {} AND tablename = {}",
         db.optional_literal(table.name.schema()),
@@ -78,6 +76,13 @@ pub(crate) async fn inspect(db: &Database, outbox: &Outbox) -> Result<Option<Str
     if let Some(unlogged) = row.optional_text(0) {
         let fix = format!("ALTER TABLE {unlogged} SET LOGGED;");
         return trap(format!("table {unlogged} is UNLOGGED"), fix);
+    }
+    if row.is_true(6) {
+        return Err(Error::failed(format!(
+            "table \"{}\" is inherited from, and tailing would miss the children's rows",
+            table.name
+        ))
+        .with_help("use --mode poll, or declarative partitions"));
     }
     let Some(publication_oid) = row.optional_text(1) else { return Ok(None) };
     let table_name = &table.name;

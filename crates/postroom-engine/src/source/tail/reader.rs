@@ -52,7 +52,8 @@ impl Reader {
             connection.query("COMMIT").map_err(explain_replication)?;
         }
         if self.slot.phase != Phase::Stream {
-            batch.receipt.drained = true;
+            // The first position to be settled is what records the end of the drain.
+            (batch.receipt.lsn, batch.receipt.has_events) = (Some(position.0), true);
             link.report(Report::Batch(batch.take()?), || Ok(()))?;
         }
 

@@ -13,7 +13,7 @@ pub(crate) struct Slot {
     name: String,
     /// The server process that is reading or creating it.
     holder_pid: Option<String>,
-    confirmed: Option<Lsn>,
+    pub(crate) confirmed: Option<Lsn>,
     /// Whether the server has removed WAL that the slot needs.
     pub(crate) is_lost: bool,
 }
@@ -42,7 +42,7 @@ impl Slot {
         self.confirmed.filter(|_| self.holder_pid.is_none()).ok_or_else(|| {
             let pid = self.holder_pid.as_deref().unwrap_or("unknown");
             Error::outage(format!("slot \"{}\" is in use by server process {pid}", self.name))
-                .with_help("another relay is running this route; this one takes over when it stops")
+                .with_help("the server lets go of a frozen reader within seconds; otherwise see pg_stat_activity")
         })
     }
 }

@@ -163,11 +163,14 @@ impl<'a> Streamer<'a> {
                     )
             })
         };
-        let handle = self.reader.settles_rows.then(|| require(outbox.handle_column()?));
+        let handle = match self.reader.settles_rows {
+            true => Some(require(outbox.handle_column()?)?),
+            false => outbox.layout.handle.as_ref().and_then(find),
+        };
         // Rows from before an optional column was added just have no value in it.
         let layout = &outbox.layout;
         let is_optional = |column: &Column| {
-            [&layout.headers, &layout.schema_version]
+            [&layout.headers, &layout.schema_version, &layout.payload_bytes]
                 .into_iter()
                 .flatten()
                 .any(|c| c.name == column.name)
@@ -178,7 +181,7 @@ impl<'a> Streamer<'a> {
         });
         Ok(Positions {
             shape: shape.collect::<Result<_>>()?,
-            handle: handle.transpose()?,
+            handle,
             marker: layout.markers.first().and_then(|marker| find(&marker.column)),
         })
     }
@@ -194,10 +197,12 @@ impl<'a> Streamer<'a> {
         if marked.is_some_and(|(marker, position)| marker.says_sent(&value(position))) {
             return Ok(());
         }
-        let entry =
-            outbox.shape.entry(&positions.shape.iter().map(|p| value(*p)).collect::<Row>())?;
+        let handle = positions.handle.and_then(|position| row.get(position)?.as_str());
+        let entry = outbox
+            .shape
+            .entry(&positions.shape.iter().map(|p| value(*p)).collect::<Row>(), handle)?;
         let handle =
-            positions.handle.map(|p| outbox.require_handle(value(p).as_str().map(str::to_owned)));
+            self.reader.settles_rows.then(|| outbox.require_handle(handle.map(str::to_owned)));
         if handle.is_some() && self.batch.receipt.xids.last() != Some(&xid) {
             self.batch.receipt.xids.push(xid);
         }

@@ -1,0 +1,83 @@
+//! Marking or deleting the rows that were sent, those and no others.
+
+use std::time::Duration;
+
+use postroom::Dialect;
+use tokio::time::Instant;
+
+use super::{Handle, Outbox};
+use crate::config::OnSent;
+use crate::db::Database;
+use crate::retry::Backoff;
+use crate::{Error, Result};
+
+/// Giving up means sending the rows again, so a locked row is waited for. A lost database is for
+/// the watchdog to notice.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+impl Outbox {
+    /// Marks or deletes the rows that meet `condition`.
+    pub(crate) fn settle_sql(&self, on_sent: OnSent, condition: &str) -> String {
+        let table = self.quoted_name();
+        // On a small table MySQL would rather scan, and so wait for every uncommitted insert.
+        let by_key = self.dialect() == Dialect::MySql
+            && self
+                .layout
+                .handle
+                .as_ref()
+                .is_some_and(|c| c.in_primary_key && self.table.is_unique(c));
+        let marks: Vec<_> =
+            self.layout.markers.iter().map(|m| m.mark_sql(self.dialect())).collect();
+        match (on_sent, if by_key { " FORCE INDEX (PRIMARY)" } else { "" }) {
+            (OnSent::Delete, "") => format!("DELETE FROM {table} WHERE {condition};"),
+            (OnSent::Delete, hint) => {
+                format!("DELETE {table} FROM {table}{hint} WHERE {condition};")
+            }
+            (_, hint) => {
+                format!("UPDATE {table}{hint} SET {} WHERE {condition};", marks.join(", "))
+            }
+        }
+    }
+
+    /// Returns whether every row was found.
+    pub(crate) async fn settle(
+        &self,
+        db: &Database,
+        on_sent: OnSent,
+        handles: &[Handle],
+    ) -> Result<bool> {
+        let column = self.handle_column()?;
+        let is_unique = column.sequence.is_some() || self.table.is_unique(column);
+        if !is_unique && self.count_unsent_among(db, handles).await? > handles.len() {
+            return Err(Error::failed(format!(
+                "several rows of \"{}\" share one \"{}\", so settling one would lose another",
+                self.table.name, column.name
+            ))
+            .with_help("`postroom init URL` adds a column that tells them apart"));
+        }
+        let sql = self.settle_sql(on_sent, &self.is_among(handles.iter())?);
+        let (began, mut backoff) =
+            (Instant::now(), Backoff::new(Duration::from_millis(20), Duration::from_secs(2)));
+        loop {
+            match db.execute(sql.clone()).await {
+                Ok(settled) => return Ok(settled >= handles.len() as u64),
+                Err(error) if error.is_outage() && began.elapsed() < PATIENCE => {
+                    tokio::time::sleep(backoff.next_delay()).await;
+                }
+                Err(error) => return Err(error.context("cannot settle sent rows")),
+            }
+        }
+    }
+
+    pub(crate) async fn count_unsent_among(
+        &self,
+        db: &Database,
+        handles: &[Handle],
+    ) -> Result<usize> {
+        let (table, unsent, among) =
+            (self.quoted_name(), self.unsent_sql(), self.is_among(handles.iter())?);
+        db.query_one(format!("SELECT count(*) FROM {table} WHERE {unsent} AND {among}"))
+            .await?
+            .parse(0)
+    }
+}

@@ -1,0 +1,86 @@
+//! What a route is to do, worked out and checked before anything is written.
+
+use super::backlog::{self, Backlog};
+use super::claim::{self, Claim, Wish};
+use super::{Run, checks};
+use crate::config::{Mode, OnSent};
+use crate::db::{Address, Database};
+use crate::outbox::Outbox;
+use crate::source::tail::publication;
+use crate::state::{self, Formats, RouteState, Routes};
+use crate::{Error, Result};
+
+pub(super) struct Plan {
+    pub(super) outbox: Outbox,
+    pub(super) claim: Claim,
+    pub(super) backlog: Backlog,
+    pub(super) has_state_tables: bool,
+}
+
+impl Plan {
+    pub(super) async fn make(run: &Run<'_>, db: &Database, address: &Address) -> Result<Self> {
+        let route = run.route;
+        let outbox = Outbox::find(db, route).await?;
+        let table = &outbox.table.name;
+        let formats = Formats::read(db, table).await?;
+        let has_state_tables = state::tables_exist(db, table).await?;
+        let recorded =
+            if has_state_tables { Routes::new(db, table).all().await? } else { Vec::new() };
+        let wish = Wish {
+            route,
+            outbox: table.name(),
+            destination: run.destination.to_string(),
+            has_marker: !outbox.layout.markers.is_empty(),
+            // A route that has been displaced since must not take the table back.
+            take_over: route.take_over && run.is_first_session(),
+        };
+        let claim = claim::decide(&wish, &recorded)?;
+        checks::require_fit(db, &outbox, &claim.state).await?;
+        let backlog = backlog::decide(db, route, &outbox, &claim, &formats).await?;
+        let plan = Self { outbox, claim, backlog, has_state_tables };
+        if plan.reads_a_slot() {
+            if !matches!(address, Address::Postgres(_)) {
+                return Err(Error::failed("this route was tailing, which can't be done on a pool")
+                    .with_help("give it the database's URL, or run `postroom run --mode poll --once` first"));
+            }
+            publication::require_logical_wal(db).await?;
+        }
+        if plan.claim.state.mode == Mode::Tail && route.lanes.is_some_and(|lanes| lanes > 1) {
+            return Err(Error::config("the WAL is one stream, so only polling has lanes")
+                .with_help("pass --mode poll, or leave out --lanes"));
+        }
+        Ok(plan)
+    }
+
+    fn was_tailing(&self) -> bool {
+        self.claim.before.as_ref().is_some_and(|before| before.mode == Mode::Tail)
+    }
+
+    /// A row that was inserted and deleted in one transaction exists only in the WAL. So a route
+    /// that is leaving tail mode still streams, up to the present.
+    pub(super) fn reads_a_slot(&self) -> bool {
+        self.claim.state.mode == Mode::Tail || self.was_tailing()
+    }
+
+    /// Records the claim, with all that must happen in the same transaction.
+    pub(super) fn claim_sql(&self, routes: &Routes) -> String {
+        let Claim { state, before, displaced, .. } = &self.claim;
+        let mut sql = String::new();
+        if let Some(displaced) = displaced {
+            // Its slot passes to this route, unless that has its own. It then goes on as a second reader.
+            if displaced.slot.is_some() && before.as_ref() != Some(displaced) {
+                sql += &routes.save_sql(&RouteState { on_sent: OnSent::Keep, ..displaced.clone() });
+            } else {
+                sql += &routes.delete_sql(&displaced.name);
+                sql += &routes.hand_over_parked_sql(&displaced.name, &state.name);
+            }
+        }
+        // A route counts as tailing until it has read its slot to the end.
+        let mode = if self.was_tailing() && state.slot.is_some() { Mode::Tail } else { state.mode };
+        sql += &routes.save_sql(&RouteState { mode, ..state.clone() });
+        if let Backlog::Mark(mark) = &self.backlog {
+            sql += mark;
+        }
+        sql
+    }
+}

@@ -1,0 +1,82 @@
+//! What can be checked of a route without a server.
+
+use postroom::Dialect;
+use postroom::schemas::Schemas;
+
+use super::claim;
+use crate::config::{Mode, OnSent};
+use crate::db::Address;
+use crate::sink::{self, Destination};
+use crate::{Error, Result, Route};
+
+pub(super) enum Origin {
+    Outbox(Address),
+    #[cfg(feature = "kafka")]
+    Kafka(std::sync::Arc<crate::source::kafka::Subscription>),
+}
+
+impl Route {
+    /// Checks what can be checked without a server.
+    pub fn validate(&self) -> Result<()> {
+        self.parts().map(|_| ())
+    }
+
+    pub(super) fn parts(&self) -> Result<(Origin, Box<dyn Destination>, Option<Schemas>)> {
+        let schemas = self.schemas.as_ref().map(Schemas::load).transpose();
+        let schemas = schemas.map_err(|error| Error::config(format!("bad `schemas`: {error}")))?;
+        Ok((self.origin()?, sink::of_route(self)?, schemas))
+    }
+
+    fn origin(&self) -> Result<Origin> {
+        if self.reads_kafka() {
+            let of_outboxes = [
+                ("--mode", self.mode.is_some()),
+                ("--topic", self.topic.is_some()),
+                ("--start", self.start.is_some()),
+                ("--on-sent", self.on_sent.is_some()),
+                ("--notify", self.notify),
+                ("--lanes", self.lanes.is_some()),
+                ("--exactly-once", self.exactly_once),
+            ];
+            refuse(&of_outboxes, "a route that reads an outbox")?;
+            return self.subscription();
+        }
+        let of_kafka = [
+            ("--subscribe", !self.subscribe.is_empty()),
+            ("--group", self.group.is_some()),
+            ("--id-from", self.id_from.is_some()),
+        ];
+        refuse(&of_kafka, "a route that reads from Kafka")?;
+        let address = Address::of_source(self)?;
+        let can_tail = matches!(address, Address::Postgres(_));
+        if !can_tail && self.mode == Some(Mode::Tail)
+            || self.notify && address.dialect() != Dialect::Postgres
+        {
+            return Err(Error::config(
+                "tailing and NOTIFY need PostgreSQL, and tailing needs its URL",
+            )
+            .with_help("leave out --mode tail and --notify"));
+        }
+        if self.on_sent == Some(OnSent::Keep) && (self.mode == Some(Mode::Poll) || !can_tail) {
+            return Err(claim::polling_cannot_keep());
+        }
+        Ok(Origin::Outbox(address))
+    }
+
+    #[cfg(feature = "kafka")]
+    fn subscription(&self) -> Result<Origin> {
+        let brokers = self.from.as_ref().map_or("", |url| url.split().1);
+        Ok(Origin::Kafka(crate::source::kafka::Subscription::new(brokers, self)?.into()))
+    }
+
+    #[cfg(not(feature = "kafka"))]
+    fn subscription(&self) -> Result<Origin> {
+        Err(Error::built_without_kafka())
+    }
+}
+
+fn refuse(settings: &[(&str, bool)], purpose: &str) -> Result<()> {
+    settings.iter().find(|(_, is_set)| *is_set).map_or(Ok(()), |(flag, _)| {
+        Err(Error::config(format!("{flag} is only for {purpose}")).with_help("leave it out"))
+    })
+}

@@ -1,0 +1,86 @@
+//! What is done with events inside their transaction.
+
+use std::error::Error as StdError;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::FutureExt;
+use postroom::{Handler, Inbox, Received};
+
+use crate::Error;
+use crate::db::Driver;
+
+pub(super) type Transaction<DB> = sqlx::Transaction<'static, DB>;
+
+/// Why a transaction has to be rolled back.
+pub(super) struct Failure {
+    pub(super) error: Error,
+    /// Which of its events was being handled, if that is known.
+    pub(super) at: Option<usize>,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { error, at: None }
+    }
+}
+
+#[async_trait]
+pub(super) trait Effect<DB: Driver>: Send + Sync {
+    /// Claims the events, and gives each one that is new its effect, in order.
+    async fn run(&self, tx: &mut Transaction<DB>, events: &[&Received]) -> Result<(), Failure>;
+}
+
+/// The events that hadn't been claimed before, each with its place among `events`.
+pub(super) async fn claim<'e, DB: Driver>(
+    inbox: &Inbox,
+    tx: &mut Transaction<DB>,
+    events: &[&'e Received],
+) -> Result<Vec<(usize, &'e Received)>, Error> {
+    let ids: Vec<_> = events.iter().map(|event| event.claim_id()).collect();
+    let is_new = inbox.claim_all(tx, &ids).await.map_err(|error| explain::<DB>(&error))?;
+    Ok(events
+        .iter()
+        .copied()
+        .enumerate()
+        .zip(is_new)
+        .filter_map(|(event, new)| new.then_some(event))
+        .collect())
+}
+
+/// Looks through an error's causes for the database's own word, so that an outage under a handler
+/// is not taken for the event's fault.
+fn explain<DB: Driver>(error: &(dyn StdError + 'static)) -> Error {
+    let mut causes = std::iter::successors(Some(error), |error| (*error).source());
+    match causes.find_map(|cause| cause.downcast_ref::<sqlx::Error>()) {
+        Some(cause) => DB::explain(cause),
+        None => Error::failed(error.to_string()),
+    }
+}
+
+/// The application's own code.
+pub(super) struct Handled<H> {
+    pub(super) claims: Inbox,
+    pub(super) handler: Arc<H>,
+}
+
+#[async_trait]
+impl<DB: Driver, H: Handler<DB>> Effect<DB> for Handled<H> {
+    async fn run(&self, tx: &mut Transaction<DB>, events: &[&Received]) -> Result<(), Failure> {
+        for (index, event) in claim(&self.claims, tx, events).await? {
+            let handling = async { self.handler.handle(tx, event).await };
+            let error = match AssertUnwindSafe(handling).catch_unwind().await {
+                Ok(Ok(())) => continue,
+                Ok(Err(error)) => explain::<DB>(&*error).context("the handler failed"),
+                Err(panic) => {
+                    let text = panic.downcast_ref::<String>().map(String::as_str);
+                    let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default();
+                    Error::failed(format!("the handler panicked: {text}"))
+                }
+            };
+            return Err(Failure { error, at: Some(index) });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,68 @@
+//! One transaction around an effect.
+
+use std::time::Duration;
+
+use postroom::{Dialect, Received};
+use tokio::time::timeout;
+
+use super::effect::{Effect, Failure, Transaction};
+use crate::db::{self, Driver};
+use crate::{Error, Result};
+
+/// Batches are sized to take far less, so only a single event's handler comes near it.
+const EFFECT_TIME_LIMIT: Duration = Duration::from_secs(60);
+const STEP_TIME_LIMIT: Duration = Duration::from_secs(20);
+
+pub(super) async fn run<DB: Driver>(
+    pool: &sqlx::Pool<DB>,
+    effect: &dyn Effect<DB>,
+    events: &[&Received],
+) -> Result<(), Failure> {
+    let mut tx = begin(pool).await?;
+    let work = async {
+        db::query::<DB>(&mut tx, "SAVEPOINT postroom".to_owned()).await?;
+        effect.run(&mut tx, events).await?;
+        // A handler may have swallowed an error that ended the transaction. COMMIT would then report
+        // success with nothing stored; this fails.
+        let still_open = db::query::<DB>(&mut tx, "RELEASE SAVEPOINT postroom".to_owned()).await;
+        still_open.map_err(|error| match error.is_outage() {
+            true => error,
+            false => {
+                Error::failed("the transaction was ended by an error that the handler ignored")
+            }
+        })?;
+        Ok(())
+    };
+    let too_slow =
+        || Error::failed(format!("handling it took over {} s", EFFECT_TIME_LIMIT.as_secs()));
+    match timeout(EFFECT_TIME_LIMIT, work).await.unwrap_or_else(|_| Err(too_slow().into())) {
+        Ok(()) => Ok(step::<DB, _>(tx.commit()).await?),
+        // If even a rollback fails, the connection was at fault and not the event.
+        Err(failure) => match step::<DB, _>(tx.rollback()).await {
+            Err(error) if error.is_outage() => Err(error.into()),
+            _ => Err(failure),
+        },
+    }
+}
+
+/// On a task of its own: a `begin` that is cancelled can leave its transaction open in the pool.
+async fn begin<DB: Driver>(pool: &sqlx::Pool<DB>) -> Result<Transaction<DB>> {
+    let pool = pool.clone();
+    let beginning = tokio::spawn(async move {
+        match DB::DIALECT {
+            // A transaction that starts by reading can't wait for the write lock later.
+            Dialect::Sqlite => pool.begin_with("BEGIN IMMEDIATE").await,
+            _ => pool.begin().await,
+        }
+    });
+    step::<DB, _>(async { beginning.await.unwrap_or(Err(sqlx::Error::WorkerCrashed)) }).await
+}
+
+async fn step<DB: Driver, T>(work: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
+    match timeout(STEP_TIME_LIMIT, work).await {
+        Ok(result) => result.map_err(|error| DB::explain(&error)),
+        Err(_) => {
+            Err(Error::outage(format!("it gave no answer in {} s", STEP_TIME_LIMIT.as_secs())))
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! One worker: batches share a transaction, and are split until a failure stands alone.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use postroom::Received;
+use postroom_model::Record;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
+
+use super::effect::{Effect, Failure};
+use super::transaction;
+use crate::Error;
+use crate::db::Driver;
+use crate::pipeline::{Answer, OrderKey};
+
+const MAX_BATCH_EVENTS: usize = 500;
+const MAX_BATCH_BYTES: usize = 2 << 20;
+/// Batches grow while they take less than this, and shrink when they take more. That keeps the
+/// locks of a slow handler short.
+const BATCH_TIME: Duration = Duration::from_millis(250);
+const FIRST_RETRY: Duration = Duration::from_millis(200);
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
+/// A single event that keeps losing to other transactions is left for the next round.
+const CONFLICTS_IN_A_ROW: u32 = 5;
+/// Failures of events that never came back, as after a rebalance, are forgotten past this many.
+const MAX_FAILURES_REMEMBERED: usize = 50_000;
+
+pub(super) struct Job {
+    pub(super) round: u64,
+    pub(super) records: Vec<Arc<Record>>,
+    pub(super) reply: oneshot::Sender<Vec<Answer>>,
+}
+
+struct Item {
+    /// Its place in the job.
+    index: usize,
+    key: Option<OrderKey>,
+    size_bytes: usize,
+    event: Received,
+}
+
+/// An event's failures on its own.
+struct Failures {
+    count: u32,
+    not_before: Instant,
+}
+
+pub(super) struct Worker<DB: Driver> {
+    pool: sqlx::Pool<DB>,
+    effect: Arc<dyn Effect<DB>>,
+    attempts: u32,
+    round: u64,
+    /// Keys of which an event did not take effect in this round.
+    stopped_keys: HashSet<OrderKey>,
+    /// The database failed in this round, so nothing more is tried.
+    is_halted: bool,
+    failures: HashMap<String, Failures>,
+    batch_events: usize,
+}
+
+impl<DB: Driver> Worker<DB> {
+    pub(super) fn new(pool: sqlx::Pool<DB>, effect: Arc<dyn Effect<DB>>, attempts: u32) -> Self {
+        Self {
+            pool,
+            effect,
+            attempts,
+            round: 0,
+            stopped_keys: HashSet::new(),
+            is_halted: false,
+            failures: HashMap::new(),
+            batch_events: 1,
+        }
+    }
+
+    pub(super) async fn run(mut self, mut jobs: mpsc::UnboundedReceiver<Job>) {
+        while let Some(Job { round, records, reply }) = jobs.recv().await {
+            if round != self.round {
+                (self.round, self.is_halted) = (round, false);
+                self.stopped_keys.clear();
+            }
+            let mut answers = vec![Answer::NotAttempted; records.len()];
+            self.work_through(&records, &mut answers, &reply).await;
+            if reply.send(answers).is_err() {
+                return;
+            }
+        }
+    }
+
+    async fn work_through(
+        &mut self,
+        records: &[Arc<Record>],
+        answers: &mut [Answer],
+        reply: &oneshot::Sender<Vec<Answer>>,
+    ) {
+        let (mut next, mut conflicts) = (0, 0);
+        // After a failure, how many events to take instead of a whole batch.
+        let mut narrowed = None;
+        while next < records.len() && !self.is_halted && !reply.is_closed() {
+            let limit = narrowed.take().unwrap_or(self.batch_events);
+            let batch = self.gather(records, &mut next, limit, answers);
+            let Some(first) = batch.first() else { continue };
+            let events: Vec<&Received> = batch.iter().map(|item| &item.event).collect();
+            let began = Instant::now();
+            let result = transaction::run(&self.pool, &*self.effect, &events).await;
+            self.adapt(batch.len(), began.elapsed());
+            let Err(Failure { error, at }) = result else {
+                conflicts = 0;
+                self.note_durable(&batch, answers);
+                continue;
+            };
+            conflicts += u32::from(error.is_conflict());
+            if error.is_conflict() && (batch.len() > 1 || conflicts < CONFLICTS_IN_A_ROW) {
+                // Smaller transactions hold fewer locks, and so meet less often.
+                self.batch_events = batch.len().div_ceil(4);
+                next = first.index;
+            } else if error.is_outage() || error.is_setup() {
+                answers[first.index] = Answer::TryAgain(error.context("the inbox's database"));
+                self.is_halted = true;
+            } else if batch.len() > 1 {
+                (next, narrowed) = (first.index, Some(at.unwrap_or(batch.len() / 2).max(1)));
+            } else {
+                answers[first.index] = self.blame(&first.event, error);
+                self.stopped_keys.extend(first.key.clone());
+            }
+        }
+    }
+
+    /// The next events that may go. It ends before one that has to be answered without being tried,
+    /// so that going back to its start never answers anything twice.
+    fn gather(
+        &mut self,
+        records: &[Arc<Record>],
+        next: &mut usize,
+        limit: usize,
+        answers: &mut [Answer],
+    ) -> Vec<Item> {
+        let (mut batch, mut size_bytes) = (Vec::new(), 0);
+        while let Some(record) =
+            records.get(*next).filter(|_| batch.len() < limit && size_bytes < MAX_BATCH_BYTES)
+        {
+            let (index, key) = (*next, OrderKey::of(record));
+            if key.as_ref().is_none_or(|key| !self.stopped_keys.contains(key)) {
+                let event = received(record);
+                let failures = event.as_ref().filter(|_| !self.failures.is_empty());
+                let failures =
+                    failures.and_then(|event| self.failures.get(event.claim_id().as_str()));
+                let (has_failed, is_due) =
+                    (failures.is_some(), failures.is_none_or(|f| Instant::now() >= f.not_before));
+                if (event.is_none() || has_failed) && !batch.is_empty() {
+                    break;
+                }
+                match event {
+                    Some(event) if is_due => {
+                        batch.push(Item { index, key, size_bytes: record.size_bytes(), event })
+                    }
+                    event => {
+                        if event.is_none() {
+                            answers[index] = Answer::Rejected(NO_ID.to_owned());
+                        }
+                        self.stopped_keys.extend(key);
+                    }
+                }
+                // An event that has failed before goes alone.
+                size_bytes += if has_failed {
+                    MAX_BATCH_BYTES
+                } else {
+                    batch.last().map_or(0, |item| item.size_bytes)
+                };
+            }
+            *next += 1;
+        }
+        batch
+    }
+
+    fn adapt(&mut self, events: usize, took: Duration) {
+        if took > BATCH_TIME {
+            self.batch_events = events.div_ceil(2).min(self.batch_events);
+        } else if events >= self.batch_events && took < BATCH_TIME / 2 {
+            self.batch_events = (2 * events).min(MAX_BATCH_EVENTS);
+        }
+    }
+
+    fn note_durable(&mut self, batch: &[Item], answers: &mut [Answer]) {
+        for item in batch {
+            answers[item.index] = Answer::Durable;
+            if !self.failures.is_empty() {
+                self.failures.remove(item.event.claim_id().as_str());
+            }
+        }
+    }
+
+    /// The pipeline believes a rejection only after sending the event once more, by itself. So the
+    /// last attempt but one is answered as a rejection already.
+    fn blame(&mut self, event: &Received, error: Error) -> Answer {
+        if self.failures.len() >= MAX_FAILURES_REMEMBERED {
+            self.failures.clear();
+        }
+        let (id, now) = (event.claim_id().as_str().to_owned(), Instant::now());
+        let count = self.failures.remove(&id).map_or(1, |failures| failures.count + 1);
+        if count < self.attempts {
+            let delay =
+                FIRST_RETRY.saturating_mul(2u32.saturating_pow(count - 1)).min(LONGEST_RETRY);
+            self.failures.insert(id, Failures { count, not_before: now + delay });
+        }
+        match count + 1 < self.attempts {
+            true => Answer::TryAgain(
+                error.context(format_args!("event {:.80}", event.id())).worth_waiting(),
+            ),
+            false => Answer::Rejected(error.to_string()),
+        }
+    }
+}
+
+const NO_ID: &str = "it has no id, so a repeat could not be told from it; see --id-from";
+
+/// `None` for a record that has no id.
+fn received(record: &Record) -> Option<Received> {
+    let id = record.header("id").filter(|id| !id.is_empty())?;
+    let id =
+        std::str::from_utf8(id).map_or_else(|_| crate::outbox::spell_binary_id(id), str::to_owned);
+    let mut event = Received::new(id, &*record.topic);
+    if let Some(key) = &record.key {
+        event = event.with_key(key.clone());
+    }
+    if let Some(payload) = &record.value {
+        event = event.with_payload(payload.clone());
+    }
+    Some(
+        record
+            .headers
+            .iter()
+            .fold(event, |event, h| event.with_raw_header(&*h.name, h.value.clone())),
+    )
+}

@@ -1,0 +1,243 @@
+//! The thread that polls the consumer, which is also what keeps it in its group.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use postroom_model::{Header, Record};
+use rdkafka::consumer::{CommitMode, Consumer as _};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::message::{BorrowedMessage, Headers, Message};
+use tokio::sync::mpsc::{self, error::TrySendError};
+
+use super::group::{Consumer, Group, checkpoint};
+use crate::pipeline::{BATCH_BYTES, Batch, Entry, StreamId};
+use crate::retry::Trouble;
+use crate::threads::lock;
+use crate::{Error, Result};
+
+const POLL_TIME: Duration = Duration::from_millis(100);
+const COMMIT_INTERVAL: Duration = Duration::from_millis(200);
+const HEALTH_INTERVAL: Duration = Duration::from_secs(1);
+/// Pausing throws away what was fetched ahead, so a short wait for room is just sat out.
+const WAIT_BEFORE_PAUSING: Duration = Duration::from_secs(2);
+
+pub(super) enum Report {
+    Subscribed,
+    Batch(Batch),
+    End,
+    Failure(Error),
+}
+
+pub(super) struct Reader {
+    // First, so that the consumer has left its group by the time the channel closes.
+    consumer: Consumer,
+    group: Arc<Group>,
+    reports: mpsc::Sender<Report>,
+    pending: VecDeque<Report>,
+    /// When the route last took a report, or had nothing to take.
+    flowed_at: Instant,
+    is_paused: bool,
+    has_ended: bool,
+    /// The last record's generation, partition, stream and topic. Records come in runs.
+    last_place: Option<(u64, i32, StreamId, Arc<str>)>,
+}
+
+impl Reader {
+    pub(super) fn new(
+        consumer: Consumer,
+        group: Arc<Group>,
+        reports: mpsc::Sender<Report>,
+    ) -> Self {
+        Self {
+            consumer,
+            group,
+            reports,
+            pending: VecDeque::new(),
+            flowed_at: Instant::now(),
+            is_paused: false,
+            has_ended: false,
+            last_place: None,
+        }
+    }
+
+    pub(super) fn run(mut self) {
+        let subscribed = self.subscribe().map(|()| Report::Subscribed);
+        self.has_ended = subscribed.is_err();
+        self.pending.push_back(subscribed.unwrap_or_else(Report::Failure));
+        let mut trouble = Trouble::new("source");
+        let (mut committed_at, mut checked_at) = (Instant::now(), Instant::now());
+        while !self.group.stopping.load(SeqCst) {
+            if let Err(error) = self.step()
+                && !std::mem::replace(&mut self.has_ended, true)
+            {
+                self.pending.push_back(Report::Failure(error));
+            }
+            if committed_at.elapsed() >= COMMIT_INTERVAL {
+                self.group.commit(&self.consumer, CommitMode::Async);
+                committed_at = Instant::now();
+            }
+            if checked_at.elapsed() >= HEALTH_INTERVAL
+                && self.group.health.is_in_doubt()
+                && !self.has_ended
+            {
+                let topic = self.last_place.as_ref().map(|(.., topic)| &**topic);
+                match self.group.health.ask(self.consumer.client(), topic) {
+                    Ok(_) => trouble.clear(),
+                    Err(error) => _ = trouble.report(&error),
+                }
+                checked_at = Instant::now();
+            }
+        }
+        // Dropping the consumer revokes its partitions, which commits their offsets.
+    }
+
+    fn subscribe(&self) -> Result<()> {
+        let Group { subscription, health, .. } = &*self.group;
+        for topic in &subscription.topics {
+            // A name that starts with ^ is a pattern, which needn't match anything yet.
+            let is_pattern = topic.starts_with('^');
+            let found = match is_pattern {
+                true => health.ask(self.consumer.client(), None).map(|_| true),
+                false => {
+                    health.count_partitions(self.consumer.client(), topic).map(|n| n.is_some())
+                }
+            };
+            if found.is_err() {
+                // The cause reaches the callback only through a poll.
+                while self.consumer.poll(Duration::ZERO).is_some() {}
+                health.ask(self.consumer.client(), Some(topic))?;
+            }
+            if !found? {
+                return Err(Error::outage(format!("Kafka topic {topic:?} does not exist"))
+                    .with_help("check its name, or create it"));
+            }
+        }
+        let topics: Vec<&str> = subscription.topics.iter().map(String::as_str).collect();
+        self.consumer
+            .subscribe(&topics)
+            .map_err(|e| Error::config(format!("cannot subscribe: {e}")))
+    }
+
+    fn step(&mut self) -> Result<()> {
+        self.hand_over();
+        let is_waiting = !self.pending.is_empty() || self.has_ended;
+        if is_waiting && self.flowed_at.elapsed() < WAIT_BEFORE_PAUSING {
+            std::thread::park_timeout(POLL_TIME);
+            return Ok(());
+        }
+        // A rebalance can bring new partitions, so a pause is renewed each time round.
+        if is_waiting || self.is_paused {
+            let lost = |error| Error::outage(format!("cannot pause or resume reading: {error}"));
+            let assignment = self.consumer.assignment().map_err(lost)?;
+            let switch = if is_waiting { Consumer::pause } else { Consumer::resume };
+            switch(&self.consumer, &assignment).map_err(lost)?;
+            self.is_paused = is_waiting;
+        }
+        let mut batches = Vec::new();
+        let polled = self.poll(&mut batches);
+        if self.has_ended {
+            return Ok(());
+        }
+        self.pending.extend(batches.into_iter().map(Report::Batch));
+        polled?;
+        if self.group.subscription.once && self.group.has_reached_the_end(&self.consumer) {
+            self.pending.push_back(Report::End);
+            self.has_ended = true;
+        }
+        Ok(())
+    }
+
+    fn hand_over(&mut self) {
+        while let Some(report) = self.pending.pop_front() {
+            if let Err(TrySendError::Full(report)) = self.reports.try_send(report) {
+                return self.pending.push_front(report);
+            }
+            self.flowed_at = Instant::now();
+        }
+        if !self.has_ended {
+            self.flowed_at = Instant::now();
+        }
+    }
+
+    /// Takes what has arrived, as a batch for each stream.
+    fn poll(&mut self, batches: &mut Vec<Batch>) -> Result<()> {
+        let (mut wait, mut weight_bytes) = (POLL_TIME, 0);
+        while weight_bytes < BATCH_BYTES {
+            let polled = self.consumer.poll(std::mem::take(&mut wait));
+            lock(&self.group.failure).take().map_or(Ok(()), Err)?;
+            let message = match polled {
+                None => break,
+                Some(Ok(message)) => message,
+                Some(Err(error)) => return judge(&error),
+            };
+            let (generation, partition) = (self.group.generation.load(SeqCst), message.partition());
+            self.last_place.take_if(|(g, p, _, topic)| {
+                (*g, *p, &**topic) != (generation, partition, message.topic())
+            });
+            let place = || {
+                let (stream, topic) = self.group.stream_of(message.topic(), partition)?;
+                Some((generation, partition, stream, topic))
+            };
+            self.last_place = self.last_place.take().or_else(place);
+            let Some((.., stream, topic)) = self.last_place.clone() else { continue };
+
+            let mut entry = to_entry(&message, topic);
+            self.group.subscription.ids.apply(&mut entry.record, partition, message.offset());
+            weight_bytes += entry.weight_bytes();
+            let checkpoint = checkpoint(message.offset() + 1);
+            match batches.iter_mut().rfind(|batch| batch.stream == stream) {
+                Some(batch) => {
+                    batch.entries.push(entry);
+                    batch.checkpoint = checkpoint;
+                }
+                None => batches.push(Batch { stream, entries: vec![entry], checkpoint }),
+            }
+        }
+        Ok(())
+    }
+}
+
+fn to_entry(message: &BorrowedMessage<'_>, topic: Arc<str>) -> Entry {
+    let (mut headers, mut refusal) = (Vec::new(), None);
+    for (all, index) in
+        message.headers().iter().flat_map(|all| (0..all.count()).map(move |i| (all, i)))
+    {
+        // rdkafka panics on a name that isn't UTF-8, and has no other way to read one.
+        match catch_unwind(AssertUnwindSafe(|| all.get(index))) {
+            Ok(header) => headers.push(Header {
+                name: header.key.to_owned().into(),
+                value: header.value.map(Bytes::copy_from_slice),
+            }),
+            Err(_) => refusal = Some("a header, whose name is not UTF-8, was left out".to_owned()),
+        }
+    }
+    let record = Record {
+        topic,
+        partition: None,
+        key: message.key().map(Bytes::copy_from_slice),
+        value: message.payload().map(Bytes::copy_from_slice),
+        headers,
+        timestamp_ms: message.timestamp().to_millis(),
+    };
+    Entry::new(record, refusal)
+}
+
+/// librdkafka gets over an outage by itself. After other errors it may skip records.
+fn judge(error: &KafkaError) -> Result<()> {
+    match error.rdkafka_error_code() {
+        Some(Code::AllBrokersDown | Code::BrokerTransportFailure | Code::Resolve | Code::OperationTimedOut) => Ok(()),
+        Some(Code::AutoOffsetReset) => Err(Error::failed(
+            "Kafka no longer has the records at this group's offset, so some events were never read",
+        )
+        .with_help("to accept that, run once with --from-option auto.offset.reset=earliest")),
+        Some(Code::GroupAuthorizationFailed | Code::TopicAuthorizationFailed) => {
+            Err(Error::failed(format!("cannot read from Kafka: {error}"))
+                .with_help("give this user ACLs to read the topics and use the group"))
+        }
+        _ => Err(Error::outage(format!("cannot read from Kafka: {error}"))),
+    }
+}

@@ -1,0 +1,69 @@
+//! How a running route is doing.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use tokio::sync::Notify;
+
+use crate::Error;
+use crate::threads::lock;
+
+/// A route at one moment.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    pub state: State,
+    /// Records that the sink has taken since the start, repeats included.
+    pub delivered: u64,
+    /// Records that were parked since the start, those that only wait behind another included.
+    pub parked: u64,
+    /// What is being retried or, once the route has failed, why it did.
+    pub problem: Option<Error>,
+}
+
+/// What a route is doing.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum State {
+    /// Opening its source, at the start or after an outage.
+    #[default]
+    Connecting,
+    /// Another relay is running the route.
+    StandingBy,
+    Relaying,
+    Stopped,
+    Failed,
+}
+
+/// What a route shares with those who watch it.
+#[doc(hidden)]
+#[derive(Debug, Default)]
+pub struct Monitor {
+    pub(crate) delivered: AtomicU64,
+    pub(crate) parked: AtomicU64,
+    pub(crate) wake: Notify,
+    condition: Mutex<(State, Option<Error>)>,
+}
+
+impl Monitor {
+    pub(crate) fn status(&self) -> Status {
+        let (state, problem) = lock(&self.condition).clone();
+        Status { state, problem, delivered: self.delivered(), parked: self.parked.load(Relaxed) }
+    }
+
+    pub(crate) fn delivered(&self) -> u64 {
+        self.delivered.load(Relaxed)
+    }
+
+    pub(crate) fn note_state(&self, state: State, problem: Option<&Error>) {
+        *lock(&self.condition) = (state, problem.cloned());
+    }
+
+    pub(crate) fn note_problem(&self, problem: Option<&Error>) {
+        lock(&self.condition).1 = problem.cloned();
+    }
+
+    pub(crate) fn note_ending(&self, error: Option<&Error>) {
+        self.note_state(if error.is_some() { State::Failed } else { State::Stopped }, error);
+    }
+}
