@@ -1,0 +1,1 @@
+//! Connector configs in, Debezium's bytes out.
