@@ -1,1 +1,18 @@
-//! Connector configs in, Debezium's bytes out.
+//! Connector configs in, Debezium's bytes out. Nothing here does I/O.
+//!
+//! 1. [`read_config`] turns a connector file of any form, and a worker's, into flat [`Properties`].
+//! 2. [`Connector::new`] resolves their placeholders and checks every option.
+//! 3. [`Connector::shaper`] gives the [`Shaper`], which turns events into records.
+//!
+//! This crate is internal to postroom. Its API may change in any release.
+
+mod config;
+mod error;
+mod shaper;
+
+pub use config::{
+    Connector, Database, Lookup, Plugin, Properties, PublicationMode, SnapshotMode, TopicCreation,
+    is_secret, read_config,
+};
+pub use error::Error;
+pub use shaper::{Shaped, Shaper};

@@ -4,7 +4,11 @@
 //! This crate is internal to postroom. Its API may change in any release.
 
 mod change;
+mod event;
 mod record;
+mod table;
 
 pub use change::{Change, Column, Relation, Row, Value};
+pub use event::{Event, SESSION_SETTINGS, Snapshot, SnapshotPlace};
 pub use record::{Header, Record};
+pub use table::{ReplicaIdentity, Table, TableColumn, Type, TypeKind};
