@@ -118,6 +118,12 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
+impl From<Error> for crate::Finding {
+    fn from(error: Error) -> Self {
+        Self { severity: crate::Severity::Failure, message: error.message, fix: error.help }
+    }
+}
+
 /// Help for a name that isn't known: the nearest one, or else all of them.
 pub(crate) fn suggest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<&str> = known.into_iter().collect();

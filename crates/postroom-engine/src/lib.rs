@@ -29,6 +29,7 @@
 mod config;
 mod db;
 mod error;
+mod finding;
 mod init;
 #[cfg(feature = "kafka")]
 mod kafka;
@@ -47,6 +48,8 @@ mod threads;
 pub use config::Route;
 pub use db::SqlDatabase;
 pub use error::{Error, ErrorKind, Result};
+#[doc(hidden)]
+pub use finding::{Finding, Severity};
 #[doc(hidden)]
 pub use init::Init;
 pub use relay::{Relay, RelayHandle};

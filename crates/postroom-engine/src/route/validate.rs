@@ -21,6 +21,12 @@ impl Route {
         self.parts().map(|_| ())
     }
 
+    /// Looks at the destination, and at these topics of it, without changing anything.
+    #[doc(hidden)]
+    pub async fn check_destination(&self, topics: &[String]) -> Result<Vec<crate::Finding>> {
+        Ok(sink::of_route(self)?.check(topics).await)
+    }
+
     pub(super) fn parts(&self) -> Result<(Origin, Box<dyn Destination>, Option<Schemas>)> {
         let schemas = self.schemas.as_ref().map(Schemas::load).transpose();
         let schemas = schemas.map_err(|error| Error::config(format!("bad `schemas`: {error}")))?;

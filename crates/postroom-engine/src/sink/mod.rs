@@ -14,7 +14,7 @@ use postroom::TableName;
 use crate::config::Route;
 use crate::db::{Address, Database};
 use crate::pipeline::Sink;
-use crate::{Error, Result};
+use crate::{Error, Finding, Result};
 
 const FORMS: &str = "kafka://HOST:PORT, stdout, or the URL of a database with an inbox";
 
@@ -22,6 +22,25 @@ const FORMS: &str = "kafka://HOST:PORT, stdout, or the URL of a database with an
 #[async_trait]
 pub(crate) trait Destination: fmt::Display + Send + Sync {
     async fn open(&self) -> Result<Opened>;
+
+    /// What stands in the way of events for these topics, or weakens a promise. It changes nothing.
+    ///
+    /// Opening is enough for a destination that connects and looks at its table then, as an inbox
+    /// does.
+    async fn check(&self, _topics: &[String]) -> Vec<Finding> {
+        self.open().await.err().map(Finding::from).into_iter().collect()
+    }
+}
+
+/// For a destination whose `setting` is below the route's own limit.
+#[cfg(feature = "kafka")]
+fn size_warning(setting: &str, limit_bytes: usize, max_event_bytes: usize) -> Option<Finding> {
+    (limit_bytes < max_event_bytes).then(|| {
+        Finding::warning(
+            format!("{setting} is {limit_bytes} bytes, so a larger event will be rejected"),
+            "raise it if events can be that large, or else lower --max-event-size",
+        )
+    })
 }
 
 pub(crate) struct Opened {

@@ -14,6 +14,7 @@
 //! What can be foreseen never gets that far. A record that is too large, or whose topic is illegal or
 //! missing, is answered here, and later records of its key are held back for the round.
 
+mod check;
 mod client;
 mod partition;
 mod settings;
@@ -33,7 +34,7 @@ use super::{Destination, Opened};
 use crate::config::Route;
 use crate::kafka::Health;
 use crate::pipeline::{Answer, Shipment, Sink, SinkProfile};
-use crate::{Error, Result, threads};
+use crate::{Error, Finding, Result, threads};
 
 pub(super) struct Kafka(Arc<Settings>);
 
@@ -64,6 +65,17 @@ impl Destination for Kafka {
         };
         Ok(Opened::homeless(KafkaSink { jobs, health, profile }))
     }
+
+    async fn check(&self, topics: &[String]) -> Vec<Finding> {
+        let (settings, topics) = (self.0.clone(), topics.to_vec());
+        let look = tokio::task::spawn_blocking(move || check::inspect(&settings, &topics)).await;
+        let look = look.unwrap_or_else(|_| Err(ended_unexpectedly()));
+        look.unwrap_or_else(|error| vec![error.into()])
+    }
+}
+
+fn ended_unexpectedly() -> Error {
+    Error::failed("the Kafka client ended unexpectedly")
 }
 
 struct KafkaSink {
@@ -84,7 +96,7 @@ impl Sink for KafkaSink {
         if self.jobs.send(Job { shipment, reply }).is_ok() {
             return answers;
         }
-        let fatal = Answer::Fatal(Error::failed("the Kafka client ended unexpectedly"));
+        let fatal = Answer::Fatal(ended_unexpectedly());
         std::future::ready(vec![fatal; count]).boxed()
     }
 

@@ -32,7 +32,7 @@ pub(super) struct Settings {
     pub(super) create_topics: Option<i32>,
     options: Options,
     is_idempotent: bool,
-    max_event_bytes: usize,
+    pub(super) max_event_bytes: usize,
 }
 
 impl Settings {

@@ -125,13 +125,13 @@ impl Topics {
     }
 }
 
-fn admin_options() -> AdminOptions {
+pub(super) fn admin_options() -> AdminOptions {
     AdminOptions::new()
         .request_timeout(Some(REQUEST_TIME_LIMIT))
         .operation_timeout(Some(REQUEST_TIME_LIMIT))
 }
 
-fn check_name(name: &str) -> Result<(), Answer> {
+pub(super) fn check_name(name: &str) -> Result<(), Answer> {
     let is_legal = (1..=MAX_TOPIC_NAME_BYTES).contains(&name.len())
         && !matches!(name, "." | "..")
         && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b));

@@ -253,7 +253,7 @@ struct Admitted<'s> {
     partition: Option<usize>,
 }
 
-fn new_producer(
+pub(super) fn new_producer(
     settings: &Settings,
     health: &Arc<Health>,
     batch_bytes: usize,
