@@ -2,6 +2,8 @@
 
 use bytes::Bytes;
 
+use crate::ReplicaIdentity;
+
 /// A table as the change stream describes it at one moment.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Relation {
@@ -9,6 +11,8 @@ pub struct Relation {
     pub schema: String,
     pub name: String,
     pub columns: Vec<Column>,
+    /// `None` if the plugin doesn't tell. `oid` and `is_key` then say nothing of the catalog either.
+    pub replica_identity: Option<ReplicaIdentity>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

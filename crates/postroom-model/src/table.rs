@@ -49,6 +49,18 @@ pub enum ReplicaIdentity {
     Index,
 }
 
+impl ReplicaIdentity {
+    /// From the letter that the catalog and the stream have for it.
+    pub fn from_code(code: u8) -> Self {
+        match code {
+            b'n' => Self::Nothing,
+            b'f' => Self::Full,
+            b'i' => Self::Index,
+            _ => Self::Default,
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Type {
     pub oid: u32,

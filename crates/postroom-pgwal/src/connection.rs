@@ -8,7 +8,7 @@ use postroom_model::{Row, Value};
 
 use crate::net::{Address, Frame, Patience, Socket, Transport, Wire};
 use crate::startup::start_session;
-use crate::{ConnectConfig, Error, Interrupter, Lsn, ReplicationStream, quote};
+use crate::{ConnectConfig, Error, Interrupter, Lsn, Plugin, ReplicationStream, quote};
 
 pub struct Connection {
     wire: Wire,
@@ -80,17 +80,23 @@ impl Connection {
         Ok(Rows { connection: self })
     }
 
-    /// Creates a pgoutput slot, and returns the position from which it will stream.
+    /// Creates a slot, and returns the position from which it will stream.
     ///
     /// This leaves a transaction open that sees exactly what was committed before that position:
     /// read the snapshot with [`query_rows`](Self::query_rows), then run `COMMIT`. It waits for
-    /// every write transaction that is open in the cluster.
-    pub fn create_slot_with_snapshot(&mut self, slot: &str) -> Result<Lsn, Error> {
+    /// every write transaction that is open in the cluster. A temporary slot ends with this session.
+    pub fn create_slot_with_snapshot(
+        &mut self,
+        slot: &str,
+        plugin: &Plugin,
+        is_temporary: bool,
+    ) -> Result<Lsn, Error> {
         self.query("BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ")?;
         // The parenthesised options that replace this syntax need PostgreSQL 15.
-        let slot = quote::identifier(slot);
+        let (slot, plugin) = (quote::identifier(slot), plugin.name());
+        let kind = if is_temporary { "TEMPORARY LOGICAL" } else { "LOGICAL" };
         let rows = self
-            .query(&format!("CREATE_REPLICATION_SLOT {slot} LOGICAL pgoutput USE_SNAPSHOT"))
+            .query(&format!("CREATE_REPLICATION_SLOT {slot} {kind} {plugin} USE_SNAPSHOT"))
             .inspect_err(|error| {
                 if matches!(error, Error::Server(_)) {
                     // If this fails too, the next command will show it.
@@ -107,16 +113,16 @@ impl Connection {
     pub fn start_replication(
         mut self,
         slot: &str,
-        plugin_options: &[(&str, String)],
+        plugin: &Plugin,
     ) -> Result<ReplicationStream, Error> {
-        self.send_command(&start_command(slot, plugin_options))?;
+        self.send_command(&start_command(slot, &plugin.options()))?;
         let mut frame = self.wire.next_frame()?;
         match frame.tag {
             b'W' => frame.skip_rest()?,
             b'E' => return Err(frame.server_error()?.into()),
             tag => return Err(Error::unexpected(tag, "in answer to START_REPLICATION")),
         }
-        Ok(ReplicationStream::new(self.wire))
+        Ok(ReplicationStream::new(self.wire, plugin))
     }
 
     fn send_command(&mut self, sql: &str) -> Result<(), Error> {
@@ -182,7 +188,6 @@ fn data_row(frame: &mut Frame<'_>) -> Result<Row, Error> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::pgoutput_options;
     use crate::test_server::{frame, replay, sized, text};
 
     #[test]
@@ -197,7 +202,7 @@ mod tests {
     #[test]
     fn odd_names_stay_names() {
         assert_eq!(
-            start_command("a\"b", &pgoutput_options(r#"It's, "x"\"#)),
+            start_command("a\"b", &Plugin::pgoutput(r#"It's, "x"\"#).options()),
             r#"START_REPLICATION SLOT "a""b" LOGICAL 0/0 ("proto_version" '1', "publication_names" '"It''s, ""x""\"')"#
         );
         assert_eq!(start_command("s", &[]), r#"START_REPLICATION SLOT "s" LOGICAL 0/0"#);

@@ -9,12 +9,14 @@
 
 mod config;
 mod connection;
+mod decoderbufs;
 mod error;
 mod interrupt;
 mod lsn;
 mod message;
 mod net;
 mod pgoutput;
+mod plugin;
 mod quote;
 mod startup;
 mod stream;
@@ -27,5 +29,5 @@ pub use error::{Error, ServerError};
 pub use interrupt::Interrupter;
 pub use lsn::{Lsn, ParseLsnError};
 pub use message::Message;
-pub use pgoutput::pgoutput_options;
+pub use plugin::Plugin;
 pub use stream::ReplicationStream;

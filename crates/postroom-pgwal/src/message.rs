@@ -1,6 +1,6 @@
 //! What a replication stream says, whichever plugin encoded it.
 
-use postroom_model::{Change, Relation};
+use postroom_model::{Change, Relation, Value};
 
 use crate::Lsn;
 
@@ -14,9 +14,11 @@ pub enum Message {
         wal_end: Lsn,
         reply_requested: bool,
     },
-    /// `commit_time_us` counts from the Unix epoch.
+    /// `commit_time_us` counts from the Unix epoch. Only pgoutput gives a `commit_lsn`, here and in
+    /// `Commit`; decoderbufs leaves it at zero.
     Begin {
         xid: u32,
+        lsn: Lsn,
         commit_lsn: Lsn,
         commit_time_us: i64,
     },
@@ -35,5 +37,18 @@ pub enum Message {
     },
     Truncate {
         relation_oids: Vec<u32>,
+        lsn: Lsn,
+    },
+    /// The open transaction was replicated from elsewhere, where it committed at `lsn`.
+    Origin {
+        name: String,
+        lsn: Lsn,
+    },
+    /// From `pg_logical_emit_message`. One that isn't `transactional` comes between transactions.
+    Logical {
+        prefix: String,
+        content: Value,
+        transactional: bool,
+        lsn: Lsn,
     },
 }

@@ -3,39 +3,41 @@
 //! Later versions add transactions that are sent before they commit, which a reader would have to
 //! hold somewhere until it learns their fate. In version 1, all that arrives has committed.
 
-use postroom_model::{Change, Column, Relation, Row, Value};
+use postroom_model::{Change, Column, Relation, ReplicaIdentity, Row, Value};
 
 use crate::message::POSTGRES_EPOCH_UNIX_US;
 use crate::net::Frame;
-use crate::{Error, Lsn, Message, quote};
+use crate::{Error, Lsn, Message};
 
-/// The options for [`start_replication`](crate::Connection::start_replication) on a pgoutput slot.
-pub fn pgoutput_options(publication: &str) -> Vec<(&'static str, String)> {
-    vec![("proto_version", "1".to_owned()), ("publication_names", quote::identifier(publication))]
-}
-
-/// Decodes the rest of `frame`, which the server sent for the WAL record at `lsn`. Type, origin and
-/// logical messages give `None`.
+/// Decodes the rest of `frame`, which the server sent for the WAL record at `lsn`. The description
+/// of a type gives `None`.
 pub(crate) fn decode(frame: &mut Frame<'_>, lsn: Lsn) -> Result<Option<Message>, Error> {
     let message = match frame.u8()? {
-        b'B' => begin(frame)?,
+        b'B' => begin(frame, lsn)?,
         b'C' => commit(frame)?,
         b'R' => Message::Relation(relation(frame)?),
         b'I' => Message::Change { relation_oid: frame.u32()?, lsn, change: insert(frame)? },
         b'U' => Message::Change { relation_oid: frame.u32()?, lsn, change: update(frame)? },
         b'D' => Message::Change { relation_oid: frame.u32()?, lsn, change: delete(frame)? },
-        b'T' => truncate(frame)?,
-        b'Y' | b'O' | b'M' => return frame.skip_rest().map(|()| None),
+        b'T' => truncate(frame, lsn)?,
+        b'O' => Message::Origin { lsn: frame.lsn()?, name: frame.string()? },
+        b'M' => Message::Logical {
+            transactional: frame.u8()? & 1 != 0,
+            lsn: frame.lsn()?,
+            prefix: frame.string()?,
+            content: frame.u32().and_then(|size_bytes| frame.text(size_bytes))?,
+        },
+        b'Y' => return frame.skip_rest().map(|()| None),
         tag => return Err(Error::unexpected(tag, "as the kind of a pgoutput message")),
     };
     frame.expect_end()?;
     Ok(Some(message))
 }
 
-fn begin(frame: &mut Frame<'_>) -> Result<Message, Error> {
+fn begin(frame: &mut Frame<'_>, lsn: Lsn) -> Result<Message, Error> {
     let commit_lsn = frame.lsn()?;
     let commit_time_us = frame.i64()?.saturating_add(POSTGRES_EPOCH_UNIX_US);
-    Ok(Message::Begin { xid: frame.u32()?, commit_lsn, commit_time_us })
+    Ok(Message::Begin { xid: frame.u32()?, lsn, commit_lsn, commit_time_us })
 }
 
 fn commit(frame: &mut Frame<'_>) -> Result<Message, Error> {
@@ -52,9 +54,9 @@ fn relation(frame: &mut Frame<'_>) -> Result<Relation, Error> {
         schema => schema,
     };
     let name = frame.string()?;
-    let _replica_identity = frame.u8()?;
+    let replica_identity = Some(ReplicaIdentity::from_code(frame.u8()?));
     let columns = (0..frame.u16()?).map(|_| column(frame)).collect::<Result<_, _>>()?;
-    Ok(Relation { oid, schema, name, columns })
+    Ok(Relation { oid, schema, name, columns, replica_identity })
 }
 
 fn column(frame: &mut Frame<'_>) -> Result<Column, Error> {
@@ -93,11 +95,11 @@ fn delete(frame: &mut Frame<'_>) -> Result<Change, Error> {
     }
 }
 
-fn truncate(frame: &mut Frame<'_>) -> Result<Message, Error> {
+fn truncate(frame: &mut Frame<'_>, lsn: Lsn) -> Result<Message, Error> {
     let count = frame.u32()?;
     let _options = frame.u8()?;
     let relation_oids = (0..count).map(|_| frame.u32()).collect::<Result<_, _>>()?;
-    Ok(Message::Truncate { relation_oids })
+    Ok(Message::Truncate { relation_oids, lsn })
 }
 
 fn tuple(frame: &mut Frame<'_>) -> Result<Row, Error> {

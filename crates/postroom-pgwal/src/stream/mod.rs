@@ -13,7 +13,7 @@ use postgres_protocol::message::frontend::{self, CopyData};
 
 use crate::message::POSTGRES_EPOCH_UNIX_US;
 use crate::net::{Frame, Patience, Wire};
-use crate::{Error, Lsn, Message, pgoutput};
+use crate::{Error, Lsn, Message, Plugin, decoderbufs, pgoutput};
 
 /// The server has a whole message ready before it sends any of it, so a pause within one is a fault.
 const STALL_LIMIT: Duration = Duration::from_secs(30);
@@ -21,12 +21,14 @@ const STALL_LIMIT: Duration = Duration::from_secs(30);
 /// The server ending the stream is [`Error::Io`], unless it gives a reason.
 pub struct ReplicationStream {
     wire: Wire,
+    /// `None` for pgoutput, whose messages stand alone.
+    decoderbufs: Option<decoderbufs::Decoder>,
 }
 
 impl ReplicationStream {
-    pub(crate) fn new(mut wire: Wire) -> Self {
+    pub(crate) fn new(mut wire: Wire, plugin: &Plugin) -> Self {
         wire.patience = Patience::EachRead(STALL_LIMIT);
-        Self { wire }
+        Self { wire, decoderbufs: (*plugin == Plugin::Decoderbufs).then(Default::default) }
     }
 
     /// Reads from the socket once, and returns the number of bytes: 0 if none came within
@@ -43,10 +45,18 @@ impl ReplicationStream {
     /// This blocks only on a message that is larger than the limit for values, which is decoded as
     /// it arrives.
     pub fn next_buffered(&mut self) -> Result<Option<Message>, Error> {
+        if let Some(message) = self.decoderbufs.as_mut().and_then(|decoder| decoder.queued.take()) {
+            return Ok(Some(message));
+        }
+        let max_value_bytes = self.wire.max_value_bytes;
+        let mut decode = |frame: &mut Frame<'_>, lsn| match &mut self.decoderbufs {
+            Some(decoder) => decoder.decode(frame.rest()?, lsn, max_value_bytes),
+            None => pgoutput::decode(frame, lsn),
+        };
         while let Some(mut frame) = self.wire.buffered_frame()? {
             match frame.tag {
                 b'd' => {
-                    if let Some(message) = copy_data(&mut frame)? {
+                    if let Some(message) = copy_data(&mut frame, &mut decode)? {
                         return Ok(Some(message));
                     }
                 }
@@ -101,12 +111,15 @@ impl ReplicationStream {
     }
 }
 
-fn copy_data(frame: &mut Frame<'_>) -> Result<Option<Message>, Error> {
+fn copy_data(
+    frame: &mut Frame<'_>,
+    decode: &mut impl FnMut(&mut Frame<'_>, Lsn) -> Result<Option<Message>, Error>,
+) -> Result<Option<Message>, Error> {
     match frame.u8()? {
         b'w' => {
             let lsn = frame.lsn()?;
             let (_wal_end, _send_time) = (frame.lsn()?, frame.i64()?);
-            pgoutput::decode(frame, lsn)
+            decode(frame, lsn)
         }
         b'k' => {
             let (wal_end, _send_time) = (frame.lsn()?, frame.i64()?);

@@ -1,6 +1,6 @@
 use std::io::{ErrorKind, Read, Write};
 
-use postroom_model::{Change, Column, Relation, Value};
+use postroom_model::{Change, Column, Relation, ReplicaIdentity, Value};
 
 use super::*;
 use crate::test_server::{connected, frame, replay, sized, text};
@@ -23,7 +23,13 @@ fn change(change: Change) -> Message {
 /// One frame of each kind, with what it means.
 fn samples() -> Vec<(Vec<u8>, Option<Message>)> {
     let column = Column { name: "id".into(), type_oid: 23, type_modifier: -1, is_key: true };
-    let relation = Relation { oid: 9, schema: "s".into(), name: "t".into(), columns: vec![column] };
+    let relation = Relation {
+        oid: 9,
+        schema: "s".into(),
+        name: "t".into(),
+        columns: vec![column],
+        replica_identity: Some(ReplicaIdentity::Default),
+    };
     let commit_time_us = POSTGRES_EPOCH_UNIX_US + 5;
     vec![
         (
@@ -32,9 +38,21 @@ fn samples() -> Vec<(Vec<u8>, Option<Message>)> {
         ),
         (
             wal_data(&[b"B", &long(200), &long(5), &[0, 0, 0, 3]]),
-            Some(Message::Begin { xid: 3, commit_lsn: Lsn(200), commit_time_us }),
+            Some(Message::Begin { xid: 3, lsn: Lsn(100), commit_lsn: Lsn(200), commit_time_us }),
         ),
-        (wal_data(&[b"O", &long(1), b"origin\0"]), None),
+        (
+            wal_data(&[b"O", &long(1), b"origin\0"]),
+            Some(Message::Origin { name: "origin".into(), lsn: Lsn(1) }),
+        ),
+        (
+            wal_data(&[b"M\x01", &long(2), b"audit\0", &sized(b"hi")]),
+            Some(Message::Logical {
+                prefix: "audit".into(),
+                content: text("hi"),
+                transactional: true,
+                lsn: Lsn(2),
+            }),
+        ),
         (wal_data(&[b"Y", OID, b"s\0mood\0"]), None),
         (frame(b'N', &[b"Mnotice\0\0"]), None),
         (
@@ -59,7 +77,7 @@ fn samples() -> Vec<(Vec<u8>, Option<Message>)> {
         ),
         (
             wal_data(&[b"T", &[0, 0, 0, 1, 0], OID]),
-            Some(Message::Truncate { relation_oids: vec![9] }),
+            Some(Message::Truncate { relation_oids: vec![9], lsn: Lsn(100) }),
         ),
         (
             wal_data(&[b"C\0", &long(200), &long(248), &long(5)]),
@@ -71,7 +89,7 @@ fn samples() -> Vec<(Vec<u8>, Option<Message>)> {
 fn read_to_end(bytes: Vec<u8>, max_value_bytes: usize) -> (Vec<Message>, Error) {
     let mut wire = replay(bytes);
     wire.max_value_bytes = max_value_bytes;
-    let mut stream = ReplicationStream::new(wire);
+    let mut stream = ReplicationStream::new(wire, &Plugin::pgoutput("p"));
     let mut messages = Vec::new();
     loop {
         let step = stream.next_buffered().and_then(|message| match message {
@@ -90,7 +108,7 @@ fn read_to_end(bytes: Vec<u8>, max_value_bytes: usize) -> (Vec<Message>, Error) 
 #[test]
 fn a_message_is_decoded_when_its_last_byte_arrives() {
     let (wire, mut server) = connected();
-    let mut stream = ReplicationStream::new(wire);
+    let mut stream = ReplicationStream::new(wire, &Plugin::pgoutput("p"));
     for (bytes, expected) in samples() {
         for byte in bytes {
             assert_eq!(stream.next_buffered().unwrap(), None);
@@ -158,7 +176,7 @@ fn finishing_confirms_and_waits_for_the_server() {
     let (wire, mut server) = connected();
     let last_words = [wal_data(&[b"?"]), frame(b'c', &[]), frame(b'Z', &[b"I"])];
     server.write_all(&last_words.concat()).unwrap();
-    ReplicationStream::new(wire).finish(Lsn(248), LONG_WAIT).unwrap();
+    ReplicationStream::new(wire, &Plugin::pgoutput("p")).finish(Lsn(248), LONG_WAIT).unwrap();
 
     let mut sent = Vec::new();
     server.read_to_end(&mut sent).unwrap();
@@ -169,6 +187,7 @@ fn finishing_confirms_and_waits_for_the_server() {
 #[test]
 fn finishing_without_an_answer_is_not_success() {
     let (wire, _server) = connected();
-    let result = ReplicationStream::new(wire).finish(Lsn(248), Duration::from_millis(10));
+    let result = ReplicationStream::new(wire, &Plugin::pgoutput("p"))
+        .finish(Lsn(248), Duration::from_millis(10));
     assert!(matches!(result, Err(Error::Io(error)) if error.kind() == ErrorKind::TimedOut));
 }

@@ -12,7 +12,7 @@ use postroom_pgwal::{Connection, Interrupter, Lsn};
 use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{Mutex, mpsc};
 
-use super::reader::Reader;
+use crate::db::Database;
 use crate::db::postgres::explain_replication;
 use crate::pipeline::Batch;
 use crate::{Error, Result, threads};
@@ -22,7 +22,7 @@ pub(super) const FINISH_TIME_LIMIT: Duration = Duration::from_secs(3);
 /// The longest that the reader goes without looking up from a wait.
 pub(super) const WAKE_INTERVAL: Duration = Duration::from_millis(100);
 
-pub(super) enum Report {
+pub(crate) enum Report {
     SlotExists,
     Batch(Batch),
     End,
@@ -37,13 +37,13 @@ struct Shared {
 }
 
 /// The reader's end.
-pub(super) struct Link {
+pub(crate) struct Link {
     reports: mpsc::Sender<Report>,
     shared: Arc<Shared>,
 }
 
 /// The route's end. Dropping it cuts the connection.
-pub(super) struct ReaderHandle {
+pub(crate) struct ReaderHandle {
     reports: Mutex<mpsc::Receiver<Report>>,
     shared: Arc<Shared>,
     thread: Thread,
@@ -53,7 +53,7 @@ pub(super) struct ReaderHandle {
 impl Link {
     /// Hands over a report, calling `meanwhile` as long as the route has no room for it. Once the
     /// route is stopping, the report is dropped.
-    pub(super) fn report(
+    pub(crate) fn report(
         &self,
         mut report: Report,
         mut meanwhile: impl FnMut() -> Result<()>,
@@ -69,29 +69,47 @@ impl Link {
         Ok(())
     }
 
-    pub(super) fn confirmed(&self) -> Lsn {
+    pub(crate) fn confirmed(&self) -> Lsn {
         Lsn(self.shared.confirmed.load(SeqCst))
     }
 
     /// From here on, a stop waits for the reader to tell the server its position.
-    pub(super) fn begin_streaming(&self, position: Lsn) {
+    pub(crate) fn begin_streaming(&self, position: Lsn) {
         self.shared.confirmed.fetch_max(position.0, SeqCst);
         self.shared.streaming.store(true, SeqCst);
     }
 
-    pub(super) fn is_stopping(&self) -> bool {
+    pub(crate) fn is_stopping(&self) -> bool {
         self.shared.stopping.load(SeqCst)
     }
 }
 
 impl ReaderHandle {
-    pub(super) fn spawn(reader: Reader, connection: Connection) -> Result<Self> {
+    /// Runs `read` on a thread, and returns once it has reported that its slot exists.
+    pub(crate) async fn start(
+        db: &Database,
+        connection: Connection,
+        read: impl FnOnce(Connection, &Link) -> Result<()> + Send + 'static,
+    ) -> Result<Self> {
+        let backend_pid = connection.backend_pid();
+        let mut handle = Self::spawn(connection, read)?;
+        tokio::select! {
+            ready = handle.slot_exists() => ready?,
+            error = super::slot::report_blockers(db, backend_pid) => return Err(error),
+        }
+        Ok(handle)
+    }
+
+    fn spawn(
+        connection: Connection,
+        read: impl FnOnce(Connection, &Link) -> Result<()> + Send + 'static,
+    ) -> Result<Self> {
         let interrupter = connection.interrupter().map_err(explain_replication)?;
         let (sender, reports) = mpsc::channel(1);
         let shared = Arc::new(Shared::default());
         let link = Link { reports: sender, shared: shared.clone() };
         let run = move || {
-            if let Err(error) = reader.run(connection, &link) {
+            if let Err(error) = read(connection, &link) {
                 _ = link.report(Report::Failure(error), || Ok(()));
             }
         };
@@ -110,7 +128,7 @@ impl ReaderHandle {
     }
 
     /// Waits for the reader's first report.
-    pub(super) async fn slot_exists(&mut self) -> Result<()> {
+    async fn slot_exists(&mut self) -> Result<()> {
         // The server goes on waiting to create a slot for a client that has left, unless told.
         struct CancelOnDrop(Option<Interrupter>);
         impl Drop for CancelOnDrop {
@@ -126,20 +144,20 @@ impl ReaderHandle {
         report.map(|_| ())
     }
 
-    pub(super) async fn next_batch(&self) -> Result<Option<Batch>> {
+    pub(crate) async fn next_batch(&self) -> Result<Option<Batch>> {
         match self.next_report().await? {
             Report::Batch(batch) => Ok(Some(batch)),
             _ => Ok(None),
         }
     }
 
-    pub(super) fn confirm(&self, position: Lsn) {
+    pub(crate) fn confirm(&self, position: Lsn) {
         self.shared.confirmed.fetch_max(position.0, SeqCst);
         self.thread.unpark();
     }
 
     /// If this fails, the slot stays a little behind, and the next run repeats a few events.
-    pub(super) async fn finish(&self) {
+    pub(crate) async fn finish(&self) {
         self.stop();
         if self.shared.streaming.load(SeqCst) {
             let mut reports = self.reports.lock().await;

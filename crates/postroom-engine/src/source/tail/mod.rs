@@ -14,7 +14,8 @@
 //! and the table is read again. That loses nothing, though a row that the application has deleted
 //! meanwhile then comes after later ones that it hasn't.
 
-mod link;
+pub(super) mod feed;
+pub(super) mod link;
 pub(crate) mod publication;
 mod reader;
 pub(crate) mod slot;
@@ -104,7 +105,6 @@ impl TailSource {
             }
             None => Beginning::NewSlot,
         };
-        let backend_pid = connection.backend_pid();
         let reader = Reader {
             outbox: outbox.clone(),
             slot: slot.clone(),
@@ -113,11 +113,9 @@ impl TailSource {
             beginning,
             end,
         };
-        let mut reader = ReaderHandle::spawn(reader, connection)?;
-        tokio::select! {
-            ready = reader.slot_exists() => ready?,
-            error = slot::report_blockers(db, backend_pid) => return Err(error),
-        }
+        let reader =
+            ReaderHandle::start(db, connection, |connection, link| reader.run(connection, link))
+                .await?;
         let (route, on_sent) = (state.name.clone(), state.on_sent);
         Ok(Self {
             db: db.clone(),
@@ -205,7 +203,7 @@ async fn present_position(db: &Database, routes: &Routes, route: &str) -> Result
 
 /// Whether a committed transaction shows in a snapshot, given as `xmin:xmax:running,…`. The WAL has
 /// only the low half of a transaction's id, which wraps around.
-fn is_visible(xid: u32, snapshot: &str) -> bool {
+pub(super) fn is_visible(xid: u32, snapshot: &str) -> bool {
     let mut ids = snapshot.split([':', ',']).skip(1).filter_map(|id| id.parse::<u64>().ok());
     let began_before = ids.next().is_some_and(|xmax| (xid.wrapping_sub(xmax as u32) as i32) < 0);
     began_before && ids.all(|running| running as u32 != xid)

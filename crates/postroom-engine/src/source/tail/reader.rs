@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use postroom_pgwal::{Connection, Lsn, pgoutput_options};
+use postroom_pgwal::{Connection, Lsn, Plugin};
 
+use super::feed::Feed;
 use super::link::{Link, Report};
 use super::stream::Streamer;
 use crate::Result;
@@ -33,10 +34,11 @@ impl Reader {
     pub(super) fn run(self, mut connection: Connection, link: &Link) -> Result<()> {
         // A bytea arrives as hexadecimal text. The shape checks the exact size.
         connection.set_max_value_bytes(2 * self.outbox.shape.max_event_bytes + 2);
+        let plugin = Plugin::pgoutput(&names::of_table(&self.outbox.table.name));
         let position = match self.beginning {
             Beginning::Slot(confirmed) => confirmed,
             Beginning::NewSlot => connection
-                .create_slot_with_snapshot(&self.slot.name)
+                .create_slot_with_snapshot(&self.slot.name, &plugin, false)
                 .map_err(|error| explain_replication(error).context("cannot create the slot"))?,
         };
         link.report(Report::SlotExists, || Ok(()))?;
@@ -57,11 +59,9 @@ impl Reader {
             link.report(Report::Batch(batch.take()?), || Ok(()))?;
         }
 
-        let options = pgoutput_options(&names::of_table(&self.outbox.table.name));
-        let stream = connection.start_replication(&self.slot.name, &options);
+        let stream = connection.start_replication(&self.slot.name, &plugin);
         let stream = stream.map_err(|e| explain_replication(e).context("cannot read the slot"))?;
-        link.begin_streaming(position);
-        Streamer::new(&self, stream, link, position).run()
+        Streamer::new(&self, Feed::new(stream, link, position)).run()
     }
 
     /// One query, whose rows wait in the socket whenever the route has no room for them.

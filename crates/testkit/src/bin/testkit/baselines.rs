@@ -4,7 +4,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use postroom_pgwal::{ConnectConfig, Connection, Message, pgoutput_options};
+use postroom_pgwal::{ConnectConfig, Connection, Message, Plugin};
 use serde_json::json;
 use sqlx::{Connection as _, PgConnection};
 
@@ -20,7 +20,7 @@ const NAP: Duration = Duration::from_millis(1);
 pub(crate) fn read_slot(url: &str, slot: &str, events: usize) -> Result<()> {
     let config = ConnectConfig::resolve(url, &[], &|_| None)?;
     let connection = Connection::connect(&config, &[("wal_sender_timeout", "0")])?;
-    let mut stream = connection.start_replication(slot, &pgoutput_options("postroom_outbox"))?;
+    let mut stream = connection.start_replication(slot, &Plugin::pgoutput("postroom_outbox"))?;
     let mut seen = 0;
     while seen < events {
         match stream.next_buffered()? {

@@ -1,0 +1,181 @@
+//! A slot's stream on one side and batches on the other, while the server is kept informed.
+
+use std::time::{Duration, Instant};
+
+use postroom_pgwal::{Lsn, Message, ReplicationStream};
+
+use super::link::{FINISH_TIME_LIMIT, Link, Report, WAKE_INTERVAL};
+use crate::db::postgres::explain_replication;
+use crate::source::receipt::BatchBuilder;
+use crate::{Error, Result};
+
+const STATUS_INTERVAL: Duration = Duration::from_secs(1);
+/// A new position is told sooner than that, and progress without events is passed on this often.
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
+/// After this much silence the server is asked for a sign of life, and after the limit given up.
+const SILENCE_BEFORE_ASKING: Duration = Duration::from_secs(2);
+const SILENCE_LIMIT: Duration = Duration::from_secs(20);
+/// A read that was answered this fast, with less than this, means a steady trickle of messages. A
+/// nap then turns many small reads into one.
+const BUSY_WAIT: Duration = Duration::from_micros(500);
+const SMALL_READ_BYTES: usize = 128 << 10;
+const NAP: Duration = Duration::from_millis(1);
+
+/// The connection, and what the server has been told over it.
+struct Server {
+    stream: ReplicationStream,
+    told: Lsn,
+    told_at: Instant,
+    heard_at: Instant,
+}
+
+pub(crate) struct Feed<'a> {
+    link: &'a Link,
+    server: Server,
+    is_in_transaction: bool,
+    is_trickling: bool,
+    /// Everything before this is in the batch or was handed over.
+    position: Lsn,
+    pub(in crate::source) batch: BatchBuilder,
+    handed_over_at: Instant,
+}
+
+impl<'a> Feed<'a> {
+    /// `position` is the slot's confirmed one.
+    pub(crate) fn new(stream: ReplicationStream, link: &'a Link, position: Lsn) -> Self {
+        link.begin_streaming(position);
+        let now = Instant::now();
+        Self {
+            link,
+            server: Server { stream, told: position, told_at: now, heard_at: now },
+            is_in_transaction: false,
+            is_trickling: false,
+            position,
+            batch: BatchBuilder::default(),
+            handed_over_at: now,
+        }
+    }
+
+    /// Hands over what the last read gave, and waits a moment for more. False once the route stops.
+    pub(crate) fn read(&mut self) -> Result<bool> {
+        let has_progress =
+            self.batch.receipt.lsn.is_some() && self.handed_over_at.elapsed() >= PROGRESS_INTERVAL;
+        if !self.batch.is_empty() || has_progress {
+            self.hand_over()?;
+        }
+        self.server.keep_informed(self.link)?;
+        if self.is_trickling {
+            std::thread::sleep(NAP);
+        }
+        if self.link.is_stopping() {
+            return Ok(false);
+        }
+        let began = Instant::now();
+        let read_bytes = self.server.read()?;
+        self.is_trickling =
+            (1..SMALL_READ_BYTES).contains(&read_bytes) && began.elapsed() < BUSY_WAIT;
+        Ok(true)
+    }
+
+    /// The next message of the last read. A keepalive has been acted on, but a commit is for the
+    /// caller to [`advance`](Self::advance) to, once its events are in the batch.
+    pub(crate) fn next_message(&mut self) -> Result<Option<Message>> {
+        let message = self.server.stream.next_buffered().map_err(lost)?;
+        match message {
+            Some(Message::Begin { .. }) => self.is_in_transaction = true,
+            Some(Message::Commit { .. }) => self.is_in_transaction = false,
+            Some(Message::Keepalive { wal_end, reply_requested }) => {
+                // This is what lets the slot of an idle route follow other tables' WAL.
+                if !self.is_in_transaction {
+                    self.advance(wal_end);
+                }
+                if reply_requested && self.server.told_at.elapsed() >= PROGRESS_INTERVAL {
+                    self.server.tell(self.link)?;
+                }
+            }
+            _ => {}
+        }
+        Ok(message)
+    }
+
+    pub(crate) fn position(&self) -> Lsn {
+        self.position
+    }
+
+    /// While the server reads up to the slot's position, its keepalives are from before that.
+    pub(crate) fn advance(&mut self, position: Lsn) {
+        if position > self.position {
+            self.position = position;
+            self.batch.receipt.lsn = Some(position.0);
+        }
+    }
+
+    pub(crate) fn hand_over_if_full(&mut self) -> Result<()> {
+        if self.batch.is_full() { self.hand_over() } else { Ok(()) }
+    }
+
+    /// After its last report the reader stays, to pass on the positions that are still to settle.
+    pub(crate) fn conclude(mut self, outcome: Result<()>) -> Result<()> {
+        let last_report = match outcome {
+            Ok(()) => Report::End,
+            Err(error) if error.is_outage() => return Err(error),
+            Err(error) => Report::Failure(error),
+        };
+        self.hand_over()?;
+        self.report(last_report)?;
+        // Nobody may be listening for an error by now; the watchdog notices a lost server.
+        self.hold_until(|| false)?;
+        self.server.stream.finish(self.link.confirmed(), FINISH_TIME_LIMIT).map_err(lost)
+    }
+
+    /// Keeps the slot without reading it, until `is_done` or the route stops.
+    pub(crate) fn hold_until(&mut self, is_done: impl Fn() -> bool) -> Result<()> {
+        while !self.link.is_stopping() && !is_done() {
+            self.server.keep_informed(self.link)?;
+            std::thread::park_timeout(WAKE_INTERVAL);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn hand_over(&mut self) -> Result<()> {
+        let batch = self.batch.take()?;
+        self.handed_over_at = Instant::now();
+        self.report(Report::Batch(batch))
+    }
+
+    /// While the route has no room the socket isn't read, so the silence is ours.
+    fn report(&mut self, report: Report) -> Result<()> {
+        self.link.report(report, || {
+            self.server.heard_at = Instant::now();
+            self.server.keep_informed(self.link)
+        })
+    }
+}
+
+impl Server {
+    fn read(&mut self) -> Result<usize> {
+        let read_bytes = self.stream.fill(WAKE_INTERVAL).map_err(lost)?;
+        if read_bytes > 0 {
+            self.heard_at = Instant::now();
+        } else if self.heard_at.elapsed() >= SILENCE_LIMIT {
+            return Err(Error::outage("the replication connection has gone silent"));
+        }
+        Ok(read_bytes)
+    }
+
+    fn keep_informed(&mut self, link: &Link) -> Result<()> {
+        let interval =
+            if link.confirmed() > self.told { PROGRESS_INTERVAL } else { STATUS_INTERVAL };
+        if self.told_at.elapsed() >= interval { self.tell(link) } else { Ok(()) }
+    }
+
+    fn tell(&mut self, link: &Link) -> Result<()> {
+        (self.told, self.told_at) = (link.confirmed(), Instant::now());
+        let ask = self.heard_at.elapsed() >= SILENCE_BEFORE_ASKING;
+        self.stream.send_status(self.told, ask).map_err(lost)
+    }
+}
+
+fn lost(error: postroom_pgwal::Error) -> Error {
+    explain_replication(error).context("cannot read the slot")
+}
