@@ -26,6 +26,8 @@
 //!
 //! Without the default feature `kafka`, the crate builds no Kafka client.
 
+#[doc(hidden)]
+pub mod admin;
 mod config;
 mod db;
 mod error;

@@ -55,6 +55,10 @@ pub(crate) fn write_line(out: &mut impl std::io::Write, record: &Record) -> std:
     out.write_all(b"\n")
 }
 
+pub(crate) fn to_value(record: &Record) -> serde_json::Value {
+    serde_json::json!(Line(record))
+}
+
 pub(crate) fn headers_to_json(headers: &[Header]) -> serde_json::Value {
     serde_json::json!(Headers(headers))
 }

@@ -18,10 +18,12 @@ use crate::{Error, Result};
 pub(crate) const FORMATS: &str = "postroom_formats";
 pub(crate) const ROUTES: &str = "postroom_routes";
 pub(crate) const PARKED: &str = "postroom_parked";
+/// The ids of parked events that were given up. Their rows look sent, and must never be replayed.
+pub(crate) const DROPPED: &str = "postroom_dropped";
 pub(crate) const LEASES: &str = "postroom_leases";
 pub(crate) const RELAYS: &str = "postroom_relays";
 /// The tables that a relay writes to.
-pub(crate) const WRITTEN_TABLES: [&str; 4] = [ROUTES, LEASES, RELAYS, PARKED];
+pub(crate) const WRITTEN_TABLES: [&str; 5] = [ROUTES, LEASES, RELAYS, PARKED, DROPPED];
 
 pub(crate) fn all_tables() -> impl Iterator<Item = &'static str> {
     [FORMATS].into_iter().chain(WRITTEN_TABLES)

@@ -60,6 +60,15 @@ impl ParkedTable {
         Ok(self.db.query(sql).await?.iter().map(|row| row.text(0).to_owned()).collect())
     }
 
+    pub(crate) async fn record(&self, n: i64) -> Result<Option<Record>> {
+        let sql = self.db.reading_bytes(&format!(
+            "SELECT n, topic, record_key, record_value, headers, record_partition FROM {} WHERE n = {n}",
+            self.table
+        ));
+        let row = self.db.query_optional(sql).await?;
+        row.map(|row| Ok(self.read_record(&row)?.1)).transpose()
+    }
+
     fn insert_sql(&self, Parking { record, reason, row, .. }: &Parking) -> String {
         let db = &self.db;
         let headers = headers_to_json(&record.headers).to_string();

@@ -3,7 +3,7 @@
 use postroom::TableName;
 use postroom_pgwal::Lsn;
 
-use super::{PARKED, ROUTES};
+use super::{DROPPED, PARKED, ROUTES};
 use crate::config::{Mode, OnSent, keywords};
 use crate::db::{Database, Fields};
 use crate::{Error, Result};
@@ -69,14 +69,13 @@ impl RouteState {
 pub(crate) struct Routes {
     db: Database,
     table: String,
-    parked_table: String,
+    parked_tables: [String; 2],
 }
 
 impl Routes {
     pub(crate) fn new(db: &Database, outbox: &TableName) -> Self {
-        let [table, parked_table] =
-            [ROUTES, PARKED].map(|t| outbox.sibling(t).quoted(db.dialect()));
-        Self { db: db.clone(), table, parked_table }
+        let quoted = |table| outbox.sibling(table).quoted(db.dialect());
+        Self { db: db.clone(), table: quoted(ROUTES), parked_tables: [PARKED, DROPPED].map(quoted) }
     }
 
     pub(crate) async fn all(&self) -> Result<Vec<RouteState>> {
@@ -134,7 +133,8 @@ impl Routes {
     /// Parked rows count as sent in the outbox, so they must follow its ownership.
     pub(crate) fn hand_over_parked_sql(&self, from: &str, to: &str) -> String {
         let (from, to) = (self.db.literal(from), self.db.literal(to));
-        format!("UPDATE {} SET route = {to} WHERE route = {from};", self.parked_table)
+        let update = |table| format!("UPDATE {table} SET route = {to} WHERE route = {from};");
+        self.parked_tables.each_ref().map(update).concat()
     }
 
     pub(crate) fn update_sql(&self, route: &str, assignments: &str) -> String {

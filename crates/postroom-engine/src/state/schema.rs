@@ -2,7 +2,7 @@
 
 use postroom::{Dialect, TableName};
 
-use super::{FORMATS, LEASES, PARKED, RELAYS, ROUTES, STATE_FORMAT, all_tables};
+use super::{DROPPED, FORMATS, LEASES, PARKED, RELAYS, ROUTES, STATE_FORMAT, all_tables};
 use crate::db::unless_present;
 
 pub(crate) fn tables_sql(dialect: Dialect, beside: &TableName) -> String {
@@ -95,6 +95,13 @@ pub(crate) fn tables_sql(dialect: Dialect, beside: &TableName) -> String {
     record_hash      {name} UNIQUE,
     parked_at        {time} NOT NULL DEFAULT ({now}){inline_index}"
     );
+    let dropped = format!(
+        "
+    n          {serial},
+    route      {name} NOT NULL,
+    event_id   text NOT NULL,
+    dropped_at {time} NOT NULL DEFAULT ({now})"
+    );
     let versions: Vec<_> = all_tables().map(|table| (table, STATE_FORMAT)).collect();
     let tables = [
         (FORMATS, formats),
@@ -102,6 +109,7 @@ pub(crate) fn tables_sql(dialect: Dialect, beside: &TableName) -> String {
         (LEASES, leases),
         (RELAYS, relays),
         (PARKED, parked),
+        (DROPPED, dropped),
     ];
     tables.map(|(table, columns)| create(table, columns)).concat()
         + &index

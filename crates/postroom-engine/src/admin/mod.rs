@@ -1,0 +1,98 @@
+//! What an operator does to a route from outside, whether or not a relay is running it.
+
+mod parked;
+
+use postroom::TableName;
+
+pub use self::parked::{ParkedEvent, ParkedList, ParkedRecord, Selection};
+use crate::db::{Address, Database};
+use crate::outbox::Outbox;
+use crate::outbox::catalog::{self, Table};
+use crate::state::{self, Formats, RouteState, Routes};
+use crate::{Error, Result, Route};
+
+/// A route's database: its outbox's or, for a route that reads from Kafka, its inbox's.
+pub struct Admin {
+    route: Route,
+    db: Database,
+    /// The outbox or the inbox, beside which the state tables are.
+    home: TableName,
+    /// `None` if it has been dropped, which leaves the route's state to be looked after.
+    table: Option<Table>,
+}
+
+impl Admin {
+    /// Writes nothing. The handle may be kept: each call reads the route's state anew.
+    pub async fn open(route: &Route) -> Result<Self> {
+        let (address, name) = match route.reads_kafka() {
+            true => (inbox_address(route)?, route.inbox_table(false)),
+            false => (Address::of_source(route)?, route.table.clone()),
+        };
+        let db = Database::connect(&address).await?;
+        let table = catalog::describe(&db, &name).await?;
+        let home = match &table {
+            Some(table) => table.name.clone(),
+            None => match catalog::describe(&db, &name.sibling(state::ROUTES)).await? {
+                Some(routes) => routes.name.sibling(name.name()),
+                None => name,
+            },
+        };
+        Formats::read(&db, &home).await?;
+        Ok(Self { route: route.clone(), db, home, table })
+    }
+
+    pub fn route_name(&self) -> &str {
+        self.route.name()
+    }
+
+    pub async fn close(self) {
+        self.db.close().await;
+    }
+
+    async fn has_state_tables(&self) -> Result<bool> {
+        state::tables_exist(&self.db, &self.home).await
+    }
+
+    /// Every route that has run in this schema.
+    async fn all_routes(&self) -> Result<Vec<RouteState>> {
+        match self.has_state_tables().await? {
+            true => Routes::new(&self.db, &self.home).all().await,
+            false => Ok(Vec::new()),
+        }
+    }
+
+    /// `None` if the route has never run, or reads from Kafka.
+    async fn recorded(&self) -> Result<Option<RouteState>> {
+        let own =
+            self.all_routes().await?.into_iter().find(|state| state.name == self.route_name());
+        match own.filter(|_| !self.route.reads_kafka()) {
+            Some(own) if own.outbox != self.home.name() => Err(Error::failed(format!(
+                "route \"{}\" reads table \"{}\", not \"{}\"",
+                own.name, own.outbox, self.home
+            ))
+            .with_help("name its table with --table")),
+            own => Ok(own),
+        }
+    }
+
+    async fn outbox(&self) -> Result<Outbox> {
+        Outbox::find(&self.db, &self.route).await
+    }
+
+    fn state_table(&self, name: &str) -> String {
+        self.home.sibling(name).quoted(self.db.dialect())
+    }
+
+    /// The condition for a row of a state table being this route's.
+    fn is_own_sql(&self) -> String {
+        format!("route = {}", self.db.literal(self.route_name()))
+    }
+}
+
+fn inbox_address(route: &Route) -> Result<Address> {
+    let address = route.to.as_ref().map(|url| Address::parse(url, &route.to_options));
+    address.transpose()?.flatten().ok_or_else(|| {
+        Error::config("a route that reads from Kafka keeps its state in its inbox's database")
+            .with_help("pass that database's URL as --to")
+    })
+}
