@@ -89,7 +89,8 @@ pub(crate) struct RouteArgs {
     /// An outbox at postgres://USER@HOST/DATABASE, mysql://… or sqlite://FILE; or kafka://HOST:PORT
     #[arg(long, value_name = "URL", env = "POSTROOM_FROM", hide_env_values = true)]
     from: Option<String>,
-    /// Where events go: kafka://HOST:PORT[,HOST:PORT], stdout, or the inbox at a database's URL
+    /// Where events go: kafka://HOST:PORT[,HOST:PORT], nats://…, amqp://…, redis://…, a webhook's https://…,
+    /// stdout, or the inbox at a database's URL
     #[arg(long, value_name = "URL", env = "POSTROOM_TO", hide_env_values = true)]
     to: Option<String>,
     /// A setting of the sink, such as any librdkafka property; may be repeated

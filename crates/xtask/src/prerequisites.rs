@@ -25,6 +25,9 @@ pub(crate) fn install() -> Result<()> {
         ("postgresql", has_postgres()),
         ("mariadb-server", has_program("mariadbd")),
         ("pgbouncer", has_program("pgbouncer")),
+        ("nats-server", has_program("nats-server")),
+        ("rabbitmq-server", has_program("rabbitmq-server")),
+        ("redis-server", has_program("redis-server")),
         ("default-jre-headless", has_java()),
         ("maven", has_jars || has_program("mvn")),
     ];

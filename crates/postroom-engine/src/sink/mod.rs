@@ -1,10 +1,20 @@
 //! Where records go. A new sink is a module here, and one arm of [`of_route`].
 
+#[cfg(feature = "amqp")]
+mod amqp;
 pub(crate) mod inbox;
 pub(crate) mod json;
 #[cfg(feature = "kafka")]
 mod kafka;
+#[cfg(feature = "nats")]
+mod nats;
+#[cfg(feature = "redis")]
+mod redis;
+#[cfg(any(feature = "amqp", feature = "nats", feature = "redis", feature = "webhook"))]
+mod remote;
 mod stdout;
+#[cfg(feature = "webhook")]
+mod webhook;
 
 use std::fmt;
 
@@ -16,7 +26,8 @@ use crate::db::{Address, Database};
 use crate::pipeline::Sink;
 use crate::{Error, Finding, Result};
 
-const FORMS: &str = "kafka://HOST:PORT, stdout, or the URL of a database with an inbox";
+const FORMS: &str = "kafka://HOST:PORT, a nats://, amqp://, redis:// or https:// URL, stdout, or \
+                     the URL of a database with an inbox";
 
 /// A sink's settings, checked. It displays as what tells it from other destinations, with no secret.
 #[async_trait]
@@ -33,7 +44,7 @@ pub(crate) trait Destination: fmt::Display + Send + Sync {
 }
 
 /// For a destination whose `setting` is below the route's own limit.
-#[cfg(feature = "kafka")]
+#[cfg(any(feature = "kafka", feature = "nats", feature = "redis"))]
 fn size_warning(setting: &str, limit_bytes: usize, max_event_bytes: usize) -> Option<Finding> {
     (limit_bytes < max_event_bytes).then(|| {
         Finding::warning(
@@ -80,8 +91,29 @@ pub(crate) fn of_route(route: &Route) -> Result<Box<dyn Destination>> {
         ("stdout", "") => Ok(Box::new(stdout::Stdout::new(route)?)),
         #[cfg(feature = "kafka")]
         ("kafka", brokers) => Ok(Box::new(kafka::Kafka::new(brokers, route)?)),
-        #[cfg(not(feature = "kafka"))]
-        ("kafka", _) => Err(Error::built_without_kafka()),
-        _ => Err(url.unknown_scheme("the destination", FORMS)),
+        #[cfg(feature = "nats")]
+        (scheme @ ("nats" | "tls"), rest) => nats::destination(scheme, rest, route),
+        #[cfg(feature = "amqp")]
+        (scheme @ ("amqp" | "amqps"), rest) => amqp::destination(scheme, rest, route),
+        #[cfg(feature = "redis")]
+        (scheme @ ("redis" | "rediss"), rest) => redis::destination(scheme, rest, route),
+        #[cfg(feature = "webhook")]
+        ("http" | "https", _) => webhook::destination(url.exposed(), route),
+        (scheme, _) => Err(built_without(scheme)
+            .unwrap_or_else(|| url.unknown_scheme("the destination", FORMS))),
     }
+}
+
+/// For a scheme whose sink was left out of this build.
+fn built_without(scheme: &str) -> Option<Error> {
+    let feature = match scheme {
+        "kafka" => "kafka",
+        "nats" | "tls" => "nats",
+        "amqp" | "amqps" => "amqp",
+        "redis" | "rediss" => "redis",
+        "http" | "https" => "webhook",
+        _ => return None,
+    };
+    let error = Error::config(format!("this build of postroom can't send to {scheme}:// URLs"));
+    Some(error.with_help(format!("build it with the `{feature}` feature")))
 }

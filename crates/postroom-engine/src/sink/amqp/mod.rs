@@ -1,0 +1,228 @@
+//! RabbitMQ. A record is durable once it is confirmed, as a persistent message that reached a queue.
+
+mod message;
+mod publish;
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use lapin::options::{ConfirmSelectOptions, ExchangeDeclareOptions};
+use lapin::tcp::{OwnedIdentity, OwnedTLSConfig};
+use lapin::types::{FieldTable, ShortString};
+use lapin::uri::{AMQPScheme, AMQPUri, SASLMechanism};
+use lapin::{Channel, ConnectionProperties, DefaultConnectionBuilder, ErrorKind, ExchangeKind};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use postroom_model::Record;
+use secrecy::ExposeSecret;
+
+use self::publish::Publisher;
+use super::Destination;
+use super::remote::address::Form;
+use super::remote::broker::{Broker, Brokered, CONNECT_TIME_LIMIT};
+use super::remote::options::SinkOptions;
+use super::remote::tls::{self, Pem, Tls};
+use super::remote::with_causes;
+use crate::config::Route;
+use crate::pipeline::Answer;
+use crate::threads::lock;
+use crate::{Error, Finding, Result};
+
+const DEFAULT_EXCHANGE: &str = "amq.topic";
+const HEARTBEAT_SECONDS: u16 = 20;
+const ACCESS_REFUSED: u16 = 403;
+const NOT_FOUND: u16 = 404;
+const NOT_ALLOWED: u16 = 530;
+
+struct Amqp {
+    server: String,
+    uri: AMQPUri,
+    tls: Option<Tls>,
+    exchange: ShortString,
+    /// Routing keys that this user was last seen to have no right to. A refusal closes the channel,
+    /// so they go apart, or their neighbours would be repeated for as long as it lasts.
+    refused_topics: Mutex<HashSet<Arc<str>>>,
+}
+
+struct Connection {
+    connection: lapin::Connection,
+    channel: Channel,
+}
+
+pub(super) fn destination(scheme: &str, rest: &str, route: &Route) -> Result<Box<dyn Destination>> {
+    let default_port = if scheme == "amqps" { 5671 } else { 5672 };
+    let form = Form {
+        broker: "RabbitMQ",
+        example: "amqp://USER:PASSWORD@HOST:PORT[/VHOST]",
+        default_port,
+    };
+    let address = form.parse(rest, &route.to_options)?;
+    let options = SinkOptions::new(form.broker, address.options.clone(), &["exchange"])?;
+    let tls = Tls::new(scheme, "amqps", &options)?;
+
+    let mut uri = AMQPUri::default();
+    uri.scheme = if tls.is_some() { AMQPScheme::AMQPS } else { AMQPScheme::AMQP };
+    (uri.authority.host, uri.authority.port) =
+        address.only_server().ok_or_else(|| form.malformed())?;
+    if !address.path.is_empty() {
+        uri.vhost = message::short(&address.path).ok_or_else(|| form.malformed())?.to_string();
+    }
+    match (&address.user, &address.password) {
+        (Some(user), Some(password)) => {
+            uri.authority.userinfo.username = user.clone();
+            uri.authority.userinfo.password = password.expose_secret().to_owned();
+        }
+        (None, None) if options.get("tls.cert").is_some() => {
+            uri.query.auth_mechanism = Some(SASLMechanism::External);
+        }
+        (None, None) => {}
+        _ => return Err(form.malformed()),
+    }
+    uri.query.heartbeat = Some(HEARTBEAT_SECONDS);
+    uri.query.connection_timeout = Some(CONNECT_TIME_LIMIT.as_secs() * 1000);
+
+    let exchange = message::short(options.get("exchange").unwrap_or(DEFAULT_EXCHANGE))
+        .ok_or_else(|| options.bad("exchange", "give a name of at most 255 bytes"))?;
+    let server = address.names().concat();
+    let amqp = Amqp { server, uri, tls, exchange, refused_topics: Mutex::default() };
+    Ok(Brokered::boxed(amqp, options.timeout()?))
+}
+
+impl Amqp {
+    async fn open_channel(&self, connection: &lapin::Connection) -> Result<Channel> {
+        let channel = connection.create_channel().await.map_err(|error| self.explain(&error))?;
+        let confirming = channel.confirm_select(ConfirmSelectOptions::default()).await;
+        confirming.map_err(|error| self.explain(&error)).map(|()| channel)
+    }
+
+    fn explain(&self, error: &lapin::Error) -> Error {
+        let ErrorKind::ProtocolError(refusal) = error.kind() else {
+            return tls::unreachable(format!("cannot reach {self}: {}", with_causes(error)));
+        };
+        let message = format!("RabbitMQ at {} says: {}", self.server, refusal.get_message());
+        match refusal.get_id() {
+            ACCESS_REFUSED | NOT_ALLOWED => Error::failed(message).with_help(
+                "check the credentials and the virtual host, and that this user may write to the exchange",
+            ),
+            NOT_FOUND => Error::failed(message)
+                .with_help("declare the exchange, or name another with --to-option exchange=NAME"),
+            _ => Error::outage(message),
+        }
+    }
+
+    /// Finds the records that a closed channel was about. The others may or may not have arrived.
+    fn blame(
+        &self,
+        error: &lapin::Error,
+        batch: &[usize],
+        records: &[Arc<Record>],
+        answers: &mut [Option<Answer>],
+    ) {
+        let ErrorKind::ProtocolError(refusal) = error.kind() else { return };
+        let text = refusal.get_message().as_str();
+        // "message size 2000 is larger than configured max size 1000"
+        let size = text
+            .split_once("message size ")
+            .and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
+        for &index in batch {
+            let Record { topic, value, .. } = &*records[index];
+            if size
+                .is_some_and(|size: usize| value.as_ref().is_some_and(|value| value.len() >= size))
+            {
+                answers[index] = Some(Answer::Rejected(format!("the record is too large: {text}")));
+            } else if size.is_some() {
+                answers[index].get_or_insert(Answer::NotAttempted);
+            } else if text.contains(&format!("access to topic '{topic}'")) {
+                lock(&self.refused_topics).insert(topic.clone());
+            }
+        }
+    }
+}
+
+impl fmt::Display for Amqp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let vhost = utf8_percent_encode(&self.uri.vhost, NON_ALPHANUMERIC);
+        write!(f, "amqp://{}/{vhost}?exchange={}", self.server, self.exchange)
+    }
+}
+
+#[async_trait]
+impl Broker for Amqp {
+    type Connection = Connection;
+
+    async fn connect(&self) -> Result<Connection> {
+        let mut config = OwnedTLSConfig::default();
+        if let Some(Pem { ca, identity }) = self.tls.as_ref().map(Tls::pem).transpose()? {
+            config.cert_chain = ca;
+            config.identity = identity
+                .map(|(pem, key)| OwnedIdentity::PKCS8 { pem: pem.into(), key: key.into() });
+        }
+        let builder = DefaultConnectionBuilder::new()
+            .map_err(|error| self.explain(&error))?
+            .with_uri(self.uri.clone())
+            .with_properties(
+                ConnectionProperties::default().with_connection_name("postroom".into()),
+            )
+            .with_tls_config(config);
+        let connection = builder.connect().await.map_err(|error| self.explain(&error))?;
+        Ok(Connection { channel: self.open_channel(&connection).await?, connection })
+    }
+
+    async fn publish(
+        &self,
+        Connection { connection, channel }: &Connection,
+        records: &[Arc<Record>],
+        answers: &mut [Option<Answer>],
+    ) -> Result<()> {
+        let mut batches = BTreeMap::<_, Vec<usize>>::new();
+        for (index, record) in records.iter().enumerate() {
+            let refused_topic = lock(&self.refused_topics).get(&record.topic).cloned();
+            batches.entry(refused_topic).or_default().push(index);
+        }
+        let frame_bytes = connection.configuration().frame_max() as usize;
+        for (refused_topic, batch) in batches {
+            let channel = match refused_topic {
+                Some(_) => &self.open_channel(connection).await?,
+                None => channel,
+            };
+            let publisher = Publisher { channel, exchange: &self.exchange, frame_bytes };
+            match (publisher.publish(&batch, records, answers).await, refused_topic) {
+                (Ok(()), None) => {}
+                (Ok(()), Some(topic)) => _ = lock(&self.refused_topics).remove(&topic),
+                (Err(error), refused_topic) => {
+                    self.blame(&error, &batch, records, answers);
+                    let error = self.explain(&error);
+                    if refused_topic.is_none() {
+                        return Err(error);
+                    }
+                    for index in batch {
+                        answers[index].get_or_insert(Answer::TryAgain(error.clone()));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn holdup(&self, Connection { connection, .. }: &Connection) -> Option<Error> {
+        (connection.status().connected() && connection.status().blocked()).then(|| {
+            Error::outage(format!("RabbitMQ at {} has blocked its publishers", self.server))
+                .with_help("clear its memory or disk alarm")
+        })
+    }
+
+    /// AMQP has no way to ask about bindings, short of publishing.
+    async fn inspect(&self, connection: &Connection, topics: &[String]) -> Result<Vec<Finding>> {
+        // The nameless exchange is always there, and may not be declared.
+        if !self.exchange.is_empty() {
+            let options = ExchangeDeclareOptions { passive: true, ..Default::default() };
+            let (name, any_kind) = (self.exchange.clone(), ExchangeKind::Topic);
+            let look =
+                connection.channel.exchange_declare(name, any_kind, options, FieldTable::default());
+            look.await.map_err(|error| self.explain(&error))?;
+        }
+        let illegal = topics.iter().filter_map(|topic| message::routing_key(topic).err());
+        Ok(illegal.map(|reason| Finding::failure(reason, "change --topic")).collect())
+    }
+}

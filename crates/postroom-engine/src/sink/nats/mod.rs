@@ -1,0 +1,233 @@
+//! NATS JetStream. A record is durable once a stream has acknowledged it.
+
+mod check;
+mod message;
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_nats::jetstream::ErrorCode;
+use async_nats::jetstream::publish::PublishAck;
+use async_nats::jetstream::response::Response;
+use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event, RequestErrorKind, ServerError};
+use async_trait::async_trait;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use postroom_model::Record;
+use secrecy::ExposeSecret;
+use tokio::sync::{Mutex, mpsc};
+
+use super::Destination;
+use super::remote::address::{Address, Form};
+use super::remote::broker::{Broker, Brokered, CONNECT_TIME_LIMIT};
+use super::remote::options::SinkOptions;
+use super::remote::tls::{self, Tls};
+use super::remote::with_causes;
+use crate::config::Route;
+use crate::pipeline::Answer;
+use crate::{Error, Finding, Result};
+
+const FORM: Form = Form {
+    broker: "NATS",
+    example: "nats://[USER:PASSWORD@]HOST:PORT[,HOST:PORT]",
+    default_port: 4222,
+};
+
+struct Nats {
+    address: Address,
+    options: SinkOptions,
+    tls: Option<Tls>,
+    max_event_bytes: usize,
+}
+
+struct Connection {
+    client: Client,
+    /// The server's only word on a refused subject is an error outside any request.
+    events: Mutex<mpsc::UnboundedReceiver<Event>>,
+}
+
+pub(super) fn destination(scheme: &str, rest: &str, route: &Route) -> Result<Box<dyn Destination>> {
+    let address = FORM.parse(rest, &route.to_options)?;
+    if !address.path.is_empty() {
+        return Err(FORM.malformed());
+    }
+    let options = SinkOptions::new(FORM.broker, address.options.clone(), &["creds", "nkey"])?;
+    let (tls, timeout) = (Tls::new(scheme, "tls", &options)?, options.timeout()?);
+    let nats = Nats { address, options, tls, max_event_bytes: route.max_event_bytes };
+    nats.credentials()?;
+    Ok(Brokered::boxed(nats, timeout))
+}
+
+impl Nats {
+    fn credentials(&self) -> Result<ConnectOptions> {
+        let mut login = match (self.address.user.clone(), &self.address.password) {
+            (user, Some(password)) => ConnectOptions::with_user_and_password(
+                user.unwrap_or_default(),
+                password.expose_secret().to_owned(),
+            ),
+            (Some(token), None) => ConnectOptions::with_token(token),
+            (None, None) => ConnectOptions::new(),
+        };
+        if let Some(seed) = self.options.get("nkey") {
+            login = login.nkey(seed.trim().to_owned());
+        }
+        let Some(path) = self.options.get("creds") else { return Ok(login) };
+        let file = std::fs::read_to_string(path).ok();
+        file.and_then(|file| login.credentials(&file).ok()).ok_or_else(|| {
+            self.options
+                .bad("creds", "give the path of a readable .creds file, with a JWT and a seed")
+        })
+    }
+}
+
+impl fmt::Display for Nats {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "nats://{}", self.address.names().join(","))
+    }
+}
+
+#[async_trait]
+impl Broker for Nats {
+    type Connection = Connection;
+
+    async fn connect(&self) -> Result<Connection> {
+        let (sender, events) = mpsc::unbounded_channel();
+        let mut options = self
+            .credentials()?
+            .name("postroom")
+            .connection_timeout(CONNECT_TIME_LIMIT / self.address.servers.len().min(4) as u32)
+            // A lost connection is replaced, not mended, and its client must not go on trying.
+            .max_reconnects(self.address.servers.len())
+            .ignore_discovered_servers()
+            .event_callback(move |event| std::future::ready(_ = sender.send(event)));
+        if let Some(tls) = &self.tls {
+            options = options.require_tls(true).tls_client_config(tls.client_config()?);
+        }
+        let client = options.connect(self.address.names()).await.map_err(|error| {
+            let message = format!("cannot connect to {self}: {}", with_causes(&error));
+            match error.kind() {
+                ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
+                    Error::failed(message).with_help(
+                        "check the credentials: USER:PASSWORD@ or TOKEN@ in the URL, or the option \
+                         `creds` or `nkey`",
+                    )
+                }
+                _ => tls::unreachable(message),
+            }
+        })?;
+        Ok(Connection { client, events: Mutex::new(events) })
+    }
+
+    async fn publish(
+        &self,
+        Connection { client, events }: &Connection,
+        records: &[Arc<Record>],
+        answers: &mut [Option<Answer>],
+    ) -> Result<()> {
+        let mut events = events.lock().await;
+        let mut requests = FuturesUnordered::new();
+        for (index, record) in records.iter().enumerate() {
+            requests.push(async move { (index, request(client, record).await) });
+        }
+        let mut unanswered = records.len();
+        while unanswered > 0 {
+            tokio::select! {
+                Some((index, answer)) = requests.next() => {
+                    unanswered -= usize::from(answers[index].replace(answer).is_none());
+                }
+                event = events.recv() => match event {
+                    Some(Event::ServerError(ServerError::Other(complaint))) => {
+                        unanswered -= note_refusal(&complaint, records, answers)?;
+                    }
+                    Some(Event::Disconnected | Event::Closed) | None => {
+                        return Err(Error::outage(format!("lost the connection to {self}")));
+                    }
+                    Some(_) => {}
+                },
+            }
+        }
+        // The client learns the server's size limit only as it connects, and it may be raised. It
+        // also remembers for ever a request that got no reply.
+        let is_rejected = |answer: &Option<Answer>| matches!(answer, Some(Answer::Rejected(_)));
+        if !requests.is_empty() || answers.iter().any(is_rejected) {
+            return Err(Error::outage("the connection is to be replaced"));
+        }
+        Ok(())
+    }
+
+    async fn inspect(&self, connection: &Connection, topics: &[String]) -> Result<Vec<Finding>> {
+        Ok(check::inspect(&connection.client, topics, self.max_event_bytes).await)
+    }
+}
+
+async fn request(client: &Client, record: &Record) -> Answer {
+    let topic = &*record.topic;
+    if let Some(reason) = message::refusal(topic) {
+        return Answer::Rejected(reason);
+    }
+    let reply = match client.send_request(topic.to_owned(), message::request(record)).await {
+        Ok(reply) => reply,
+        Err(error) if error.kind() == RequestErrorKind::MaxPayloadExceeded => {
+            let limit = client.max_payload();
+            return Answer::Rejected(format!(
+                "the record is too large: NATS's max_payload is {limit}"
+            ));
+        }
+        Err(error) if error.kind() == RequestErrorKind::NoResponders => {
+            return Answer::TryAgain(no_stream(topic));
+        }
+        Err(error) => return Answer::TryAgain(Error::outage(format!("NATS failed: {error}"))),
+    };
+    match serde_json::from_slice::<Response<PublishAck>>(&reply.payload) {
+        // A cluster may call a record a duplicate of one that it has yet to store, or never will.
+        Ok(Response::Ok(PublishAck { sequence: 0, .. })) => Answer::TryAgain(Error::outage(
+            format!("NATS gave no sequence number for a record on subject {topic:?}"),
+        )),
+        Ok(Response::Ok(_)) => Answer::Durable,
+        Ok(Response::Err { error }) => {
+            let too_large = [
+                ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM,
+                ErrorCode::STREAM_HEADER_EXCEEDS_MAXIMUM,
+            ];
+            if too_large.contains(&error.error_code()) {
+                return Answer::Rejected(format!(
+                    "the record is too large for its stream: {error}"
+                ));
+            }
+            let problem = format!("NATS did not take a record for subject {topic:?}: {error}");
+            Answer::TryAgain(Error::outage(problem).with_help("check the stream and its limits"))
+        }
+        Err(_) => Answer::TryAgain(
+            Error::failed(format!("something other than a stream answers on subject {topic:?}"))
+                .with_help("choose subjects on which no service replies"),
+        ),
+    }
+}
+
+/// Answers for the records whose subject this user may not publish to, and counts them.
+fn note_refusal(
+    complaint: &str,
+    records: &[Arc<Record>],
+    answers: &mut [Option<Answer>],
+) -> Result<usize> {
+    let message = format!("NATS says: {complaint}");
+    if !complaint.starts_with("Permissions Violation") {
+        return Err(Error::outage(message));
+    }
+    let error = Error::failed(message)
+        .with_help("let this user publish to the route's subjects, and subscribe to _INBOX.>");
+    let Some((_, subject)) = complaint.split_once("Publish to ") else { return Err(error) };
+    let mut count = 0;
+    for (record, answer) in records.iter().zip(answers) {
+        if answer.is_none() && subject == format!("{:?}", record.topic) {
+            *answer = Some(Answer::TryAgain(error.clone()));
+            count += 1;
+        }
+    }
+    Ok(count)
+}
+
+fn no_stream(subject: &str) -> Error {
+    Error::failed(format!("no NATS stream takes subject {subject:?}"))
+        .with_help("create a stream whose subjects cover it; until then its events wait")
+}

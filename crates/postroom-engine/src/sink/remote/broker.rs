@@ -1,0 +1,158 @@
+//! The skeleton of a broker's sink: connecting, giving up on a silent connection, connecting again.
+//!
+//! A shipment has a connection to itself, so whatever goes wrong on it concerns that shipment alone.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use postroom_model::Record;
+use tokio::time::timeout;
+
+use crate::pipeline::{Answer, Ordering, Shipment, Sink, SinkProfile};
+use crate::sink::{Destination, Opened};
+use crate::threads::lock;
+use crate::{Error, Finding, Result};
+
+const CONNECTIONS: usize = 4;
+const RECORDS_PER_SHIPMENT: usize = 500;
+pub(crate) const CONNECT_TIME_LIMIT: Duration = Duration::from_secs(10);
+
+/// It displays as a [`Destination`] does.
+#[async_trait]
+pub(crate) trait Broker: fmt::Display + Send + Sync + 'static {
+    type Connection: Send + Sync;
+
+    async fn connect(&self) -> Result<Self::Connection>;
+
+    /// Fills in each record's answer as it becomes known, and may be cancelled at any point. After
+    /// an error, records without an answer are tried again on a new connection.
+    async fn publish(
+        &self,
+        connection: &Self::Connection,
+        records: &[Arc<Record>],
+        answers: &mut [Option<Answer>],
+    ) -> Result<()>;
+
+    /// Why the broker keeps a live connection waiting, if it has said. Another would wait as well.
+    fn holdup(&self, _: &Self::Connection) -> Option<Error> {
+        None
+    }
+
+    /// As [`Destination::check`].
+    async fn inspect(
+        &self,
+        connection: &Self::Connection,
+        topics: &[String],
+    ) -> Result<Vec<Finding>>;
+}
+
+/// A broker as a destination.
+pub(crate) struct Brokered<B> {
+    broker: Arc<B>,
+    timeout: Duration,
+}
+
+impl<B: Broker> Brokered<B> {
+    pub(crate) fn boxed(broker: B, timeout: Duration) -> Box<dyn Destination> {
+        Box::new(Self { broker: Arc::new(broker), timeout })
+    }
+
+    async fn connect(&self) -> Result<B::Connection> {
+        let limit = self.timeout.min(CONNECT_TIME_LIMIT);
+        timeout(limit, self.broker.connect()).await.unwrap_or_else(|_| Err(self.silence(limit)))
+    }
+
+    fn silence(&self, limit: Duration) -> Error {
+        let limit = humantime::format_duration(limit);
+        Error::outage(format!("{} gave no answer within {limit}", self.broker))
+            .with_help("check the URL's scheme, the network and the server's log")
+    }
+}
+
+impl<B: Broker> fmt::Display for Brokered<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.broker.fmt(f)
+    }
+}
+
+#[async_trait]
+impl<B: Broker> Destination for Brokered<B> {
+    async fn open(&self) -> Result<Opened> {
+        let target = Self { broker: self.broker.clone(), timeout: self.timeout };
+        let pool = Pool { target, idle: Mutex::default(), holdup: Mutex::default() };
+        Ok(Opened::homeless(Arc::new(pool)))
+    }
+
+    async fn check(&self, topics: &[String]) -> Vec<Finding> {
+        let look = async {
+            let connection = self.connect().await?;
+            let findings = timeout(self.timeout, self.broker.inspect(&connection, topics)).await;
+            findings.unwrap_or_else(|_| Err(self.silence(self.timeout)))
+        };
+        look.await.unwrap_or_else(|error| vec![error.into()])
+    }
+}
+
+struct Pool<B: Broker> {
+    target: Brokered<B>,
+    idle: Mutex<Vec<B::Connection>>,
+    holdup: Mutex<Option<Error>>,
+}
+
+impl<B: Broker> Pool<B> {
+    async fn ship(&self, records: &[Arc<Record>], answers: &mut [Option<Answer>]) -> Result<()> {
+        let idle = lock(&self.idle).pop();
+        let connection = match idle {
+            Some(connection) => connection,
+            None => self.target.connect().await?,
+        };
+        let Brokered { broker, timeout: limit } = &self.target;
+        let mut publishing = broker.publish(&connection, records, answers);
+        let outcome = loop {
+            match (timeout(*limit, &mut publishing).await, broker.holdup(&connection)) {
+                (Ok(outcome), _) => break outcome,
+                (Err(_), None) => break Err(self.target.silence(*limit)),
+                (Err(_), holdup) => *lock(&self.holdup) = holdup,
+            }
+        };
+        drop(publishing);
+        *lock(&self.holdup) = None;
+        outcome.map(|()| lock(&self.idle).push(connection))
+    }
+}
+
+impl<B: Broker> Sink for Arc<Pool<B>> {
+    fn profile(&self) -> SinkProfile {
+        SinkProfile {
+            ordering: Ordering::OnePerKey,
+            max_shipments_in_flight: CONNECTIONS,
+            max_records_per_shipment: RECORDS_PER_SHIPMENT,
+            commits_checkpoints: false,
+        }
+    }
+
+    fn send(&mut self, Shipment { records, .. }: Shipment) -> BoxFuture<'static, Vec<Answer>> {
+        let pool = self.clone();
+        let shipping = async move {
+            let mut answers = vec![None; records.len()];
+            let otherwise = match pool.ship(&records, &mut answers).await {
+                Ok(()) => Answer::NotAttempted,
+                Err(error) => {
+                    // The others have probably met the same fate, and would each take a timeout.
+                    lock(&pool.idle).clear();
+                    Answer::TryAgain(error)
+                }
+            };
+            answers.into_iter().map(|answer| answer.unwrap_or_else(|| otherwise.clone())).collect()
+        };
+        shipping.boxed()
+    }
+
+    fn trouble(&self) -> Option<Error> {
+        lock(&self.holdup).clone()
+    }
+}

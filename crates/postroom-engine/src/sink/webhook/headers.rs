@@ -1,0 +1,94 @@
+//! The headers of a record's request.
+//!
+//! Too many names mean something to a proxy or a server to list them all, so a row's headers get a
+//! prefix. Only the few that a row is meant to set go under their own names too.
+
+use postroom_model::Record;
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+
+use super::signature::Signer;
+use crate::Result;
+use crate::sink::remote::options::SinkOptions;
+use crate::sink::remote::{KEY_HEADER, text, unique_id, value_of};
+
+const ROW_PREFIX: &str = "event-";
+const PASSED_ON: [&str; 4] = ["content-type", "traceparent", "tracestate", "baggage"];
+/// Beginnings of the names that postroom or the connection sets, and an option can't.
+const NOT_FOR_OPTIONS: [&str; 7] = [
+    ROW_PREFIX,
+    "postroom-",
+    "webhook-",
+    "idempotency-key",
+    "content-length",
+    "transfer-encoding",
+    "connection",
+];
+/// No common server takes more, and some just hang up, which would look like an endless outage.
+const MAX_HEADER_BYTES: usize = 64 << 10;
+
+/// What every request has, unless its row says otherwise.
+pub(super) fn of_options(options: &SinkOptions) -> Result<HeaderMap> {
+    let mut headers = HeaderMap::new();
+    headers.insert("content-type", HeaderValue::from_static("application/json"));
+    headers.insert(
+        "user-agent",
+        HeaderValue::from_static(concat!("postroom/", env!("CARGO_PKG_VERSION"))),
+    );
+    for (name, value) in options.family("header.") {
+        let bad = |help| options.bad(&format!("header.{name}"), help);
+        let (Ok(name), Ok(mut value)) = (HeaderName::try_from(name), HeaderValue::try_from(value))
+        else {
+            return Err(bad("give an HTTP header's name, and a value of one line"));
+        };
+        if NOT_FOR_OPTIONS.iter().any(|own| name.as_str().starts_with(own)) {
+            return Err(bad("postroom sets this header itself: leave the option out"));
+        }
+        value.set_sensitive(true);
+        headers.insert(name, value);
+    }
+    Ok(headers)
+}
+
+/// Fails with the reason why they can't be sent.
+pub(super) fn of_record(record: &Record, signer: Option<&Signer>) -> Result<HeaderMap, String> {
+    let (mut headers, mut bytes) = (HeaderMap::new(), 0);
+    let mut add = |name: &str, value: &[u8]| {
+        let value = text::value(value, str::is_ascii);
+        bytes += name.len() + value.len();
+        if bytes > MAX_HEADER_BYTES {
+            return Err(format!(
+                "the headers are too large: a request may have {MAX_HEADER_BYTES} bytes"
+            ));
+        }
+        let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(&*value).ok());
+        let added = header.and_then(|(name, value)| headers.try_append(name, value).ok());
+        added.map(drop).ok_or_else(|| format!("header {} can't be sent", text::shown(name)))
+    };
+
+    // A record with no id must never be taken for a repeat of another.
+    let id = unique_id(record).unwrap_or_else(|| uuid::Uuid::new_v4().into());
+    // In what is signed, a dot ends the id.
+    let id = text::name(id.as_str(), false).replace('.', "%2E");
+    let timestamp = jiff::Timestamp::now().as_second().to_string();
+    add("webhook-id", id.as_bytes())?;
+    add("idempotency-key", id.as_bytes())?;
+    add("webhook-timestamp", timestamp.as_bytes())?;
+    if let Some(signer) = signer {
+        let body = record.value.as_deref().unwrap_or_default();
+        add("webhook-signature", signer.sign(&id, &timestamp, body).as_bytes())?;
+    }
+    add("postroom-topic", record.topic.as_bytes())?;
+    if let Some(key) = &record.key {
+        add(KEY_HEADER, key)?;
+    }
+    for header in &record.headers {
+        add(&format!("{ROW_PREFIX}{}", text::name(&header.name, false)), value_of(header))?;
+    }
+    for name in PASSED_ON {
+        let header = record.headers.iter().rfind(|header| header.name.eq_ignore_ascii_case(name));
+        if let Some(value) = header.and_then(|header| header.value.as_deref()) {
+            add(name, value)?;
+        }
+    }
+    Ok(headers)
+}

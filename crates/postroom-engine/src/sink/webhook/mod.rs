@@ -1,0 +1,247 @@
+//! An HTTP endpoint, which gets one POST for each record. A record is durable once that is answered
+//! with 2xx.
+
+mod headers;
+mod pause;
+mod restraint;
+mod signature;
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, join_all};
+use postroom_model::Record;
+use reqwest::header::{CONTENT_LENGTH, HeaderMap, RETRY_AFTER};
+use reqwest::{Client, Response, StatusCode, redirect};
+use sha2::{Digest, Sha256};
+use url::{Host, Url};
+
+use self::pause::Pause;
+use self::restraint::Restraint;
+use self::signature::Signer;
+use super::remote::broker::CONNECT_TIME_LIMIT;
+use super::remote::options::SinkOptions;
+use super::remote::tls::{self, Tls};
+use super::remote::{text, with_causes};
+use super::{Destination, Opened};
+use crate::config::Route;
+use crate::pipeline::{Answer, Ordering, Shipment, Sink, SinkProfile};
+use crate::threads::lock;
+use crate::{Error, Finding, Result, Severity};
+
+const DEFAULT_CONCURRENCY: usize = 16;
+/// Reading a body to its end keeps the connection. A longer one isn't worth that.
+const MAX_BODY_BYTES: usize = 64 << 10;
+
+struct Webhook(Arc<Settings>);
+
+struct Settings {
+    url: Url,
+    tls: Option<Tls>,
+    headers: HeaderMap,
+    signer: Option<Signer>,
+    concurrency: usize,
+    timeout: Duration,
+}
+
+pub(super) fn destination(url: &str, route: &Route) -> Result<Box<dyn Destination>> {
+    let url = Url::parse(url).map_err(|error| {
+        Error::config(format!("the webhook's URL is malformed: {error}"))
+            .with_help("write https://HOST[:PORT]/PATH")
+    })?;
+    let own = ["secret", "header.NAME", "concurrency"];
+    let options = SinkOptions::new("webhook", route.to_options.clone(), &own)?;
+    let signer = options.get("secret").map(|secrets| {
+        let help =
+            "give whsec_ and then 24 or more random bytes in base64: openssl rand -base64 32";
+        Signer::new(secrets).ok_or_else(|| options.bad("secret", help))
+    });
+    Ok(Box::new(Webhook(Arc::new(Settings {
+        tls: Tls::new(url.scheme(), "https", &options)?,
+        headers: headers::of_options(&options)?,
+        signer: signer.transpose()?,
+        concurrency: options.count("concurrency", 1..=512)?.unwrap_or(DEFAULT_CONCURRENCY),
+        timeout: options.timeout()?,
+        url,
+    }))))
+}
+
+impl Settings {
+    fn client(&self) -> Result<Client> {
+        let tls = self.tls.as_ref().map_or_else(Tls::trusting_nobody, Tls::client_config)?;
+        let builder = Client::builder()
+            .tls_backend_preconfigured(tls)
+            .redirect(redirect::Policy::none())
+            .default_headers(self.headers.clone())
+            .connect_timeout(CONNECT_TIME_LIMIT)
+            .timeout(self.timeout);
+        builder.build().map_err(|error| self.unreachable(error))
+    }
+
+    fn unreachable(&self, error: reqwest::Error) -> Error {
+        tls::unreachable(format!("cannot reach {self}: {}", with_causes(&error.without_url())))
+    }
+
+    /// For a status that neither takes a record nor rejects it.
+    fn explain(&self, status: StatusCode) -> Error {
+        let message = format!("{self} answered {status}");
+        match status.as_u16() {
+            300..=399 => Error::failed(message)
+                .with_help("redirects aren't followed: give --to the final URL"),
+            401 | 403 => Error::failed(message).with_help(
+                "check the credentials: the options `secret` and `header.Authorization`",
+            ),
+            404 | 405 | 410 => Error::failed(message).with_help("check the URL's path"),
+            _ => Error::outage(message),
+        }
+    }
+
+    fn is_exposed(&self) -> bool {
+        let is_local = self.url.host().is_some_and(|host| match host {
+            Host::Domain(name) => name == "localhost",
+            Host::Ipv4(address) => address.is_loopback(),
+            Host::Ipv6(address) => address.is_loopback(),
+        });
+        self.tls.is_none() && !is_local
+    }
+}
+
+/// A path is often a secret, so its digest stands for it. A query may change without a take-over.
+impl fmt::Display for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.url.origin().ascii_serialization())?;
+        match self.url.path() {
+            "/" => Ok(()),
+            path => write!(f, "/[path {}]", hex::encode(&Sha256::digest(path)[..4])),
+        }
+    }
+}
+
+impl fmt::Display for Webhook {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+#[async_trait]
+impl Destination for Webhook {
+    async fn open(&self) -> Result<Opened> {
+        let (settings, client) = (self.0.clone(), self.0.client()?);
+        let restraint = Mutex::new(Restraint::new(fastrand::Rng::new()));
+        Ok(Opened::homeless(Arc::new(Sender {
+            settings,
+            client,
+            pause: Pause::default(),
+            restraint,
+        })))
+    }
+
+    /// A POST would be an event, so this asks with HEAD, which a receiver need not know.
+    async fn check(&self, _: &[String]) -> Vec<Finding> {
+        let settings = &*self.0;
+        let ask = async {
+            let response = settings.client()?.head(settings.url.clone()).send().await;
+            response.map(|response| response.status()).map_err(|error| settings.unreachable(error))
+        };
+        let mut findings = match ask.await {
+            Err(error) => vec![error.into()],
+            Ok(status) if status.is_redirection() => {
+                vec![Finding { severity: Severity::Warning, ..settings.explain(status).into() }]
+            }
+            Ok(_) => Vec::new(),
+        };
+        if settings.is_exposed() {
+            let risk = format!("events and credentials would go to {self} unencrypted");
+            findings.push(Finding::warning(risk, "use an https:// URL"));
+        }
+        findings
+    }
+}
+
+struct Sender {
+    settings: Arc<Settings>,
+    client: Client,
+    pause: Pause,
+    restraint: Mutex<Restraint>,
+}
+
+impl Sender {
+    async fn deliver(&self, record: &Record) -> Answer {
+        self.pause.end().await;
+        if !lock(&self.restraint).allows_request() {
+            return Answer::NotAttempted;
+        }
+        let answer = self.post(record).await;
+        lock(&self.restraint).note(matches!(answer, Answer::TryAgain(_)));
+        answer
+    }
+
+    async fn post(&self, record: &Record) -> Answer {
+        let settings = &*self.settings;
+        let headers = match headers::of_record(record, settings.signer.as_ref()) {
+            Ok(headers) => headers,
+            Err(reason) => return Answer::Rejected(reason),
+        };
+        let body = record.value.clone().unwrap_or_default();
+        let request = self.client.post(settings.url.clone()).headers(headers);
+        // Some servers want a length even for an empty body.
+        let response = match request.header(CONTENT_LENGTH, body.len()).body(body).send().await {
+            Ok(response) => response,
+            Err(error) => return Answer::TryAgain(settings.unreachable(error)),
+        };
+        let (status, retry_after) =
+            (response.status(), response.headers().get(RETRY_AFTER).cloned());
+        let body = read_body(response).await;
+        match status.as_u16() {
+            200..=299 => Answer::Durable,
+            400 | 413 | 415 | 422 => {
+                let body = text::shown(&String::from_utf8_lossy(&body));
+                Answer::Rejected(format!("the webhook answered {status}: {body}"))
+            }
+            _ => {
+                let error = settings.explain(status);
+                if let Some(retry_after) =
+                    retry_after.as_ref().and_then(|value| value.to_str().ok())
+                {
+                    self.pause.extend(retry_after, &error);
+                }
+                Answer::TryAgain(error)
+            }
+        }
+    }
+}
+
+/// As much as arrives. The status is the answer, whatever becomes of the body.
+async fn read_body(mut response: Response) -> Vec<u8> {
+    let mut body = Vec::new();
+    while body.len() < MAX_BODY_BYTES
+        && let Ok(Some(chunk)) = response.chunk().await
+    {
+        body.extend_from_slice(&chunk);
+    }
+    body
+}
+
+impl Sink for Arc<Sender> {
+    fn profile(&self) -> SinkProfile {
+        SinkProfile {
+            ordering: Ordering::OnePerKey,
+            max_shipments_in_flight: self.settings.concurrency,
+            // So that a slow request holds up no other key.
+            max_records_per_shipment: 1,
+            commits_checkpoints: false,
+        }
+    }
+
+    fn send(&mut self, Shipment { records, .. }: Shipment) -> BoxFuture<'static, Vec<Answer>> {
+        let sender = self.clone();
+        async move { join_all(records.iter().map(|record| sender.deliver(record))).await }.boxed()
+    }
+
+    fn trouble(&self) -> Option<Error> {
+        self.pause.current().map(|(_, cause)| cause)
+    }
+}
