@@ -6,11 +6,18 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use sqlx::mysql::MySqlConnectOptions;
 use sqlx::postgres::PgConnectOptions;
 use sqlx::sqlite::SqliteConnectOptions;
-use sqlx::{AssertSqlSafe, ConnectOptions, Executor, PgConnection, Row, SqliteConnection};
+use sqlx::{
+    AssertSqlSafe, ConnectOptions, Executor, MySqlConnection, PgConnection, Row, SqliteConnection,
+};
 
 use crate::{Sandbox, unique_name};
+
+/// Has a test's own MySQL session read quotes and backslashes as the other databases do.
+const STANDARD_QUOTING: &str =
+    "SET sql_mode = concat(@@sql_mode, ',ANSI_QUOTES,NO_BACKSLASH_ESCAPES')";
 
 #[derive(Clone)]
 pub struct Database {
@@ -22,6 +29,7 @@ pub struct Database {
 #[derive(Clone)]
 enum Access {
     Postgres(Box<PgConnectOptions>),
+    MySql(Box<MySqlConnectOptions>),
     Sqlite { options: Box<SqliteConnectOptions>, _folder: Arc<Sandbox> },
 }
 
@@ -30,12 +38,17 @@ pub struct Session(Connection);
 
 enum Connection {
     Postgres(PgConnection),
+    MySql(MySqlConnection),
     Sqlite(SqliteConnection),
 }
 
 impl Database {
     pub(crate) fn postgres(name: &str, url: String, options: PgConnectOptions) -> Self {
         Self { name: name.to_owned(), url, access: Access::Postgres(Box::new(options)) }
+    }
+
+    pub(crate) fn mysql(name: &str, url: String) -> Result<Self> {
+        Ok(Self { name: name.to_owned(), access: Access::MySql(Box::new(url.parse()?)), url })
     }
 
     /// A SQLite database whose file doesn't exist until something connects to it.
@@ -61,14 +74,29 @@ impl Database {
     /// Where a SQLite database is kept.
     pub fn file(&self) -> Option<&Path> {
         match &self.access {
-            Access::Postgres(_) => None,
+            Access::Postgres(_) | Access::MySql(_) => None,
             Access::Sqlite { options, .. } => Some(options.get_filename()),
         }
+    }
+
+    pub fn is_mysql(&self) -> bool {
+        matches!(self.access, Access::MySql(_))
+    }
+
+    /// Creates a table whose columns have PostgreSQL's types, or on MySQL the nearest ones.
+    pub async fn create_table(&self, name: &str, columns: &str) -> Result<()> {
+        let columns = if self.is_mysql() { with_mysql_types(columns) } else { columns.to_owned() };
+        self.execute(&format!("CREATE TABLE {name} ({columns})")).await
     }
 
     pub async fn session(&self) -> Result<Session> {
         Ok(Session(match &self.access {
             Access::Postgres(options) => Connection::Postgres(options.connect().await?),
+            Access::MySql(options) => {
+                let mut connection = options.connect().await?;
+                connection.execute(STANDARD_QUOTING).await?;
+                Connection::MySql(connection)
+            }
             Access::Sqlite { options, .. } => Connection::Sqlite(options.connect().await?),
         }))
     }
@@ -112,6 +140,7 @@ impl Session {
         let query = sqlx::raw_sql(AssertSqlSafe(sql));
         match &mut self.0 {
             Connection::Postgres(connection) => connection.fetch_all(query).await.and_then(as_text),
+            Connection::MySql(connection) => connection.fetch_all(query).await.and_then(as_text),
             Connection::Sqlite(connection) => connection.fetch_all(query).await.and_then(as_text),
         }
         .with_context(|| format!("in: {sql:.300}"))
@@ -120,9 +149,28 @@ impl Session {
     async fn close(self) -> sqlx::Result<()> {
         match self.0 {
             Connection::Postgres(connection) => sqlx::Connection::close(connection).await,
+            Connection::MySql(connection) => sqlx::Connection::close(connection).await,
             Connection::Sqlite(connection) => sqlx::Connection::close(connection).await,
         }
     }
+}
+
+fn with_mysql_types(columns: &str) -> String {
+    let respell = |word: &str| {
+        let name = word.trim_end_matches([' ', ',', '\n']);
+        let nearest = match name {
+            "uuid" => "char(36)",
+            "jsonb" => "json",
+            "bytea" => "longblob",
+            "bigserial" => "serial",
+            "timestamptz" => "datetime(6)",
+            // MySQL's `text` can be no key, and has no plain default.
+            "text" | "varchar" => "varchar(255)",
+            same => same,
+        };
+        format!("{nearest}{}", &word[name.len()..])
+    };
+    columns.split_inclusive([' ', ',', '\n']).map(respell).collect()
 }
 
 fn as_text<R: Row>(rows: Vec<R>) -> sqlx::Result<Vec<Vec<String>>>

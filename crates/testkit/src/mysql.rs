@@ -10,7 +10,7 @@ use nix::sys::signal::Signal;
 use sqlx::{AssertSqlSafe, Connection, MySqlConnection};
 use tokio::sync::OnceCell;
 
-use crate::{PASSWORD, Sandbox, USER, free_port, unique_name};
+use crate::{Database, PASSWORD, Sandbox, USER, free_port, unique_name};
 
 /// Names a `mysqld` or `mariadbd`, to test another server than Debian's MariaDB.
 const SERVER_VARIABLE: &str = "TESTKIT_MYSQL_SERVER";
@@ -84,15 +84,13 @@ impl MySql {
         self.port
     }
 
-    /// Creates a database, and returns its name.
-    pub async fn create_database(&self) -> Result<String> {
+    pub async fn create_database(&self) -> Result<Database> {
         let name = unique_name("db");
         self.execute(&format!("CREATE DATABASE {name}")).await?;
-        Ok(name)
+        Database::mysql(&name, self.url(&name))
     }
 
-    /// The URL of a database, with every privilege.
-    pub fn url(&self, database: &str) -> String {
+    fn url(&self, database: &str) -> String {
         format!("mysql://{USER}:{PASSWORD}@127.0.0.1:{}/{database}", self.port)
     }
 

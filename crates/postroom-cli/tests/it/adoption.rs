@@ -50,7 +50,9 @@ async fn printed_adoption_marks_the_steps_that_need_to_be_outside_a_transaction(
 }
 
 async fn old_rows_go_before_new_ones(source: Source) -> Result<()> {
-    let mut outbox = Outbox::existing(source, BARE_COLUMNS).await?;
+    // MySQL keeps no trace of the order of inserts, unless the table numbers its rows.
+    let sequence = if source == Source::MySql { "seq serial," } else { "" };
+    let mut outbox = Outbox::existing(source, &format!("{sequence} {BARE_COLUMNS}")).await?;
     outbox.write(30).await?;
     outbox.init().succeeds().await?;
     outbox.write(30).await?;
@@ -61,7 +63,8 @@ async fn old_rows_go_before_new_ones(source: Source) -> Result<()> {
 }
 
 async fn adoption_keeps_the_tables_own_marker(source: Source) -> Result<()> {
-    let columns = format!("{BARE_COLUMNS}, published boolean DEFAULT false");
+    let sequence = if source == Source::MySql { "seq serial," } else { "" };
+    let columns = format!("{sequence} {BARE_COLUMNS}, published boolean DEFAULT false");
     let mut outbox = Outbox::existing(source, &columns).await?;
     outbox.database.execute(&insert_sql("outbox", &outbox.rows(5))).await?;
     outbox.database.execute("UPDATE outbox SET published = true").await?;

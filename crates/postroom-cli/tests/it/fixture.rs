@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use testkit::{
-    Database, Kafka, Ledger, Postgres, Postroom, Record, Relay, Row, Workload, Writers, insert_sql,
+    Database, Kafka, Ledger, MySql, Postgres, Postroom, Record, Relay, Row, Workload, Writers,
+    insert_sql,
 };
 
 /// Makes the tests `NAME::poll` and `NAME::tail` of each `async fn NAME(Source)`.
@@ -10,9 +11,18 @@ macro_rules! in_both_modes {
     ($($test:ident),+ $(,)?) => { $(with_sources!($test: poll Poll, tail Tail);)+ };
 }
 
-/// Like `in_both_modes`, and adds `NAME::sqlite`.
+/// Like `in_both_modes`, and adds `NAME::mysql` and `NAME::sqlite`.
 macro_rules! from_every_source {
-    ($($test:ident),+ $(,)?) => { $(with_sources!($test: poll Poll, tail Tail, sqlite Sqlite);)+ };
+    ($($test:ident),+ $(,)?) => {
+        $(with_sources!($test: poll Poll, tail Tail, mysql MySql, sqlite Sqlite);)+
+    };
+}
+
+/// Makes `NAME::postgres`, `NAME::mysql` and `NAME::sqlite`, for what doesn't depend on the mode.
+macro_rules! on_every_database {
+    ($($test:ident),+ $(,)?) => {
+        $(with_sources!($test: postgres Poll, mysql MySql, sqlite Sqlite);)+
+    };
 }
 
 macro_rules! with_sources {
@@ -40,6 +50,7 @@ pub(crate) enum Source {
     Poll,
     /// PostgreSQL, tailed.
     Tail,
+    MySql,
     Sqlite,
 }
 
@@ -61,6 +72,15 @@ impl Source {
     pub(crate) fn mode(self) -> &'static str {
         if self == Self::Tail { "tail" } else { "poll" }
     }
+
+    /// A new, empty database of this kind.
+    pub(crate) async fn database(self) -> Result<Database> {
+        match self {
+            Self::Poll | Self::Tail => Postgres::shared().await?.create_database().await,
+            Self::MySql => MySql::shared().await?.create_database().await,
+            Self::Sqlite => Database::sqlite(),
+        }
+    }
 }
 
 impl Outbox {
@@ -77,17 +97,13 @@ impl Outbox {
     /// A table that the application made itself.
     pub(crate) async fn existing(source: Source, columns: &str) -> Result<Self> {
         let outbox = Self::absent(source).await?;
-        outbox.database.execute(&format!("CREATE TABLE outbox ({columns})")).await?;
+        outbox.database.create_table("outbox", columns).await?;
         Ok(outbox)
     }
 
     /// A new database, with no table yet.
     pub(crate) async fn absent(source: Source) -> Result<Self> {
-        let database = match source {
-            Source::Poll | Source::Tail => Postgres::shared().await?.create_database().await?,
-            Source::Sqlite => Database::sqlite()?,
-        };
-        Ok(Self::in_database(database, source))
+        Ok(Self::in_database(source.database().await?, source))
     }
 
     pub(crate) fn in_database(database: Database, source: Source) -> Self {

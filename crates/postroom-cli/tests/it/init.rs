@@ -21,6 +21,10 @@ in_both_modes!(
 async fn objects(database: &Database) -> Result<Vec<String>> {
     let query = match database.file() {
         Some(_) => "SELECT name FROM sqlite_schema ORDER BY 1",
+        None if database.is_mysql() => {
+            "SELECT DISTINCT concat(table_name, '.', index_name) FROM information_schema.statistics
+             WHERE table_schema = DATABASE() ORDER BY 1"
+        }
         None => {
             "SELECT relname FROM pg_class WHERE relnamespace = 'public'::regnamespace
              UNION ALL SELECT pubname FROM pg_publication ORDER BY 1"
@@ -44,8 +48,9 @@ async fn init_can_be_repeated(source: Source) -> Result<()> {
 
 async fn the_sql_printed_without_a_server_makes_a_working_outbox(source: Source) -> Result<()> {
     let mut outbox = Outbox::absent(source).await?;
-    if source == Source::Sqlite {
-        outbox.database.execute(&postroom("init sqlite --print").succeeds().await?.text()).await?;
+    if let Some((kind @ ("mysql" | "sqlite"), _)) = outbox.url.split_once(':') {
+        let script = postroom("init --print").arg(kind).succeeds().await?.text();
+        outbox.database.execute(&script).await?;
     } else {
         let script = postroom("init postgres --print").succeeds().await?.text();
         Postgres::shared().await?.psql(&outbox.database, &script).await?;
@@ -135,7 +140,7 @@ async fn odd_table_names_stay_text(source: Source) -> Result<()> {
         (&long, &long),
     ];
     let mut outbox = Outbox::absent(source).await?;
-    if source != Source::Sqlite {
+    if matches!(source, Source::Poll | Source::Tail) {
         outbox.database.execute(r#"CREATE SCHEMA "My Shop""#).await?;
         names.push(("My Shop.out box", r#""My Shop"."out box""#));
     }

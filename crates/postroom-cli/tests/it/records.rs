@@ -14,7 +14,7 @@ from_every_source!(
 );
 
 fn source_header(outbox: &Outbox) -> String {
-    let schema = if outbox.source == Source::Sqlite { "" } else { ".public" };
+    let schema = if matches!(outbox.source, Source::Poll | Source::Tail) { ".public" } else { "" };
     format!("{}{schema}.outbox", outbox.database.name())
 }
 

@@ -55,7 +55,7 @@ async fn check(mut outbox: Outbox, cases: &[Case<'_>]) -> Result<()> {
 
 async fn check_case(outbox: &mut Outbox, case: &Case<'_>) -> Result<()> {
     let table = &outbox.table;
-    outbox.database.execute(&format!("CREATE TABLE {table} ({})", case.columns)).await?;
+    outbox.database.create_table(table, case.columns).await?;
     let deletes = case.sent.is_none() && outbox.source != Source::Tail;
     let once = outbox.once().flag("--table", table).args(case.flags);
     let once = if deletes { once.args("--on-sent delete") } else { once };

@@ -134,7 +134,15 @@ pub(super) async fn warn(
     if state.mode == Mode::Poll && sequence.is_none() {
         warn(
             format!("table \"{table}\" has no sequence column, so order is best effort"),
-            "run `postroom init URL`, which adds one online, or use --mode tail",
+            match db.dialect() {
+                Dialect::Postgres => {
+                    "run `postroom init URL`, which adds one online, or use --mode tail"
+                }
+                Dialect::MySql => {
+                    "add a column `seq BIGINT AUTO_INCREMENT UNIQUE`; writers wait while it is filled"
+                }
+                _ => "make the table anew, without WITHOUT ROWID",
+            },
         );
     }
     if let Some(status) = strange_status(db, outbox).await? {

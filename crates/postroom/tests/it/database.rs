@@ -57,7 +57,7 @@ impl<DB: Kind> Db<DB> {
             }
             Dialect::MySql => {
                 let server = testkit::MySql::shared().await?;
-                Self::at(&server.url(&server.create_database().await?)).await
+                Self::at(server.create_database().await?.url()).await
             }
             _ => {
                 let file = testkit::Database::sqlite()?;

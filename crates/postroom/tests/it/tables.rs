@@ -117,7 +117,7 @@ async fn mysql_literals_mean_the_same_in_every_mode() -> Result<()> {
 #[tokio::test]
 async fn claims_outlive_a_restart_of_mysql() -> Result<()> {
     let server = testkit::MySql::private().await?;
-    let url = server.url(&server.create_database().await?);
+    let url = server.create_database().await?.url().to_owned();
     let claim = async |up_to: u32| {
         let db = Db::<sqlx::MySql>::at(&url).await?;
         commit_claims(&db, &Inbox::new("kitchen"), &ids(1..=up_to)).await
