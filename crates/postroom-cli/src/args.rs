@@ -24,6 +24,8 @@ pub(crate) enum Command {
     Run(RouteArgs),
     /// Show unsent events without consuming them
     Peek(PeekArgs),
+    /// Print a Debezium connector's file, with any flags, as the equivalent TOML
+    Convert(RouteArgs),
     /// Work with a folder of payload schemas
     #[command(subcommand)]
     Schema(SchemaCommand),
@@ -83,7 +85,7 @@ pub(crate) struct PeekArgs {
 
 #[derive(Args)]
 pub(crate) struct RouteArgs {
-    /// A TOML file with a [routes.NAME] table for each route
+    /// A TOML file with a [routes.NAME] table for each route, or a Debezium connector's file
     #[arg(env = "POSTROOM_CONFIG")]
     pub(crate) config: Option<PathBuf>,
     /// An outbox at postgres://USER@HOST/DATABASE, mysql://… or sqlite://FILE; or kafka://HOST:PORT
@@ -143,6 +145,25 @@ pub(crate) struct RouteArgs {
     table: TableArgs,
     #[command(flatten)]
     consuming: ConsumingArgs,
+    #[command(flatten)]
+    pub(crate) capturing: CapturingArgs,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Capturing")]
+pub(crate) struct CapturingArgs {
+    /// Send these tables' rows and changes instead of an outbox's events; may be repeated
+    #[arg(long, value_name = "TABLE[,TABLE]", env = "POSTROOM_CAPTURE")]
+    capture: Vec<String>,
+    /// Send the rows of these captured tables again, at this start
+    #[arg(long, value_name = "TABLE[,TABLE]", env = "POSTROOM_SNAPSHOT")]
+    snapshot: Vec<String>,
+    /// Run beside the slot's real reader: new changes only, to stdout or to topics under `shadow.`
+    #[arg(long, env = "POSTROOM_SHADOW", value_parser = BoolishValueParser::new())]
+    shadow: bool,
+    /// The Kafka Connect worker's properties, for a connector's brokers, security and converters
+    #[arg(long, value_name = "FILE", env = "POSTROOM_WORKER_CONFIG")]
+    pub(crate) worker_config: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -251,6 +272,9 @@ impl RouteArgs {
             .values("on_reject", &self.on_reject)
             .values("lanes", &self.lanes)
             .values("schemas", &self.schemas)
+            .values("capture", &self.capturing.capture)
+            .values("snapshot", &self.capturing.snapshot)
+            .switch("shadow", self.capturing.shadow)
             .values("subscribe", &self.consuming.subscribe)
             .values("group", &self.consuming.group)
             .values("id_from", &self.consuming.id_from)

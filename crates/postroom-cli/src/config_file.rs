@@ -1,13 +1,17 @@
-//! TOML config files: one `[routes.NAME]` table for each route.
+//! Config files: TOML with one `[routes.NAME]` table for each route, or a Debezium connector's.
 
 use std::io::Read;
 use std::path::Path;
 
+use postroom_debezium::Properties;
 use postroom_engine::Route;
 use toml::{Table, Value};
 
+use crate::args::RouteArgs;
 use crate::failure::Failure;
 
+/// The table in a route that holds a connector's options.
+pub(crate) const CONNECTOR_KEY: &str = "debezium";
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const SHAPE_HELP: &str =
     "give each route a table, as in [routes.orders], with `from` and `to` in it";
@@ -26,11 +30,39 @@ pub(crate) fn read(path: &Path) -> Result<Vec<Route>, Failure> {
     routes.map_err(|failure| failure.within(path.display()))
 }
 
+/// The config file and its options, with the worker's, if it is a connector's.
+pub(crate) fn read_connector(args: &RouteArgs) -> Result<Option<(&Path, Properties)>, Failure> {
+    let read = |path: &Path| read_text(path).map_err(|failure| failure.within(path.display()));
+    let path = args.config.as_deref().filter(|path| path.exists());
+    let file = path.map(|path| read(path).map(|text| (path, text))).transpose()?;
+    let worker = args.capturing.worker_config.as_deref();
+    let Some((path, text)) = file.filter(|(path, text)| is_of_connector(path, text)) else {
+        if worker.is_some() && path.is_some() == args.config.is_some() {
+            return Err(Failure::usage(
+                "--worker-config is only for a connector's file",
+                "give that file as CONFIG, or leave the flag out",
+            ));
+        }
+        return Ok(None);
+    };
+    let worker = worker.map(read).transpose()?;
+    let properties = postroom_debezium::read_config(&text, worker.as_deref());
+    Ok(Some((path, properties.map_err(|error| Failure::from(error).within(path.display()))?)))
+}
+
+fn is_of_connector(path: &Path, text: &str) -> bool {
+    match path.extension().and_then(|extension| extension.to_str()) {
+        Some("toml") => false,
+        Some("json" | "properties" | "yaml" | "yml") => true,
+        _ => text.contains("io.debezium") && !text.contains("[routes"),
+    }
+}
+
 fn read_text(path: &Path) -> Result<String, Failure> {
     let mut text = String::new();
     std::fs::File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text))
-        .map_err(|error| Failure::usage(error, "give the path of a TOML file, saved as UTF-8"))?;
+        .map_err(|error| Failure::usage(error, "give the path of a config file, saved as UTF-8"))?;
     if text.len() as u64 > MAX_FILE_BYTES {
         return Err(Failure::usage("the file is over 1 MiB", "check that it is the config file"));
     }
@@ -70,7 +102,14 @@ fn route(name: &str, settings: &Value, environment: Environment<'_>) -> Result<R
     for (key, value) in settings {
         // The keys are the flags' names, so the flags' spelling is as good.
         let key = key.replace('-', "_");
-        let takes_several = key == "column" || key == "subscribe" || key.ends_with("_option");
+        let takes_several = ["column", "subscribe", "capture", "snapshot"].contains(&key.as_str())
+            || key.ends_with("_option");
+        if key == CONNECTOR_KEY {
+            let mut properties = Properties::new();
+            gather_options("", value, environment, &mut properties)?;
+            route.set_connector(&properties)?;
+            continue;
+        }
         if key == "name" {
             return Err(Failure::usage("`name` can't be set", "the route's table gives its name"));
         }
@@ -87,6 +126,30 @@ fn route(name: &str, settings: &Value, environment: Environment<'_>) -> Result<R
         }
     }
     Ok(route)
+}
+
+/// An option's name may hold a `=`, and its value may be a list.
+fn gather_options(
+    name: &str,
+    value: &Value,
+    environment: Environment<'_>,
+    properties: &mut Properties,
+) -> Result<(), Failure> {
+    match value.as_table() {
+        Some(entries) => entries.iter().try_for_each(|(part, value)| {
+            let name = if name.is_empty() { part.clone() } else { format!("{name}.{part}") };
+            gather_options(&name, value, environment, properties)
+        }),
+        None if name.is_empty() => Err(Failure::usage(
+            format!("`{CONNECTOR_KEY}` is not a table"),
+            "`postroom convert connector.json` prints one",
+        )),
+        None => {
+            let text = expand(&flatten(value).join(","), environment);
+            properties.insert(name.to_owned(), text.map_err(|f| f.within(format!("`{name}`")))?);
+            Ok(())
+        }
+    }
 }
 
 /// A table gives `NAME=VALUE` for each entry. TOML reads a bare `sasl.username` as a table in a

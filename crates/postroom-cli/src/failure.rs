@@ -38,6 +38,15 @@ impl From<Error> for Failure {
     }
 }
 
+impl From<postroom_debezium::Error> for Failure {
+    fn from(error: postroom_debezium::Error) -> Self {
+        match error.help {
+            Some(help) => Self::usage(error.message, help),
+            None => Self { exit_code: EXIT_BAD_USAGE, text: error.message },
+        }
+    }
+}
+
 impl From<std::io::Error> for Failure {
     fn from(error: std::io::Error) -> Self {
         Self { exit_code: EXIT_FAILED, text: error.to_string() }

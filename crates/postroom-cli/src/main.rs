@@ -2,6 +2,7 @@
 
 mod args;
 mod config_file;
+mod convert;
 mod failure;
 mod logging;
 mod routes;
@@ -40,6 +41,7 @@ fn execute(command: Command) -> Result<ExitCode, Failure> {
             Command::Init(args) => init(args).await,
             Command::Run(args) => run::all(routes::load(&args)?).await,
             Command::Peek(args) => peek(args).await,
+            Command::Convert(args) => convert::print(&args),
             Command::Schema(SchemaCommand::Check(args)) => schema::check(args),
         }
     });

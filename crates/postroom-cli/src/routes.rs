@@ -15,9 +15,15 @@ pub(crate) fn load(args: &RouteArgs) -> Result<Vec<Route>, Failure> {
     args.settings()
         .into_iter()
         .try_for_each(|(key, value)| by_flags.set(key, value).map(|_| ()))?;
-    let mut routes = match &args.config {
-        Some(path) => config_file::read(path)?,
-        None => vec![Route::default()],
+    let mut routes = match config_file::read_connector(args)? {
+        Some((path, properties)) => {
+            let mut route = Route::default();
+            route
+                .set_connector(&properties)
+                .map_err(|e| Failure::from(e).within(path.display()))?;
+            vec![route]
+        }
+        None => args.config.as_deref().map_or(Ok(vec![Route::default()]), config_file::read)?,
     };
     if let Some(name) = args.name.as_deref().filter(|_| routes.len() > 1) {
         let names = routes.iter().map(Route::name).collect::<Vec<_>>().join(", ");

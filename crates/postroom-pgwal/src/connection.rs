@@ -77,7 +77,7 @@ impl Connection {
     /// the next command first waits for the rest, and discards it.
     pub fn query_rows(&mut self, sql: &str) -> Result<Rows<'_>, Error> {
         self.send_command(sql)?;
-        Ok(Rows { connection: self })
+        Ok(Rows { connection: self, column_names: Vec::new() })
     }
 
     /// Creates a slot, and returns the position from which it will stream.
@@ -150,9 +150,15 @@ fn start_command(slot: &str, plugin_options: &[(&str, String)]) -> String {
 /// A query's rows, read from the socket as they are asked for.
 pub struct Rows<'a> {
     connection: &'a mut Connection,
+    column_names: Vec<String>,
 }
 
 impl Rows<'_> {
+    /// Of the row that was last returned.
+    pub fn column_names(&self) -> &[String] {
+        &self.column_names
+    }
+
     /// `None` once the query has ended.
     #[expect(clippy::should_implement_trait, reason = "an iterator lets an error pass as a row")]
     pub fn next(&mut self) -> Result<Option<Row>, Error> {
@@ -160,8 +166,9 @@ impl Rows<'_> {
             let mut frame = self.connection.wire.next_frame()?;
             match frame.tag {
                 b'D' => return data_row(&mut frame).map(Some),
-                // The columns' description, a statement's end, and an empty statement.
-                b'T' | b'C' | b'I' => {}
+                b'T' => self.column_names = column_names(&mut frame)?,
+                // A statement's end, and an empty statement.
+                b'C' | b'I' => {}
                 b'Z' => self.connection.is_ready = true,
                 b'E' => return Err(frame.server_error()?.into()),
                 tag => return Err(Error::unexpected(tag, "in a query's result")),
@@ -169,6 +176,16 @@ impl Rows<'_> {
         }
         Ok(None)
     }
+}
+
+fn column_names(frame: &mut Frame<'_>) -> Result<Vec<String>, Error> {
+    /// A column's table, number, type, size, modifier and format.
+    const DETAILS_BYTES: usize = 18;
+    let column = |frame: &mut Frame<'_>| {
+        let name = frame.string()?;
+        (0..DETAILS_BYTES).try_for_each(|_| frame.u8().map(drop)).map(|()| name)
+    };
+    (0..frame.u16()?).map(|_| column(frame)).collect()
 }
 
 fn data_row(frame: &mut Frame<'_>) -> Result<Row, Error> {

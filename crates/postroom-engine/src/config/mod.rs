@@ -1,6 +1,8 @@
 //! A route's settings. Flags, files and programs all set them here, by the same keys.
 
+mod connector;
 mod options;
+mod producer;
 pub(crate) mod url;
 
 use std::ops::RangeInclusive;
@@ -9,6 +11,7 @@ use std::time::Duration;
 
 use postroom::TableName;
 
+use self::connector::ConnectorSetting;
 pub(crate) use self::options::Options;
 use self::url::SecretUrl;
 use crate::db::Pool;
@@ -49,6 +52,9 @@ const KEYS: &[&str] = &[
     "workers",
     "attempts",
     "schemas",
+    "capture",
+    "snapshot",
+    "shadow",
 ];
 
 const LONGEST_POLL_INTERVAL: Duration = Duration::from_secs(24 * 60 * 60);
@@ -144,6 +150,11 @@ pub struct Route {
     /// How often an event's effect may fail before the event is parked.
     pub(crate) attempts: u32,
     pub(crate) schemas: Option<PathBuf>,
+    pub(crate) capture: Vec<TableName>,
+    /// Captured tables to read again.
+    pub(crate) snapshot: Vec<TableName>,
+    pub(crate) shadow: bool,
+    pub(crate) connector: Option<ConnectorSetting>,
 }
 
 impl Default for Route {
@@ -180,13 +191,17 @@ impl Default for Route {
             workers: None,
             attempts: 5,
             schemas: None,
+            capture: Vec::new(),
+            snapshot: Vec::new(),
+            shadow: false,
+            connector: None,
         }
     }
 }
 
 impl Route {
     /// Sets one setting, by its key in a config file. `from_option`, `to_option` and `column` take
-    /// `NAME=VALUE`. They add up, as does `subscribe`.
+    /// `NAME=VALUE`. They add up, as do `subscribe`, `capture` and `snapshot`.
     pub fn set(&mut self, key: &str, value: &str) -> Result<&mut Self> {
         if !KEYS.contains(&key) {
             return Err(Error::config(format!("unknown key `{key}`"))
@@ -231,6 +246,9 @@ impl Route {
             "workers" => self.workers = Some(parse_count(value, 1..=64)?),
             "attempts" => self.attempts = parse_count(value, 2..=1_000_000)?,
             "schemas" => self.schemas = Some(value.into()),
+            "capture" => self.capture.extend(parse_tables(value)?),
+            "snapshot" => self.snapshot.extend(parse_tables(value)?),
+            "shadow" => self.shadow = is_on()?,
             "column" => self.mapping.assign(split_pair(value)?)?,
             "sent_status" => self.mapping.sent_status = Some(value.to_owned()),
             "unsent_status" => self.mapping.unsent_status = Some(value.to_owned()),
@@ -241,7 +259,10 @@ impl Route {
 
     /// The name under which the route keeps its state: the group's or the table's, unless one was set.
     pub fn name(&self) -> &str {
-        self.name.as_deref().or(self.group.as_deref()).unwrap_or(self.table.name())
+        let of_connector = self.connector.as_ref().map(|setting| setting.connector.name.as_str());
+        let usual =
+            if self.is_capture() { crate::source::names::CAPTURE } else { self.table.name() };
+        self.name.as_deref().or(self.group.as_deref()).or(of_connector).unwrap_or(usual)
     }
 
     pub(crate) fn reads_kafka(&self) -> bool {
@@ -276,6 +297,16 @@ fn parse_interval(value: &str) -> Result<Duration> {
 
 fn parse_table(value: &str) -> Result<TableName> {
     value.parse().map_err(|error: postroom::InvalidTableName| Error::config(error.to_string()))
+}
+
+/// A comma within double quotes is part of a name.
+fn parse_tables(list: &str) -> Result<Vec<TableName>> {
+    let mut is_quoted = false;
+    let names = list.split(|c| {
+        is_quoted ^= c == '"';
+        c == ',' && !is_quoted
+    });
+    names.map(|name| parse_table(name.trim())).collect()
 }
 
 fn parse_count<T>(value: &str, allowed: RangeInclusive<T>) -> Result<T>

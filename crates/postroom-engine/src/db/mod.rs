@@ -46,6 +46,7 @@ impl Address {
     pub(crate) fn of_source(route: &Route) -> Result<Self> {
         const FORMS: &str =
             "postgres://USER@HOST/DATABASE, mysql://USER@HOST/DATABASE or sqlite://FILE";
+        let route = &*route.with_connectors_source()?;
         match (&route.from_pool, &route.from) {
             (Some(pool), None) => Ok(Self::Pool(pool.clone())),
             (Some(_), Some(_)) => Err(Error::config("a route has a pool or `from`, not both")),

@@ -36,6 +36,16 @@ impl FromStr for Template {
     }
 }
 
+impl Template {
+    pub(crate) fn fill(&self, value_of: impl Fn(&str) -> Result<String>) -> Result<String> {
+        let text = |part: &Part| match part {
+            Part::Text(text) => Ok(text.clone()),
+            Part::Placeholder(name) => value_of(name),
+        };
+        self.0.iter().map(text).collect()
+    }
+}
+
 impl fmt::Display for Template {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.iter().try_for_each(|part| match part {

@@ -6,20 +6,11 @@ use super::Run;
 use crate::Result;
 use crate::pipeline::{Ending, ParkingLot, Source};
 use crate::source::kafka::{KafkaSource, Subscription};
-use crate::state::{self, ParkedTable};
 
 /// Returns how many records are parked, if the source came to an end.
 pub(super) async fn session(run: &Run<'_>, subscription: &Arc<Subscription>) -> Result<u64> {
     let open = async {
-        let opened = run.destination.open().await?;
-        let mut lot = None;
-        if let Some((db, inbox)) = &opened.home {
-            if !state::tables_exist(db, inbox).await? {
-                state::create_tables(db, inbox).await?;
-            }
-            lot = Some(ParkedTable::new(db, inbox, run.route));
-            super::checks::require_nothing_parked(run.route, lot.as_ref()).await?;
-        }
+        let (opened, lot) = run.open_with_lot().await?;
         Ok((opened, lot, KafkaSource::open(subscription).await?))
     };
     let Some((mut opened, lot, source)) = run.unless_stopped(open).await? else { return Ok(0) };

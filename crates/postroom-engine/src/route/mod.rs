@@ -4,6 +4,7 @@
 //! is to drop the session and begin another. That is the path a crash takes too.
 
 mod backlog;
+mod capture;
 mod checks;
 mod claim;
 #[cfg(feature = "kafka")]
@@ -29,7 +30,8 @@ use self::validate::Origin;
 use crate::config::OnReject;
 use crate::pipeline::{ParkingLot, Pipeline, Screen, Sink, Source, WINDOW_BYTES};
 use crate::retry::{Backoff, ONCE_PATIENCE, Trouble};
-use crate::sink::Destination;
+use crate::sink::{Destination, Opened};
+use crate::state::{self, ParkedTable};
 use crate::status::Monitor;
 use crate::threads::lock;
 use crate::{Result, Route, State};
@@ -109,6 +111,7 @@ impl Run<'_> {
             let began = Instant::now();
             let ending = match origin {
                 Origin::Outbox(address) => session::run(self, address).await,
+                Origin::Capture(capture) => capture::session(self, capture).await,
                 #[cfg(feature = "kafka")]
                 Origin::Kafka(subscription) => consume::session(self, subscription).await,
             };
@@ -155,6 +158,18 @@ impl Run<'_> {
 
     async fn unless_stopped<T>(&self, work: impl Future<Output = Result<T>>) -> Result<Option<T>> {
         self.stop.run_until_cancelled(work).await.transpose()
+    }
+
+    /// For a source with no state of its own: the sink, and a lot in its database if it has one.
+    async fn open_with_lot(&self) -> Result<(Opened, Option<ParkedTable>)> {
+        let opened = self.destination.open().await?;
+        let Some((db, inbox)) = &opened.home else { return Ok((opened, None)) };
+        if !state::tables_exist(db, inbox).await? {
+            state::create_tables(db, inbox).await?;
+        }
+        let lot = ParkedTable::new(db, inbox, self.route);
+        checks::require_nothing_parked(self.route, Some(&lot)).await?;
+        Ok((opened, Some(lot)))
     }
 
     fn pipeline<'p>(

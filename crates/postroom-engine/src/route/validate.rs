@@ -7,10 +7,12 @@ use super::claim;
 use crate::config::{Mode, OnSent};
 use crate::db::Address;
 use crate::sink::{self, Destination};
+use crate::source::capture::Capture;
 use crate::{Error, Result, Route};
 
 pub(super) enum Origin {
     Outbox(Address),
+    Capture(Capture),
     #[cfg(feature = "kafka")]
     Kafka(std::sync::Arc<crate::source::kafka::Subscription>),
 }
@@ -34,6 +36,11 @@ impl Route {
     }
 
     fn origin(&self) -> Result<Origin> {
+        if self.is_capture() {
+            return self.capture_origin();
+        }
+        let of_capture = [("--snapshot", !self.snapshot.is_empty()), ("--shadow", self.shadow)];
+        refuse(&of_capture, "--capture or a connector's config")?;
         if self.reads_kafka() {
             let of_outboxes = [
                 ("--mode", self.mode.is_some()),
@@ -67,6 +74,43 @@ impl Route {
             return Err(claim::polling_cannot_keep());
         }
         Ok(Origin::Outbox(address))
+    }
+
+    fn capture_origin(&self) -> Result<Origin> {
+        let of_others = [
+            ("--table", self.table != Self::default().table),
+            ("--mode poll", self.mode == Some(Mode::Poll)),
+            ("--on-sent", self.on_sent.is_some_and(|on_sent| on_sent != OnSent::Keep)),
+            ("--notify", self.notify),
+            ("--lanes", self.lanes.is_some()),
+            ("--exactly-once", self.exactly_once),
+            ("--take-over", self.take_over),
+            ("--subscribe", !self.subscribe.is_empty()),
+            ("--group", self.group.is_some()),
+            ("--id-from", self.id_from.is_some()),
+        ];
+        refuse(&of_others, "a route that doesn't capture tables")?;
+        if self.connector.is_some() {
+            let of_plain =
+                [("--capture", !self.capture.is_empty()), ("--topic", self.topic.is_some())];
+            refuse(&of_plain, "a route without a connector's config")?;
+        }
+        if self.shadow {
+            let to_inbox =
+                self.to.as_ref().is_some_and(|to| !matches!(to.split().0, "kafka" | "stdout"));
+            if to_inbox || self.handler.is_some() {
+                return Err(Error::config(
+                    "a shadow must have no effects, so it needs Kafka or stdout",
+                )
+                .with_help(
+                    "pass --to stdout, or --to kafka://… for topics that begin with `shadow.`",
+                ));
+            }
+            let of_readers =
+                [("--snapshot", !self.snapshot.is_empty()), ("--start", self.start.is_some())];
+            refuse(&of_readers, "a route that is no shadow")?;
+        }
+        Capture::new(self).map(Origin::Capture)
     }
 
     #[cfg(feature = "kafka")]

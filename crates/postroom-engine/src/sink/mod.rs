@@ -67,6 +67,7 @@ impl Opened {
 }
 
 pub(crate) fn of_route(route: &Route) -> Result<Box<dyn Destination>> {
+    let route = &*route.with_connectors_sink()?;
     let to_inbox = route.to.as_ref().map(|url| Address::parse(url, &route.to_options));
     let to_inbox = to_inbox.transpose()?.flatten();
     if route.apply.is_some() && to_inbox.is_none() {
@@ -99,8 +100,10 @@ pub(crate) fn of_route(route: &Route) -> Result<Box<dyn Destination>> {
         (scheme @ ("redis" | "rediss"), rest) => redis::destination(scheme, rest, route),
         #[cfg(feature = "webhook")]
         ("http" | "https", _) => webhook::destination(url.exposed(), route),
-        (scheme, _) => Err(built_without(scheme)
-            .unwrap_or_else(|| url.unknown_scheme("the destination", FORMS))),
+        (scheme, _) => {
+            Err(built_without(scheme)
+                .unwrap_or_else(|| url.unknown_scheme("the destination", FORMS)))
+        }
     }
 }
 

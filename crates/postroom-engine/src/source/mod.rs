@@ -1,5 +1,6 @@
 //! Where events come from.
 
+pub(crate) mod capture;
 #[cfg(feature = "kafka")]
 pub(crate) mod kafka;
 pub(crate) mod names;

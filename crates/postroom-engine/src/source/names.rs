@@ -4,6 +4,8 @@ use postroom::TableName;
 use sha2::{Digest, Sha256};
 
 const MAX_NAME_BYTES: usize = 63;
+/// Also the name of such a route, unless it is given one.
+pub(crate) const CAPTURE: &str = "capture";
 
 /// Names the table's publication, and its channel for NOTIFY.
 pub(crate) fn of_table(table: &TableName) -> String {
@@ -13,6 +15,12 @@ pub(crate) fn of_table(table: &TableName) -> String {
 /// Slots belong to the whole cluster, so the name includes the database.
 pub(crate) fn of_slot(database: &str, table: &TableName, route: &str) -> String {
     name(&[Some(database), own_schema(table), Some(route)])
+}
+
+/// The publication and the slot of a route that captures tables.
+pub(crate) fn of_capture(database: &str, route: &str) -> (String, String) {
+    let route = Some(route).filter(|route| *route != CAPTURE);
+    (name(&[Some(CAPTURE), route]), name(&[Some(database), Some(CAPTURE), route]))
 }
 
 fn own_schema(table: &TableName) -> Option<&str> {

@@ -30,6 +30,10 @@ pub(super) struct Settings {
     pub(super) brokers: String,
     pub(super) ordering: Ordering,
     pub(super) create_topics: Option<i32>,
+    /// The rest of what a connector's config says about new topics.
+    pub(super) topic_creation: Option<postroom_debezium::TopicCreation>,
+    /// Whether asking for a missing topic may have the broker create it.
+    pub(super) lets_broker_create_topics: bool,
     options: Options,
     is_idempotent: bool,
     pub(super) max_event_bytes: usize,
@@ -54,6 +58,11 @@ impl Settings {
             brokers: parse_brokers(brokers)?,
             ordering,
             create_topics: route.create_topics,
+            topic_creation: route
+                .connector
+                .as_ref()
+                .and_then(|s| s.connector.topic_creation.clone()),
+            lets_broker_create_topics: differs("allow.auto.create.topics", "false"),
             options: options.clone(),
             is_idempotent,
             max_event_bytes: route.max_event_bytes,

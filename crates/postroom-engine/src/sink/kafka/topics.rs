@@ -19,6 +19,7 @@ use crate::{Error, Result};
 const FACTS_LIFETIME: Duration = Duration::from_secs(60);
 /// What stands in a record's way is looked at again much sooner.
 const OBSTACLE_LIFETIME: Duration = Duration::from_millis(250);
+const AUTO_CREATION_WAIT: Duration = Duration::from_secs(2);
 const MAX_TOPIC_NAME_BYTES: usize = 249;
 const MAX_TOPICS_REMEMBERED: usize = 10_000;
 
@@ -81,14 +82,18 @@ impl Topics {
 
     fn look_up(&self, producer: &Client<Reporter>, name: &str) -> Result<Topic> {
         let mut found = producer.context().health.count_partitions(producer, name)?;
+        let mut patience = Duration::ZERO;
         if let (None, Some(partitions)) = (found, self.settings.create_topics) {
             self.create(name, partitions)?;
-            // The brokers hear of a new topic a moment after the controller has made it.
-            let began = Instant::now();
-            while found.is_none() && began.elapsed() < REQUEST_TIME_LIMIT {
-                std::thread::sleep(Duration::from_millis(20));
-                found = producer.context().health.count_partitions(producer, name)?;
-            }
+            patience = REQUEST_TIME_LIMIT;
+        } else if self.settings.lets_broker_create_topics && !self.known.contains_key(name) {
+            patience = AUTO_CREATION_WAIT;
+        }
+        // The brokers hear of a new topic a moment after the controller has made it.
+        let began = Instant::now();
+        while found.is_none() && began.elapsed() < patience {
+            std::thread::sleep(Duration::from_millis(20));
+            found = producer.context().health.count_partitions(producer, name)?;
         }
         let partitions = found.ok_or_else(|| {
             Error::failed(format!("Kafka topic {name:?} does not exist")).with_help(
@@ -100,8 +105,12 @@ impl Topics {
     }
 
     fn create(&self, name: &str, partitions: i32) -> Result<()> {
-        const BROKERS_DEFAULT: TopicReplication<'_> = TopicReplication::Fixed(-1);
-        let topic = NewTopic::new(name, partitions, BROKERS_DEFAULT);
+        const BROKERS_DEFAULT: i32 = -1;
+        let wishes = self.settings.topic_creation.as_ref();
+        let replicas = wishes.map_or(BROKERS_DEFAULT, |wishes| wishes.replication_factor);
+        let topic = NewTopic::new(name, partitions, TopicReplication::Fixed(replicas));
+        let configs = wishes.iter().flat_map(|wishes| &wishes.configs);
+        let topic = configs.fold(topic, |topic, (name, value)| topic.set(name, value));
         let problem =
             |cause: &dyn std::fmt::Display| format!("cannot create Kafka topic {name:?}: {cause}");
         let results = block_on(self.admin.create_topics([&topic], &admin_options()));

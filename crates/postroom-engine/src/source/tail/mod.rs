@@ -69,8 +69,15 @@ pub(crate) struct TailSource {
 }
 
 pub(crate) async fn connect(config: &ConnectConfig) -> Result<Connection> {
+    connect_with(config, &[]).await
+}
+
+pub(super) async fn connect_with(
+    config: &ConnectConfig,
+    settings: &'static [(&str, &str)],
+) -> Result<Connection> {
     let owned = config.clone();
-    let connect = move || Connection::connect(&owned, &SESSION_SETTINGS);
+    let connect = move || Connection::connect(&owned, &[&SESSION_SETTINGS, settings].concat());
     let connection = tokio::task::spawn_blocking(connect).await;
     connection.map_err(|error| Error::failed(error.to_string()))?.map_err(|error| {
         let lacks_right = matches!(&error, postroom_pgwal::Error::Server(e) if e.code == "42501");

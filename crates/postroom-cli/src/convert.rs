@@ -1,0 +1,108 @@
+//! `postroom convert`: a connector's file, its worker's and any flags, as one TOML file.
+
+use std::cell::Cell;
+use std::io::Write;
+use std::process::ExitCode;
+
+use postroom_debezium::{Connector, Lookup, Properties, is_secret};
+use postroom_engine::Route;
+use toml::{Table, Value};
+
+use crate::args::RouteArgs;
+use crate::config_file::{self, CONNECTOR_KEY};
+use crate::failure::Failure;
+
+/// The variables that stand for secrets, which are never printed.
+#[derive(Default)]
+struct Variables(Vec<String>);
+
+impl Variables {
+    /// The value as a TOML file must have it.
+    fn spell(&mut self, name: &str, value: &str, is_secret: bool) -> String {
+        let is_placeholder = value.starts_with("${") && value.find('}') == Some(value.len() - 1);
+        if !is_secret || is_placeholder || value.is_empty() {
+            return value.replace("${", "$${");
+        }
+        let variable = name.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        self.0.push(variable.clone());
+        format!("${{{variable}}}")
+    }
+}
+
+pub(crate) fn print(args: &RouteArgs) -> Result<ExitCode, Failure> {
+    let Some((path, mut properties)) = config_file::read_connector(args)? else {
+        return Err(Failure::usage(
+            "no connector's file was given, or it doesn't exist",
+            "give Kafka Connect's JSON or .properties, Debezium Server's properties or Strimzi's YAML",
+        ));
+    };
+    check(&properties).map_err(|failure| failure.within(path.display()))?;
+    let name = args.name.as_ref().or(properties.get("name")).or(properties.get("topic.prefix"));
+    let name = name.map_or("connector", String::as_str).to_owned();
+
+    let (mut variables, mut route) = (Variables::default(), Table::new());
+    for (key, value) in args.settings().into_iter().filter(|(key, _)| *key != "name") {
+        Route::default().set(key, value)?;
+        let text = match value.split_once('=').filter(|_| key.ends_with("_option")) {
+            Some((option, value)) => {
+                let is_secret =
+                    is_secret(option) || option.contains("key") || option.contains("header");
+                format!(
+                    "{option}={}",
+                    variables.spell(&format!("{key}_{option}"), value, is_secret)
+                )
+            }
+            None => variables.spell(&format!("{key}_url"), value, may_hold_secret(key, value)),
+        };
+        match route.get_mut(key) {
+            None => _ = route.insert(key.to_owned(), text.into()),
+            Some(Value::Array(values)) => values.push(text.into()),
+            Some(first) => *first = Value::Array(vec![first.clone(), text.into()]),
+        }
+    }
+    if route.contains_key("from") {
+        const REPLACED: [&str; 5] = ["hostname", "port", "user", "password", "dbname"];
+        REPLACED.iter().for_each(|name| _ = properties.shift_remove(&format!("database.{name}")));
+    }
+    let options = properties.iter().map(|(name, value)| {
+        (name.clone(), Value::from(variables.spell(name, value, is_secret(name))))
+    });
+    route.insert(CONNECTOR_KEY.to_owned(), Value::Table(options.collect()));
+
+    let routes = Table::from_iter([(name, Value::Table(route))]);
+    let file = Table::from_iter([("routes".to_owned(), Value::Table(routes))]);
+    let mut out = std::io::stdout();
+    if !variables.0.is_empty() {
+        writeln!(out, "# Secrets are read from the environment: {}", variables.0.join(", "))?;
+    }
+    write!(out, "{file}")?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// A webhook's URL can be a secret as a whole.
+fn may_hold_secret(key: &str, url: &str) -> bool {
+    let has_password = url
+        .rsplit_once('@')
+        .is_some_and(|(before, _)| !url.starts_with("postgres") || before.matches(':').count() > 1);
+    matches!(key, "from" | "to") && (has_password || url.contains('?') || url.starts_with("http"))
+}
+
+/// What placeholders stand for may exist only where the route will run, so a config that has any
+/// is checked there.
+fn check(properties: &Properties) -> Result<(), Failure> {
+    let has_placeholder = Cell::new(false);
+    let look_up = |_: Lookup<'_>| {
+        has_placeholder.set(true);
+        Err(String::new())
+    };
+    match Connector::new(properties, &look_up) {
+        Ok(connector) => connector.warnings.iter().for_each(|warning| tracing::warn!("{warning}")),
+        Err(_) if has_placeholder.get() => {
+            if let Err(error) = Route::default().set_connector(properties) {
+                tracing::warn!("as it is, the file would not run here: {error}");
+            }
+        }
+        Err(error) => return Err(error.into()),
+    }
+    Ok(())
+}

@@ -1,0 +1,151 @@
+//! Getting the captured tables published, without harm to the application.
+//!
+//! Once a table's updates and deletes are published, PostgreSQL refuses them unless the table has a
+//! replica identity. So no table without one is ever published in that way.
+
+use postroom::Dialect;
+use postroom_debezium::PublicationMode;
+
+use super::Capture;
+use super::survey::{Candidate, Publication, Survey};
+use crate::db::Database;
+use crate::{Error, Result};
+
+/// Tells a publication that may be extended from one that someone else looks after.
+const OWN_COMMENT: &str = "Created by postroom, which adds the tables that it captures.";
+
+fn quoted(capture: &Capture) -> String {
+    Dialect::Postgres.identifier(&capture.publication)
+}
+
+fn needs_only_inserts(capture: &Capture) -> bool {
+    capture.connector.as_ref().is_some_and(|connector| connector.needs_only_inserts())
+}
+
+fn would_break(table: &str) -> Error {
+    Error::failed(format!(
+        "table {table} has no replica identity, so publishing it would make the application's \
+         UPDATE and DELETE fail"
+    ))
+    .with_help(format!(
+        "give it a primary key, or leave it out, or unless it is partitioned run ALTER TABLE {table} \
+         REPLICA IDENTITY FULL;"
+    ))
+}
+
+fn create_sql(capture: &Capture, survey: &Survey) -> Result<String> {
+    let logged: Vec<_> = survey.captured.iter().filter(|t| t.unlogged.is_none()).collect();
+    let (tables, without_identity) = match capture.publication_mode {
+        Some(PublicationMode::AllTables) => {
+            (" FOR ALL TABLES".to_owned(), survey.any_without_identity.as_ref())
+        }
+        mode if mode == Some(PublicationMode::NoTables) || logged.is_empty() => {
+            (String::new(), None)
+        }
+        _ => {
+            // Without ONLY, the tables that inherit from one would be published too.
+            let names: Vec<_> = logged.iter().map(|t| format!("ONLY {}", t.quoted())).collect();
+            let without_identity = logged.iter().find_map(|t| t.without_identity.as_ref());
+            (format!(" FOR TABLE {}", names.join(", ")), without_identity)
+        }
+    };
+    let operations = match without_identity {
+        Some(_) if needs_only_inserts(capture) => "publish = 'insert', ",
+        Some(table) => return Err(would_break(table)),
+        None => "",
+    };
+    // Through the root, a partition's changes keep their table even after it has been dropped.
+    let has_root = logged.iter().any(|t| t.is_partitioned)
+        && logged.iter().all(|t| t.captured_ancestor.is_none());
+    let via_root = capture.connector.as_ref().is_none_or(|c| c.publishes_via_partition_root);
+    Ok(format!(
+        "CREATE PUBLICATION {}{tables} WITH ({operations}publish_via_partition_root = {});",
+        quoted(capture),
+        via_root || has_root
+    ))
+}
+
+pub(super) async fn create(db: &Database, capture: &Capture, survey: &Survey) -> Result<()> {
+    let (name, sql) = (&capture.publication, create_sql(capture, survey)?);
+    let help = format!("as the tables' owner, run {sql}");
+    if capture.is_shadow || capture.publication_mode == Some(PublicationMode::Disabled) {
+        let reason = if capture.is_shadow { "--shadow" } else { "publication.autocreate.mode" };
+        let problem =
+            format!("there is no publication \"{name}\", and {reason} forbids creating it");
+        return Err(Error::failed(problem).with_help(help));
+    }
+    let comment = format!("COMMENT ON PUBLICATION {} IS '{OWN_COMMENT}';", quoted(capture));
+    let Err(error) = db.execute_atomically(sql + &comment).await else {
+        tracing::info!("created publication \"{name}\"");
+        return Ok(());
+    };
+    // Another relay may have been quicker.
+    match Survey::take(db, capture, true).await?.publication {
+        Some(_) => Ok(()),
+        None => Err(error.context("cannot create the publication").with_help(help)),
+    }
+}
+
+/// Adds what is missing, where that is allowed, and reports what is left. True if it added any.
+pub(super) async fn complete(
+    db: &Database,
+    capture: &Capture,
+    survey: &Survey,
+    publication: &Publication,
+) -> Result<bool> {
+    let (name, mode) = (&capture.publication, capture.publication_mode);
+    let may_add = !capture.is_shadow
+        && match mode {
+            None => publication.comment.contains(OWN_COMMENT),
+            Some(mode) => mode == PublicationMode::Filtered,
+        };
+    let needs_identity = publication.updates || publication.deletes;
+    let add = async |table: &Candidate| {
+        if let Some(table) = table.without_identity.as_ref().filter(|_| needs_identity) {
+            return Err(would_break(table));
+        }
+        let sql =
+            format!("ALTER PUBLICATION {} ADD TABLE ONLY {};", quoted(capture), table.quoted());
+        let missing = format!(
+            "table \"{table}\" is not in publication \"{name}\", so its changes would never be sent"
+        );
+        if !may_add {
+            return Err(Error::failed(missing).with_help(sql));
+        }
+        let added = db.execute(sql.clone()).await;
+        added.map_err(|e| {
+            e.context(missing).with_help(format!("as the table's owner, run {sql}"))
+        })?;
+        tracing::info!("added table \"{table}\" to publication \"{name}\"");
+        Ok(())
+    };
+    let (mut has_added, mut problems) = (false, Vec::new());
+    for table in survey.captured.iter().filter(|t| !t.is_published && t.unlogged.is_none()) {
+        match add(table).await {
+            Ok(()) => has_added = true,
+            Err(error) if error.is_outage() => return Err(error),
+            Err(error) => problems.push(error),
+        }
+    }
+    let has_changes = publication.updates && publication.deletes || needs_only_inserts(capture);
+    let lacks_operations = (!publication.inserts || !has_changes).then(|| {
+        Error::failed(format!("publication \"{name}\" leaves out inserts, updates or deletes"))
+            .with_help(format!(
+                "once all its tables have a replica identity, run ALTER PUBLICATION {} SET \
+                 (publish = 'insert, update, delete, truncate');",
+                quoted(capture)
+            ))
+    });
+    // A connector's filters are often wider than its publication on purpose.
+    let sends_nothing = !has_added
+        && !problems.is_empty()
+        && survey.captured.iter().all(|table| !table.is_published)
+        && mode != Some(PublicationMode::NoTables);
+    for problem in problems.into_iter().chain(lacks_operations) {
+        if capture.is_plain() || sends_nothing {
+            return Err(problem);
+        }
+        capture.warn(&problem);
+    }
+    Ok(has_added)
+}
