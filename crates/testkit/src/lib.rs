@@ -7,6 +7,7 @@
 
 mod certificates;
 mod database;
+mod debezium;
 mod kafka;
 mod ledger;
 mod mysql;
@@ -23,6 +24,7 @@ mod workload;
 
 pub use certificates::{Authority, Identity};
 pub use database::{Database, Session};
+pub use debezium::{Debezium, DebeziumOptions};
 pub use kafka::{Kafka, ProxiedKafka};
 pub use ledger::{Event, Ledger, Verdict};
 pub use mysql::MySql;

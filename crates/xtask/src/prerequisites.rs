@@ -2,7 +2,7 @@
 
 use std::env;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
@@ -10,13 +10,13 @@ use anyhow::{Result, ensure};
 use crate::{run, workspace};
 
 const OLDEST_JAVA: u32 = 17;
+/// Each has a pom in a folder of testkit, and gets its jars in one of `target`.
+const JAVA_SERVERS: [&str; 2] = ["kafka", "debezium"];
+const POSTGRES_VARIABLE: &str = "TESTKIT_POSTGRES_BIN";
 const COPY_JARS: &str = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies";
 
 pub(crate) fn install() -> Result<()> {
-    let pom = workspace().join("crates/testkit/kafka/pom.xml");
-    let jars = workspace().join("target/kafka");
-    // The folder keeps a copy of the pom that it was filled from.
-    let has_jars = fs::read(jars.join("pom.xml")).ok() == Some(fs::read(&pom)?);
+    let missing_jars: Vec<_> = JAVA_SERVERS.into_iter().filter(|name| !has_jars(name)).collect();
 
     let packages = [
         ("build-essential", ["cc", "c++", "make"].into_iter().all(has_program)),
@@ -29,17 +29,35 @@ pub(crate) fn install() -> Result<()> {
         ("rabbitmq-server", has_program("rabbitmq-server")),
         ("redis-server", has_program("redis-server")),
         ("default-jre-headless", has_java()),
-        ("maven", has_jars || has_program("mvn")),
+        ("maven", missing_jars.is_empty() || has_program("mvn")),
     ];
     let missing: Vec<_> = packages.iter().filter(|(_, has)| !has).map(|(name, _)| *name).collect();
     if !missing.is_empty() {
         install_packages(&missing)?;
         ensure!(has_java(), "Kafka needs Java {OLDEST_JAVA} or later, first on the PATH");
     }
-    if !has_jars {
-        fetch_jars(&pom, &jars)?;
+    if let Some(package) = missing_decoderbufs() {
+        install_packages(&[&package])?;
     }
-    Ok(())
+    missing_jars.into_iter().try_for_each(fetch_jars)
+}
+
+/// The plugin's package for the PostgreSQL that tests use, which is the newest.
+fn missing_decoderbufs() -> Option<String> {
+    let version = postgres_versions().max().filter(|_| env::var_os(POSTGRES_VARIABLE).is_none())?;
+    let plugin = format!("/usr/lib/postgresql/{version}/lib/decoderbufs.so");
+    (!Path::new(&plugin).exists()).then(|| format!("postgresql-{version}-decoderbufs"))
+}
+
+fn pom_and_jars(server: &str) -> (PathBuf, PathBuf) {
+    let pom = workspace().join("crates/testkit").join(server).join("pom.xml");
+    (pom, workspace().join("target").join(server))
+}
+
+/// The folder keeps a copy of the pom that it was filled from.
+fn has_jars(server: &str) -> bool {
+    let (pom, jars) = pom_and_jars(server);
+    fs::read(jars.join("pom.xml")).is_ok_and(|copy| fs::read(pom).is_ok_and(|pom| pom == copy))
 }
 
 fn install_packages(packages: &[&str]) -> Result<()> {
@@ -59,8 +77,9 @@ fn apt_get() -> Command {
     command
 }
 
-fn fetch_jars(pom: &Path, jars: &Path) -> Result<()> {
-    eprintln!("fetching Kafka's jars");
+fn fetch_jars(server: &str) -> Result<()> {
+    eprintln!("fetching the jars of {server}");
+    let (pom, jars) = &pom_and_jars(server);
     if jars.exists() {
         fs::remove_dir_all(jars)?;
     }
@@ -72,9 +91,13 @@ fn fetch_jars(pom: &Path, jars: &Path) -> Result<()> {
 }
 
 fn has_postgres() -> bool {
-    let mut versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
-    env::var_os("TESTKIT_POSTGRES_BIN").is_some()
-        || versions.any(|version| version.path().join("bin/initdb").exists())
+    env::var_os(POSTGRES_VARIABLE).is_some() || postgres_versions().next().is_some()
+}
+
+fn postgres_versions() -> impl Iterator<Item = u32> {
+    let folders = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+    let servers = folders.filter(|folder| folder.path().join("bin/initdb").exists());
+    servers.filter_map(|folder| folder.file_name().to_str()?.parse().ok())
 }
 
 fn has_java() -> bool {

@@ -5,6 +5,7 @@ mod fixture;
 
 mod adoption;
 mod bad_input;
+mod capture;
 mod config;
 mod connections;
 mod crashes;

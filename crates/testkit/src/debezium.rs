@@ -1,0 +1,140 @@
+//! Real Debezium: its PostgreSQL connector, on Kafka Connect in standalone mode.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use nix::sys::signal::Signal;
+use serde_json::{Map, Value, json};
+
+use crate::{Database, Kafka, PASSWORD, Postgres, Sandbox, USER, free_port};
+
+const JARS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/debezium");
+
+/// What Connect's own sample worker has, so that a test gets stock behaviour.
+const WORKER_SETTINGS: &str = "
+key.converter=org.apache.kafka.connect.json.JsonConverter
+value.converter=org.apache.kafka.connect.json.JsonConverter
+offset.storage.file.filename=offsets
+offset.flush.interval.ms=10000
+plugin.discovery=service_load
+";
+
+/// How a worker and its connector differ from stock ones. Later settings win.
+pub struct DebeziumOptions<'a> {
+    /// Beside the connection's, and `topic.prefix` and `slot.name`, which are the database's name.
+    pub connector: &'a [(&'a str, &'a str)],
+    pub worker: &'a [(&'a str, &'a str)],
+    pub heap_mb: u32,
+    /// The default is for a short life on few cores. A benchmark wants the JVM's own choices.
+    pub jvm_flags: &'a [&'a str],
+}
+
+impl Default for DebeziumOptions<'_> {
+    fn default() -> Self {
+        let jvm_flags = &["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"];
+        Self { connector: &[], worker: &[], heap_mb: 384, jvm_flags }
+    }
+}
+
+/// It keeps its offsets from one start to the next.
+pub struct Debezium {
+    sandbox: Sandbox,
+    jvm_flags: Vec<String>,
+    connector_file: PathBuf,
+    worker_file: PathBuf,
+}
+
+impl Debezium {
+    /// Writes the files, and starts nothing yet.
+    pub fn new(
+        (cluster, database): (&Postgres, &Database),
+        kafka: &Kafka,
+        options: DebeziumOptions<'_>,
+    ) -> Result<Self> {
+        ensure!(Path::new(JARS).exists(), "Debezium's jars are missing: run `cargo xtask test`");
+        let (name, port) = (database.name(), cluster.port().to_string());
+        let connection = [
+            ("connector.class", "io.debezium.connector.postgresql.PostgresConnector"),
+            ("database.hostname", "127.0.0.1"),
+            ("database.port", &port),
+            ("database.user", USER),
+            ("database.password", PASSWORD),
+            ("database.dbname", name),
+            ("topic.prefix", name),
+            ("slot.name", name),
+        ];
+        let settings = connection.iter().chain(options.connector);
+        let config: Map<_, _> = settings.map(|(k, v)| (k.to_string(), Value::from(*v))).collect();
+
+        let (url, rest_port) = (kafka.url(), free_port()?);
+        let brokers = url.trim_start_matches("kafka://");
+        let own: String = options.worker.iter().map(|(k, v)| format!("{k}={v}\n")).collect();
+        let worker = format!(
+            "bootstrap.servers={brokers}\nlisteners=http://127.0.0.1:{rest_port}{WORKER_SETTINGS}{own}"
+        );
+        let sandbox = Sandbox::new("debezium")?;
+        let connector = json!({ "name": name, "config": config }).to_string();
+        let flags = options.jvm_flags.iter().map(ToString::to_string);
+        Ok(Self {
+            connector_file: sandbox.write("connector.json", connector)?,
+            worker_file: sandbox.write("worker.properties", worker)?,
+            jvm_flags: flags.chain([format!("-Xmx{}m", options.heap_mb)]).collect(),
+            sandbox,
+        })
+    }
+
+    /// The very file that Debezium runs.
+    pub fn connector_file(&self) -> &Path {
+        &self.connector_file
+    }
+
+    pub fn worker_file(&self) -> &Path {
+        &self.worker_file
+    }
+
+    /// Starts the worker without waiting for it, and returns its process id.
+    pub fn spawn(&self) -> Result<u32> {
+        let mut java = self.sandbox.command("java")?;
+        java.args(&self.jvm_flags).args([
+            "-XX:-UsePerfData",
+            "-Djava.io.tmpdir=.",
+            "-Djava.net.preferIPv4Stack=true",
+            "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+            "-Dorg.slf4j.simpleLogger.log.io.debezium=info",
+        ]);
+        java.args(["-cp", &format!("{JARS}/*"), "org.apache.kafka.connect.cli.ConnectStandalone"]);
+        self.sandbox.start(java.arg(&self.worker_file).arg(&self.connector_file), Signal::SIGKILL)
+    }
+
+    /// Like [`spawn`](Self::spawn), but waits until any snapshot is over and the slot is being read.
+    pub async fn start(&self) -> Result<u32> {
+        let streams = || self.log().matches("Processing messages").count();
+        let (before, pid) = (streams(), self.spawn()?);
+        self.wait_until("Debezium streams", async || Ok(streams() > before)).await?;
+        Ok(pid)
+    }
+
+    /// Like [`crate::wait_until`], but gives up at once if the worker or its task ends first.
+    pub async fn wait_until(
+        &self,
+        what: &str,
+        mut holds: impl AsyncFnMut() -> Result<bool>,
+    ) -> Result<()> {
+        let holds_while_alive = async || {
+            let log = self.log();
+            ensure!(!log.contains("Task is being killed"), "Debezium's task failed:\n{log}");
+            holds().await
+        };
+        self.sandbox.wait_while_running(what, holds_while_alive).await
+    }
+
+    /// SIGTERM, on which the worker stores its offsets.
+    pub async fn stop(&self) -> Result<()> {
+        self.sandbox.stop(Signal::SIGTERM).await.map(drop)
+    }
+
+    /// Of every start so far.
+    pub fn log(&self) -> String {
+        self.sandbox.log()
+    }
+}
