@@ -17,6 +17,11 @@ impl Error {
         Self { message: message.into(), help: None }
     }
 
+    /// Says where it happened.
+    pub(crate) fn within(self, place: impl fmt::Display) -> Self {
+        Self { message: format!("{place}: {}", self.message), ..self }
+    }
+
     pub(crate) fn with_help(self, help: impl Into<String>) -> Self {
         Self { help: Some(help.into()), ..self }
     }

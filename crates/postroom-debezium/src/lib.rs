@@ -7,8 +7,14 @@
 //! This crate is internal to postroom. Its API may change in any release.
 
 mod config;
+mod connect;
+mod converter;
+mod envelope;
 mod error;
+mod java;
 mod shaper;
+mod transform;
+mod types;
 
 pub use config::{
     Connector, Database, Lookup, Plugin, Properties, PublicationMode, SnapshotMode, TopicCreation,

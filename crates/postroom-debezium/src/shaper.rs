@@ -1,11 +1,15 @@
-//! Events in, records out.
+//! Events in, records out: envelope, then transforms, then converters, as on a Connect worker.
 
 use std::sync::Arc;
 
-use postroom_model::{Event, Record, Table};
+use postroom_model::{Event, Header, Record, Table};
 
 use crate::Error;
+use crate::connect::Draft;
+use crate::converter::{Converter, Converters};
+use crate::envelope::{Envelopes, is_legal_topic};
 use crate::error::Result;
+use crate::transform::{Chain, Outcome};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Shaped {
@@ -15,18 +19,102 @@ pub struct Shaped {
 }
 
 /// Turns one run of events, from one connection or several, into records. It is `Send`.
-pub struct Shaper {}
+pub struct Shaper {
+    envelopes: Envelopes,
+    chain: Chain,
+    converters: Converters,
+    /// `errors.tolerance=all`, under which no record stops the route.
+    tolerates_all: bool,
+    /// These two are empty between calls, and kept for their capacity.
+    drafts: Vec<Draft>,
+    scratch: Vec<u8>,
+}
 
 impl Shaper {
+    pub(crate) fn new(
+        envelopes: Envelopes,
+        chain: Chain,
+        converters: Converters,
+        tolerates_all: bool,
+    ) -> Self {
+        Self {
+            envelopes,
+            chain,
+            converters,
+            tolerates_all,
+            drafts: Vec::new(),
+            scratch: Vec::new(),
+        }
+    }
+
     /// To be called for each captured table at start, before anything is created in the database.
     /// An error means that the table's rows could never be sent.
-    pub fn check(&mut self, _table: &Arc<Table>) -> Result<()> {
-        Err(Error::new("this build can't shape records yet"))
+    pub fn check(&mut self, table: &Arc<Table>) -> Result<()> {
+        let mut check = || {
+            let mut sample = self.envelopes.sample(table)?;
+            if self.chain.try_out(&mut sample)? {
+                self.convert(sample).1?;
+            }
+            Ok(())
+        };
+        check().map_err(|error: Error| error.within(format!("table {table} can't be sent")))
     }
 
     /// Appends the event's records, if any. An error stops the route for good: what was appended
     /// before it is still to be delivered, and the event's transaction must not be confirmed.
-    pub fn shape(&mut self, _event: &Event, _out: &mut Vec<Shaped>) -> Result<()> {
-        Err(Error::new("this build can't shape records yet"))
+    pub fn shape(&mut self, event: &Event, out: &mut Vec<Shaped>) -> Result<()> {
+        let locate = |error: Error| match event {
+            Event::Read { table, .. }
+            | Event::Change { table, .. }
+            | Event::Truncate { table, .. } => error.within(format!("table {table}")),
+            _ => error,
+        };
+        let mut drafts = std::mem::take(&mut self.drafts);
+        self.envelopes.write(event, &mut drafts).map_err(locate)?;
+        for mut draft in drafts.drain(..) {
+            let transformed = match self.chain.apply(&mut draft) {
+                Ok(Outcome::Keep) => Ok(()),
+                Ok(Outcome::Drop) => continue,
+                Ok(Outcome::Stop(error)) if !self.tolerates_all => return Err(locate(error)),
+                Ok(Outcome::Stop(error)) | Err(error) => Err(error),
+            };
+            let (record, converted) = self.convert(draft);
+            let verdict = transformed.and(converted).and_then(|()| check_topic(&record.topic));
+            let refusal = verdict.err().map(locate).map(|Error { message, help }| match help {
+                Some(help) => format!("{message} ({help})"),
+                None => message,
+            });
+            out.push(Shaped { record, refusal });
+        }
+        self.drafts = drafts;
+        Ok(())
     }
+
+    /// A part that can't be converted is left null.
+    fn convert(&mut self, draft: Draft) -> (Record, Result<()>) {
+        let Draft { topic, partition, key, value, headers, timestamp_ms } = draft;
+        let mut verdict = Ok(());
+        let mut convert = |option: &str, converter: &Converter, typed| {
+            converter.convert(typed, &mut self.scratch).unwrap_or_else(|error| {
+                verdict = Err(error.within(option));
+                None
+            })
+        };
+        let key = convert("key.converter", &self.converters.key, key);
+        let value = convert("value.converter", &self.converters.value, value);
+        let header = |(name, value): (&'static str, _)| Header {
+            name: name.into(),
+            value: convert("header.converter", &self.converters.header, value),
+        };
+        let headers = headers.into_iter().map(header).collect();
+        (Record { topic, partition, key, value, headers, timestamp_ms }, verdict)
+    }
+}
+
+fn check_topic(topic: &str) -> Result<()> {
+    is_legal_topic(topic).then_some(()).ok_or_else(|| {
+        let shown: String = topic.chars().take(80).collect();
+        Error::new(format!("{shown:?} is an illegal topic"))
+            .with_help("a topic has up to 249 letters, digits and . _ -")
+    })
 }

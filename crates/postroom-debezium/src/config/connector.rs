@@ -1,10 +1,18 @@
 //! What a connector's config asks of the reader and the producer.
 
+use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Lookup, Properties};
+use super::options::{Options, Scope};
+use super::placeholders::{LookUp, resolve};
+use super::{Lookup, Properties, RENAMED, leftovers};
+use crate::Shaper;
+use crate::converter::Converters;
+use crate::envelope::{Envelopes, NameFilter, Settings};
 use crate::error::Result;
-use crate::{Error, Shaper};
+use crate::java::Pattern;
+use crate::transform::Chain;
 
 /// A config whose every option is honoured or has a warning. It has no `Debug`: it holds secrets.
 #[derive(Clone)]
@@ -47,6 +55,14 @@ pub struct Connector {
     pub converters: String,
     /// To be logged at start.
     pub warnings: Vec<String>,
+    schemas: NameFilter,
+    tables: NameFilter,
+    snapshot_tables: Vec<Pattern>,
+    /// By `schema.table`.
+    snapshot_selects: Properties,
+    settings: Arc<Settings>,
+    chain: Chain,
+    formats: Converters,
 }
 
 /// The `database.*` options. Any may be missing, since `--from` replaces them.
@@ -102,35 +118,210 @@ impl Connector {
     /// Checks `properties`, after resolving their placeholders through `lookup`, whose error says
     /// why there is no such variable or file.
     pub fn new(
-        _properties: &Properties,
-        _lookup: &dyn Fn(Lookup<'_>) -> Result<String, String>,
+        properties: &Properties,
+        lookup: &dyn Fn(Lookup<'_>) -> Result<String, String>,
     ) -> Result<Self> {
-        Err(Error::new("this build can't read connector options yet"))
+        let options = prepare(properties, lookup)?;
+        let mut connector = Self::read(&options.all())?;
+        leftovers::review(&options)?;
+        connector.warnings = options.into_warnings();
+        Ok(connector)
+    }
+
+    fn read(options: &Scope<'_>) -> Result<Self> {
+        let classes =
+            ["io.debezium.connector.postgresql.PostgresConnector", "PostgresConnector", "Postgres"];
+        options.choice("connector.class", &classes.map(|class| (class, ())))?;
+        // Debezium runs one task whatever this says.
+        options.get("tasks.max");
+        if let Some(sink) = options.get("debezium.sink.type").filter(|sink| *sink != "kafka") {
+            options.warn(format!("the settings of Debezium Server's {sink} sink are not read: --to says where records go"));
+        }
+        let settings = Settings::read(options)?;
+        let formats = Converters::read(options)?;
+        let mut producer: Properties = options
+            .under("producer.override.")
+            .into_iter()
+            .map(|(name, value)| (name.into(), value.trim().into()))
+            .collect();
+        let plugins = [("pgoutput", Plugin::Pgoutput), ("decoderbufs", Plugin::Decoderbufs)];
+        let publication_modes = [
+            ("all_tables", PublicationMode::AllTables),
+            ("filtered", PublicationMode::Filtered),
+            ("disabled", PublicationMode::Disabled),
+            ("no_tables", PublicationMode::NoTables),
+        ];
+        let snapshot_modes = [
+            ("initial", SnapshotMode::Initial),
+            ("when_needed", SnapshotMode::Initial),
+            ("exported", SnapshotMode::Initial),
+            ("always", SnapshotMode::Always),
+            ("initial_only", SnapshotMode::InitialOnly),
+            ("no_data", SnapshotMode::NoData),
+            ("never", SnapshotMode::NoData),
+            ("schema_only", SnapshotMode::NoData),
+        ];
+        let heartbeat_ms =
+            options.number("heartbeat.interval.ms")?.filter(|interval_ms| *interval_ms > 0);
+        Ok(Self {
+            name: options.get("name").unwrap_or(&settings.prefix).to_owned(),
+            database: Database::read(options)?,
+            slot: read_slot(options)?,
+            drops_slot_on_stop: options.flag("slot.drop.on.stop", false)?,
+            failover_slot: options.flag("slot.failover", false)?,
+            plugin: options.choice("plugin.name", &plugins)?,
+            publication: options.get("publication.name").unwrap_or("dbz_publication").to_owned(),
+            publication_mode: options.choice("publication.autocreate.mode", &publication_modes)?,
+            publishes_via_partition_root: options.flag("publish.via.partition.root", false)?,
+            snapshot_mode: options.first_or("snapshot.mode", &snapshot_modes)?,
+            heartbeat_interval: heartbeat_ms.map(Duration::from_millis),
+            heartbeat_query: options.get("heartbeat.action.query").map(str::to_owned),
+            skips_rejected: options
+                .first_or("errors.tolerance", &[("none", false), ("all", true)])?,
+            brokers: producer.shift_remove("bootstrap.servers"),
+            producer,
+            topic_creation: TopicCreation::read(options)?,
+            converters: formats.summary.clone(),
+            warnings: Vec::new(),
+            schemas: NameFilter::read(options, "schema")?,
+            tables: NameFilter::read(options, "table")?,
+            snapshot_tables: options.patterns("snapshot.include.collection.list")?,
+            snapshot_selects: read_selects(options)?,
+            settings: settings.into(),
+            chain: Chain::read(options)?,
+            formats,
+        })
     }
 
     /// Whether the schema and table filters let this table through. System schemas never pass.
-    pub fn captures(&self, _schema: &str, _table: &str) -> bool {
-        false
+    pub fn captures(&self, schema: &str, table: &str) -> bool {
+        let is_system = schema == "information_schema"
+            || schema.starts_with("pg_")
+            || table == "spatial_ref_sys";
+        !is_system
+            && self.schemas.passes(schema)
+            && self.tables.passes(&format!("{schema}.{table}"))
     }
 
     /// Whether a captured table is in the snapshot (`snapshot.include.collection.list`).
-    pub fn snapshots(&self, _schema: &str, _table: &str) -> bool {
-        false
+    pub fn snapshots(&self, schema: &str, table: &str) -> bool {
+        let name = format!("{schema}.{table}");
+        self.snapshot_tables.is_empty()
+            || self.snapshot_tables.iter().any(|tables| tables.matches(&name))
     }
 
     /// The `SELECT` that replaces this table's in the snapshot. Its columns are matched by name.
-    pub fn snapshot_select(&self, _schema: &str, _table: &str) -> Option<&str> {
-        None
+    pub fn snapshot_select(&self, schema: &str, table: &str) -> Option<&str> {
+        self.snapshot_selects.get(&format!("{schema}.{table}")).map(String::as_str)
     }
 
-    /// Whether only inserts can give records, as with an outbox router on every table. A new
-    /// publication then needs no updates or deletes.
+    /// Whether updates and deletes are dropped, as with an outbox router on every table, so that a
+    /// publication can do without them. Only a change of a row's key would have given a record.
     pub fn needs_only_inserts(&self) -> bool {
-        false
+        self.chain.needs_only_inserts() && !self.settings.has_transactions
     }
 
     /// `database` is the name that records give as their source.
-    pub fn shaper(&self, _database: &str) -> Shaper {
-        Shaper {}
+    pub fn shaper(&self, database: &str) -> Shaper {
+        let envelopes = Envelopes::new(self.settings.clone(), database);
+        Shaper::new(envelopes, self.chain.clone(), self.formats.clone(), self.skips_rejected)
+    }
+}
+
+/// Resolves placeholders, and gives the options of Debezium 1 their new names.
+fn prepare(properties: &Properties, look_up: LookUp<'_>) -> Result<Options> {
+    let is_legacy =
+        properties.contains_key("database.server.name") && !properties.contains_key("topic.prefix");
+    let is_group =
+        |name: &str| properties.values().any(|value| value.contains(&format!("(?<{name}>")));
+    let (mut values, mut hidden) = (Properties::new(), HashSet::new());
+    for (option, written) in properties {
+        let renamed = RENAMED
+            .iter()
+            .find(|(old, new)| is_legacy && old == option && !properties.contains_key(*new));
+        let name = renamed.map_or(option.as_str(), |(_, new)| new).to_owned();
+        let value = resolve(written, is_group, look_up)
+            .map_err(|error| error.within(super::printable(option)))?;
+        hidden.extend((value != *written).then(|| name.clone()));
+        values.insert(name, value);
+    }
+    let options = Options::new(values, hidden, is_legacy);
+    if is_legacy {
+        options.all().warn(
+            "the config has database.server.name and no topic.prefix, so the option names of Debezium 1 \
+             are honoured; records are laid out as in Debezium 3.6"
+                .to_owned(),
+        );
+    }
+    Ok(options)
+}
+
+fn read_slot(options: &Scope<'_>) -> Result<String> {
+    let slot = options.get("slot.name").unwrap_or("debezium");
+    let is_legal = slot.len() <= 63
+        && slot.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
+    (is_legal.then(|| slot.to_owned())).ok_or_else(|| {
+        options.invalid("slot.name", "a slot's name has up to 63 small letters, digits and _")
+    })
+}
+
+fn read_selects(options: &Scope<'_>) -> Result<Properties> {
+    let option = "snapshot.select.statement.overrides";
+    let select = |table: &str| {
+        let select = options.required(&format!("{option}.{table}"))?;
+        Ok((table.replace('"', ""), select.to_owned()))
+    };
+    options.list(option).into_iter().map(select).collect()
+}
+
+impl Database {
+    fn read(options: &Scope<'_>) -> Result<Self> {
+        let options = options.scope("database");
+        options.number::<u16>("port")?;
+        let modes = ["disable", "allow", "prefer", "require", "verify-ca", "verify-full"];
+        let mode = options.choice("sslmode", &modes.map(|mode| (mode, mode)))?;
+        let mut parameters = vec![
+            ("host", options.get("hostname")),
+            ("password", options.raw("password")),
+            ("sslmode", mode),
+        ];
+        parameters.extend(
+            ["port", "user", "dbname", "sslrootcert", "sslcert", "sslkey"]
+                .map(|name| (name, options.get(name))),
+        );
+        // Two semicolons stand for one inside a statement.
+        let statements = options.get("initial.statements").unwrap_or_default().replace(";;", "\0");
+        let statements =
+            statements.split(';').map(str::trim).filter(|statement| !statement.is_empty());
+        Ok(Self {
+            parameters: parameters
+                .into_iter()
+                .filter_map(|(name, value)| Some((name, value?.to_owned())))
+                .collect(),
+            initial_statements: statements.map(|statement| statement.replace('\0', ";")).collect(),
+        })
+    }
+}
+
+impl TopicCreation {
+    fn read(options: &Scope<'_>) -> Result<Option<Self>> {
+        let is_enabled = options.flag("worker.topic.creation.enable", true)?;
+        let options = options.scope("topic.creation.default");
+        let given = options.under("");
+        if given.is_empty() || !is_enabled {
+            return Ok(None);
+        }
+        let is_topic_config = |(name, _): &(&str, &str)| {
+            !["partitions", "replication.factor", "include", "exclude"].contains(name)
+        };
+        Ok(Some(Self {
+            partitions: options.number("partitions")?.unwrap_or(-1),
+            replication_factor: options.number("replication.factor")?.unwrap_or(-1),
+            configs: given
+                .into_iter()
+                .filter(is_topic_config)
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
+        }))
     }
 }

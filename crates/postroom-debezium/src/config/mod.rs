@@ -1,14 +1,34 @@
 //! Reading and checking a connector's config.
 
 mod connector;
+mod forms;
+mod leftovers;
+mod options;
+mod placeholders;
+mod server;
+mod worker;
 
 pub use connector::{Connector, Database, Plugin, PublicationMode, SnapshotMode, TopicCreation};
+pub(crate) use options::Scope;
 
-use crate::Error;
 use crate::error::Result;
 
 /// A connector's options as Kafka Connect takes them, in the order they were written.
 pub type Properties = indexmap::IndexMap<String, String>;
+
+/// The options of Debezium 1 that have only changed their names.
+const RENAMED: &[(&str, &str)] = &[
+    ("database.server.name", "topic.prefix"),
+    ("schema.whitelist", "schema.include.list"),
+    ("schema.blacklist", "schema.exclude.list"),
+    ("table.whitelist", "table.include.list"),
+    ("table.blacklist", "table.exclude.list"),
+    ("column.whitelist", "column.include.list"),
+    ("column.blacklist", "column.exclude.list"),
+    ("heartbeat.topics.prefix", "topic.heartbeat.prefix"),
+    ("toasted.value.placeholder", "unavailable.value.placeholder"),
+    ("slot.drop_on_stop", "slot.drop.on.stop"),
+];
 
 /// What a placeholder asks the caller for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -21,10 +41,16 @@ pub enum Lookup<'a> {
 
 /// Reads a connector file, whose form is told from its text, and the worker's properties if any.
 ///
-/// The result stands alone, so `postroom convert` can print it: the worker's converters are filled
-/// in, its brokers and security become `producer.override.*`, and placeholders stay as they are.
-pub fn read_config(_text: &str, _worker: Option<&str>) -> Result<Properties> {
-    Err(Error::new("this build can't read connector files yet"))
+/// The result stands alone, so `postroom convert` can print it: the worker's converters are put under
+/// `worker.`, its brokers and security become `producer.override.*`, and placeholders stay.
+pub fn read_config(text: &str, worker: Option<&str>) -> Result<Properties> {
+    let (mut properties, beside) = forms::read(text)?;
+    let given = worker.map(forms::read_properties).transpose();
+    if let Some(worker) = given.map_err(|error| error.within("the worker's properties"))?.or(beside)
+    {
+        worker::merge(&mut properties, &worker);
+    }
+    Ok(properties)
 }
 
 /// Whether the value of this option must not be printed.
@@ -33,4 +59,9 @@ pub fn is_secret(option: &str) -> bool {
     ["password", "secret", "jaas.config", "user.info", "keystore.key", "credentials", "token"]
         .iter()
         .any(|word| option.contains(word))
+}
+
+/// An option's name, without the salt that a hash mask has in it.
+fn printable(option: &str) -> String {
+    option.split_once(".salt.").map_or(option.to_owned(), |(start, _)| format!("{start}.salt.***"))
 }

@@ -1,0 +1,163 @@
+//! Converters: from a value and its schema to the bytes that are sent.
+
+mod json;
+mod text;
+
+use bytes::Bytes;
+
+pub(crate) use json::{Json, write_string};
+
+use crate::Error;
+use crate::config::Scope;
+use crate::connect::{Datum, Kind, Typed, logical};
+use crate::error::Result;
+
+#[derive(Clone)]
+pub(crate) enum Converter {
+    Json(Json),
+    /// `StringConverter`.
+    Text,
+    /// `SimpleHeaderConverter`.
+    Header,
+    /// Bytes pass as they are, and anything else goes to the delegate.
+    Binary(Option<Box<Converter>>),
+}
+
+#[derive(Clone)]
+pub(crate) struct Converters {
+    pub(crate) key: Converter,
+    pub(crate) value: Converter,
+    pub(crate) header: Converter,
+    /// Names each, and says where it came from.
+    pub(crate) summary: String,
+}
+
+impl Converters {
+    pub(crate) fn read(options: &Scope<'_>) -> Result<Self> {
+        let mut summary = Vec::new();
+        let mut read = |part: &str, default: Converter| -> Result<Converter> {
+            let own = format!("{part}.converter");
+            let workers = format!("worker.{own}");
+            let (converter, origin) = if options.get(&own).is_some() {
+                options.under(&workers);
+                (Converter::read(options, &own)?, "")
+            } else {
+                for (setting, _) in options.under(&format!("{own}.")) {
+                    options.warn(format!(
+                        "{own}.{setting} is ignored, as in Kafka Connect, because the config \
+                         doesn't set {own}"
+                    ));
+                }
+                match options.get(&workers) {
+                    Some(_) => (Converter::read(options, &workers)?, " (the worker's)"),
+                    None => (default, " (by default)"),
+                }
+            };
+            summary.push(format!("{part}s {}{origin}", converter.describe()));
+            Ok(converter)
+        };
+        let key = read("key", Converter::Json(Json::STOCK))?;
+        let value = read("value", Converter::Json(Json::STOCK))?;
+        let header = read("header", Converter::Header)?;
+        Ok(Self { key, value, header, summary: format!("converters: {}", summary.join(", ")) })
+    }
+}
+
+impl Converter {
+    /// `option` names the class, and its settings are below it.
+    fn read(options: &Scope<'_>, option: &str) -> Result<Self> {
+        let settings = options.scope(option);
+        let class = options.required(option)?;
+        // A worker also knows its own converters by their simple names.
+        let short = ["json.", "storage.", "converters."].iter().find_map(|package| {
+            class.strip_prefix("org.apache.kafka.connect.")?.strip_prefix(package)
+        });
+        Ok(match short.unwrap_or(class) {
+            "JsonConverter" | "Json" => {
+                settings.get("schemas.cache.size");
+                let formats = [("base64", false), ("numeric", true)];
+                Self::Json(Json {
+                    schemas: settings.flag("schemas.enable", true)?,
+                    defaults: settings.flag("replace.null.with.default", true)?,
+                    numeric_decimals: settings.choice("decimal.format", &formats)?.unwrap_or(false),
+                })
+            }
+            "StringConverter" | "String" => {
+                settings.choice("converter.encoding", &[("UTF-8", ()), ("UTF8", ())])?;
+                Self::Text
+            }
+            "SimpleHeaderConverter" | "Simple" if option.contains("header.") => Self::Header,
+            "ByteArrayConverter" | "ByteArray" => Self::Binary(None),
+            "io.debezium.converters.BinaryDataConverter"
+            | "io.debezium.converters.ByteArrayConverter"
+            | "io.debezium.converters.ByteBufferConverter" => {
+                let delegate = "delegate.converter.type";
+                let delegate = settings.get(delegate).map(|_| Self::read(&settings, delegate));
+                Self::Binary(delegate.transpose()?.map(Box::new))
+            }
+            _ => {
+                return Err(options.invalid(option, "postroom has no such converter").with_help(
+                    "it has JsonConverter, StringConverter, ByteArrayConverter and \
+                     BinaryDataConverter, but none for Avro, Protobuf or a schema registry",
+                ));
+            }
+        })
+    }
+
+    fn describe(&self) -> String {
+        match self {
+            Self::Json(Json { schemas: true, .. }) => "JsonConverter with schemas".to_owned(),
+            Self::Json(_) => "JsonConverter without schemas".to_owned(),
+            Self::Text => "StringConverter".to_owned(),
+            Self::Header => "SimpleHeaderConverter".to_owned(),
+            Self::Binary(None) => "ByteArrayConverter".to_owned(),
+            Self::Binary(Some(other)) => {
+                format!("BinaryDataConverter or else {}", other.describe())
+            }
+        }
+    }
+
+    /// `scratch` is only there to be reused, so that each result is allocated once, at its size.
+    pub(crate) fn convert(&self, typed: Typed, scratch: &mut Vec<u8>) -> Result<Option<Bytes>> {
+        let Typed { schema, datum } = typed;
+        scratch.clear();
+        match (self, datum) {
+            (_, Datum::Null) if schema.is_absent => return Ok(None),
+            (Self::Json(json), datum) => json.write(&schema, &datum, scratch),
+            (Self::Binary(delegate), datum)
+                if schema.kind != Kind::Bytes
+                    || schema.name.as_deref() == Some(logical::DECIMAL) =>
+            {
+                let Some(delegate) = delegate else {
+                    let kind = schema.kind.name();
+                    return Err(Error::new(format!("the converter takes bytes, but got {kind}"))
+                        .with_help("use BinaryDataConverter with a delegate.converter.type"));
+                };
+                return delegate.convert(Typed { schema, datum }, scratch);
+            }
+            (_, Datum::Null) => return Ok(None),
+            (_, Datum::Text(bytes) | Datum::Json(bytes))
+            | (Self::Text | Self::Binary(_), Datum::Bytes(bytes)) => return Ok(Some(bytes)),
+            (Self::Header, datum) => text::write_header(&schema, &datum, false, scratch),
+            (_, datum) => text::write_to_string(&schema, &datum, scratch),
+        }
+        Ok(Some(Bytes::copy_from_slice(scratch)))
+    }
+}
+
+/// Writes `items` between two marks, with a separator between them.
+fn write_list<T>(
+    out: &mut Vec<u8>,
+    [open, separator, close]: [&str; 3],
+    items: impl IntoIterator<Item = T>,
+    mut write: impl FnMut(T, &mut Vec<u8>),
+) {
+    out.extend_from_slice(open.as_bytes());
+    for (index, item) in items.into_iter().enumerate() {
+        if index > 0 {
+            out.extend_from_slice(separator.as_bytes());
+        }
+        write(item, out);
+    }
+    out.extend_from_slice(close.as_bytes());
+}

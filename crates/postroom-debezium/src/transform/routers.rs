@@ -1,0 +1,118 @@
+//! The two transforms that rename topics.
+
+use std::sync::Arc;
+
+use crate::config::Scope;
+use crate::connect::{Datum, Draft, Field, Kind, PerSchema, Schema, Typed, shared};
+use crate::envelope::Adjustment;
+use crate::error::Result;
+use crate::java::{Pattern, Rewrite};
+
+/// From two options, each given with its value.
+pub(super) fn read_rewrite(
+    options: &Scope<'_>,
+    regex: (&str, &str),
+    replacement: (&str, &str),
+) -> Result<Rewrite> {
+    Pattern::new(regex.1).map_err(|why| options.invalid(regex.0, why))?;
+    Rewrite::new(regex.1, replacement.1).map_err(|why| options.invalid(replacement.0, why))
+}
+
+fn require_rewrite(options: &Scope<'_>, regex: &str, replacement: &str) -> Result<Rewrite> {
+    read_rewrite(
+        options,
+        (regex, options.required(regex)?),
+        (replacement, options.required(replacement)?),
+    )
+}
+
+#[derive(Clone)]
+pub(super) struct RegexRouter(Rewrite);
+
+impl RegexRouter {
+    pub(super) fn read(options: &Scope<'_>) -> Result<Self> {
+        require_rewrite(options, "regex", "replacement").map(Self)
+    }
+
+    pub(super) fn apply(&mut self, draft: &mut Draft) {
+        if let Some(topic) = self.0.apply(&draft.topic) {
+            draft.topic = topic;
+        }
+    }
+}
+
+/// `ByLogicalTableRouter`: several tables on one topic, with their keys kept apart.
+#[derive(Clone)]
+pub(super) struct LogicalTableRouter {
+    topics: Rewrite,
+    /// Added to each key, to say which table it is from.
+    key_field: Option<Field>,
+    key_values: Option<Rewrite>,
+    names: Adjustment,
+    keys: PerSchema<Arc<Schema>>,
+    envelopes: PerSchema<Arc<Schema>>,
+}
+
+impl LogicalTableRouter {
+    pub(super) fn read(options: &Scope<'_>) -> Result<Self> {
+        options.get("logical.table.cache.size");
+        let key_field = options.get("key.field.name").unwrap_or("__dbz__physicalTableIdentifier");
+        let key_values = options
+            .get("key.field.regex")
+            .map(|_| require_rewrite(options, "key.field.regex", "key.field.replacement"));
+        Ok(Self {
+            topics: require_rewrite(options, "topic.regex", "topic.replacement")?,
+            key_field: (options.flag("key.enforce.uniqueness", true)?)
+                .then(|| Field::new(key_field, shared::STRING.clone())),
+            key_values: key_values.transpose()?,
+            names: Adjustment::read(options, "schema.name.adjustment.mode")?,
+            keys: PerSchema::default(),
+            envelopes: PerSchema::default(),
+        })
+    }
+
+    pub(super) fn apply(&mut self, draft: &mut Draft) -> Result<()> {
+        let Some(topic) = self.topics.apply(&draft.topic).filter(|topic| !topic.is_empty()) else {
+            return Ok(());
+        };
+        let renamed = |schema: &Schema, part: &str, fields: Vec<Field>| {
+            let name = self.names.schema_name(&format!("{topic}.{part}"));
+            Arc::new(Schema { kind: Kind::Struct(fields), ..schema.clone() }.named(name))
+        };
+        let Draft { key, value, .. } = draft;
+        if key.datum.is_null() {
+            *key = Typed::nothing();
+        } else {
+            let schema = self.keys.get(&key.schema, || {
+                let fields = key.schema.require_struct()?.iter().chain(&self.key_field);
+                Field::check_names(fields.clone())?;
+                Ok(renamed(&key.schema, "Key", fields.cloned().collect()))
+            })?;
+            key.schema = schema.clone();
+            if let (Datum::Struct(fields), Some(_)) = (&mut key.datum, &self.key_field) {
+                let table =
+                    self.key_values.as_mut().and_then(|rewrite| rewrite.apply(&draft.topic));
+                fields.push(Datum::text(&**table.as_ref().unwrap_or(&draft.topic)));
+            }
+        }
+        if value.schema.is_envelope() && !value.datum.is_null() {
+            let rename_row = |field: &Field| match &field.name[..] {
+                b"before" | b"after" => {
+                    let schema = renamed(&field.schema, "Value", field.schema.fields().to_vec());
+                    Field { schema, name: field.name.clone() }
+                }
+                _ => field.clone(),
+            };
+            let schema = self.envelopes.get(&value.schema, || {
+                Ok(renamed(
+                    &value.schema,
+                    "Envelope",
+                    value.schema.fields().iter().map(rename_row).collect(),
+                ))
+            })?;
+            value.schema = schema.clone();
+        }
+        draft.topic = topic;
+        Ok(())
+    }
+}
