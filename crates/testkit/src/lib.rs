@@ -5,6 +5,7 @@
 //! [`Relay`] carry them, reads them back with a client that shares no code with the relay, and
 //! hands both sides to the [`Ledger`].
 
+mod brokers;
 mod certificates;
 mod database;
 mod debezium;
@@ -22,6 +23,7 @@ mod sandbox;
 mod wait;
 mod workload;
 
+pub use brokers::{Nats, RabbitMq, Redis, Reply, Request, TlsFiles, Webhook};
 pub use certificates::{Authority, Identity};
 pub use database::{Database, Session};
 pub use debezium::{Debezium, DebeziumOptions};

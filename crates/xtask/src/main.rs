@@ -17,7 +17,7 @@ usage: cargo xtask TASK
 
   test [ARGS]   run all tests; ARGS go to `cargo test --workspace`
   up            leave PostgreSQL and Kafka running until Ctrl-C
-  bench [--events N] [--runs N] [--postroom PATH]
+  bench [--events N] [--runs N] [--only sources|brokers] [--postroom PATH]
                 measure a release build, or PATH, against its baselines
   install       only install what is missing, which every task does first";
 

@@ -17,6 +17,7 @@ mod modes;
 mod outages;
 mod parking;
 mod records;
+mod sinks;
 mod sqlite;
 mod tables;
 mod tailing;

@@ -129,6 +129,10 @@ impl Kafka {
         url(self.plain_port)
     }
 
+    pub fn port(&self) -> u16 {
+        self.plain_port
+    }
+
     /// The listener that demands TLS and SCRAM.
     pub fn secure_url(&self) -> String {
         url(self.secure_port)

@@ -68,8 +68,10 @@ impl Nats {
             (Some(token), None) => ConnectOptions::with_token(token),
             (None, None) => ConnectOptions::new(),
         };
-        if let Some(seed) = self.options.get("nkey") {
-            login = login.nkey(seed.trim().to_owned());
+        if let Some(seed) = self.options.get("nkey").map(str::trim) {
+            let help = "give a user's seed, which begins with SU";
+            nkeys::KeyPair::from_seed(seed).map_err(|_| self.options.bad("nkey", help))?;
+            login = login.nkey(seed.to_owned());
         }
         let Some(path) = self.options.get("creds") else { return Ok(login) };
         let file = std::fs::read_to_string(path).ok();

@@ -78,6 +78,8 @@ impl Settings {
             .default_headers(self.headers.clone())
             .connect_timeout(CONNECT_TIME_LIMIT)
             .timeout(self.timeout);
+        // The environment's proxy has a loopback of its own.
+        let builder = if self.is_local() { builder.no_proxy() } else { builder };
         builder.build().map_err(|error| self.unreachable(error))
     }
 
@@ -99,13 +101,12 @@ impl Settings {
         }
     }
 
-    fn is_exposed(&self) -> bool {
-        let is_local = self.url.host().is_some_and(|host| match host {
+    fn is_local(&self) -> bool {
+        self.url.host().is_some_and(|host| match host {
             Host::Domain(name) => name == "localhost",
             Host::Ipv4(address) => address.is_loopback(),
             Host::Ipv6(address) => address.is_loopback(),
-        });
-        self.tls.is_none() && !is_local
+        })
     }
 }
 
@@ -153,7 +154,7 @@ impl Destination for Webhook {
             }
             Ok(_) => Vec::new(),
         };
-        if settings.is_exposed() {
+        if settings.tls.is_none() && !settings.is_local() {
             let risk = format!("events and credentials would go to {self} unencrypted");
             findings.push(Finding::warning(risk, "use an https:// URL"));
         }

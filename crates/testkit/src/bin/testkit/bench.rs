@@ -19,25 +19,27 @@ const MOST_RSS_MB: f64 = 64.0;
 /// Its rate doesn't improve with a longer backlog, which would only make the bench slow.
 const MOST_ROW_BY_ROW_EVENTS: usize = 20_000;
 
-struct Bench {
-    postroom: PathBuf,
-    events: usize,
+pub(crate) struct Bench {
+    pub(crate) postroom: PathBuf,
+    pub(crate) events: usize,
     cluster: Postgres,
 }
 
 /// The runs of one contender.
-struct Series {
-    name: &'static str,
-    events: usize,
-    runs: Vec<Usage>,
+pub(crate) struct Series {
+    pub(crate) name: &'static str,
+    pub(crate) events: usize,
+    pub(crate) runs: Vec<Usage>,
 }
 
 pub(crate) async fn run(options: &[&str]) -> Result<()> {
     let (mut postroom, mut events, mut runs) = (crate::built_postroom()?, 200_000, 3);
+    let mut only = None;
     for option in options.chunks(2) {
         match option {
             ["--events", count] => events = count.parse().context("--events takes a number")?,
             ["--runs", count] => runs = count.parse().context("--runs takes a number")?,
+            ["--only", part @ ("sources" | "brokers")] => only = Some(*part),
             ["--postroom", path] => postroom = std::path::absolute(path)?,
             _ => bail!("unknown option {}: see `cargo xtask help`", option[0]),
         }
@@ -48,6 +50,20 @@ pub(crate) async fn run(options: &[&str]) -> Result<()> {
     let settings = &["fsync = on", "max_wal_size = 8GB", "checkpoint_timeout = 1h"];
     let cluster = Postgres::with(PostgresOptions { settings, ..Default::default() }).await?;
     let bench = Bench { postroom, events, cluster };
+    if only.is_none_or(|part| part == "sources") {
+        sources(&bench, runs).await?;
+    }
+    if only.is_none_or(|part| part == "brokers") {
+        crate::brokers::run(&bench, runs).await?;
+    }
+    if cfg!(debug_assertions) {
+        println!("\nThe baselines are a debug build, so these ratios prove nothing.");
+    }
+    Ok(())
+}
+
+async fn sources(bench: &Bench, runs: usize) -> Result<()> {
+    let events = bench.events;
 
     let series = |name, events| Series { name, events, runs: Vec::new() };
     let mut bare = series("bare reader of the slot", events);
@@ -70,7 +86,7 @@ pub(crate) async fn run(options: &[&str]) -> Result<()> {
 
 impl Bench {
     /// The bare reader and then postroom, on two copies of one slot.
-    async fn tail(&self) -> Result<(Usage, Usage)> {
+    pub(crate) async fn tail(&self) -> Result<(Usage, Usage)> {
         let database = self.empty_outbox().await?;
         let (url, events) = (database.url(), self.events);
         let tail = format!("run --mode tail --on-sent keep --once --to stdout --from {url}");
@@ -97,13 +113,13 @@ impl Bench {
         Ok(usage)
     }
 
-    async fn empty_outbox(&self) -> Result<Database> {
+    pub(crate) async fn empty_outbox(&self) -> Result<Database> {
         let database = self.cluster.create_database().await?;
         measure(&self.postroom, &format!("init {}", database.url()))?;
         Ok(database)
     }
 
-    async fn check_and_drop(&self, database: Database, records: &[Record]) -> Result<()> {
+    pub(crate) async fn check_and_drop(&self, database: Database, records: &[Record]) -> Result<()> {
         let rows =
             database.rows("SELECT id, aggregate_id, payload FROM outbox ORDER BY seq").await?;
         let mut ledger = Ledger::default();
@@ -119,7 +135,7 @@ impl Bench {
 }
 
 /// Commits `events` transactions of one row each, with 1 KB of JSON, over 1,000 keys.
-async fn load(database: &Database, events: usize) -> Result<()> {
+pub(crate) async fn load(database: &Database, events: usize) -> Result<()> {
     let mut session = database.session().await?;
     session.execute("SET synchronous_commit = off").await?;
     let inserts = format!(
@@ -143,13 +159,13 @@ impl Series {
         figures[(figures.len() - 1) / 2].midpoint(figures[figures.len() / 2])
     }
 
-    fn events_per_second(&self) -> f64 {
+    pub(crate) fn events_per_second(&self) -> f64 {
         self.median(|usage| self.events as f64 / usage.seconds)
     }
 }
 
-fn report(all @ [bare, tail, naive, poll]: [&Series; 4]) {
-    println!("\nMedians of {} runs; one-row transactions of 1 KB.\n", bare.runs.len());
+pub(crate) fn print_table(all: &[&Series]) {
+    println!("\nMedians of {} runs; one-row transactions of 1 KB.\n", all[0].runs.len());
     println!(
         "{:32}{:>9}{:>11}{:>17}{:>14}",
         "", "events", "events/s", "CPU-s per 100k", "peak RSS, MB"
@@ -160,11 +176,18 @@ fn report(all @ [bare, tail, naive, poll]: [&Series; 4]) {
         let rss = series.median(|usage| usage.peak_rss_mb);
         println!("{name:32}{events:>9}{rate:>11.0}{cpu:>17.2}{rss:>14.1}");
     }
+}
+
+pub(crate) fn verdict(is_met: bool) -> &'static str {
+    if is_met { "met" } else { "MISSED" }
+}
+
+fn report(all @ [bare, tail, naive, poll]: [&Series; 4]) {
+    print_table(&all);
 
     let share = tail.events_per_second() / bare.events_per_second();
     let times = poll.events_per_second() / naive.events_per_second();
     let rss = tail.runs.iter().chain(&poll.runs).map(|usage| usage.peak_rss_mb).fold(0.0, f64::max);
-    let verdict = |is_met| if is_met { "met" } else { "MISSED" };
     println!(
         "\ntailing: {:.0}% of the bare reader (target: {:.0}% or more, {})",
         share * 100.0,
@@ -179,7 +202,4 @@ fn report(all @ [bare, tail, naive, poll]: [&Series; 4]) {
         "memory:  {rss:.1} MB at most (target: under {MOST_RSS_MB}, {})",
         verdict(rss < MOST_RSS_MB)
     );
-    if cfg!(debug_assertions) {
-        println!("\nThe baselines are a debug build, so these ratios prove nothing.");
-    }
 }

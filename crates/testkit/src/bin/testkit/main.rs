@@ -2,7 +2,9 @@
 
 mod baselines;
 mod bench;
+mod brokers;
 mod measure;
+mod publishers;
 mod up;
 
 use std::path::PathBuf;
@@ -20,6 +22,7 @@ async fn main() -> Result<()> {
             baselines::read_slot(url, slot, events.parse()?)
         }
         [baselines::ROW_BY_ROW, url] => baselines::poll_row_by_row(url).await,
+        [publishers::PUBLISH, url, events] => publishers::publish(url, events.parse()?).await,
         _ => bail!("unknown task or option: see `cargo xtask help`"),
     }
 }
