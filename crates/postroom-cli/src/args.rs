@@ -18,6 +18,8 @@ pub(crate) struct Cli {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    /// Watch four designs lose, invent or repeat orders as their processes are killed; needs no server
+    Demo(crate::demo::DemoArgs),
     /// Create an outbox or an inbox, or adopt an existing table; safe to repeat
     Init(InitArgs),
     /// Relay events until stopped

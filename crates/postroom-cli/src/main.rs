@@ -3,6 +3,7 @@
 mod args;
 mod config_file;
 mod convert;
+mod demo;
 mod failure;
 mod logging;
 mod routes;
@@ -38,6 +39,7 @@ fn execute(command: Command) -> Result<ExitCode, Failure> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(async {
         match command {
+            Command::Demo(args) => demo::run(args).await,
             Command::Init(args) => init(args).await,
             Command::Run(args) => run::all(routes::load(&args)?).await,
             Command::Peek(args) => peek(args).await,

@@ -90,11 +90,11 @@ impl Kafka {
         Ok(spawn_blocking(move || admin.inner().fetch_metadata(None, timeout)).await??)
     }
 
-    fn admin(&self) -> Result<AdminClient<DefaultClientContext>> {
+    pub(super) fn admin(&self) -> Result<AdminClient<DefaultClientContext>> {
         Ok(self.client_config().create()?)
     }
 
-    fn client_config(&self) -> ClientConfig {
+    pub(super) fn client_config(&self) -> ClientConfig {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", format!("127.0.0.1:{}", self.plain_port));
         config.set("log_level", "0");

@@ -4,6 +4,7 @@
 //! needs its own: a [`ProxiedKafka`] gives network faults on the shared one.
 
 mod client;
+mod consuming;
 
 use std::path::Path;
 use std::process::Command;

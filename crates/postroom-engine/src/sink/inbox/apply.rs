@@ -13,6 +13,10 @@ use crate::{Error, Result};
 
 keywords!(Parameter { Id = "id", Key = "key", Type = "type", Payload = "payload", Topic = "topic" });
 
+/// Other statements may commit, which would part an effect from its claim.
+const OPENING_WORDS: [&str; 9] =
+    ["INSERT", "UPDATE", "DELETE", "MERGE", "REPLACE", "WITH", "SELECT", "CALL", "("];
+
 /// A statement with the database's own placeholders, one for each use of a name.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Statement {
@@ -43,6 +47,19 @@ impl Statement {
                         "give one; a trigger, a procedure or a WITH clause can do more",
                     )));
                 }
+                _ if statement.sql.trim().is_empty()
+                    && !OPENING_WORDS.contains(&&*token.to_uppercase()) =>
+                {
+                    return Err(bad(Error::config(format!(
+                        "{token:.40} can't run in the claim's transaction"
+                    ))
+                    .with_help("give an INSERT, UPDATE, DELETE or SELECT")));
+                }
+                // It would be NULL, or take a named parameter's value.
+                _ if is_placeholder(token, rest, dialect) => {
+                    return Err(bad(Error::config("it has a parameter that is given no value")
+                        .with_help("write :id, :key, :type, :payload or :topic")));
+                }
                 Some(name) => {
                     statement
                         .parameters
@@ -71,6 +88,15 @@ impl Statement {
             Parameter::Topic => as_value(Some(event.topic().as_bytes())),
         };
         self.parameters.iter().map(value).collect()
+    }
+}
+
+fn is_placeholder(token: &str, rest: &str, dialect: Dialect) -> bool {
+    match token {
+        "?" => dialect != Dialect::Postgres,
+        "$" | "@" if dialect == Dialect::Sqlite => true,
+        "$" => rest.starts_with(|c: char| c.is_ascii_digit()),
+        _ => false,
     }
 }
 

@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
-use postroom::{Handler, Inbox, Received};
+use postroom::{Dialect, Handler, Inbox, Received};
 
+use super::transaction::require_open;
 use crate::Error;
 use crate::db::Driver;
 
@@ -71,7 +72,13 @@ impl<DB: Driver, H: Handler<DB>> Effect<DB> for Handled<H> {
         for (index, event) in claim(&self.claims, tx, events).await? {
             let handling = async { self.handler.handle(tx, event).await };
             let error = match AssertUnwindSafe(handling).catch_unwind().await {
-                Ok(Ok(())) => continue,
+                // After an error, PostgreSQL refuses all else. The others may end the transaction and
+                // go on, which would commit the next event's effect without its claim.
+                Ok(Ok(())) if DB::DIALECT == Dialect::Postgres => continue,
+                Ok(Ok(())) => match require_open::<DB>(tx).await {
+                    Ok(()) => continue,
+                    Err(error) => error,
+                },
                 Ok(Err(error)) => explain::<DB>(&*error).context("the handler failed"),
                 Err(panic) => {
                     let text = panic.downcast_ref::<String>().map(String::as_str);

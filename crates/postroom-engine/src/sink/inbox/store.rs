@@ -1,4 +1,11 @@
 //! Storing events in the inbox, for the application's own workers. The row is the claim.
+//!
+//! # Why `seq` follows each key's order
+//!
+//! During a rebalance, a rival may be storing the first of the same events. So a row's number counts
+//! only if it was drawn after the insert of every earlier row of its key had ended. SQLite has one
+//! writer. MySQL draws a statement's numbers at its start, so each row is a statement. PostgreSQL
+//! numbers a batch ahead, and does so again if it then met a row that was there.
 
 use async_trait::async_trait;
 use postroom::{Dialect, Received};
@@ -6,7 +13,7 @@ use postroom_model::Value;
 
 use super::effect::{Effect, Failure, Transaction};
 use super::layout::InboxLayout;
-use crate::db::{self, Database, Driver};
+use crate::db::{self, Database, Driver, Fields};
 use crate::sink::json::header_object;
 use crate::{Error, Result};
 
@@ -18,6 +25,7 @@ pub(super) struct Store {
     consumer: String,
     /// The statement, in the two parts that go around the rows.
     around: (String, String),
+    table: String,
 }
 
 impl Store {
@@ -38,17 +46,33 @@ impl Store {
                 ),
                 format!(
                     "), numbered AS MATERIALIZED (
-                         SELECT nextval(pg_get_serial_sequence({}, 'seq')) AS seq, *
+                         SELECT {} AS seq, *
                          FROM (SELECT * FROM event ORDER BY place) in_order)
                      INSERT INTO {table} (seq, {columns})
                      SELECT seq, consumer, event_id, topic, key, event_type, payload, payload_bytes::bytea, headers::jsonb
-                     FROM numbered ORDER BY event_id, seq ON CONFLICT (consumer, event_id) DO NOTHING",
-                    db.literal(&table)
+                     FROM numbered ORDER BY event_id, seq ON CONFLICT (consumer, event_id) DO NOTHING
+                     RETURNING event_id",
+                    next_number(&table)
                 ),
             ),
             _ => (format!("INSERT INTO {table} ({columns}) VALUES "), db::unless_present(dialect, "consumer, event_id")),
         };
-        Ok(Self { db: db.clone(), consumer: db.literal(consumer), around })
+        Ok(Self { db: db.clone(), consumer: db.literal(consumer), around, table })
+    }
+
+    fn renumber_sql(&self, stored: &[Fields]) -> String {
+        let Self { table, consumer, .. } = self;
+        let ids: Vec<_> = stored.iter().map(|row| self.db.literal(row.text(0))).collect();
+        format!(
+            "WITH numbered AS MATERIALIZED (
+                 SELECT {} AS seq, event_id
+                 FROM (SELECT event_id FROM {table} WHERE consumer = {consumer} AND event_id IN ({})
+                       ORDER BY seq) in_order)
+             UPDATE {table} AS stored SET seq = numbered.seq FROM numbered
+             WHERE consumer = {consumer} AND stored.event_id = numbered.event_id",
+            next_number(table),
+            ids.join(", ")
+        )
     }
 
     fn row(&self, place: usize, event: &Received) -> String {
@@ -79,9 +103,23 @@ impl<DB: Driver> Effect<DB> for Store {
         let rows: Vec<_> =
             events.iter().enumerate().map(|(place, event)| self.row(place, event)).collect();
         let (before, after) = &self.around;
-        db::query::<DB>(tx, format!("{before}{} {after}", rows.join(", "))).await?;
+        let between = match DB::DIALECT {
+            Dialect::MySql => format!(" {after}; {before}"),
+            _ => ", ".to_owned(),
+        };
+        let stored =
+            db::query::<DB>(tx, format!("{before}{} {after}", rows.join(&between))).await?;
+        if (1..events.len()).contains(&stored.len()) {
+            db::query::<DB>(tx, self.renumber_sql(&stored)).await?;
+        }
         Ok(())
     }
+}
+
+/// The subquery has the sequence looked up once, and not for each row.
+fn next_number(table: &str) -> String {
+    let table = Dialect::Postgres.literal(table);
+    format!("nextval((SELECT pg_get_serial_sequence({table}, 'seq')::regclass))")
 }
 
 /// Text if every database can hold it as text.

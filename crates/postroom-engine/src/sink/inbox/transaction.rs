@@ -22,27 +22,38 @@ pub(super) async fn run<DB: Driver>(
     let work = async {
         db::query::<DB>(&mut tx, "SAVEPOINT postroom".to_owned()).await?;
         effect.run(&mut tx, events).await?;
-        // A handler may have swallowed an error that ended the transaction. COMMIT would then report
-        // success with nothing stored; this fails.
-        let still_open = db::query::<DB>(&mut tx, "RELEASE SAVEPOINT postroom".to_owned()).await;
-        still_open.map_err(|error| match error.is_outage() {
-            true => error,
-            false => {
-                Error::failed("the transaction was ended by an error that the handler ignored")
-            }
-        })?;
-        Ok(())
+        Ok(require_open::<DB>(&mut tx).await?)
     };
     let too_slow =
         || Error::failed(format!("handling it took over {} s", EFFECT_TIME_LIMIT.as_secs()));
     match timeout(EFFECT_TIME_LIMIT, work).await.unwrap_or_else(|_| Err(too_slow().into())) {
         Ok(()) => Ok(step::<DB, _>(tx.commit()).await?),
         // If even a rollback fails, the connection was at fault and not the event.
-        Err(failure) => match step::<DB, _>(tx.rollback()).await {
+        Err(failure) => match step::<DB, _>(roll_back(tx)).await {
             Err(error) if error.is_outage() => Err(error.into()),
             _ => Err(failure),
         },
     }
+}
+
+/// A handler may have swallowed an error that ended the transaction. COMMIT would then report
+/// success with nothing stored; this fails.
+pub(super) async fn require_open<DB: Driver>(tx: &mut Transaction<DB>) -> Result<()> {
+    match db::query::<DB>(tx, "RELEASE SAVEPOINT postroom; SAVEPOINT postroom".to_owned()).await {
+        Err(error) if !error.is_outage() => {
+            Err(Error::failed("the handler ended the transaction, or ignored an error that did"))
+        }
+        result => result.map(|_| ()),
+    }
+}
+
+async fn roll_back<DB: Driver>(mut tx: Transaction<DB>) -> sqlx::Result<()> {
+    // SQLite refuses to roll back what has ended already, and sqlx would then take the connection
+    // to be in a transaction for good. A savepoint begins one if there is none.
+    if DB::DIALECT == Dialect::Sqlite {
+        _ = db::query::<DB>(&mut tx, "SAVEPOINT postroom".to_owned()).await;
+    }
+    tx.rollback().await
 }
 
 /// On a task of its own: a `begin` that is cancelled can leave its transaction open in the pool.

@@ -16,13 +16,13 @@ const LEAST_SHARE_OF_BARE_READER: f64 = 0.8;
 const LEAST_TIMES_ROW_BY_ROW: f64 = 8.0;
 const MOST_RSS_MB: f64 = 64.0;
 
-/// Its rate doesn't improve with a longer backlog, which would only make the bench slow.
-const MOST_ROW_BY_ROW_EVENTS: usize = 20_000;
+/// A slow baseline's rate doesn't improve with a longer backlog, which would only waste time.
+pub(crate) const MOST_BASELINE_EVENTS: usize = 20_000;
 
 pub(crate) struct Bench {
     pub(crate) postroom: PathBuf,
     pub(crate) events: usize,
-    cluster: Postgres,
+    pub(crate) cluster: Postgres,
 }
 
 /// The runs of one contender.
@@ -39,7 +39,7 @@ pub(crate) async fn run(options: &[&str]) -> Result<()> {
         match option {
             ["--events", count] => events = count.parse().context("--events takes a number")?,
             ["--runs", count] => runs = count.parse().context("--runs takes a number")?,
-            ["--only", part @ ("sources" | "brokers")] => only = Some(*part),
+            ["--only", part @ ("sources" | "brokers" | "inbox")] => only = Some(*part),
             ["--postroom", path] => postroom = std::path::absolute(path)?,
             _ => bail!("unknown option {}: see `cargo xtask help`", option[0]),
         }
@@ -56,6 +56,9 @@ pub(crate) async fn run(options: &[&str]) -> Result<()> {
     if only.is_none_or(|part| part == "brokers") {
         crate::brokers::run(&bench, runs).await?;
     }
+    if only.is_none_or(|part| part == "inbox") {
+        crate::bench_inbox::run(&bench, runs).await?;
+    }
     if cfg!(debug_assertions) {
         println!("\nThe baselines are a debug build, so these ratios prove nothing.");
     }
@@ -63,12 +66,10 @@ pub(crate) async fn run(options: &[&str]) -> Result<()> {
 }
 
 async fn sources(bench: &Bench, runs: usize) -> Result<()> {
-    let events = bench.events;
-
-    let series = |name, events| Series { name, events, runs: Vec::new() };
+    let (series, events) = (Series::new, bench.events);
     let mut bare = series("bare reader of the slot", events);
     let mut tail = series("postroom, tailing", events);
-    let mut naive = series("poller that updates row by row", events.min(MOST_ROW_BY_ROW_EVENTS));
+    let mut naive = series("poller that updates row by row", events.min(MOST_BASELINE_EVENTS));
     let mut poll = series("postroom, polling", events);
     for run in 1..=runs {
         eprintln!("run {run} of {runs}");
@@ -153,6 +154,10 @@ pub(crate) async fn load(database: &Database, events: usize) -> Result<()> {
 }
 
 impl Series {
+    pub(crate) fn new(name: &'static str, events: usize) -> Self {
+        Self { name, events, runs: Vec::new() }
+    }
+
     fn median(&self, figure: impl Fn(&Usage) -> f64) -> f64 {
         let mut figures: Vec<_> = self.runs.iter().map(figure).collect();
         figures.sort_by(f64::total_cmp);
@@ -164,8 +169,8 @@ impl Series {
     }
 }
 
-pub(crate) fn print_table(all: &[&Series]) {
-    println!("\nMedians of {} runs; one-row transactions of 1 KB.\n", all[0].runs.len());
+pub(crate) fn print_table(title: &str, all: &[&Series]) {
+    println!("\n{title}; events of 1 KB; medians of {} runs.\n", all[0].runs.len());
     println!(
         "{:32}{:>9}{:>11}{:>17}{:>14}",
         "", "events", "events/s", "CPU-s per 100k", "peak RSS, MB"
@@ -176,6 +181,7 @@ pub(crate) fn print_table(all: &[&Series]) {
         let rss = series.median(|usage| usage.peak_rss_mb);
         println!("{name:32}{events:>9}{rate:>11.0}{cpu:>17.2}{rss:>14.1}");
     }
+    println!();
 }
 
 pub(crate) fn verdict(is_met: bool) -> &'static str {
@@ -183,13 +189,12 @@ pub(crate) fn verdict(is_met: bool) -> &'static str {
 }
 
 fn report(all @ [bare, tail, naive, poll]: [&Series; 4]) {
-    print_table(&all);
-
+    print_table("From one-row transactions to stdout", &all);
     let share = tail.events_per_second() / bare.events_per_second();
     let times = poll.events_per_second() / naive.events_per_second();
     let rss = tail.runs.iter().chain(&poll.runs).map(|usage| usage.peak_rss_mb).fold(0.0, f64::max);
     println!(
-        "\ntailing: {:.0}% of the bare reader (target: {:.0}% or more, {})",
+        "tailing: {:.0}% of the bare reader (target: {:.0}% or more, {})",
         share * 100.0,
         LEAST_SHARE_OF_BARE_READER * 100.0,
         verdict(share >= LEAST_SHARE_OF_BARE_READER)

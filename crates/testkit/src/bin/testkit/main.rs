@@ -2,6 +2,7 @@
 
 mod baselines;
 mod bench;
+mod bench_inbox;
 mod brokers;
 mod measure;
 mod publishers;
@@ -23,6 +24,9 @@ async fn main() -> Result<()> {
         }
         [baselines::ROW_BY_ROW, url] => baselines::poll_row_by_row(url).await,
         [publishers::PUBLISH, url, events] => publishers::publish(url, events.parse()?).await,
+        [bench_inbox::EVENT_BY_EVENT, ref arguments @ ..] => {
+            bench_inbox::consume_event_by_event(arguments.try_into()?).await
+        }
         _ => bail!("unknown task or option: see `cargo xtask help`"),
     }
 }

@@ -1,0 +1,122 @@
+//! What is particular to MySQL and MariaDB.
+
+use anyhow::Result;
+use testkit::{Event, MySql, PASSWORD, USER, Workload, insert_sql, unique_name};
+
+use crate::fixture::{BARE_COLUMNS, Outbox, Source};
+
+#[tokio::test]
+async fn an_open_transaction_holds_up_nothing_and_its_event_comes_late() -> Result<()> {
+    for on_sent in ["mark", "delete"] {
+        let mut outbox = Outbox::new(Source::MySql).await?;
+        let relay = outbox.run().flag("--on-sent", on_sent).start().await?;
+        let (mut slow, late) = (outbox.database.session().await?, [outbox.row("late")]);
+        slow.execute(&format!("BEGIN; {}", insert_sql("outbox", &late))).await?;
+        for _ in 0..3 {
+            outbox.write(4).await?;
+            outbox.wait_until_sent(&relay).await?;
+        }
+        slow.execute("COMMIT").await?;
+        outbox.ledger.commit(&late);
+        outbox.ledger.check_exactly_once(&outbox.finish(relay).await?)?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_relay_outlives_a_crash_of_the_server() -> Result<()> {
+    let server = MySql::private().await?;
+    let database = server.create_database().await?;
+    let outbox = Outbox::in_database(database, Source::MySql).initialised().await?;
+    let relay = outbox.run().start().await?;
+    let workload = Workload { expect_outages: true, ..Workload::default() };
+    let mut writers = workload.start(&outbox.database).await?;
+    for is_clean in [false, true] {
+        outbox.wait_for_progress(&relay).await?;
+        if is_clean {
+            server.stop().await?
+        } else {
+            server.crash().await?
+        }
+        server.start().await?;
+        writers.wait_for_more(100).await?;
+    }
+    let ledger = writers.finish().await?;
+    ledger.check(&outbox.finish(relay).await?).map(drop)
+}
+
+#[tokio::test]
+async fn the_printed_grants_are_all_that_the_relay_needs() -> Result<()> {
+    let mut outbox = Outbox::absent(Source::MySql).await?;
+    let user = unique_name("relay");
+    outbox.database.execute(&format!("CREATE USER {user} IDENTIFIED BY '{PASSWORD}'")).await?;
+    let script = outbox.init().args("--print --relay-role").arg(&user).succeeds().await?.text();
+    outbox.database.execute(&script).await?;
+    outbox.url = outbox.url.replace(USER, &user);
+
+    let mut records = Vec::new();
+    for on_sent in ["mark", "delete"] {
+        outbox.write(5).await?;
+        records.extend(outbox.once().flag("--on-sent", on_sent).succeeds().await?.records()?);
+    }
+    outbox.ledger.check_exactly_once(&records)
+}
+
+#[tokio::test]
+async fn binary_ids_bit_flags_enums_and_blobs_are_understood() -> Result<()> {
+    let id = "0190a5c2-0000-7000-8000-000000000001";
+    for marker in ["sent bit(1) NOT NULL DEFAULT 0", "status enum('NEW', 'SENT') DEFAULT 'NEW'"] {
+        let columns =
+            format!("id binary(16) PRIMARY KEY, aggregate_id int, payload blob, {marker}");
+        let mut outbox = Outbox::existing(Source::MySql, &columns).await?;
+        let insert = format!(
+            "INSERT INTO outbox (id, aggregate_id, payload) VALUES (x'{}', 8812, x'00ff5c')",
+            id.replace('-', "")
+        );
+        outbox.database.execute(&insert).await?;
+        outbox.ledger.commit([Event {
+            id: id.to_owned(),
+            topic: "outbox.event".to_owned(),
+            key: Some("8812".into()),
+            value: Some(b"\0\xff\\".into()),
+        }]);
+        outbox
+            .ledger
+            .check_exactly_once(&[outbox.drain().await?, outbox.drain().await?].concat())?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_table_with_no_sequence_is_adopted_and_told_how_to_get_order() -> Result<()> {
+    let mut outbox = Outbox::existing(Source::MySql, BARE_COLUMNS).await?;
+    for _ in 0..2 {
+        outbox.init().succeeds().await?;
+    }
+    outbox.write(1).await?;
+    let exit = outbox.once().succeeds().await?;
+    assert!(exit.stderr.contains("best effort") && exit.stderr.contains("AUTO_INCREMENT"));
+    let mut records = exit.records()?;
+
+    outbox.database.execute("ALTER TABLE outbox ADD seq BIGINT AUTO_INCREMENT UNIQUE").await?;
+    outbox.write(50).await?;
+    records.extend(outbox.drain().await?);
+    outbox.ledger.check_exactly_once(&records)
+}
+
+#[tokio::test]
+async fn mistakes_are_named() -> Result<()> {
+    let mut outbox = Outbox::new(Source::MySql).await?;
+    outbox.database.execute("CREATE TABLE plain (id int, payload text) ENGINE = MyISAM").await?;
+    outbox.once().args("--table plain").exits(1).await?.explains(&["InnoDB"])?;
+    let url = outbox.url.clone();
+    for (wrong, code, named) in [
+        (url.replace(PASSWORD, &format!("not-{PASSWORD}")), 1, "password"),
+        (format!("{url}_misspelt"), 1, "_misspelt"),
+        (format!("{url}?ssl-mod=required"), 2, "ssl-mode"),
+    ] {
+        outbox.url = wrong;
+        outbox.once().exits(code).await?.explains(&[named])?;
+    }
+    Ok(())
+}
