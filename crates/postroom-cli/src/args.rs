@@ -28,6 +28,13 @@ pub(crate) enum Command {
     Peek(PeekArgs),
     /// Print a Debezium connector's file, with any flags, as the equivalent TOML
     Convert(RouteArgs),
+    /// Look at the events that were rejected, and retry or drop them
+    #[command(subcommand)]
+    Parked(crate::parked::ParkedCommand),
+    /// Send retained events again, with their original ids
+    Replay(crate::replay::ReplayArgs),
+    /// Remove a route's slot, publication and state; without --yes, only show what would go
+    Teardown(crate::teardown::TeardownArgs),
     /// Work with a folder of payload schemas
     #[command(subcommand)]
     Schema(SchemaCommand),
@@ -57,6 +64,9 @@ pub(crate) struct InitArgs {
     /// Create a consumer's inbox instead of an outbox
     #[arg(long)]
     pub(crate) inbox: bool,
+    /// Give a new outbox on PostgreSQL a partition for each day, so that old rows are dropped whole
+    #[arg(long, value_name = "daily", value_parser = ["daily"], hide_possible_values = true)]
+    pub(crate) partition: Option<String>,
     /// Print the SQL instead of running it
     #[arg(long)]
     pub(crate) print: bool,
@@ -115,6 +125,9 @@ pub(crate) struct RouteArgs {
     /// What becomes of a sent row [default: mark, if the table has a column for it]
     #[arg(long, value_name = "mark|delete|keep", env = "POSTROOM_ON_SENT")]
     on_sent: Option<String>,
+    /// Delete sent rows after this long, such as 30d [default: 7d on a table that `init` created, else off]
+    #[arg(long, value_name = "TIME|off", env = "POSTROOM_RETENTION")]
+    retention: Option<String>,
     /// Deliver what was committed before the start, then exit
     #[arg(long, env = "POSTROOM_ONCE", value_parser = BoolishValueParser::new())]
     once: bool,
@@ -186,6 +199,9 @@ struct ConsumingArgs {
     /// The inbox's table [default: inbox]
     #[arg(long, value_name = "TABLE", env = "POSTROOM_INBOX_TABLE")]
     inbox_table: Option<String>,
+    /// Delete processed rows after this long; a later repeat takes effect again [default: off]
+    #[arg(long, value_name = "TIME|off", env = "POSTROOM_INBOX_RETENTION")]
+    inbox_retention: Option<String>,
     /// The name under which events are claimed [default: the group's, else the route's]
     #[arg(long, value_name = "NAME", env = "POSTROOM_CONSUMER")]
     consumer: Option<String>,
@@ -265,6 +281,7 @@ impl RouteArgs {
             .values("name", &self.name)
             .values("start", &self.start)
             .values("on_sent", &self.on_sent)
+            .values("retention", &self.retention)
             .switch("once", self.once)
             .switch("take_over", self.take_over)
             .values("poll_interval", &self.poll_interval)
@@ -282,6 +299,7 @@ impl RouteArgs {
             .values("id_from", &self.consuming.id_from)
             .values("apply", &self.consuming.apply)
             .values("inbox_table", &self.consuming.inbox_table)
+            .values("inbox_retention", &self.consuming.inbox_retention)
             .values("consumer", &self.consuming.consumer)
             .values("workers", &self.consuming.workers)
             .values("attempts", &self.consuming.attempts);

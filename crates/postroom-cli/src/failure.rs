@@ -19,6 +19,10 @@ impl Failure {
         Self { exit_code: EXIT_BAD_USAGE, text: format!("{message}\n help: {help}") }
     }
 
+    pub(crate) fn failed(message: impl std::fmt::Display, help: impl std::fmt::Display) -> Self {
+        Self { exit_code: EXIT_FAILED, ..Self::usage(message, help) }
+    }
+
     /// Says where it happened.
     pub(crate) fn within(self, place: impl std::fmt::Display) -> Self {
         Self { text: format!("{place}: {}", self.text), ..self }

@@ -6,9 +6,12 @@ mod convert;
 mod demo;
 mod failure;
 mod logging;
+mod parked;
+mod replay;
 mod routes;
 mod run;
 mod schema;
+mod teardown;
 mod usage;
 
 use std::io::Write;
@@ -44,6 +47,9 @@ fn execute(command: Command) -> Result<ExitCode, Failure> {
             Command::Run(args) => run::all(routes::load(&args)?).await,
             Command::Peek(args) => peek(args).await,
             Command::Convert(args) => convert::print(&args),
+            Command::Parked(command) => parked::execute(command).await,
+            Command::Replay(args) => replay::execute(args).await,
+            Command::Teardown(args) => teardown::execute(args).await,
             Command::Schema(SchemaCommand::Check(args)) => schema::check(args),
         }
     });
@@ -56,8 +62,13 @@ async fn init(args: InitArgs) -> Result<ExitCode, Failure> {
     for (key, value) in args.settings() {
         route.set(key, value)?;
     }
-    let init =
-        Init { route, inbox: args.inbox, app_role: args.app_role, relay_role: args.relay_role };
+    let init = Init {
+        route,
+        inbox: args.inbox,
+        daily_partitions: args.partition.is_some(),
+        app_role: args.app_role,
+        relay_role: args.relay_role,
+    };
     if args.print {
         std::io::stdout().write_all(init.script().await?.as_bytes())?;
     } else {

@@ -9,6 +9,17 @@ use crate::failure::Failure;
 /// These say how to run rather than what, so they can apply to several routes at once.
 const FOR_ALL_ROUTES: [&str; 3] = ["once", "start", "take_over"];
 
+/// For a command that changes something, and so is never applied to a whole file.
+pub(crate) fn load_one(args: &RouteArgs) -> Result<Route, Failure> {
+    <[Route; 1]>::try_from(load(args)?).map(|[route]| route).map_err(|routes| {
+        let names = routes.iter().map(Route::name).collect::<Vec<_>>().join(", ");
+        Failure::usage(
+            "the config file has several routes",
+            format!("pick one with --name: {names}"),
+        )
+    })
+}
+
 pub(crate) fn load(args: &RouteArgs) -> Result<Vec<Route>, Failure> {
     // The flags first: after a mistake in them, what looks like a file's name may be a password.
     let mut by_flags = Route::default();

@@ -63,7 +63,7 @@ async fn one(route: &Route, stop: &CancellationToken) -> postroom_engine::Result
     let ending = if stop.is_cancelled() { "stopped" } else { "done" };
     tracing::info!("{ending}; events delivered: {}", summary.delivered);
     if summary.parked > 0 {
-        tracing::warn!("events parked in postroom_parked: {}", summary.parked);
+        tracing::warn!("events parked: {}; `postroom parked list` shows them", summary.parked);
     }
     Ok(summary)
 }

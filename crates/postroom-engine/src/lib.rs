@@ -28,6 +28,7 @@
 
 #[doc(hidden)]
 pub mod admin;
+mod chores;
 mod config;
 mod db;
 mod error;

@@ -17,6 +17,8 @@ pub const OUTBOX_FORMAT: u32 = 1;
 /// The format version of the table that [`inbox`] creates.
 pub const INBOX_FORMAT: u32 = 1;
 
+const UNSENT_INDEX: (&str, &str) = ("unsent", "(seq) WHERE published_at IS NULL");
+
 /// SQLite has no UUID function; this spells a random one, version 4.
 const SQLITE_RANDOM_UUID: &str = "lower(
         hex(randomblob(4)) || '-' || hex(randomblob(2)) || '-4' || substr(hex(randomblob(2)), 2) || '-' ||
@@ -29,20 +31,7 @@ pub fn outbox(dialect: Dialect, table: &TableName) -> String {
     let (headers, now) = (headers_type(dialect), dialect.now());
     // `seq` gives the order. Its numbers must be drawn one at a time, and never be used again.
     let columns = match dialect {
-        Dialect::Postgres => format!(
-            "
-    seq            bigint GENERATED ALWAYS AS IDENTITY (CACHE 1) PRIMARY KEY,
-    id             uuid NOT NULL UNIQUE DEFAULT gen_random_uuid(),
-    aggregate_type text NOT NULL,
-    aggregate_id   text NOT NULL,
-    event_type     text NOT NULL,
-    payload        jsonb,
-    payload_bytes  bytea,
-    headers        {headers},
-    schema_version integer,
-    created_at     timestamptz NOT NULL DEFAULT {now},
-    published_at   timestamptz"
-        ),
+        Dialect::Postgres => postgres_outbox_columns(" PRIMARY KEY", " UNIQUE"),
         Dialect::MySql => format!(
             "
     seq            BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY,
@@ -73,7 +62,37 @@ pub fn outbox(dialect: Dialect, table: &TableName) -> String {
     published_at   TEXT"
         ),
     };
-    script(dialect, table, &columns, &[("unsent", "(seq) WHERE published_at IS NULL")])
+    script(dialect, table, &columns, &[UNSENT_INDEX])
+}
+
+/// The parent table of `postroom init --partition daily`, which also makes its partitions.
+#[doc(hidden)]
+pub fn partitioned_outbox(table: &TableName) -> String {
+    let (postgres, columns) = (Dialect::Postgres, postgres_outbox_columns("", ""));
+    format!(
+        "CREATE TABLE IF NOT EXISTS {} ({columns},\n    PRIMARY KEY (seq, created_at)\n) \
+         PARTITION BY RANGE (created_at);{}",
+        table.quoted(postgres),
+        indexes(postgres, table, &[UNSENT_INDEX])
+    )
+}
+
+fn postgres_outbox_columns(seq_constraint: &str, id_constraint: &str) -> String {
+    let (headers, now) = (headers_type(Dialect::Postgres), Dialect::Postgres.now());
+    format!(
+        "
+    seq            bigint GENERATED ALWAYS AS IDENTITY (CACHE 1){seq_constraint},
+    id             uuid NOT NULL{id_constraint} DEFAULT gen_random_uuid(),
+    aggregate_type text NOT NULL,
+    aggregate_id   text NOT NULL,
+    event_type     text NOT NULL,
+    payload        jsonb,
+    payload_bytes  bytea,
+    headers        {headers},
+    schema_version integer,
+    created_at     timestamptz NOT NULL DEFAULT {now},
+    published_at   timestamptz"
+    )
 }
 
 /// A script that creates an inbox and its indexes, unless they exist.
@@ -186,7 +205,11 @@ fn script(
     if dialect == Dialect::MySql {
         return format!("{create} ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin;");
     }
-    let mut script = format!("{create};");
+    format!("{create};{}", indexes(dialect, table, partial_indexes))
+}
+
+fn indexes(dialect: Dialect, table: &TableName, partial_indexes: &[(&str, &str)]) -> String {
+    let mut script = String::new();
     for (suffix, definition) in partial_indexes {
         let name = table.with_suffix(suffix);
         // SQLite wants the schema on the index, and PostgreSQL on the table.

@@ -1,10 +1,16 @@
 //! What an operator does to a route from outside, whether or not a relay is running it.
 
+mod filter;
 mod parked;
+mod replay;
+mod teardown;
 
 use postroom::TableName;
 
+pub use self::filter::ReplayFilter;
 pub use self::parked::{ParkedEvent, ParkedList, ParkedRecord, Selection};
+pub use self::replay::Replayed;
+pub use self::teardown::Teardown;
 use crate::db::{Address, Database};
 use crate::outbox::Outbox;
 use crate::outbox::catalog::{self, Table};
@@ -73,6 +79,18 @@ impl Admin {
             .with_help("name its table with --table")),
             own => Ok(own),
         }
+    }
+
+    /// The error for a route of which there is no record. Its name may be wrong.
+    async fn never_ran(&self, consequence: &str) -> Result<Error> {
+        let names: Vec<_> = self.all_routes().await?.into_iter().map(|state| state.name).collect();
+        let help = match names.is_empty() {
+            true => "check the database and --table".to_owned(),
+            false => format!("name one that has with --name: {}", names.join(", ")),
+        };
+        let route = self.route_name();
+        Ok(Error::failed(format!("route \"{route}\" has never run here, {consequence}"))
+            .with_help(help))
     }
 
     async fn outbox(&self) -> Result<Outbox> {

@@ -3,6 +3,7 @@
 mod connector;
 mod options;
 mod producer;
+mod retention;
 pub(crate) mod url;
 
 use std::ops::RangeInclusive;
@@ -13,6 +14,7 @@ use postroom::TableName;
 
 use self::connector::ConnectorSetting;
 pub(crate) use self::options::Options;
+pub(crate) use self::retention::Retention;
 use self::url::SecretUrl;
 use crate::db::Pool;
 use crate::error::suggest;
@@ -41,6 +43,8 @@ const KEYS: &[&str] = &[
     "unsent_status",
     "max_event_size",
     "on_reject",
+    "retention",
+    "inbox_retention",
     "lanes",
     "exactly_once",
     "subscribe",
@@ -136,6 +140,8 @@ pub struct Route {
     pub(crate) mapping: Mapping,
     pub(crate) max_event_bytes: usize,
     pub(crate) on_reject: OnReject,
+    pub(crate) retention: Option<Retention>,
+    pub(crate) inbox_retention: Option<Retention>,
     pub(crate) lanes: Option<u32>,
     pub(crate) exactly_once: bool,
     pub(crate) from_pool: Option<Pool>,
@@ -178,6 +184,8 @@ impl Default for Route {
             mapping: Mapping::default(),
             max_event_bytes: 16 << 20,
             on_reject: OnReject::Park,
+            retention: None,
+            inbox_retention: None,
             lanes: None,
             exactly_once: false,
             from_pool: None,
@@ -236,6 +244,8 @@ impl Route {
                 self.subscribe.extend(value.split(',').map(|topic| topic.trim().to_owned()))
             }
             "on_reject" => self.on_reject = value.parse()?,
+            "retention" => self.retention = Some(value.parse()?),
+            "inbox_retention" => self.inbox_retention = Some(value.parse()?),
             "lanes" => self.lanes = Some(parse_count(value, 1..=256)?),
             "exactly_once" => self.exactly_once = is_on()?,
             "group" => self.group = Some(value.to_owned()),
@@ -263,6 +273,11 @@ impl Route {
         let usual =
             if self.is_capture() { crate::source::names::CAPTURE } else { self.table.name() };
         self.name.as_deref().or(self.group.as_deref()).or(of_connector).unwrap_or(usual)
+    }
+
+    /// The name under which its events are claimed in an inbox.
+    pub(crate) fn consumer_name(&self) -> &str {
+        self.consumer.as_deref().or(self.group.as_deref()).unwrap_or(self.name())
     }
 
     pub(crate) fn reads_kafka(&self) -> bool {

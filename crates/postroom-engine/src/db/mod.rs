@@ -10,6 +10,7 @@ mod mysql;
 pub(crate) mod postgres;
 mod row;
 mod sqlite;
+pub(crate) mod time;
 
 use std::fmt;
 use std::ops::ControlFlow;

@@ -86,13 +86,17 @@ pub(crate) fn decode_bytea(text: &[u8]) -> Result<Bytes> {
     bytes.map(Bytes::from).ok_or_else(|| Error::failed("PostgreSQL sent a malformed bytea value"))
 }
 
-/// Quotes a PL/pgSQL body that may hold users' names.
 pub(crate) fn do_block(body: &str) -> String {
+    format!("DO {};", dollar_quoted(&format!("BEGIN\n    {body}\nEND")))
+}
+
+/// Quotes a PL/pgSQL body that may hold users' names.
+pub(crate) fn dollar_quoted(body: &str) -> String {
     let mut tag = "$$".to_owned();
     while body.contains(&tag) {
         tag.insert(1, 'q');
     }
-    format!("DO {tag} BEGIN\n    {}\nEND {tag};", body)
+    format!("{tag} {body} {tag}")
 }
 
 impl SqlDatabase for sqlx::Postgres {}

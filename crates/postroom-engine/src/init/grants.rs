@@ -4,6 +4,7 @@ use postroom::{Dialect, TableName};
 
 use super::Init;
 use super::plan::Step;
+use crate::chores::partitions;
 use crate::config::Mode;
 use crate::db::Database;
 use crate::outbox::Outbox;
@@ -18,6 +19,8 @@ pub(super) struct Rights {
     sequences: Vec<String>,
     /// Whether the table is there that MySQL needs for the library's per-key lock.
     has_key_locks: bool,
+    /// Whether the relay is to create and drop the table's partitions.
+    pub(super) has_daily_partitions: bool,
 }
 
 impl Rights {
@@ -26,6 +29,7 @@ impl Rights {
             marker_columns: vec!["published_at".to_owned()],
             sequences: Vec::new(),
             has_key_locks: true,
+            has_daily_partitions: false,
         }
     }
 
@@ -34,6 +38,7 @@ impl Rights {
             marker_columns: outbox.layout.markers.iter().map(|m| outbox.quote(&m.column)).collect(),
             sequences: Self::sequences_of(&outbox.table),
             has_key_locks: false,
+            has_daily_partitions: false,
         }
     }
 
@@ -49,6 +54,14 @@ pub(super) fn require_settings_apply(init: &Init, dialect: Dialect) -> Result<()
         return Err(
             Error::config("SQLite has no roles").with_help("leave out --app-role and --relay-role")
         );
+    }
+    if init.daily_partitions && init.inbox {
+        return Err(Error::config("an inbox with a partition for each day would miss repeats")
+            .with_help("leave out --partition, and run with --inbox-retention"));
+    }
+    if init.daily_partitions && dialect != Dialect::Postgres {
+        return Err(Error::config("only an outbox on PostgreSQL can have partitions")
+            .with_help("leave out --partition; old rows are then deleted in batches"));
     }
     if (dialect != Dialect::Postgres || init.inbox)
         && (init.route.notify || init.route.mode == Some(Mode::Tail))
@@ -91,6 +104,9 @@ pub(super) fn for_outbox(
     }
     let mut relaying =
         vec![format!("SELECT, UPDATE ({}), DELETE ON {outbox}", rights.marker_columns.join(", "))];
+    if rights.has_daily_partitions {
+        relaying.push(format!("EXECUTE ON FUNCTION {}", partitions::function_signature(table)));
+    }
     relaying.extend(grants.on_state());
     let mut steps = Vec::new();
     steps.extend(grants.step(

@@ -24,6 +24,8 @@ pub struct Init {
     pub route: Route,
     /// Prepares an inbox instead of an outbox.
     pub inbox: bool,
+    /// Creates the outbox with a partition for each day.
+    pub daily_partitions: bool,
     pub app_role: Option<String>,
     pub relay_role: Option<String>,
 }

@@ -6,7 +6,7 @@ use postroom::{Dialect, TableName, ddl};
 
 use super::grants::{self, Rights};
 use super::{Init, adopt, inbox};
-use crate::Result;
+use crate::chores::partitions;
 use crate::config::Mode;
 use crate::db::Database;
 use crate::db::postgres::do_block;
@@ -14,6 +14,7 @@ use crate::outbox::{Outbox, catalog};
 use crate::source::names;
 use crate::source::tail::publication;
 use crate::state::{self, Formats};
+use crate::{Error, Result};
 
 /// Every step is safe to repeat.
 #[derive(Debug, Default)]
@@ -77,7 +78,10 @@ pub(super) fn for_empty_database(init: &Init, dialect: Dialect) -> Result<Vec<St
     let (table, present) = (&init.table(), Present::default());
     let own = match init.inbox {
         true => inbox::steps(init, dialect, table, None, None),
-        false => complete_outbox(init, dialect, table, new_outbox(dialect, table, false), &present),
+        false => {
+            let outbox = new_outbox(dialect, table, init.daily_partitions, false);
+            complete_outbox(init, dialect, table, outbox, &present)
+        }
     };
     Ok(after_state_tables(dialect, table, &present, own))
 }
@@ -103,13 +107,16 @@ pub(super) async fn for_database(init: &Init, db: &Database) -> Result<Vec<Step>
     let own = if init.inbox {
         inbox::steps(init, dialect, table, found.as_ref(), present.database.as_deref())
     } else {
-        let outbox = match found.map(|found| Outbox::new(found, &init.route)).transpose()? {
-            Some(outbox)
-                if formats.version(table.name()).is_none() || !outbox.is_as_init_creates() =>
-            {
+        let found = found.map(|found| Outbox::new(found, &init.route)).transpose()?;
+        let is_daily = has_daily_partitions(init, db, found.as_ref()).await?;
+        let outbox = match found {
+            Some(outbox) if !is_daily && !outbox.was_made_by_init(&formats) => {
                 adopt::steps(db, outbox).await?
             }
-            own => new_outbox(dialect, table, own.is_some()),
+            own => {
+                let is_done = own.is_some_and(|own| own.was_made_by_init(&formats));
+                new_outbox(dialect, table, is_daily, is_done)
+            }
         };
         complete_outbox(init, dialect, table, outbox, &present)
     };
@@ -166,14 +173,34 @@ async fn published_and_notifying(db: &Database, table: &catalog::Table) -> Resul
     Ok((row.is_true(0), row.is_true(1)))
 }
 
-fn new_outbox(dialect: Dialect, table: &TableName, is_done: bool) -> (Vec<Step>, Rights) {
-    let mut parts = vec![ddl::outbox(dialect, table)];
+async fn has_daily_partitions(init: &Init, db: &Database, found: Option<&Outbox>) -> Result<bool> {
+    let Some(outbox) = found else { return Ok(init.daily_partitions) };
+    let is_daily = partitions::are_postrooms(db, outbox).await?;
+    if init.daily_partitions && !is_daily {
+        return Err(Error::failed(format!(
+            "table \"{}\" exists, and only a new outbox can be given partitions",
+            outbox.table.name
+        ))
+        .with_help("name a new one with --table, or leave out --partition and use --retention"));
+    }
+    Ok(is_daily)
+}
+
+fn new_outbox(
+    dialect: Dialect,
+    table: &TableName,
+    is_daily: bool,
+    is_done: bool,
+) -> (Vec<Step>, Rights) {
+    let mut parts = match is_daily {
+        true => vec![ddl::partitioned_outbox(table), partitions::setup_sql(table)],
+        false => vec![ddl::outbox(dialect, table)],
+    };
     parts.extend((dialect == Dialect::MySql).then(|| ddl::mysql_key_locks(table)));
     parts.push(state::record_formats_sql(dialect, table, &[(table.name(), ddl::OUTBOX_FORMAT)]));
-    (
-        vec![Step { is_done, ..Step::new("create the outbox", parts.join("\n")) }],
-        Rights::of_new_outbox(),
-    )
+    let mut rights = Rights::of_new_outbox();
+    rights.has_daily_partitions = is_daily;
+    (vec![Step { is_done, ..Step::new("create the outbox", parts.join("\n")) }], rights)
 }
 
 fn publish(table: &TableName) -> Step {

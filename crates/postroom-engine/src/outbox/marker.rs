@@ -104,6 +104,19 @@ impl Marker {
         if self.column.nullable { format!("({condition} OR {column} IS NULL)") } else { condition }
     }
 
+    /// The condition for a sent row. A status that is neither sent nor unsent doesn't meet it.
+    pub(crate) fn sent_sql(&self, dialect: Dialect) -> String {
+        let is_not_unsent = format!("NOT ({})", self.unsent_sql(dialect));
+        match self.strange_sql(dialect) {
+            Some(is_strange) => format!("({is_not_unsent} AND NOT ({is_strange}))"),
+            None => format!("({is_not_unsent})"),
+        }
+    }
+
+    pub(crate) fn is_time(&self) -> bool {
+        matches!(self.style, Style::Time)
+    }
+
     /// An expression with one value for all unsent rows. SQLite keeps equal index entries in rowid
     /// order, so an index on this serves the poll.
     pub(crate) fn sqlite_term(&self) -> String {

@@ -3,6 +3,7 @@
 pub(crate) mod catalog;
 mod layout;
 mod marker;
+mod retained;
 mod roles;
 mod settle;
 mod shape;
@@ -14,6 +15,7 @@ use postroom::Dialect;
 use self::catalog::{Column, Table};
 pub(crate) use self::layout::Layout;
 pub(crate) use self::marker::Marker;
+pub(crate) use self::retained::Listed;
 pub(crate) use self::roles::Mapping;
 pub(crate) use self::shape::{Shape, spell_binary_id};
 pub(crate) use self::sql::{Handle, OutboxRow};
@@ -21,6 +23,7 @@ pub(crate) use self::template::Template;
 use crate::config::Route;
 use crate::db::Database;
 use crate::error::nearest;
+use crate::state::Formats;
 use crate::{Error, Result};
 
 pub(crate) struct Outbox {
@@ -46,9 +49,10 @@ impl Outbox {
     }
 
     /// The record of having created a table outlives the table, so its columns are checked too.
-    pub(crate) fn is_as_init_creates(&self) -> bool {
+    pub(crate) fn was_made_by_init(&self, formats: &Formats) -> bool {
         let layout = &self.layout;
-        layout.seq.as_ref().is_some_and(|seq| seq.name == "seq" && !seq.nullable)
+        formats.version(self.table.name.name()).is_some()
+            && layout.seq.as_ref().is_some_and(|seq| seq.name == "seq" && !seq.nullable)
             && layout.markers.iter().any(|marker| marker.column.name == "published_at")
     }
 

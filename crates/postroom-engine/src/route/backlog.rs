@@ -25,8 +25,7 @@ pub(super) async fn decide(
     claim: &Claim,
     formats: &Formats,
 ) -> Result<Backlog> {
-    let was_made_by_init =
-        formats.version(outbox.table.name.name()).is_some() && outbox.is_as_init_creates();
+    let was_made_by_init = outbox.was_made_by_init(formats);
     match route.start {
         _ if !claim.meets_unknown_rows() => Ok(Backlog::Send),
         Some(Start::All) => Ok(Backlog::Send),

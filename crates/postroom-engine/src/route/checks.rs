@@ -2,7 +2,7 @@
 
 use postroom::Dialect;
 
-use crate::config::{Mode, OnReject, OnSent};
+use crate::config::{Mode, OnReject, OnSent, Retention};
 use crate::db::Database;
 use crate::outbox::Outbox;
 use crate::source::names;
@@ -154,11 +154,12 @@ pub(super) async fn warn(
         );
     }
     if db.dialect() != Dialect::Postgres {
-        if db.dialect() == Dialect::Sqlite && may_fall.is_some() && state.on_sent == OnSent::Delete
-        {
+        let deletes =
+            state.on_sent == OnSent::Delete || route.retention.and_then(Retention::age).is_some();
+        if db.dialect() == Dialect::Sqlite && may_fall.is_some() && deletes {
             warn(
                 format!("SQLite will give the numbers of deleted rows of \"{table}\" to new ones"),
-                "declare the key AUTOINCREMENT, or mark rows instead of deleting them",
+                "declare the key AUTOINCREMENT, or mark rows and keep them",
             );
         }
         return Ok(());

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Run;
 use crate::Result;
+use crate::chores::Chores;
 use crate::pipeline::{Ending, ParkingLot, Source};
 use crate::source::kafka::{KafkaSource, Subscription};
 
@@ -11,16 +12,25 @@ use crate::source::kafka::{KafkaSource, Subscription};
 pub(super) async fn session(run: &Run<'_>, subscription: &Arc<Subscription>) -> Result<u64> {
     let open = async {
         let (opened, lot) = run.open_with_lot().await?;
-        Ok((opened, lot, KafkaSource::open(subscription).await?))
+        let chores = Chores::of_inbox(run.route, opened.home.as_ref()).await?;
+        Ok((opened, lot, chores, KafkaSource::open(subscription).await?))
     };
-    let Some((mut opened, lot, source)) = run.unless_stopped(open).await? else { return Ok(0) };
+    let Some((mut opened, lot, chores, source)) = run.unless_stopped(open).await? else {
+        return Ok(0);
+    };
     run.note_relaying(format!("{subscription} to {}", run.destination));
 
     let parking_lot = lot.as_ref().map(|lot| lot as &dyn ParkingLot);
-    let ending = run.pipeline(&source, &mut *opened.sink, parking_lot).run(run.stop).await;
+    let ending = tokio::select! {
+        ending = run.pipeline(&source, &mut *opened.sink, parking_lot).run(run.stop) => ending,
+        never = chores.repeat(run.route) => match never {},
+    };
     source.close().await?;
     match (ending?, lot) {
-        (Ending::Finished, Some(lot)) => lot.count().await,
+        (Ending::Finished, Some(lot)) => {
+            run.stop.run_until_cancelled(chores.once()).await;
+            lot.count().await
+        }
         _ => Ok(0),
     }
 }

@@ -36,6 +36,7 @@ impl Plan {
         };
         let claim = claim::decide(&wish, &recorded)?;
         checks::require_fit(db, &outbox, &claim.state).await?;
+        crate::chores::require_possible(route, &outbox)?;
         let backlog = backlog::decide(db, route, &outbox, &claim, &formats).await?;
         let plan = Self { outbox, claim, backlog, has_state_tables };
         if plan.reads_a_slot() {

@@ -11,6 +11,7 @@ use super::plan::Plan;
 use super::watchdog::Watchdog;
 use super::{Run, checks, continuity};
 use crate::Result;
+use crate::chores::Chores;
 use crate::config::Mode;
 use crate::db::{Address, Database};
 use crate::outbox::Outbox;
@@ -30,6 +31,7 @@ pub(super) struct Session<'a> {
     routes: Routes,
     state: RouteState,
     lot: ParkedTable,
+    chores: Chores,
 }
 
 /// Returns how many records are parked, if the source came to an end.
@@ -96,7 +98,8 @@ async fn lead(
     let open = async {
         // The last leader may have changed anything while this relay stood by.
         let mut plan = Plan::make(run, db, address).await?;
-        let sink = run.destination.open().await?.sink;
+        let opened = run.destination.open().await?;
+        let chores = Chores::of_inbox(run.route, opened.home.as_ref()).await?;
         let mut replication = connect_to_slot(&plan, address).await?;
         if replication.is_some() {
             let phase = if plan.backlog == Backlog::Skip { Phase::Skip } else { Phase::Drain };
@@ -118,9 +121,13 @@ async fn lead(
         let lot = ParkedTable::new(db, &outbox.table.name, run.route)
             .of_outbox(outbox.clone(), state.on_sent);
         checks::require_nothing_parked(run.route, Some(&lot)).await?;
+        let chores = match leadership.has_first_lane() {
+            true => chores.and_outbox(run.route, db, &outbox, &state).await?,
+            false => Chores::default(),
+        };
         Ok((
-            Session { run, address, db, leadership, stop, outbox, routes, state, lot },
-            sink,
+            Session { run, address, db, leadership, stop, outbox, routes, state, lot, chores },
+            opened.sink,
             replication,
         ))
     };
@@ -141,6 +148,7 @@ async fn lead(
     }
     // To a relay that has lost its lease, the outbox looks empty.
     leadership.confirm().await?;
+    stop.run_until_cancelled(session.chores.once()).await;
     session.lot.count().await.map(Some)
 }
 
@@ -214,6 +222,7 @@ impl Session<'_> {
         let ending = tokio::select! {
             ending = run.pipeline(source, sink, Some(&self.lot)).run(self.stop) => ending,
             error = watchdog.run(source) => Err(error),
+            never = self.chores.repeat(run.route) => match never {},
         };
         if !ending.as_ref().is_err_and(|error| error.is_outage()) {
             let closing = async { (source.close().await, watchdog.note_delivery().await) };

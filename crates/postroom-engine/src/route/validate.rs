@@ -47,6 +47,7 @@ impl Route {
                 ("--topic", self.topic.is_some()),
                 ("--start", self.start.is_some()),
                 ("--on-sent", self.on_sent.is_some()),
+                ("--retention", self.retention.is_some()),
                 ("--notify", self.notify),
                 ("--lanes", self.lanes.is_some()),
                 ("--exactly-once", self.exactly_once),

@@ -74,6 +74,10 @@ pub(crate) fn of_route(route: &Route) -> Result<Box<dyn Destination>> {
         return Err(Error::config("--apply needs a database as the destination")
             .with_help("pass --to with the URL of the database that has the inbox"));
     }
+    if route.inbox_retention.is_some() && to_inbox.is_none() && route.handler.is_none() {
+        return Err(Error::config("--inbox-retention is only for a route into an inbox")
+            .with_help("for an outbox's sent rows, pass --retention"));
+    }
     let url = match (&route.handler, &route.to, to_inbox) {
         (Some(handler), None, _) => return Ok((handler.0)(inbox::Settings::new(route))),
         (Some(_), Some(_), _) => {

@@ -4,6 +4,7 @@ mod leases;
 mod parked;
 mod routes;
 mod schema;
+mod undelivered;
 
 use postroom::{Dialect, TableName, ddl};
 
@@ -11,6 +12,7 @@ pub(crate) use self::leases::{Lane, Leases};
 pub(crate) use self::parked::ParkedTable;
 pub(crate) use self::routes::{Phase, RouteState, Routes, SlotState};
 pub(crate) use self::schema::{record_formats_sql, tables_sql};
+pub(crate) use self::undelivered::Undelivered;
 use crate::db::Database;
 use crate::outbox::catalog;
 use crate::{Error, Result};

@@ -56,6 +56,7 @@ pub(crate) fn tables_sql(dialect: Dialect, beside: &TableName) -> String {
     mode          text NOT NULL,
     on_sent       text NOT NULL,
     destination   text NOT NULL,
+    retention     text,
     delivered     boolean NOT NULL,
     slot          text,
     slot_phase    text,

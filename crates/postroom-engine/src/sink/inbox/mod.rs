@@ -51,12 +51,7 @@ impl Settings {
     pub(crate) fn new(route: &Route) -> Self {
         Self {
             table: route.inbox_table(!route.reads_kafka()),
-            consumer: route
-                .consumer
-                .as_deref()
-                .or(route.group.as_deref())
-                .unwrap_or(route.name())
-                .to_owned(),
+            consumer: route.consumer_name().to_owned(),
             workers: route.workers,
             attempts: route.attempts,
         }

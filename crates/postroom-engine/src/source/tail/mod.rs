@@ -20,6 +20,7 @@ pub(crate) mod publication;
 mod reader;
 pub(crate) mod slot;
 mod stream;
+pub(crate) mod unread;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

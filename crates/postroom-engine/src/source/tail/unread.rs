@@ -1,0 +1,115 @@
+//! What a slot has yet to deliver. For a route that leaves its rows unmarked, nothing else can tell.
+//!
+//! # Why a row counts as delivered
+//!
+//! A row that a query has seen was committed before any WAL position that is read afterwards, and a
+//! route records a position only when all before it is settled. Neither a row's age nor its number
+//! shows as much: a transaction may commit long after it drew them.
+
+use std::time::Duration;
+
+use postroom::TableName;
+use postroom_pgwal::Lsn;
+use tokio::time::Instant;
+
+use super::{publication, slot};
+use crate::db::Database;
+use crate::outbox::Outbox;
+use crate::source::names;
+use crate::state::{Phase, RouteState, Routes};
+use crate::{Error, Result};
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(200);
+const PATIENCE: Duration = Duration::from_secs(20);
+/// The server gathers its whole answer before it gives any.
+const MESSAGES_LOOKED_AT: u32 = 100_000;
+
+/// What to make of a slot that nobody is reading.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum IdleSlot {
+    /// Looking into it would keep a relay from opening it.
+    WaitFor,
+    LookInto,
+}
+
+#[derive(PartialEq, Eq)]
+pub(crate) struct Unread {
+    pub(crate) events: u64,
+    /// Whether the count got to the end.
+    pub(crate) is_all: bool,
+}
+
+/// Counts the events in a slot that nobody is reading.
+pub(crate) async fn count(
+    db: &Database,
+    table: &TableName,
+    slot: &str,
+    before: Option<Lsn>,
+) -> Result<Unread> {
+    let sql = format!(
+        "SELECT count(*) FILTER (WHERE get_byte(data, 0) = ascii('I')), count(*) < {MESSAGES_LOOKED_AT}
+         FROM pg_logical_slot_peek_binary_changes({}, {}, {MESSAGES_LOOKED_AT},
+             'proto_version', '1', 'publication_names', '{}')",
+        db.literal(slot),
+        db.optional_literal(before.map(|lsn| lsn.to_string()).as_deref()),
+        names::of_table(table),
+    );
+    let row = db.query_one(sql).await?;
+    Ok(Unread { events: row.parse(0)?, is_all: row.is_true(1) })
+}
+
+/// Returns once the route has settled every row that was visible before the call.
+pub(crate) async fn wait_until_settled(
+    db: &Database,
+    outbox: &Outbox,
+    route: &str,
+    idle_slot: IdleSlot,
+) -> Result<()> {
+    let routes = Routes::new(db, &outbox.table.name);
+    // The write's commit puts the position on disk, where a reader can get to it.
+    let sql = format!(
+        "SET LOCAL synchronous_commit = local; {} SELECT pg_current_wal_insert_lsn()",
+        routes.update_sql(route, "delivered = delivered")
+    );
+    let (position, began) = (db.query_one(sql).await?.parse(0)?, Instant::now());
+    while began.elapsed() < PATIENCE {
+        let Some(state) = routes.all().await?.into_iter().find(|state| state.name == route) else {
+            break;
+        };
+        match has_settled(db, outbox, &state, position, idle_slot).await? {
+            Some(true) => return Ok(()),
+            Some(false) => break,
+            None => tokio::time::sleep(LOOK_INTERVAL).await,
+        }
+    }
+    Err(Error::failed(format!(
+        "route \"{route}\" leaves its rows unmarked and is behind, so it is unknown which were delivered"
+    ))
+    .with_help("run the route until it has caught up, or remove it with `postroom teardown`"))
+}
+
+/// `None` if it may yet.
+async fn has_settled(
+    db: &Database,
+    outbox: &Outbox,
+    state: &RouteState,
+    position: Lsn,
+    idle_slot: IdleSlot,
+) -> Result<Option<bool>> {
+    let Some(recorded) = &state.slot else { return Ok(Some(false)) };
+    let is_streaming = recorded.phase == Phase::Stream;
+    if is_streaming && recorded.position >= Some(position) {
+        return Ok(Some(true));
+    }
+    let Some(found) = slot::find(db, &recorded.name).await? else { return Ok(Some(false)) };
+    if idle_slot == IdleSlot::WaitFor || found.require_free().is_err() {
+        return Ok(None);
+    }
+    // After a gap, an empty slot proves nothing.
+    let is_unbroken = is_streaming
+        && !found.is_lost
+        && found.confirmed <= recorded.position
+        && publication::inspect(db, outbox).await?.as_ref() == Some(&recorded.published);
+    let unread = || count(db, &outbox.table.name, &recorded.name, Some(position));
+    Ok(Some(is_unbroken && unread().await? == Unread { events: 0, is_all: true }))
+}
