@@ -114,6 +114,10 @@ impl Relay {
         self.sandbox.log()
     }
 
+    pub fn peak_memory_bytes(&self) -> Result<usize> {
+        self.sandbox.peak_memory_bytes()
+    }
+
     /// Like [`crate::wait_until`], but gives up at once if the relay ends first.
     pub async fn wait_until(
         &self,

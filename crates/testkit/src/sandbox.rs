@@ -146,6 +146,17 @@ impl Sandbox {
         }
     }
 
+    /// The most that the running process has had resident, as Linux's /proc reports it.
+    pub fn peak_memory_bytes(&self) -> Result<usize> {
+        let Some(Process::Running { child, .. }) = &self.watch().process else {
+            bail!("the process has already ended:\n{}", self.log());
+        };
+        let status = std::fs::read_to_string(format!("/proc/{}/status", child.id()))?;
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+        let kib = line.and_then(|line| line.split_whitespace().next()).context("no VmHWM")?;
+        Ok(kib.parse::<usize>()? * 1024)
+    }
+
     /// Signals the process, and waits for it to end.
     pub(crate) async fn stop(&self, signal: Signal) -> Result<ExitStatus> {
         self.signal(signal)?;

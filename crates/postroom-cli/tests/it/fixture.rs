@@ -42,6 +42,10 @@ macro_rules! with_sources {
 pub(crate) const BARE_COLUMNS: &str =
     "id uuid PRIMARY KEY, aggregate_type text, aggregate_id text, event_type text, payload jsonb";
 
+/// A literal that any database takes for a time.
+pub(crate) const LONG_AGO: &str = "'2020-01-01 12:00:00'";
+pub(crate) const SMALL_LIMIT: &str = "--max-event-size 100KiB";
+
 const KEYS: usize = 7;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -66,6 +70,12 @@ pub(crate) struct Outbox {
 
 pub(crate) fn postroom(arguments: &str) -> Postroom {
     Postroom::new(env!("CARGO_BIN_EXE_postroom")).args(arguments)
+}
+
+pub(crate) fn ledger_of<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Ledger {
+    let mut ledger = Ledger::default();
+    ledger.commit(rows);
+    ledger
 }
 
 impl Source {
@@ -120,8 +130,13 @@ impl Outbox {
         postroom("init").arg(&self.url)
     }
 
+    /// Any command that takes a route's flags.
+    pub(crate) fn command(&self, arguments: &str) -> Postroom {
+        postroom(arguments).flag("--from", &self.url)
+    }
+
     pub(crate) fn peek(&self) -> Postroom {
-        postroom("peek").flag("--from", &self.url)
+        self.command("peek")
     }
 
     pub(crate) fn run_to(&self, destination: &str) -> Postroom {
@@ -195,6 +210,30 @@ impl Outbox {
 
     pub(crate) async fn parked(&self) -> Result<usize> {
         self.database.count("postroom_parked").await
+    }
+
+    /// Commits an event that [`SMALL_LIMIT`] parks, one that waits behind it, and one of another key.
+    pub(crate) async fn commit_a_poison_event(&mut self) -> Result<[Row; 3]> {
+        let rows = [self.row("stuck").with_size(200_000), self.row("stuck"), self.row("other")];
+        self.commit(&rows).await?;
+        Ok(rows)
+    }
+
+    /// Makes every row look written long ago and, if it is marked, sent then too.
+    pub(crate) async fn age_rows(&self) -> Result<()> {
+        let sent = format!("CASE WHEN published_at IS NULL THEN published_at ELSE {LONG_AGO} END");
+        let sql =
+            format!("UPDATE {} SET created_at = {LONG_AGO}, published_at = {sent}", self.table);
+        self.database.execute(&sql).await
+    }
+
+    pub(crate) async fn row_count(&self) -> Result<usize> {
+        self.database.count(&self.table).await
+    }
+
+    pub(crate) async fn wait_for_row_count(&self, relay: &Relay, count: usize) -> Result<()> {
+        let what = format!("{count} rows are left");
+        relay.wait_until(&what, async || Ok(self.row_count().await? == count)).await
     }
 
     pub(crate) async fn wait_until_sent(&self, relay: &Relay) -> Result<()> {

@@ -28,11 +28,11 @@ pub(crate) fn measure(program: impl AsRef<OsStr>, arguments: &str) -> Result<(Us
 
     let started = Instant::now();
     let id = sandbox.start(&mut command, Signal::SIGKILL)?;
-    let mut peak_kib = 0.0;
+    let mut peak_bytes = 0;
     // An ended process keeps its times until it is waited for, but not its memory figures.
     let cpu_seconds = loop {
         std::thread::sleep(SAMPLE_EVERY);
-        peak_kib = peak_rss_kib(id).unwrap_or(peak_kib);
+        peak_bytes = sandbox.peak_memory_bytes().unwrap_or(peak_bytes);
         if let Some(cpu_seconds) = cpu_seconds_if_ended(id)? {
             break cpu_seconds;
         }
@@ -46,14 +46,8 @@ pub(crate) fn measure(program: impl AsRef<OsStr>, arguments: &str) -> Result<(Us
         }
     };
     ensure!(status.success(), "`{arguments}` ended with {status}:\n{}", sandbox.log());
-    let usage = Usage { seconds, cpu_seconds, peak_rss_mb: peak_kib * 1024.0 / 1e6 };
+    let usage = Usage { seconds, cpu_seconds, peak_rss_mb: peak_bytes as f64 / 1e6 };
     Ok((usage, parse_lines(&fs::read(output)?)?))
-}
-
-fn peak_rss_kib(id: u32) -> Option<f64> {
-    let status = fs::read_to_string(format!("/proc/{id}/status")).ok()?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
-    line.split_whitespace().next()?.parse().ok()
 }
 
 fn cpu_seconds_if_ended(id: u32) -> Result<Option<f64>> {

@@ -1,0 +1,75 @@
+//! The largest event, and the memory that a relay needs.
+
+use anyhow::Result;
+use testkit::{Row, insert_sql};
+
+use crate::fixture::{Outbox, SMALL_LIMIT, Source, ledger_of};
+
+from_every_source!(
+    a_payload_over_the_limit_is_parked_by_reference_to_its_row,
+    memory_does_not_grow_with_a_transaction,
+);
+
+/// The budget in docs/parked.md, for events of up to 1 MB.
+const MEMORY_BUDGET_BYTES: usize = 64 << 20;
+
+async fn a_payload_over_the_limit_is_parked_by_reference_to_its_row(source: Source) -> Result<()> {
+    let mut outbox = Outbox::new(source).await?;
+    let once = outbox.once().args("--on-sent delete");
+    let mut records = Vec::new();
+    // When tailing, the first comes from the table and the second from the WAL.
+    for _ in 0..2 {
+        let [poison, _, other] = outbox.commit_a_poison_event().await?;
+        let passed = once.clone().args(SMALL_LIMIT).exits(3).await?.records()?;
+        ledger_of([&other]).check_exactly_once(&passed)?;
+        assert_eq!(outbox.database.column("SELECT id FROM outbox").await?, [poison.id]);
+        assert_eq!(outbox.database.count("postroom_parked WHERE record_value IS NULL").await?, 1);
+
+        outbox.command("parked retry --all").succeeds().await?;
+        records.extend(passed.into_iter().chain(once.succeeds().await?.records()?));
+        assert_eq!(outbox.row_count().await? + outbox.parked().await?, 0);
+    }
+    outbox.ledger.check_exactly_once(&records)
+}
+
+#[tokio::test]
+async fn a_payload_over_the_limit_that_has_no_row_stops_the_route() -> Result<()> {
+    let mut outbox = Outbox::new(Source::Tail).await?;
+    outbox.drain().await?;
+    let rows = [outbox.row("1").with_size(200_000), outbox.row("1")];
+    outbox
+        .database
+        .execute(&format!("{}; DELETE FROM outbox", insert_sql("outbox", &rows)))
+        .await?;
+    outbox.ledger.commit(&rows);
+
+    outbox.once().args(SMALL_LIMIT).exits(1).await?.explains(&[&rows[0].id, "--max-event-size"])?;
+    outbox.ledger.check_exactly_once(&outbox.drain().await?)
+}
+
+async fn memory_does_not_grow_with_a_transaction(source: Source) -> Result<()> {
+    const EVENT_BYTES: usize = 32 << 10;
+    let mut outbox = Outbox::new(source).await?;
+    let (relay, mut pipe) = outbox.run().spawn_piped()?;
+    outbox.write(1).await?;
+    pipe.read(1).await?;
+    // Most of this is the code of a debug build.
+    let idle_bytes = relay.peak_memory_bytes()?;
+
+    let rows = outbox.rows(2 * MEMORY_BUDGET_BYTES / EVENT_BYTES);
+    let payload = format!("\"{}\"", "x".repeat(EVENT_BYTES));
+    let insert = insert_sql("staged", &rows);
+    let columns = "id, aggregate_type, aggregate_id, event_type";
+    let stage = format!("CREATE TABLE staged AS SELECT {columns}, payload FROM outbox WHERE 1 = 0");
+    let copy = format!(
+        "INSERT INTO outbox ({columns}, payload) SELECT {columns}, '{payload}' FROM staged"
+    );
+    outbox.database.execute(&format!("{stage}; {insert}; {copy}")).await?;
+
+    let records = pipe.read(rows.len()).await?;
+    let grown_bytes = relay.peak_memory_bytes()? - idle_bytes;
+    assert!(grown_bytes < MEMORY_BUDGET_BYTES, "memory grew by {grown_bytes} bytes");
+    let rows: Vec<_> =
+        rows.into_iter().map(|row| Row { payload: payload.clone(), ..row }).collect();
+    ledger_of(&rows).check_exactly_once(&records)
+}
