@@ -153,6 +153,12 @@ pub(crate) struct RouteArgs {
     /// Let up to this many polling relays publish at once [default: as the route last ran, else 1]
     #[arg(long, value_name = "N", env = "POSTROOM_LANES")]
     lanes: Option<String>,
+    /// Send to Kafka in transactions, so that a read_committed consumer sees no event twice
+    #[arg(long, env = "POSTROOM_EXACTLY_ONCE", value_parser = BoolishValueParser::new())]
+    exactly_once: bool,
+    /// Go on after the gap that the route reported at this WAL position
+    #[arg(long, value_name = "POSITION", env = "POSTROOM_ACCEPT_GAP")]
+    accept_gap: Option<String>,
     /// Reject events that don't fit their JSON Schema in this folder
     #[arg(long, value_name = "DIR", env = "POSTROOM_SCHEMAS")]
     schemas: Option<String>,
@@ -290,6 +296,8 @@ impl RouteArgs {
             .values("max_event_size", &self.max_event_size)
             .values("on_reject", &self.on_reject)
             .values("lanes", &self.lanes)
+            .switch("exactly_once", self.exactly_once)
+            .values("accept_gap", &self.accept_gap)
             .values("schemas", &self.schemas)
             .values("capture", &self.capturing.capture)
             .values("snapshot", &self.capturing.snapshot)

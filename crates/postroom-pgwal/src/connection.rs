@@ -108,6 +108,20 @@ impl Connection {
             .ok_or_else(|| Error::Protocol("a new slot came without its consistent point".into()))
     }
 
+    /// Lets standbys keep a copy of the slot, where the server is new enough for that.
+    pub fn allow_failover(&mut self, slot: &str) -> Result<(), Error> {
+        let lacking = self.query(&format!(
+            "SELECT 1 FROM pg_replication_slots s \
+             WHERE slot_name = {} AND to_jsonb(s) ->> 'failover' = 'false'",
+            quote::literal(slot)
+        ))?;
+        if !lacking.is_empty() {
+            let slot = quote::identifier(slot);
+            self.query(&format!("ALTER_REPLICATION_SLOT {slot} (FAILOVER true)"))?;
+        }
+        Ok(())
+    }
+
     /// Streams from the slot's own confirmed position. A position remembered by the client could
     /// lie beyond new changes after a promotion, so none can be given.
     pub fn start_replication(

@@ -47,6 +47,7 @@ const KEYS: &[&str] = &[
     "inbox_retention",
     "lanes",
     "exactly_once",
+    "accept_gap",
     "subscribe",
     "group",
     "id_from",
@@ -144,6 +145,8 @@ pub struct Route {
     pub(crate) inbox_retention: Option<Retention>,
     pub(crate) lanes: Option<u32>,
     pub(crate) exactly_once: bool,
+    /// The WAL position at which the gap begins that the route may pass over.
+    pub(crate) accept_gap: Option<postroom_pgwal::Lsn>,
     pub(crate) from_pool: Option<Pool>,
     pub(crate) handler: Option<HandlerSetting>,
     pub(crate) subscribe: Vec<String>,
@@ -188,6 +191,7 @@ impl Default for Route {
             inbox_retention: None,
             lanes: None,
             exactly_once: false,
+            accept_gap: None,
             from_pool: None,
             handler: None,
             subscribe: Vec::new(),
@@ -248,6 +252,7 @@ impl Route {
             "inbox_retention" => self.inbox_retention = Some(value.parse()?),
             "lanes" => self.lanes = Some(parse_count(value, 1..=256)?),
             "exactly_once" => self.exactly_once = is_on()?,
+            "accept_gap" => self.accept_gap = Some(parse_position(value)?),
             "group" => self.group = Some(value.to_owned()),
             "id_from" => self.id_from = Some(value.to_owned()),
             "inbox_table" => self.inbox_table = Some(parse_table(value)?),
@@ -308,6 +313,13 @@ fn parse_interval(value: &str) -> Result<Duration> {
                 .with_help("write a number with its unit, such as 100ms or 2s")
         },
     )
+}
+
+fn parse_position(value: &str) -> Result<postroom_pgwal::Lsn> {
+    value.parse().map_err(|_| {
+        Error::config(format!("{value:?} is not a WAL position"))
+            .with_help("copy it from the message with which the route stopped, such as 0/1A2B3C0")
+    })
 }
 
 fn parse_table(value: &str) -> Result<TableName> {

@@ -150,6 +150,7 @@ pub(crate) struct Database {
     pool: Pool,
     /// A pool that the service lent is not postroom's to close.
     is_own: bool,
+    server: Option<std::sync::Arc<ConnectConfig>>,
     time_limit: Duration,
 }
 
@@ -164,18 +165,27 @@ impl Database {
     }
 
     async fn open(address: &Address, create: bool) -> Result<Self> {
+        let mut server = None;
         let pool = match address {
-            Address::Postgres(config) => postgres::connect(config).await.map(Pool::Postgres),
+            Address::Postgres(config) => postgres::connect(config).await.map(|(pool, chosen)| {
+                server = Some(chosen.into());
+                Pool::Postgres(pool)
+            }),
             Address::MySql(config) => config.connect().await.map(Pool::MySql),
             Address::Pool(pool) => return Ok(Self::on(pool.clone())),
             Address::Sqlite(path) => sqlite::connect(path, create).await.map(Pool::Sqlite),
         };
         let pool = pool.map_err(|e| e.context(format_args!("cannot connect to {address}")))?;
-        Ok(Self { is_own: true, ..Self::on(pool) })
+        Ok(Self { is_own: true, server, ..Self::on(pool) })
     }
 
     pub(crate) fn on(pool: Pool) -> Self {
-        Self { pool, is_own: false, time_limit: DEFAULT_TIME_LIMIT }
+        Self { pool, is_own: false, server: None, time_limit: DEFAULT_TIME_LIMIT }
+    }
+
+    /// Which of a PostgreSQL URL's hosts this is. A replication connection must go to the same.
+    pub(crate) fn server(&self) -> Option<&ConnectConfig> {
+        self.server.as_deref()
     }
 
     pub(crate) fn dialect(&self) -> Dialect {

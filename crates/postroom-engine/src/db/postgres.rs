@@ -8,6 +8,7 @@ use sqlx::postgres::{PgConnectOptions, PgQueryResult, PgRow, PgSslMode};
 use sqlx::{ConnectOptions, PgPool, Row as _, ValueRef};
 
 use super::driver::{Driver, SqlDatabase, driver_calls, io_error, pool_options, reach};
+use super::{Database, Pool};
 use crate::config::Options;
 use crate::config::url::SecretUrl;
 use crate::{Error, Result};
@@ -18,7 +19,37 @@ pub(super) fn resolve(url: &SecretUrl, options: &Options) -> Result<ConnectConfi
         .map_err(|error| Error::config(error.message).with_help(error.help))
 }
 
-pub(super) async fn connect(config: &ConnectConfig) -> Result<PgPool> {
+/// Connects to the first of the hosts that takes writes, and returns the settings for it alone.
+pub(super) async fn connect(config: &ConnectConfig) -> Result<(PgPool, ConnectConfig)> {
+    if config.other_hosts.is_empty() {
+        return Ok((connect_to_one(config).await?, config.clone()));
+    }
+    let first = ConnectConfig { other_hosts: Vec::new(), ..config.clone() };
+    let mut failures = Vec::new();
+    for host in [&first].into_iter().chain(&config.other_hosts) {
+        match connect_to_primary(host).await {
+            Ok(pool) => return Ok((pool, host.clone())),
+            Err(error) => failures.push(error.context(host.place())),
+        }
+    }
+    if let Some(index) = failures.iter().position(|error| !error.is_outage()) {
+        return Err(failures.swap_remove(index));
+    }
+    let causes: Vec<_> = failures.iter().map(Error::to_string).collect();
+    let causes: Vec<_> = causes.iter().filter_map(|cause| cause.lines().next()).collect();
+    Err(Error::outage(causes.join("; ")).with_help("start the primary, or promote a standby"))
+}
+
+async fn connect_to_primary(config: &ConnectConfig) -> Result<PgPool> {
+    let pool = connect_to_one(config).await?;
+    let db = Database::on(Pool::Postgres(pool.clone())).with_time_limit(config.connect_timeout);
+    match db.query_one("SHOW transaction_read_only".to_owned()).await?.text(0) {
+        "off" => Ok(pool),
+        _ => Err(Error::outage("it is read-only")),
+    }
+}
+
+async fn connect_to_one(config: &ConnectConfig) -> Result<PgPool> {
     let options = sqlx_options(config);
     // sqlx trusts the system's authorities as well as the file's, so it can't be left to check.
     if config.ssl_root_cert.is_some() && config.ssl_mode != SslMode::Prefer {

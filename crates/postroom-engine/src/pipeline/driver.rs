@@ -3,13 +3,14 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use postroom_model::Record;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+use super::memory::Memory;
 use super::window::{Manifest, Parked, Window};
 use super::{
     Answer, Batch, OrderKey, ParkedId, Parking, ParkingLot, Screen, Sink, Source, StreamId,
@@ -94,8 +95,15 @@ impl Pipeline<'_> {
     /// The sink's outages are waited out here. The source's end the run at once, for the caller to
     /// open it anew.
     pub async fn run(self, stop: &CancellationToken) -> Result<Ending> {
+        let (profile, mut memory) = (self.sink.profile(), None);
+        if profile.commits_checkpoints {
+            let parked = OptionFuture::from(self.parking_lot.map(|lot| lot.latest_fingerprints()));
+            let parked = parked.await.transpose()?;
+            let memory = memory.insert(Memory::new(self.sink.earlier_memos(), parked));
+            memory.note_progress(self.source.progress());
+        }
         let driver = Driver {
-            window: Window::new(self.sink.profile(), self.screen, self.lets_keys_pass),
+            window: Window::new(profile, self.screen, self.lets_keys_pass, memory),
             must_look: self.parking_lot.is_some(),
             pipeline: Pipeline { sink: &mut *self.sink, ..self },
             under_way: FuturesUnordered::new(),
@@ -233,7 +241,7 @@ impl<'a> Driver<'a> {
             Done::Settled(result) => {
                 result?;
                 self.settling = false;
-                self.window.end_settlement();
+                self.window.end_settlement(self.pipeline.source.progress());
             }
             Done::Parked(parked) => {
                 self.lot_busy = false;
@@ -288,7 +296,9 @@ impl<'a> Driver<'a> {
         }
         if let Some(error) = outcome.fatal {
             self.sink_is_dead = true;
-            self.wind_down(Err(error.given_up()));
+            // The next session finds out what became of a transaction.
+            let can_go_on = self.pipeline.sink.profile().commits_checkpoints;
+            self.wind_down(Err(if can_go_on { error } else { error.given_up() }));
         } else if let Some(error) = outcome.trouble {
             self.report(error);
         }

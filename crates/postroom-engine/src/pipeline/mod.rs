@@ -20,6 +20,7 @@
 //! bad record would then hold up or repeat all its neighbours.
 
 mod driver;
+mod memory;
 mod parking;
 mod queues;
 mod sink;
@@ -30,9 +31,10 @@ mod tests;
 mod window;
 
 pub use driver::{Ending, Pipeline};
+pub use memory::{Commitment, Fingerprint, Memo};
 pub use parking::{OrderKey, ParkedId, Parking, ParkingLot};
 pub use sink::{Answer, Ordering, Screen, Shipment, Sink, SinkProfile};
-pub use source::{Batch, Checkpoint, Entry, Source, StreamId};
+pub use source::{Batch, Checkpoint, Entry, Progress, Source, StreamId};
 
 /// Unsettled records may weigh this much before the source has to wait. One more batch may be
 /// under way, so an event of any permitted size gets through.
@@ -43,3 +45,6 @@ pub const BATCH_BYTES: usize = 3 << 20;
 
 /// What a record costs beside its own bytes, so that a bound in bytes bounds the count too.
 const RECORD_OVERHEAD_BYTES: usize = 512;
+
+/// The most records that can be unsettled at once. A poll may overshoot its batch by as much again.
+pub const MAX_UNSETTLED_RECORDS: usize = (WINDOW_BYTES + 2 * BATCH_BYTES) / RECORD_OVERHEAD_BYTES;

@@ -10,6 +10,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use postroom_model::Record;
 
+use super::Fingerprint;
 use crate::Result;
 
 /// What order is kept by. A record with no key has none, and waits for no other.
@@ -44,6 +45,11 @@ pub struct Parking {
 #[async_trait]
 pub trait ParkingLot: Send + Sync {
     async fn blocked_keys(&self) -> Result<Vec<OrderKey>>;
+
+    /// Of the last [`MAX_UNSETTLED_RECORDS`](super::MAX_UNSETTLED_RECORDS) records that were parked.
+    async fn latest_fingerprints(&self) -> Result<Vec<Fingerprint>> {
+        Ok(Vec::new())
+    }
 
     /// Stores the records in this order. After an error, any first part of them may be stored.
     async fn park(&self, records: Vec<Parking>) -> Result<()>;

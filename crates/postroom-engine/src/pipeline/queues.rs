@@ -6,7 +6,7 @@ use std::sync::Arc;
 use postroom_model::Record;
 
 use super::streams::BatchNumber;
-use super::{OrderKey, Ordering, ParkedId, StreamId};
+use super::{Fingerprint, OrderKey, Ordering, ParkedId, StreamId};
 
 /// A record on its way through the pipeline.
 pub(super) struct Parcel {
@@ -15,6 +15,8 @@ pub(super) struct Parcel {
     pub(super) origin: Origin,
     pub(super) record: Arc<Record>,
     pub(super) row: Option<String>,
+    /// Taken only for a sink that commits checkpoints.
+    pub(super) fingerprint: Option<Fingerprint>,
     pub(super) standing: Standing,
     /// Whether it has had to wait for a retry.
     pub(super) delayed: bool,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use postroom_model::Record;
 
-use super::{Checkpoint, StreamId};
+use super::{Commitment, Memo};
 use crate::Error;
 
 /// A sink's word on one record.
@@ -39,7 +39,8 @@ pub struct SinkProfile {
     pub ordering: Ordering,
     pub max_shipments_in_flight: usize,
     pub max_records_per_shipment: usize,
-    /// Whether shipments should carry checkpoints.
+    /// Whether shipments should carry a [`Commitment`]. Such a sink takes one shipment at a time. If
+    /// it can't tell whether one was committed, it answers [`Answer::Fatal`] with an outage.
     pub commits_checkpoints: bool,
 }
 
@@ -49,9 +50,8 @@ pub struct Shipment {
     pub round: u64,
     /// In source order.
     pub records: Vec<Arc<Record>>,
-    /// The unsettled checkpoints that hold if this shipment and all that are in flight become
-    /// durable, for a sink that commits them with the records.
-    pub checkpoints: Vec<(StreamId, Checkpoint)>,
+    /// To be committed together with the records, of which there may then be none.
+    pub commitment: Option<Commitment>,
 }
 
 /// A route's own test of each record, before the sink sees it. A retried record takes it again.
@@ -67,6 +67,11 @@ pub trait Sink: Send {
     ///
     /// The future gives one answer for each record. A missing answer counts as "try again".
     fn send(&mut self, shipment: Shipment) -> BoxFuture<'static, Vec<Answer>>;
+
+    /// What earlier runs had committed when the sink was opened.
+    fn earlier_memos(&self) -> &[Memo] {
+        &[]
+    }
 
     /// What is wrong, for a sink that waits out an outage by itself instead of answering.
     fn trouble(&self) -> Option<Error> {

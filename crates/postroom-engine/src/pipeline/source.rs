@@ -13,8 +13,7 @@ use crate::Result;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct StreamId(pub u64);
 
-/// What the source needs to hear to forget a batch. Only the source reads it; it is bytes so that
-/// a transactional sink can store it.
+/// What the source needs to hear to forget a batch. Only the source reads it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Checkpoint(pub Bytes);
 
@@ -47,6 +46,15 @@ impl Entry {
     }
 }
 
+/// How far a source is settled, for a sink that commits checkpoints.
+#[derive(Debug, Clone, Default)]
+pub struct Progress {
+    /// Stored for the next run's source, if settled records can come again.
+    pub position: Bytes,
+    /// Whether everything that an earlier run can have read is settled.
+    pub has_caught_up: bool,
+}
+
 /// At most one call of each method runs at a time, but different methods overlap. After an error,
 /// or a `read` that was cancelled, nothing more is read.
 #[async_trait]
@@ -62,6 +70,10 @@ pub trait Source: Send + Sync {
     /// Waits until a stream is taken away. Its unsettled batches are dropped.
     async fn revoked(&self) -> StreamId {
         std::future::pending().await
+    }
+
+    fn progress(&self) -> Progress {
+        Progress::default()
     }
 
     /// Upkeep, which the route asks for about once a second.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::{Checkpoint, RECORD_OVERHEAD_BYTES, StreamId};
+use super::{Checkpoint, Fingerprint, RECORD_OVERHEAD_BYTES, StreamId};
 
 /// A batch's number, unique across streams and rising in the order of reading.
 pub(super) type BatchNumber = u64;
@@ -12,8 +12,7 @@ struct Unsettled {
     weight_bytes: usize,
     /// Records that are neither durable nor parked.
     unfinished: usize,
-    /// Those of the unfinished records that the sink has.
-    in_flight: usize,
+    finished: Vec<Fingerprint>,
 }
 
 #[derive(Default)]
@@ -25,6 +24,7 @@ pub(super) struct Streams {
     /// Weight stays counted until the source has taken the settlement, so that a slow settlement
     /// holds back reading.
     settling_bytes: usize,
+    settling: Vec<Fingerprint>,
 }
 
 impl Streams {
@@ -38,37 +38,28 @@ impl Streams {
         let weight_bytes = records_weight_bytes + checkpoint.0.len() + RECORD_OVERHEAD_BYTES;
         self.held_bytes += weight_bytes;
         self.next_number += 1;
-        let batch = Unsettled { checkpoint, weight_bytes, unfinished: records, in_flight: 0 };
+        let batch =
+            Unsettled { checkpoint, weight_bytes, unfinished: records, finished: Vec::new() };
         self.batches.entry(stream).or_default().insert(self.next_number, batch);
         self.next_number
     }
 
-    pub(super) fn record_sent(&mut self, stream: StreamId, batch: BatchNumber) {
-        self.update(stream, batch, |batch| batch.in_flight += 1);
-    }
-
-    pub(super) fn record_answered(&mut self, stream: StreamId, batch: BatchNumber) {
-        self.update(stream, batch, |batch| batch.in_flight -= 1);
-    }
-
-    pub(super) fn record_finished(&mut self, stream: StreamId, batch: BatchNumber) {
-        self.update(stream, batch, |batch| batch.unfinished -= 1);
-    }
-
-    fn update(&mut self, stream: StreamId, batch: BatchNumber, change: fn(&mut Unsettled)) {
+    pub(super) fn record_finished(
+        &mut self,
+        stream: StreamId,
+        batch: BatchNumber,
+        fingerprint: Option<Fingerprint>,
+    ) {
         if let Some(batch) = self.batches.get_mut(&stream).and_then(|all| all.get_mut(&batch)) {
-            change(batch);
+            batch.unfinished -= 1;
+            batch.finished.extend(fingerprint);
         }
     }
 
-    /// The checkpoints that hold if everything in flight becomes durable.
-    pub(super) fn covered_checkpoints(&self) -> Vec<(StreamId, Checkpoint)> {
-        let mut covered = Vec::new();
-        for (stream, batches) in &self.batches {
-            let sent = batches.values().take_while(|batch| batch.in_flight == batch.unfinished);
-            covered.extend(sent.map(|batch| (*stream, batch.checkpoint.clone())));
-        }
-        covered
+    /// The records that are durable or parked, and that the source would still hand out again.
+    pub(super) fn finished_records(&self) -> impl Iterator<Item = Fingerprint> {
+        let batches = self.batches.values().flat_map(BTreeMap::values);
+        batches.flat_map(|batch| &batch.finished).chain(&self.settling).copied()
     }
 
     /// Takes each stream's finished batches, up to its first unfinished one.
@@ -78,6 +69,7 @@ impl Streams {
             while let Some(first) = batches.first_entry().filter(|b| b.get().unfinished == 0) {
                 let batch = first.remove();
                 self.settling_bytes += batch.weight_bytes;
+                self.settling.extend(batch.finished);
                 finished.push((*stream, batch.checkpoint));
             }
         }
@@ -86,6 +78,7 @@ impl Streams {
 
     pub(super) fn end_settlement(&mut self) {
         self.held_bytes -= std::mem::take(&mut self.settling_bytes);
+        self.settling.clear();
     }
 
     pub(super) fn revoke(&mut self, stream: StreamId) {

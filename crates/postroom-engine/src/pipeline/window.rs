@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use postroom_model::Record;
 
+use super::memory::Memory;
 use super::queues::{Origin, Parcel, Queues, Standing};
 use super::streams::Streams;
 use super::{
-    Answer, Batch, Checkpoint, Entry, OrderKey, Ordering, ParkedId, Parking, Screen, Shipment,
-    SinkProfile, StreamId,
+    Answer, Batch, Checkpoint, Entry, Fingerprint, OrderKey, Ordering, ParkedId, Parking, Progress,
+    Screen, Shipment, SinkProfile, StreamId,
 };
 use crate::Error;
 
@@ -45,6 +46,7 @@ pub(super) struct Window<'a> {
     streams: Streams,
     queues: Queues,
     release: Option<Release>,
+    memory: Option<Memory>,
     next_number: u64,
     round: u64,
     shipments_in_flight: usize,
@@ -60,6 +62,7 @@ impl<'a> Window<'a> {
         profile: SinkProfile,
         screen: Option<&'a dyn Screen>,
         lets_keys_pass: bool,
+        memory: Option<Memory>,
     ) -> Self {
         Self {
             screen,
@@ -67,6 +70,7 @@ impl<'a> Window<'a> {
             streams: Streams::default(),
             queues: Queues::new(profile.ordering, lets_keys_pass),
             release: None,
+            memory,
             next_number: 0,
             round: 0,
             shipments_in_flight: 0,
@@ -97,18 +101,29 @@ impl<'a> Window<'a> {
     }
 
     fn enqueue(&mut self, origin: Origin, Entry { record, refusal, row }: Entry) {
+        let fingerprint = self.memory.as_ref().map(|_| match origin {
+            Origin::Source(..) => Fingerprint::of(&record),
+            Origin::ParkingLot(place) => Fingerprint::of(&record).released_from(place),
+        });
+        if self.memory.as_ref().zip(fingerprint).is_some_and(|(m, f)| m.has_inherited(f)) {
+            return self.note_delivered(origin, &record, fingerprint);
+        }
         let refusal = refusal.or_else(|| self.screen?.refusal(&record));
         let standing = refusal.map_or(Standing::Good, Standing::Rejected);
         self.next_number += 1;
-        let (number, record) = (self.next_number, Arc::new(record));
-        self.queues.push(Parcel { number, origin, record, row, standing, delayed: false });
+        let (number, record, delayed) = (self.next_number, Arc::new(record), false);
+        self.queues.push(Parcel { number, origin, record, row, fingerprint, standing, delayed });
     }
 
     pub(super) fn next_shipment(&mut self) -> Option<(Shipment, Manifest)> {
         if self.draining || self.shipments_in_flight >= self.profile.max_shipments_in_flight {
             return None;
         }
-        let alone = self.queues.peek_sendable()?.standing == Standing::Suspect;
+        let alone = match self.queues.peek_sendable() {
+            Some(first) => first.standing == Standing::Suspect,
+            None if self.memory.as_ref().is_some_and(Memory::has_memos_to_delete) => false,
+            None => return None,
+        };
         if alone && self.shipments_in_flight > 0 {
             return None;
         }
@@ -119,20 +134,15 @@ impl<'a> Window<'a> {
         {
             parcels.extend(self.queues.take_sendable());
         }
-        for parcel in &parcels {
-            if let Origin::Source(stream, batch) = parcel.origin {
-                self.streams.record_sent(stream, batch);
-            }
-        }
         self.shipments_in_flight += 1;
         self.draining = alone;
         let shipment = Shipment {
             round: self.round,
             records: parcels.iter().map(|parcel| parcel.record.clone()).collect(),
-            checkpoints: match self.profile.commits_checkpoints {
-                true => self.streams.covered_checkpoints(),
-                false => Vec::new(),
-            },
+            commitment: self.memory.as_mut().map(|memory| {
+                let fingerprints = parcels.iter().filter_map(|parcel| parcel.fingerprint);
+                memory.commitment(self.streams.finished_records(), fingerprints.collect())
+            }),
         };
         Some((shipment, Manifest { parcels, alone }))
     }
@@ -158,21 +168,18 @@ impl<'a> Window<'a> {
     }
 
     fn apply(&mut self, mut parcel: Parcel, answer: Answer, alone: bool, outcome: &mut Outcome) {
-        if let Origin::Source(stream, batch) = parcel.origin {
-            self.streams.record_answered(stream, batch);
-            if self.streams.is_revoked(stream) && !matches!(answer, Answer::Fatal(_)) {
-                return self.forget(&parcel);
-            }
+        if let Origin::Source(stream, _) = parcel.origin
+            && self.streams.is_revoked(stream)
+            && !matches!(answer, Answer::Fatal(_))
+        {
+            return self.forget(&parcel);
         }
         match answer {
             Answer::Durable => {
                 outcome.delivered += 1;
                 outcome.recovering |= parcel.delayed;
-                if let (Origin::ParkingLot(id), Some(release)) = (parcel.origin, &mut self.release)
-                {
-                    release.delivered.push(id);
-                }
-                return self.finish(&parcel);
+                self.leave_queue(&parcel);
+                return self.note_delivered(parcel.origin, &parcel.record, parcel.fingerprint);
             }
             Answer::Rejected(reason) => {
                 outcome.recovering = true;
@@ -189,11 +196,24 @@ impl<'a> Window<'a> {
         self.queues.put_back(parcel, true);
     }
 
-    fn finish(&mut self, parcel: &Parcel) {
+    fn leave_queue(&mut self, parcel: &Parcel) {
         self.forget(parcel);
         self.queues.finish(parcel);
-        match (parcel.origin, &mut self.release) {
-            (Origin::Source(stream, batch), _) => self.streams.record_finished(stream, batch),
+    }
+
+    fn note_delivered(&mut self, origin: Origin, record: &Record, print: Option<Fingerprint>) {
+        if let (Origin::ParkingLot(place), Some(release)) = (origin, &mut self.release) {
+            release.delivered.push(place);
+            if let Some((memory, fingerprint)) = self.memory.as_mut().zip(print) {
+                memory.note_released(fingerprint, record);
+            }
+        }
+        self.note_finished(origin, print);
+    }
+
+    fn note_finished(&mut self, origin: Origin, print: Option<Fingerprint>) {
+        match (origin, &mut self.release) {
+            (Origin::Source(stream, batch), _) => self.streams.record_finished(stream, batch, print),
             (Origin::ParkingLot(_), Some(release)) => release.unfinished -= 1,
             (Origin::ParkingLot(_), None) => {}
         }
@@ -234,7 +254,10 @@ impl<'a> Window<'a> {
 
     /// Returns how many of the records are new to the lot.
     pub(super) fn end_parking(&mut self, parked: Parked) -> u64 {
-        parked.0.iter().for_each(|parcel| self.finish(parcel));
+        for parcel in &parked.0 {
+            self.leave_queue(parcel);
+            self.note_finished(parcel.origin, parcel.fingerprint);
+        }
         parked.0.iter().filter(|parcel| matches!(parcel.origin, Origin::Source(..))).count() as u64
     }
 
@@ -242,6 +265,9 @@ impl<'a> Window<'a> {
     pub(super) fn begin_release(&mut self, records: Vec<(ParkedId, Record)>) {
         let keys = records.iter().filter_map(|(_, record)| OrderKey::of(record));
         self.queues.set_releasing(keys.collect());
+        if let Some(memory) = self.memory.as_mut().filter(|_| records.is_empty()) {
+            memory.note_empty_lot();
+        }
         self.release = (!records.is_empty())
             .then(|| Release { unfinished: records.len(), delivered: Vec::new() });
         for (id, record) in records {
@@ -257,14 +283,18 @@ impl<'a> Window<'a> {
 
     pub(super) fn end_release(&mut self, still_parked: Vec<OrderKey>) {
         self.queues.unblock_released(still_parked);
+        self.memory.iter_mut().for_each(Memory::note_removed);
     }
 
     pub(super) fn begin_settlement(&mut self) -> Vec<(StreamId, Checkpoint)> {
         self.streams.begin_settlement()
     }
 
-    pub(super) fn end_settlement(&mut self) {
+    pub(super) fn end_settlement(&mut self, progress: Progress) {
         self.streams.end_settlement();
+        if let Some(memory) = &mut self.memory {
+            memory.note_progress(progress);
+        }
     }
 
     pub(super) fn is_releasing(&self) -> bool {

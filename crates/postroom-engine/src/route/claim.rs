@@ -71,6 +71,8 @@ pub(super) fn decide(wish: &Wish<'_>, recorded: &[RouteState]) -> Result<Claim> 
     }
     let state = RouteState {
         name: name.to_owned(),
+        id: before.map_or_else(|| uuid::Uuid::new_v4().simple().to_string(), |b| b.id.clone()),
+        cluster: before.and_then(|state| state.cluster.clone()),
         outbox: wish.outbox.to_owned(),
         mode,
         on_sent,

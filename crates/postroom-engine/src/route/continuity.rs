@@ -1,76 +1,133 @@
 //! Whether a route's slot still holds everything since the route last read it.
+//!
+//! After a gap, the table can stand in for the WAL only if postroom has been marking or deleting its
+//! rows: what is unsent there is then what was missed. Otherwise the route stops until someone accepts
+//! the gap. They name it by its position, so that a flag left in a unit file accepts no later one.
 
-use crate::config::Mode;
+use super::claim::Claim;
+use super::cluster::Change;
+use crate::config::{Mode, Start};
 use crate::db::Database;
 use crate::outbox::Outbox;
 use crate::source::names;
-use crate::source::tail::{publication, slot};
-use crate::state::{Phase, RouteState, Routes, SlotState};
-use crate::{Error, Result};
+use crate::source::tail::publication;
+use crate::source::tail::slot::{self, Slot};
+use crate::state::{Phase, Routes, SlotState};
+use crate::{Error, Result, Route};
 
-/// The slot to read, and how to begin. `before` is the route as it last ran. `None` if a route that
-/// is to poll has nothing to read first.
-///
-/// After a gap, the table can stand in for the WAL only if postroom has been marking or deleting
-/// its rows: what is unsent there is then what was missed. Otherwise the route has to stop.
-pub(super) async fn slot_to_read(
-    db: &Database,
-    outbox: &Outbox,
-    (state, before): (&RouteState, Option<&RouteState>),
-    first_phase: Phase,
-) -> Result<Option<SlotState>> {
-    let routes = Routes::new(db, &outbox.table.name);
-    let recorded = before.and_then(|before| Some((before, before.slot.as_ref()?)));
-    let published = match publication::inspect(db, outbox).await {
-        Ok(Some(published)) => published,
-        Err(error) if error.is_outage() => return Err(error),
-        _ if state.mode == Mode::Poll => String::new(),
-        Ok(None) => publication::create(db, outbox).await?,
-        Err(trap) => {
-            // Its cure may leave no trace, so the gap is recorded while it shows.
-            if let Some((before, _)) = recorded {
-                routes.note_unpublished(&before.name).await?;
-            }
-            return Err(trap);
-        }
-    };
-    let name = names::of_slot(&outbox.table.database, &outbox.table.name, &state.name);
-    let fresh = SlotState { name, phase: first_phase, published, position: None };
-    let Some((before, recorded)) = recorded else { return Ok(Some(fresh)) };
+pub(super) struct Continuity<'a> {
+    pub(super) db: &'a Database,
+    pub(super) route: &'a Route,
+    pub(super) outbox: &'a Outbox,
+    pub(super) claim: &'a Claim,
+    pub(super) change: Change,
+}
 
-    let name = &recorded.name;
-    let gap = match slot::find(db, name).await? {
-        None if recorded.phase != Phase::Stream => {
-            return Ok(Some(SlotState { phase: recorded.phase, ..fresh })
-                .filter(|_| state.mode == Mode::Tail));
+impl Continuity<'_> {
+    /// The slot to read, and how to begin. `None` if a route that is to poll has nothing to read first.
+    pub(super) async fn slot_to_read(&self, first_phase: Phase) -> Result<Option<SlotState>> {
+        let (Self { db, outbox, route, .. }, state) = (self, &self.claim.state);
+        let name = names::of_slot(&outbox.table.database, &outbox.table.name, &state.name);
+        let published = self.membership().await?;
+        let fresh = SlotState { name, phase: first_phase, published, position: None };
+        let before = self.claim.before.as_ref();
+        let Some((before, recorded)) = before.and_then(|b| Some((b, b.slot.as_ref()?))) else {
+            return Ok(Some(fresh));
+        };
+        let start_anew = async |phase| {
+            slot::drop(db, &recorded.name).await?;
+            Ok(Some(SlotState { phase, ..fresh.clone() }).filter(|_| state.mode == Mode::Tail))
+        };
+
+        let found = slot::find(db, &recorded.name).await?;
+        // A second drain would send rows that the old slot holds too.
+        let would_repeat = route.exactly_once && recorded.phase == Phase::Drain;
+        if recorded.phase != Phase::Stream && (found.is_none() || would_repeat) {
+            return start_anew(recorded.phase).await;
         }
-        None => format!("slot \"{name}\" is gone"),
-        Some(slot) if slot.is_lost => {
-            format!("the server has removed WAL that slot \"{name}\" needed")
+        let Some(gap) = self.gap(recorded, found.as_ref(), &fresh.published) else {
+            return Ok(Some(recorded.clone()));
+        };
+        if before.is_owner() || recorded.phase != Phase::Stream || state.mode == Mode::Poll {
+            tracing::warn!(
+                "{gap}; recovering from the table, which lacks only rows that the application has deleted"
+            );
+            return start_anew(if recorded.phase == Phase::Skip { Phase::Skip } else { Phase::Drain })
+                .await;
         }
-        // The route records each position before it confirms it.
-        Some(slot) if recorded.position.is_some() && slot.confirmed > recorded.position => {
-            format!("slot \"{name}\" was advanced, or created anew, by someone else")
+        if route.accept_gap.is_none() || route.accept_gap != recorded.position {
+            return Err(unaccepted(&gap, recorded));
         }
-        Some(_) if fresh.published.is_empty() || recorded.published != fresh.published => {
-            format!("table \"{}\" was not fully published all along", outbox.table.name)
+        tracing::warn!("{gap}; going on, since the gap was accepted");
+        // What the slot still holds is sent, unless the WAL from before its publication is in the way.
+        let is_readable = self.change != Change::Cluster
+            && publication::is_same_one(&recorded.published, &fresh.published);
+        match (route.start, found.filter(|slot| is_readable && !slot.is_lost)) {
+            (Some(Start::All), _) => start_anew(Phase::Drain).await,
+            (_, None) => start_anew(Phase::Skip).await,
+            (_, Some(slot)) => Ok(Some(SlotState {
+                position: slot.confirmed.max(recorded.position),
+                published: fresh.published.clone(),
+                ..recorded.clone()
+            })),
         }
-        Some(_) => return Ok(Some(recorded.clone())),
-    };
-    if !before.is_owner() && recorded.phase == Phase::Stream && state.mode == Mode::Tail {
-        return Err(Error::failed(format!(
-            "{gap}, so events since the route last ran may be missing"
-        ))
-        .with_help(format!(
-            "to accept that, run {} {} and start again with --start all (which sends the table's \
-             rows again) or --start now",
-            slot::drop_sql(db, name),
-            routes.delete_sql(&before.name),
-        )));
     }
-    tracing::warn!(
-        "{gap}; recovering from the table, which lacks only rows that the application has deleted"
-    );
-    slot::drop(db, name).await?;
-    Ok(Some(SlotState { phase: Phase::Drain, ..fresh }).filter(|_| state.mode == Mode::Tail))
+
+    /// As [`publication::inspect`] gives it. Empty if a route that is to poll has no sound publication.
+    async fn membership(&self) -> Result<String> {
+        let Self { db, outbox, claim, .. } = self;
+        match publication::inspect(db, outbox).await {
+            Ok(Some(published)) => Ok(published),
+            Err(error) if error.is_outage() => Err(error),
+            _ if claim.state.mode == Mode::Poll => Ok(String::new()),
+            Ok(None) => publication::create(db, outbox).await,
+            Err(trap) => {
+                // Its cure may leave no trace, so the gap is recorded while it shows.
+                if let Some(before) = claim.before.as_ref().filter(|b| b.slot.is_some()) {
+                    Routes::new(db, &outbox.table.name).note_unpublished(&before.name).await?;
+                }
+                Err(trap)
+            }
+        }
+    }
+
+    fn gap(&self, recorded: &SlotState, found: Option<&Slot>, published: &str) -> Option<String> {
+        let name = &recorded.name;
+        // The record of a slot's last position may not have reached the standby, unlike the position.
+        let was_handed_over = |slot: &Slot| slot.is_synced && self.change == Change::Timeline;
+        Some(match found {
+            _ if self.change == Change::Cluster => {
+                format!("this is not the cluster on which slot \"{name}\" was read")
+            }
+            None if self.change == Change::Timeline => {
+                format!("slot \"{name}\" is gone after a failover or a restore")
+            }
+            None => format!("slot \"{name}\" is gone"),
+            Some(slot) if slot.is_lost => {
+                format!("the server has removed WAL that slot \"{name}\" needed")
+            }
+            // The route records each position before it confirms it.
+            Some(slot)
+                if recorded.position.is_some()
+                    && slot.confirmed > recorded.position
+                    && !was_handed_over(slot) =>
+            {
+                format!("slot \"{name}\" was advanced, or created anew, by someone else")
+            }
+            Some(_) if published.is_empty() || recorded.published != published => {
+                format!("table \"{}\" was not fully published all along", self.outbox.table.name)
+            }
+            Some(_) => return None,
+        })
+    }
+}
+
+fn unaccepted(gap: &str, recorded: &SlotState) -> Error {
+    let position = recorded.position.unwrap_or_default();
+    Error::failed(format!("{gap}, so events since WAL position {position} may be missing")).with_help(
+        format!(
+            "to go on without them, run the route with --accept-gap {position}; add --start all to \
+             send the rows that are in the table again"
+        ),
+    )
 }

@@ -7,9 +7,11 @@ mod backlog;
 mod capture;
 mod checks;
 mod claim;
+mod cluster;
 #[cfg(feature = "kafka")]
 mod consume;
 mod continuity;
+mod exactly_once;
 mod identity;
 mod leadership;
 mod peek;

@@ -35,6 +35,14 @@ impl Plan {
             take_over: route.take_over && run.is_first_session(),
         };
         let claim = claim::decide(&wish, &recorded)?;
+        if claim.before.is_none() && !run.is_first_session() {
+            return Err(Error::failed(format!(
+                "{address} no longer has a record of route \"{}\", so it is another database, or was \
+                 restored from before the route began",
+                route.name()
+            ))
+            .with_help("if it is the right one, start the relay again, which makes a first start"));
+        }
         checks::require_fit(db, &outbox, &claim.state).await?;
         crate::chores::require_possible(route, &outbox)?;
         let backlog = backlog::decide(db, route, &outbox, &claim, &formats).await?;
@@ -45,6 +53,10 @@ impl Plan {
                     .with_help("give it the database's URL, or run `postroom run --mode poll --once` first"));
             }
             publication::require_logical_wal(db).await?;
+        }
+        if route.exactly_once && route.lanes.is_some_and(|lanes| lanes > 1) {
+            return Err(Error::config("--exactly-once has one relay publish at a time")
+                .with_help("leave out --lanes; further relays stand by"));
         }
         if plan.claim.state.mode == Mode::Tail && route.lanes.is_some_and(|lanes| lanes > 1) {
             return Err(Error::config("the WAL is one stream, so only polling has lanes")

@@ -6,10 +6,12 @@ use postroom_pgwal::Connection;
 use tokio_util::sync::CancellationToken;
 
 use super::backlog::Backlog;
+use super::cluster::{self, Change};
+use super::continuity::Continuity;
 use super::leadership::Leadership;
 use super::plan::Plan;
 use super::watchdog::Watchdog;
-use super::{Run, checks, continuity};
+use super::{Run, checks, exactly_once};
 use crate::Result;
 use crate::chores::Chores;
 use crate::config::Mode;
@@ -71,7 +73,7 @@ pub(super) async fn run(run: &Run<'_>, address: &Address) -> Result<u64> {
 async fn prepare(run: &Run<'_>, db: &Database, address: &Address) -> Result<(Plan, Option<u32>)> {
     let plan = Plan::make(run, db, address).await?;
     if run.is_first_session() {
-        connect_to_slot(&plan, address).await?;
+        connect_to_slot(&plan, db).await?;
     }
     if !plan.has_state_tables {
         state::create_tables(db, &plan.outbox.table.name).await?;
@@ -80,9 +82,9 @@ async fn prepare(run: &Run<'_>, db: &Database, address: &Address) -> Result<(Pla
     Ok((plan, if has_one_lane { Some(1) } else { run.route.lanes }))
 }
 
-async fn connect_to_slot(plan: &Plan, address: &Address) -> Result<Option<Connection>> {
-    match address {
-        Address::Postgres(config) if plan.reads_a_slot() => tail::connect(config).await.map(Some),
+async fn connect_to_slot(plan: &Plan, db: &Database) -> Result<Option<Connection>> {
+    match db.server() {
+        Some(server) if plan.reads_a_slot() => tail::connect(server).await.map(Some),
         _ => Ok(None),
     }
 }
@@ -98,19 +100,38 @@ async fn lead(
     let open = async {
         // The last leader may have changed anything while this relay stood by.
         let mut plan = Plan::make(run, db, address).await?;
-        let opened = run.destination.open().await?;
-        let chores = Chores::of_inbox(run.route, opened.home.as_ref()).await?;
-        let mut replication = connect_to_slot(&plan, address).await?;
+        let plain = match run.route.exactly_once {
+            true => None,
+            false => Some(run.destination.open().await?),
+        };
+        let chores = Chores::of_inbox(run.route, plain.as_ref().and_then(|o| o.home.as_ref())).await?;
+        let cluster = cluster::identify(db).await?;
+        let change = Change::between(plan.claim.state.cluster.as_deref(), cluster.as_deref());
+        plan.claim.state.cluster = cluster;
+        let mut replication = connect_to_slot(&plan, db).await?;
         if replication.is_some() {
             let phase = if plan.backlog == Backlog::Skip { Phase::Skip } else { Phase::Drain };
-            let states = (&plan.claim.state, plan.claim.before.as_ref());
-            plan.claim.state.slot =
-                continuity::slot_to_read(db, &plan.outbox, states, phase).await?;
+            let (route, outbox, claim) = (run.route, &plan.outbox, &plan.claim);
+            let continuity = Continuity { db, route, outbox, claim, change };
+            plan.claim.state.slot = continuity.slot_to_read(phase).await?;
             replication.take_if(|_| plan.claim.state.slot.is_none());
+        }
+        if run.route.exactly_once {
+            exactly_once::require_fit(&plan.outbox, &plan.claim.state)?;
         }
         let routes = Routes::new(db, &plan.outbox.table.name);
         db.without_time_limit().execute_atomically(plan.claim_sql(&routes)).await?;
         let Plan { outbox, claim, .. } = plan;
+        change.report();
+        let sink = match plain {
+            Some(opened) => opened.sink,
+            None => {
+                let sink = run.destination.open_transactional(&claim.state.id).await?;
+                // A relay that was deposed before it fenced the others must leave Kafka to them.
+                leadership.confirm().await?;
+                sink
+            }
+        };
         if let Some(displaced) = claim.displaced {
             tracing::info!("took the table over from route \"{}\"", displaced.name);
         }
@@ -127,7 +148,7 @@ async fn lead(
         };
         Ok((
             Session { run, address, db, leadership, stop, outbox, routes, state, lot, chores },
-            opened.sink,
+            sink,
             replication,
         ))
     };
@@ -157,8 +178,9 @@ impl Session<'_> {
         let Some(slot) = &self.state.slot else { return Ok(Ending::Finished) };
         let is_leaving = self.state.mode == Mode::Poll;
         let once = self.run.route.once || is_leaving;
-        let source =
-            TailSource::open(self.db, self.outbox.clone(), connection, (&self.state, slot), once);
+        let earlier = self.run.route.exactly_once.then(|| sink.earlier_memos().to_vec());
+        let (outbox, state) = (self.outbox.clone(), (&self.state, slot));
+        let source = TailSource::open(self.db, outbox, connection, state, once, earlier);
         let Some(source) = self.stop.run_until_cancelled(source).await.transpose()? else {
             return Ok(Ending::Stopped);
         };

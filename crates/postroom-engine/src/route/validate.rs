@@ -51,6 +51,7 @@ impl Route {
                 ("--notify", self.notify),
                 ("--lanes", self.lanes.is_some()),
                 ("--exactly-once", self.exactly_once),
+                ("--accept-gap", self.accept_gap.is_some()),
             ];
             refuse(&of_outboxes, "a route that reads an outbox")?;
             return self.subscription();

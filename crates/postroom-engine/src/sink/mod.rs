@@ -34,6 +34,11 @@ const FORMS: &str = "kafka://HOST:PORT, a nats://, amqp://, redis:// or https://
 pub(crate) trait Destination: fmt::Display + Send + Sync {
     async fn open(&self) -> Result<Opened>;
 
+    /// Opens a sink that commits checkpoints, and fences every earlier one of this route.
+    async fn open_transactional(&self, _route_id: &str) -> Result<Box<dyn Sink>> {
+        Err(exactly_once_needs_kafka())
+    }
+
     /// What stands in the way of events for these topics, or weakens a promise. It changes nothing.
     ///
     /// Opening is enough for a destination that connects and looks at its table then, as an inbox
@@ -66,8 +71,16 @@ impl Opened {
     }
 }
 
+fn exactly_once_needs_kafka() -> Error {
+    Error::config("--exactly-once needs Kafka as the destination")
+        .with_help("leave it out; an inbox gives each event one effect, whatever the broker")
+}
+
 pub(crate) fn of_route(route: &Route) -> Result<Box<dyn Destination>> {
     let route = &*route.with_connectors_sink()?;
+    if route.exactly_once && route.to.as_ref().is_some_and(|url| url.split().0 != "kafka") {
+        return Err(exactly_once_needs_kafka());
+    }
     let to_inbox = route.to.as_ref().map(|url| Address::parse(url, &route.to_options));
     let to_inbox = to_inbox.transpose()?.flatten();
     if route.apply.is_some() && to_inbox.is_none() {

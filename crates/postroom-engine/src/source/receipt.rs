@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::tail::Place;
 use crate::outbox::Handle;
 use crate::pipeline::{BATCH_BYTES, Batch, Checkpoint, Entry, StreamId};
 use crate::{Error, Result};
@@ -18,6 +19,11 @@ pub(super) struct Receipt {
     pub(super) lsn: Option<u64>,
     /// Whether it is more than progress.
     pub(super) has_events: bool,
+    /// Where the last event from the WAL ends, and the latest time at which one was committed.
+    pub(super) last_place: Place,
+    pub(super) latest_commit_us: i64,
+    /// Whether a poll found all the unsent rows that there were.
+    pub(super) is_exhaustive: bool,
 }
 
 impl Receipt {
@@ -31,6 +37,9 @@ impl Receipt {
             all.lsn = all.lsn.max(one.lsn);
             all.held.extend(one.held);
             all.has_events |= one.has_events;
+            all.last_place = all.last_place.max(one.last_place);
+            all.latest_commit_us = all.latest_commit_us.max(one.latest_commit_us);
+            all.is_exhaustive |= one.is_exhaustive;
         }
         Ok(all)
     }
@@ -51,6 +60,14 @@ impl BatchBuilder {
         rows.extend(handle);
         self.receipt.has_events = true;
         self.entries.push(entry);
+    }
+
+    /// An event that an earlier run has sent. Its mark may have been lost in a failover since.
+    pub(super) fn pass_over(&mut self, entry: &Entry, handle: Option<Handle>) {
+        if let Some(handle) = handle.filter(|_| entry.row.is_none()) {
+            self.weight_bytes += entry.weight_bytes();
+            self.receipt.handles.push(handle);
+        }
     }
 
     pub(super) fn len(&self) -> usize {

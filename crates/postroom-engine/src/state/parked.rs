@@ -17,7 +17,7 @@ use super::PARKED;
 use crate::config::{OnReject, OnSent, Route};
 use crate::db::{Database, Fields, unless_present};
 use crate::outbox::{Handle, Outbox};
-use crate::pipeline::{BATCH_BYTES, OrderKey, ParkedId, Parking, ParkingLot};
+use crate::pipeline::{BATCH_BYTES, Fingerprint, MAX_UNSETTLED_RECORDS, OrderKey, ParkedId, Parking, ParkingLot};
 use crate::sink::json::{headers_from_json, headers_to_json};
 use crate::{Error, Result};
 
@@ -76,9 +76,7 @@ impl ParkedTable {
         // After a crash the source repeats what was parked but not settled. Only an id tells such a
         // repeat from a second record that is just like the first.
         let record_hash = id.as_ref().map(|_| {
-            let (key, value) = (record.key.as_deref(), record.value.as_deref());
-            let text = [&self.route, &*record.topic, &headers].map(str::as_bytes);
-            hash(text.into_iter().chain([key, value].map(Option::unwrap_or_default)))
+            format!("{:032x}/{}", Fingerprint::of(record).0, hash([self.route.as_bytes()]))
         });
         let blocked_key = OrderKey::of(record).filter(|_| !self.lets_keys_pass || reason.is_none());
         let values = [
@@ -196,6 +194,15 @@ impl ParkingLot for ParkedTable {
             Ok(OrderKey { topic: row.text(0).into(), key })
         };
         self.db.query(sql).await?.iter().map(key).collect()
+    }
+
+    async fn latest_fingerprints(&self) -> Result<Vec<Fingerprint>> {
+        let sql = format!(
+            "SELECT record_hash FROM {} WHERE route = {} ORDER BY n DESC LIMIT {MAX_UNSETTLED_RECORDS}",
+            self.table, self.route
+        );
+        let number = |row: &Fields| u128::from_str_radix(row.text(0).split_once('/')?.0, 16).ok();
+        Ok(self.db.query(sql).await?.iter().filter_map(number).map(Fingerprint).collect())
     }
 
     async fn park(&self, records: Vec<Parking>) -> Result<()> {

@@ -17,6 +17,10 @@ keywords!(
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct RouteState {
     pub(crate) name: String,
+    /// Random, since routes of different databases may share both a name and a broker.
+    pub(crate) id: String,
+    /// The system id and timeline of the PostgreSQL on which it last ran.
+    pub(crate) cluster: Option<String>,
     pub(crate) outbox: String,
     pub(crate) mode: Mode,
     pub(crate) on_sent: OnSent,
@@ -54,6 +58,8 @@ impl RouteState {
         });
         Ok(Self {
             name: row.text(0).to_owned(),
+            id: row.text(10).to_owned(),
+            cluster: row.optional_text(11).map(str::to_owned),
             outbox: row.text(1).to_owned(),
             mode: row.parse(2)?,
             on_sent: row.parse(3)?,
@@ -80,7 +86,8 @@ impl Routes {
 
     pub(crate) async fn all(&self) -> Result<Vec<RouteState>> {
         let sql = format!(
-            "SELECT name, outbox, mode, on_sent, destination, delivered, slot, slot_phase, published, slot_position
+            "SELECT name, outbox, mode, on_sent, destination, delivered, slot, slot_phase, published, slot_position,
+                    id, cluster
              FROM {}",
             self.table
         );
@@ -92,6 +99,8 @@ impl Routes {
         let db = &self.db;
         let slot = route.slot.as_ref();
         let columns = [
+            ("id", db.literal(&route.id)),
+            ("cluster", db.optional_literal(route.cluster.as_deref())),
             ("outbox", db.literal(&route.outbox)),
             ("owns", db.optional_literal(route.is_owner().then_some(&route.outbox))),
             ("mode", format!("'{}'", route.mode)),
@@ -161,7 +170,7 @@ impl Routes {
     }
 
     pub(crate) async fn note_unpublished(&self, route: &str) -> Result<()> {
-        self.update(route, "published = 'no'").await
+        self.update(route, "published = split_part(published, '.', 1)").await
     }
 
     pub(crate) async fn note_polling(&self, route: &str) -> Result<()> {

@@ -51,6 +51,8 @@ pub(crate) fn tables_sql(dialect: Dialect, beside: &TableName) -> String {
     let routes = format!(
         "
     name          {name} PRIMARY KEY,
+    id            text NOT NULL,
+    cluster       text,
     outbox        text NOT NULL,
     owns          {name} UNIQUE,
     mode          text NOT NULL,

@@ -19,6 +19,7 @@ use secrecy::SecretString;
 use self::parameters::Parameters;
 
 const DEFAULT_PORT: u16 = 5432;
+const RESERVED: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'/').add(b':').add(b'?').add(b'@');
 const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Stands in for libpq's "wait for ever", and can still be added to a clock's reading.
@@ -63,6 +64,8 @@ pub struct ConnectConfig {
     /// Command-line options for the session, such as `-c search_path=app`.
     pub options: Option<String>,
     pub connect_timeout: Duration,
+    /// To be tried in turn if this host isn't the primary. A connection goes to one host only.
+    pub other_hosts: Vec<ConnectConfig>,
 }
 
 /// Never contains the password, nor any part of a malformed URL that could belong to it.
@@ -78,12 +81,6 @@ impl ConfigError {
         Self { message: message.into(), help: help.into() }
     }
 
-    fn several_hosts() -> Self {
-        Self::new(
-            "several PostgreSQL hosts are given, but one host only is supported",
-            "name the primary, or an address that always leads to it",
-        )
-    }
 }
 
 impl ConnectConfig {
@@ -103,9 +100,30 @@ impl ConnectConfig {
         given.fill_from_environment(&env);
         refuse_unsupported_demands(&given)?;
 
+        let mut hosts = places(&given)?.into_iter().map(|place| Self::at(place, &given, &env));
+        let first = hosts.next().unwrap_or_else(|| Err(ConfigError::new("no host", url::FORM_HELP)));
+        Ok(Self { other_hosts: hosts.collect::<Result<_, _>>()?, ..first? })
+    }
+
+    /// `HOST:PORT`, as in a URL.
+    pub fn place(&self) -> String {
+        let port = self.port;
+        match &self.host {
+            Host::Tcp(address) if address.contains(':') => format!("[{address}]:{port}"),
+            Host::Tcp(name) => format!("{name}:{port}"),
+            Host::Socket(path) => {
+                format!("{}:{port}", utf8_percent_encode(&path.to_string_lossy(), RESERVED))
+            }
+        }
+    }
+
+    fn at(
+        (host, port): (Host, u16),
+        given: &Parameters,
+        env: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<Self, ConfigError> {
         let text = |key| given.get(key).map(str::to_owned);
-        let host = host(&given)?;
-        let ssl_mode = match (ssl_mode(&given)?, &host) {
+        let ssl_mode = match (ssl_mode(given)?, &host) {
             (_, Host::Socket(_)) => SslMode::Disable,
             (mode, Host::Tcp(_)) => mode,
         };
@@ -116,7 +134,7 @@ impl ConnectConfig {
             .unwrap_or_else(|| "postgres".to_owned());
         let mut config = Self {
             host,
-            port: port(&given)?,
+            port,
             password: text("password").map(SecretString::from),
             database: text("dbname").unwrap_or_else(|| user.clone()),
             user,
@@ -126,7 +144,8 @@ impl ConnectConfig {
             ssl_key: tls_file("sslkey").map(PathBuf::from),
             application_name: text("application_name").unwrap_or_else(|| "postroom".to_owned()),
             options: text("options"),
-            connect_timeout: connect_timeout(&given)?,
+            connect_timeout: connect_timeout(given)?,
+            other_hosts: Vec::new(),
         };
         if config.ssl_cert.is_some() != config.ssl_key.is_some() {
             return Err(ConfigError::new(
@@ -145,15 +164,9 @@ impl ConnectConfig {
 
 impl fmt::Display for ConnectConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const RESERVED: &AsciiSet =
-            &CONTROLS.add(b' ').add(b'%').add(b'/').add(b':').add(b'?').add(b'@');
-        write!(f, "postgres://{}@", utf8_percent_encode(&self.user, RESERVED))?;
-        match &self.host {
-            Host::Tcp(address) if address.contains(':') => write!(f, "[{address}]")?,
-            Host::Tcp(name) => f.write_str(name)?,
-            Host::Socket(path) => utf8_percent_encode(&path.to_string_lossy(), RESERVED).fmt(f)?,
-        }
-        write!(f, ":{}/{}", self.port, utf8_percent_encode(&self.database, RESERVED))
+        let places: Vec<_> = [self].into_iter().chain(&self.other_hosts).map(Self::place).collect();
+        let [user, database] = [&self.user, &self.database].map(|t| utf8_percent_encode(t, RESERVED));
+        write!(f, "postgres://{user}@{}/{database}", places.join(","))
     }
 }
 
@@ -161,20 +174,33 @@ impl fmt::Display for ConnectConfig {
 fn refuse_unsupported_demands(given: &Parameters) -> Result<(), ConfigError> {
     given.one_of("channel_binding", &[("disable", ()), ("prefer", ())])?;
     given.one_of("gssencmode", &[("disable", ()), ("prefer", ())])?;
-    given.one_of("target_session_attrs", &[("any", ())])?;
+    given.one_of("target_session_attrs", &[("any", ()), ("read-write", ()), ("primary", ())])?;
     Ok(())
 }
 
-fn host(given: &Parameters) -> Result<Host, ConfigError> {
-    match given.get("host").unwrap_or("localhost") {
-        hosts if hosts.contains(',') => Err(ConfigError::several_hosts()),
-        directory if directory.starts_with('/') => Ok(Host::Socket(directory.into())),
-        name => Ok(Host::Tcp(name.trim_start_matches('[').trim_end_matches(']').to_owned())),
+fn places(given: &Parameters) -> Result<Vec<(Host, u16)>, ConfigError> {
+    let hosts: Vec<_> = given.get("host").unwrap_or_default().split(',').map(host).collect();
+    let ports = given.get("port").unwrap_or_default().split(',').map(|text| port(text, given));
+    let ports = ports.collect::<Result<Vec<_>, _>>()?;
+    if ports.len() != 1 && ports.len() != hosts.len() {
+        return Err(ConfigError::new(
+            format!("{} ports are given for {} hosts", ports.len(), hosts.len()),
+            "give one port for all hosts, or one for each",
+        ));
+    }
+    Ok(hosts.into_iter().zip(ports.into_iter().cycle()).collect())
+}
+
+fn host(text: &str) -> Host {
+    match text {
+        "" => Host::Tcp("localhost".to_owned()),
+        directory if directory.starts_with('/') => Host::Socket(directory.into()),
+        name => Host::Tcp(name.trim_start_matches('[').trim_end_matches(']').to_owned()),
     }
 }
 
-fn port(given: &Parameters) -> Result<u16, ConfigError> {
-    match given.get("port").map(str::parse) {
+fn port(text: &str, given: &Parameters) -> Result<u16, ConfigError> {
+    match Some(text).filter(|text| !text.is_empty()).map(str::parse) {
         None => Ok(DEFAULT_PORT),
         Some(Ok(port @ 1..)) => Ok(port),
         // Not quoted: in a URL that lacks its host, this is the password.

@@ -1,4 +1,4 @@
-//! libpq's URLs: `postgres://[user[:password]@][host][:port][/dbname][?key=value&…]`.
+//! libpq's URLs: `postgres://[user[:password]@][host][:port][,…][/dbname][?key=value&…]`.
 //!
 //! A general URL parser won't do: it refuses an empty host after a user, and cuts at `#`.
 //!
@@ -33,12 +33,15 @@ pub(super) fn parse(url: &str) -> Result<Parameters, ConfigError> {
     let (authority, dbname) = split(location, '/');
     // The query goes first, because a spilled password is found out there.
     let pairs = query_pairs(query)?;
-    let (host, port) = split_port(authority)?;
+    let places = authority.split(',').map(split_port).collect::<Result<Vec<_>, _>>()?;
+    let (hosts, ports): (Vec<_>, Vec<_>) = places.into_iter().unzip();
+    let has_port = ports.iter().any(|port| !port.is_empty());
+    let (hosts, ports) = (hosts.join(","), if has_port { ports.join(",") } else { String::new() });
     let parts = [
         ("user", user),
         ("password", password),
-        ("host", host),
-        ("port", port),
+        ("host", &hosts),
+        ("port", &ports),
         ("dbname", dbname),
     ];
     for (key, value) in parts.into_iter().filter(|(_, value)| !value.is_empty()) {
@@ -64,9 +67,7 @@ fn split_credentials(text: &str) -> (&str, &str) {
 }
 
 fn split_port(authority: &str) -> Result<(&str, &str), ConfigError> {
-    if authority.contains(',') {
-        return Err(ConfigError::several_hosts());
-    }
+
     let parts = match authority.strip_prefix('[') {
         Some(bracketed) => bracketed.split_once(']').and_then(|(address, after)| match after {
             "" => Some((address, "")),

@@ -1,5 +1,6 @@
 //! The pipeline's promises, under seeded faults and a simulated clock.
 
+mod transactions;
 mod world;
 
 use std::time::Duration;
@@ -8,8 +9,8 @@ use postroom_model::Record;
 use testkit::Ledger;
 use tokio_util::sync::CancellationToken;
 
+use self::transactions::TransactionalSink;
 use self::world::{MAX_BATCH_RECORDS, ScriptedSink, WINDOW_BYTES, World, id};
-use super::window::Window;
 use super::*;
 use crate::{Error, Result};
 
@@ -64,9 +65,13 @@ fn scenario(seed: u64, poison_percent: u8) -> (World, SinkProfile, Ledger) {
 
 async fn run(world: &World, profile: SinkProfile, parks: bool) -> Result<Ending> {
     world.restart();
+    let mut sink: Box<dyn Sink> = match profile.commits_checkpoints {
+        true => Box::new(TransactionalSink::new(world, profile)),
+        false => Box::new(ScriptedSink::new(world, profile)),
+    };
     let pipeline = Pipeline {
         source: world,
-        sink: &mut ScriptedSink::new(world, profile),
+        sink: &mut *sink,
         parking_lot: parks.then_some(world),
         window_bytes: WINDOW_BYTES,
         impatient: false,
@@ -110,27 +115,32 @@ impl Drop for Seed {
     }
 }
 
+/// Runs under faults and crashes, and then without them to the end.
+async fn survive(world: &World, profile: SinkProfile, seed: u64) {
+    world.state().fault_rate = (seed % 4 * 10) as u8;
+    for _ in 0..12 {
+        let crash = Duration::from_millis(world.state().rng.u64(..2500));
+        tokio::select! {
+            biased;
+            _ = run(world, profile, true) => {}
+            () = operator(world) => {}
+            () = tokio::time::sleep(crash) => {}
+        }
+    }
+    {
+        let state = &mut *world.state();
+        state.fault_rate = 0;
+        state.poison.clear();
+        state.lot.values_mut().for_each(|(_, reason)| *reason = None);
+    }
+    assert_eq!(run(world, profile, true).await, Ok(Ending::Finished));
+}
+
 #[tokio::test(start_paused = true)]
 async fn no_script_of_faults_loses_invents_or_reorders() {
     for seed in (0..SEEDS).map(Seed) {
         let (world, profile, ledger) = scenario(seed.0, 4);
-        world.state().fault_rate = (seed.0 % 4 * 10) as u8;
-        for _ in 0..12 {
-            let crash = Duration::from_millis(world.state().rng.u64(..2500));
-            tokio::select! {
-                biased;
-                _ = run(&world, profile, true) => {}
-                () = operator(&world) => {}
-                () = tokio::time::sleep(crash) => {}
-            }
-        }
-        {
-            let state = &mut *world.state();
-            state.fault_rate = 0;
-            state.poison.clear();
-            state.lot.values_mut().for_each(|(_, reason)| *reason = None);
-        }
-        assert_eq!(run(&world, profile, true).await, Ok(Ending::Finished));
+        survive(&world, profile, seed.0).await;
         ledger.check(&delivered(&world)).unwrap();
         let state = world.state();
         assert!(state.lot.is_empty());
@@ -172,24 +182,15 @@ async fn with_nowhere_to_park_a_rejection_stops_the_route() {
     assert!(error.to_string().contains("doesn't park events: poison"));
 }
 
-#[test]
-fn a_transactional_sink_gets_the_checkpoints_that_its_records_complete() {
-    let profile = SinkProfile {
-        ordering: Ordering::NothingPassesAFailure,
-        max_shipments_in_flight: 2,
-        max_records_per_shipment: 3,
-        commits_checkpoints: true,
-    };
-    let mut window = Window::new(profile, None, false);
-    for name in ["a", "b"] {
-        let entry = |n| Entry::new(record(format!("{name}{n}"), None), None);
-        let (stream, checkpoint) = (StreamId(0), Checkpoint(name.into()));
-        window.admit(Batch { stream, entries: vec![entry(1), entry(2)], checkpoint });
+#[tokio::test(start_paused = true)]
+async fn with_a_transactional_sink_no_script_of_faults_repeats_either() {
+    for seed in (0..SEEDS).map(Seed) {
+        let (world, profile, ledger) = scenario(seed.0, 6);
+        let profile =
+            SinkProfile { commits_checkpoints: true, max_shipments_in_flight: 1, ..profile };
+        world.state().revokes = false;
+        survive(&world, profile, seed.0).await;
+        ledger.check_exactly_once(&delivered(&world)).unwrap();
+        assert_eq!(world.state().memos.len(), 1, "earlier memos are deleted");
     }
-    let mut next_checkpoints = || {
-        let (shipment, _) = window.next_shipment().unwrap();
-        shipment.checkpoints.into_iter().map(|(_, checkpoint)| checkpoint.0).collect::<Vec<_>>()
-    };
-    assert_eq!(next_checkpoints(), ["a"]);
-    assert_eq!(next_checkpoints(), ["a", "b"]);
 }

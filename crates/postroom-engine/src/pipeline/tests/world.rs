@@ -22,6 +22,8 @@ pub(super) struct Log {
     pub(super) records: Vec<Record>,
     read: usize,
     settled: usize,
+    /// How far earlier streams have read.
+    furthest_before: usize,
     stream: StreamId,
 }
 
@@ -30,11 +32,14 @@ pub(super) struct State {
     pub(super) logs: Vec<Log>,
     /// How likely each step is to fail, in percent.
     pub(super) fault_rate: u8,
+    pub(super) revokes: bool,
     pub(super) poison: HashSet<String>,
     pub(super) delivered: Vec<Record>,
     pub(super) lot: BTreeMap<ParkedId, (Record, Option<String>)>,
     pub(super) most_unsettled: usize,
     pub(super) most_shipments: usize,
+    /// Of each run with a transactional sink.
+    pub(super) memos: BTreeMap<i64, Memo>,
     numbers_drawn: i64,
 }
 
@@ -46,11 +51,11 @@ pub(super) fn id(record: &Record) -> String {
 }
 
 impl State {
-    fn fails(&mut self) -> bool {
+    pub(super) fn fails(&mut self) -> bool {
         self.rng.u8(..100) < self.fault_rate
     }
 
-    fn draw(&mut self) -> i64 {
+    pub(super) fn draw(&mut self) -> i64 {
         self.numbers_drawn += 1;
         self.numbers_drawn
     }
@@ -58,6 +63,7 @@ impl State {
     fn reassign(&mut self, log: usize) {
         let stream = StreamId(self.draw().cast_unsigned());
         let log = &mut self.logs[log];
+        log.furthest_before = log.furthest_before.max(log.read);
         (log.read, log.stream) = (log.settled, stream);
     }
 
@@ -72,11 +78,13 @@ impl World {
             rng,
             logs: logs.into_iter().map(|records| Log { records, ..Log::default() }).collect(),
             fault_rate: 0,
+            revokes: true,
             poison: HashSet::new(),
             delivered: Vec::new(),
             lot: BTreeMap::new(),
             most_unsettled: 0,
             most_shipments: 0,
+            memos: BTreeMap::new(),
             numbers_drawn: 0,
         })))
     }
@@ -91,7 +99,7 @@ impl World {
         (0..state.logs.len()).for_each(|log| state.reassign(log));
     }
 
-    async fn dawdle(&self, longest_ms: u64) {
+    pub(super) async fn dawdle(&self, longest_ms: u64) {
         let delay = Duration::from_millis(self.state().rng.u64(..=longest_ms));
         tokio::time::sleep(delay).await;
     }
@@ -144,11 +152,16 @@ impl Source for World {
         .await
     }
 
+    fn progress(&self) -> Progress {
+        let has_caught_up = self.state().logs.iter().all(|log| log.settled >= log.furthest_before);
+        Progress { has_caught_up, ..Progress::default() }
+    }
+
     async fn revoked(&self) -> StreamId {
         loop {
             self.dawdle(200).await;
             let state = &mut *self.state();
-            if state.fails() {
+            if state.revokes && state.fails() {
                 let log = state.rng.usize(..state.logs.len());
                 let stream = state.logs[log].stream;
                 state.reassign(log);
@@ -162,6 +175,10 @@ impl Source for World {
 impl ParkingLot for World {
     async fn blocked_keys(&self) -> Result<Vec<OrderKey>> {
         self.call(|state| state.lot.values().filter_map(|(r, _)| OrderKey::of(r)).collect()).await
+    }
+
+    async fn latest_fingerprints(&self) -> Result<Vec<Fingerprint>> {
+        self.call(|state| state.lot.values().map(|(r, _)| Fingerprint::of(r)).collect()).await
     }
 
     async fn park(&self, records: Vec<Parking>) -> Result<()> {

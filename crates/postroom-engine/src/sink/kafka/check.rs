@@ -16,7 +16,7 @@ use crate::{Error, Finding, Result};
 pub(super) fn inspect(settings: &Settings, topics: &[String]) -> Result<Vec<Finding>> {
     let health = Arc::new(Health::new(&settings.brokers));
     // Only a producer is polled, and so hears why a connection failed.
-    let producer = super::worker::new_producer(settings, &health, 1)?;
+    let producer = super::worker::new_producer(&settings.producer_config(1), &health)?;
     let client = rdkafka::producer::Producer::client(&producer);
     let cluster = health.ask(client, None)?;
     let admin = settings.admin_config().create_with_context(Reporter::new(health.clone()));

@@ -16,9 +16,11 @@
 
 mod check;
 mod client;
+mod journal;
 mod partition;
 mod settings;
 mod topics;
+mod transaction;
 mod worker;
 
 use std::fmt;
@@ -28,12 +30,13 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 
+use self::journal::Journal;
 use self::settings::Settings;
 use self::worker::{Job, Worker};
 use super::{Destination, Opened};
 use crate::config::Route;
 use crate::kafka::Health;
-use crate::pipeline::{Answer, Shipment, Sink, SinkProfile};
+use crate::pipeline::{Answer, MAX_UNSETTLED_RECORDS, Memo, Shipment, Sink, SinkProfile};
 use crate::{Error, Finding, Result, threads};
 
 pub(super) struct Kafka(Arc<Settings>);
@@ -54,16 +57,35 @@ impl fmt::Display for Kafka {
 impl Destination for Kafka {
     async fn open(&self) -> Result<Opened> {
         let health = Arc::new(Health::new(&self.0.brokers));
-        let worker = Worker::new(self.0.clone(), health.clone())?;
+        let worker = Worker::new(self.0.clone(), health.clone(), None)?;
         let (jobs, receiver) = mpsc::channel();
-        threads::spawn("kafka", move || worker.run(&receiver))?;
+        threads::spawn("kafka", move || worker.run(&receiver, None))?;
         let profile = SinkProfile {
             ordering: self.0.ordering,
             max_shipments_in_flight: 32,
             max_records_per_shipment: 4000,
             commits_checkpoints: false,
         };
-        Ok(Opened::homeless(KafkaSink { jobs, health, profile }))
+        Ok(Opened::homeless(KafkaSink { jobs, health, profile, earlier_memos: Vec::new() }))
+    }
+
+    async fn open_transactional(&self, route_id: &str) -> Result<Box<dyn Sink>> {
+        let (health, mut journal) = (Arc::new(Health::new(&self.0.brokers)), Journal::new(route_id));
+        let mut worker = Worker::new(self.0.clone(), health.clone(), Some(&journal))?;
+        let ((jobs, receiver), (report, taken_over)) = (mpsc::channel(), oneshot::channel());
+        threads::spawn("kafka", move || {
+            _ = report.send(worker.take_over(&mut journal));
+            worker.run(&receiver, Some(journal));
+        })?;
+        let earlier_memos = taken_over.await.map_err(|_| ended_unexpectedly())??;
+        let profile = SinkProfile {
+            ordering: self.0.ordering,
+            max_shipments_in_flight: 1,
+            // A transaction costs the same whatever its size, so it takes all that is waiting.
+            max_records_per_shipment: MAX_UNSETTLED_RECORDS,
+            commits_checkpoints: true,
+        };
+        Ok(Box::new(KafkaSink { jobs, health, profile, earlier_memos }))
     }
 
     async fn check(&self, topics: &[String]) -> Vec<Finding> {
@@ -82,6 +104,7 @@ struct KafkaSink {
     jobs: mpsc::Sender<Job>,
     health: Arc<Health>,
     profile: SinkProfile,
+    earlier_memos: Vec<Memo>,
 }
 
 impl Sink for KafkaSink {
@@ -98,6 +121,10 @@ impl Sink for KafkaSink {
         }
         let fatal = Answer::Fatal(ended_unexpectedly());
         std::future::ready(vec![fatal; count]).boxed()
+    }
+
+    fn earlier_memos(&self) -> &[Memo] {
+        &self.earlier_memos
     }
 
     fn trouble(&self) -> Option<Error> {

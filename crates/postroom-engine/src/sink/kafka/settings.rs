@@ -1,13 +1,19 @@
 //! The producer's properties.
 
+use std::sync::atomic::AtomicUsize;
+
 use rdkafka::ClientConfig;
 
-use crate::Result;
 use crate::config::{Options, Route};
 use crate::kafka::{Requirement, check_options, client_config, parse_brokers};
 use crate::pipeline::Ordering;
+use crate::{Error, Result};
 
 const JAVA_PARTITIONER: &str = "murmur2_random";
+/// Just under the brokers' default limit.
+const FIRST_BATCH_BYTES: usize = 1_000_000;
+/// How long consumers wait behind the transaction of a relay that died and has no successor.
+const TRANSACTION_TIMEOUT_MS: &str = "30000";
 
 const REQUIRED: [Requirement; 6] = [
     (
@@ -22,7 +28,7 @@ const REQUIRED: [Requirement; 6] = [
         "an event could overtake one that timed out",
     ),
     (&["delivery.report.only.error"], &["false"], "no event would ever count as sent"),
-    (&["transactional.id"], &[], "no transaction would ever be committed"),
+    (&["transactional.id"], &[], "--exactly-once gives each route an id of its own"),
     (&["enable.gapless.guarantee"], &["true"], "an event could overtake one that failed"),
 ];
 
@@ -37,6 +43,8 @@ pub(super) struct Settings {
     options: Options,
     is_idempotent: bool,
     pub(super) max_event_bytes: usize,
+    /// What a new session's producer starts with.
+    pub(super) first_batch_bytes: AtomicUsize,
 }
 
 impl Settings {
@@ -49,6 +57,10 @@ impl Settings {
             })
         };
         let is_idempotent = !differs("enable.idempotence", "true");
+        if route.exactly_once && !is_idempotent {
+            return Err(Error::config("Kafka's transactions need an idempotent producer")
+                .with_help("leave out enable.idempotence, or --exactly-once"));
+        }
         // Order within a round needs sequence numbers, and knowing each record's partition.
         let ordering = match is_idempotent && !differs("partitioner", JAVA_PARTITIONER) {
             true => Ordering::NothingPassesAFailure,
@@ -66,6 +78,7 @@ impl Settings {
             options: options.clone(),
             is_idempotent,
             max_event_bytes: route.max_event_bytes,
+            first_batch_bytes: FIRST_BATCH_BYTES.into(),
         })
     }
 
@@ -81,6 +94,17 @@ impl Settings {
         ];
         let mut config = client_config(&self.brokers, &defaults, &self.options, &REQUIRED);
         config.set("enable.idempotence", "false");
+        config
+    }
+
+    /// A failure aborts the whole transaction, so records may time out, and leave no gap.
+    pub(super) fn transactional_config(&self, max_batch_bytes: usize, id: &str) -> ClientConfig {
+        let mut config = self.producer_config(max_batch_bytes);
+        if config.get("transaction.timeout.ms").is_none() {
+            config.set("transaction.timeout.ms", TRANSACTION_TIMEOUT_MS);
+        }
+        config.remove("message.timeout.ms").remove("enable.gapless.guarantee");
+        config.set("transactional.id", id);
         config
     }
 

@@ -80,11 +80,44 @@ impl Topics {
         self.known.clear();
     }
 
-    fn look_up(&self, producer: &Client<Reporter>, name: &str) -> Result<Topic> {
+    /// Creates a topic of one partition with these settings, unless it exists.
+    pub(super) fn require_compacted(
+        &self,
+        producer: &Client<Reporter>,
+        name: &str,
+        settings: &[(&str, &str)],
+    ) -> Result<()> {
+        let help = || {
+            let settings: Vec<_> = settings.iter().map(|(k, v)| format!("{k}={v}")).collect();
+            format!("give it one partition, and {}", settings.join(", "))
+        };
+        match self.find_or_create(producer, name, Some(1), settings) {
+            Ok(Some(_)) => {}
+            Ok(None) => return Err(Error::outage(format!("Kafka topic {name:?} is not ready"))),
+            Err(error) if error.is_outage() => return Err(error),
+            Err(error) => return Err(error.with_help(format!("create the topic; {}", help()))),
+        }
+        match self.setting(name, "cleanup.policy") {
+            Some(policy) if policy != "compact" => Err(Error::failed(format!(
+                "Kafka topic {name:?} has cleanup.policy={policy}, so it would lose checkpoints"
+            ))
+            .with_help(help())),
+            _ => Ok(()),
+        }
+    }
+
+    /// Returns the number of partitions. With none to give it, a missing topic is left missing.
+    fn find_or_create(
+        &self,
+        producer: &Client<Reporter>,
+        name: &str,
+        partitions: Option<i32>,
+        settings: &[(&str, &str)],
+    ) -> Result<Option<usize>> {
         let mut found = producer.context().health.count_partitions(producer, name)?;
         let mut patience = Duration::ZERO;
-        if let (None, Some(partitions)) = (found, self.settings.create_topics) {
-            self.create(name, partitions)?;
+        if let (None, Some(partitions)) = (found, partitions) {
+            self.create(name, partitions, settings)?;
             patience = REQUEST_TIME_LIMIT;
         } else if self.settings.lets_broker_create_topics && !self.known.contains_key(name) {
             patience = AUTO_CREATION_WAIT;
@@ -95,6 +128,11 @@ impl Topics {
             std::thread::sleep(Duration::from_millis(20));
             found = producer.context().health.count_partitions(producer, name)?;
         }
+        Ok(found)
+    }
+
+    fn look_up(&self, producer: &Client<Reporter>, name: &str) -> Result<Topic> {
+        let found = self.find_or_create(producer, name, self.settings.create_topics, &[])?;
         let partitions = found.ok_or_else(|| {
             Error::failed(format!("Kafka topic {name:?} does not exist")).with_help(
                 "create it, or pass --create-topics with the number of partitions; until then \
@@ -104,13 +142,14 @@ impl Topics {
         Ok(Topic { partitions, max_message_bytes: self.size_limit(name) })
     }
 
-    fn create(&self, name: &str, partitions: i32) -> Result<()> {
+    fn create(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) -> Result<()> {
         const BROKERS_DEFAULT: i32 = -1;
         let wishes = self.settings.topic_creation.as_ref();
         let replicas = wishes.map_or(BROKERS_DEFAULT, |wishes| wishes.replication_factor);
         let topic = NewTopic::new(name, partitions, TopicReplication::Fixed(replicas));
         let configs = wishes.iter().flat_map(|wishes| &wishes.configs);
         let topic = configs.fold(topic, |topic, (name, value)| topic.set(name, value));
+        let topic = settings.iter().fold(topic, |topic, (name, value)| topic.set(name, value));
         let problem =
             |cause: &dyn std::fmt::Display| format!("cannot create Kafka topic {name:?}: {cause}");
         let results = block_on(self.admin.create_topics([&topic], &admin_options()));
@@ -127,10 +166,15 @@ impl Topics {
     }
 
     fn size_limit(&self, name: &str) -> Option<usize> {
+        self.setting(name, "max.message.bytes")?.parse().ok()
+    }
+
+    /// `None` if this user may not ask.
+    fn setting(&self, name: &str, setting: &str) -> Option<String> {
         let (topic, options) = (ResourceSpecifier::Topic(name), admin_options());
         let request = self.admin.describe_configs([&topic], &options);
         let config = block_on(request).ok()?.pop()?.ok()?;
-        config.get("max.message.bytes")?.value.as_ref()?.parse().ok()
+        config.get(setting)?.value.clone()
     }
 }
 

@@ -7,12 +7,14 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use postroom_model::Record;
+use rdkafka::ClientConfig;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, Producer, ThreadedProducer};
 use tokio::sync::oneshot;
 
 use super::client::{Reporter, Tally, Ticket, judge};
+use super::journal::Journal;
 use super::partition;
 use super::settings::Settings;
 use super::topics::Topics;
@@ -21,8 +23,6 @@ use crate::pipeline::{Answer, OrderKey, Ordering, Shipment};
 use crate::{Error, Result};
 
 const HEALTH_INTERVAL: Duration = Duration::from_millis(500);
-/// Just under the brokers' default limit.
-const FIRST_BATCH_BYTES: usize = 1_000_000;
 const SMALLEST_BATCH_BYTES: usize = 1024;
 /// The most that a batch's and a record's own framing take, and that of each header.
 const FRAMING_BYTES: usize = 100;
@@ -38,38 +38,50 @@ pub(super) struct Job {
 type Partition = (Arc<str>, usize);
 
 pub(super) struct Worker {
-    settings: Arc<Settings>,
-    health: Arc<Health>,
-    topics: Topics,
-    producer: ThreadedProducer<Reporter>,
-    batch_bytes: usize,
+    pub(super) settings: Arc<Settings>,
+    pub(super) health: Arc<Health>,
+    pub(super) topics: Topics,
+    pub(super) producer: ThreadedProducer<Reporter>,
+    pub(super) batch_bytes: usize,
     round: u64,
     /// Keys of which a record was not produced in this round.
-    stopped_keys: HashSet<OrderKey>,
+    pub(super) stopped_keys: HashSet<OrderKey>,
     /// Partitions whose leader knows this producer, and when each was last used.
     introduced: HashMap<Partition, Instant>,
 }
 
 impl Worker {
-    pub(super) fn new(settings: Arc<Settings>, health: Arc<Health>) -> Result<Self> {
+    pub(super) fn new(
+        settings: Arc<Settings>,
+        health: Arc<Health>,
+        journal: Option<&Journal>,
+    ) -> Result<Self> {
+        let batch_bytes = settings.first_batch_bytes.load(SeqCst);
+        let config = match journal {
+            Some(journal) => settings.transactional_config(batch_bytes, &journal.topic),
+            None => settings.producer_config(batch_bytes),
+        };
         Ok(Self {
-            producer: new_producer(&settings, &health, FIRST_BATCH_BYTES)?,
+            producer: new_producer(&config, &health)?,
             topics: Topics::new(settings.clone(), health.clone())?,
             settings,
             health,
-            batch_bytes: FIRST_BATCH_BYTES,
+            batch_bytes,
             round: 0,
             stopped_keys: HashSet::new(),
             introduced: HashMap::new(),
         })
     }
 
-    pub(super) fn run(mut self, jobs: &mpsc::Receiver<Job>) {
+    pub(super) fn run(mut self, jobs: &mpsc::Receiver<Job>, mut journal: Option<Journal>) {
         let mut checked_at = Instant::now();
         loop {
             match jobs.recv_timeout(HEALTH_INTERVAL) {
                 Ok(job) if job.reply.is_closed() => return,
-                Ok(job) => self.ship(job),
+                Ok(job) => match &mut journal {
+                    Some(journal) => self.ship_atomically(job, journal),
+                    None => self.ship(job),
+                },
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
             }
@@ -89,7 +101,7 @@ impl Worker {
         _ = self.health.ask(self.producer.client(), topic);
     }
 
-    fn reporter(&self) -> &Reporter {
+    pub(super) fn reporter(&self) -> &Reporter {
         self.producer.context()
     }
 
@@ -124,8 +136,8 @@ impl Worker {
             if self.reporter().saw_oversize.load(SeqCst) {
                 self.batch_bytes = (self.batch_bytes / 2).max(SMALLEST_BATCH_BYTES);
             }
-            let producer = new_producer(&self.settings, &self.health, self.batch_bytes);
-            self.producer = producer.map_err(Answer::Fatal)?;
+            let config = self.settings.producer_config(self.batch_bytes);
+            self.producer = new_producer(&config, &self.health).map_err(Answer::Fatal)?;
             self.introduced.clear();
             self.topics.forget();
         }
@@ -150,7 +162,7 @@ impl Worker {
     }
 
     /// Answers for the records that can't go, and returns the others.
-    fn admit<'s>(&mut self, shipment: &'s Shipment, tally: &Tally) -> Vec<Admitted<'s>> {
+    pub(super) fn admit<'s>(&mut self, shipment: &'s Shipment, tally: &Tally) -> Vec<Admitted<'s>> {
         let mut admitted = Vec::with_capacity(shipment.records.len());
         let mut is_unreachable = false;
         for (index, record) in shipment.records.iter().enumerate() {
@@ -206,20 +218,28 @@ impl Worker {
             }
         }
         drop(waiter);
+        let mut firsts = admitted.iter().zip(is_sent).filter(|(_, is_sent)| **is_sent);
+        self.await_answers(&all_answered, || tally.is_abandoned())
+            && firsts.all(|(first, _)| tally.is_durable(first.index))
+    }
+
+    /// Waits until every ticket that holds a waiter is gone. False if the pipeline has gone first.
+    pub(super) fn await_answers(
+        &self,
+        all_answered: &mpsc::Receiver<()>,
+        is_abandoned: impl Fn() -> bool,
+    ) -> bool {
         while all_answered.recv_timeout(HEALTH_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-            if tally.is_abandoned() {
+            if is_abandoned() {
                 self.reporter().is_broken.store(true, SeqCst);
                 return false;
             }
             self.check_health();
         }
-        admitted
-            .iter()
-            .zip(is_sent)
-            .all(|(first, is_sent)| !*is_sent || tally.is_durable(first.index))
+        true
     }
 
-    fn produce(&self, record: &Record, ticket: Ticket) {
+    pub(super) fn produce(&self, record: &Record, ticket: Ticket) {
         let mut message = BaseRecord::with_opaque_to(&record.topic, Box::new(ticket));
         message.key = record.key.as_deref();
         message.payload = record.value.as_deref();
@@ -245,19 +265,17 @@ impl Worker {
     }
 }
 
-struct Admitted<'s> {
+pub(super) struct Admitted<'s> {
     /// Its place in the shipment.
-    index: usize,
-    record: &'s Record,
+    pub(super) index: usize,
+    pub(super) record: &'s Record,
     /// `None` for a record with no key, which has no order to keep.
     partition: Option<usize>,
 }
 
 pub(super) fn new_producer(
-    settings: &Settings,
+    config: &ClientConfig,
     health: &Arc<Health>,
-    batch_bytes: usize,
 ) -> Result<ThreadedProducer<Reporter>> {
-    let config = settings.producer_config(batch_bytes);
     config.create_with_context(Reporter::new(health.clone())).map_err(explain_config)
 }

@@ -17,6 +17,7 @@ mod pace;
 use std::collections::HashSet;
 use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use async_trait::async_trait;
 use postroom::Dialect;
@@ -28,7 +29,7 @@ use super::receipt::{BatchBuilder, Receipt};
 use crate::config::{OnSent, Route};
 use crate::db::Database;
 use crate::outbox::{Handle, Outbox, OutboxRow};
-use crate::pipeline::{BATCH_BYTES, Batch, Checkpoint, Source, StreamId};
+use crate::pipeline::{BATCH_BYTES, Batch, Checkpoint, Progress, Source, StreamId};
 use crate::state::ParkedTable;
 use crate::{Error, Result};
 
@@ -59,6 +60,7 @@ pub(crate) struct PollSource<'a> {
     /// the deletion would then leave out. There, polling and settling take turns.
     turn: Option<Mutex<()>>,
     reader: Mutex<Reader>,
+    has_caught_up: AtomicBool,
 }
 
 struct Reader {
@@ -110,6 +112,7 @@ impl<'a> PollSource<'a> {
             in_flight: Mutex::default(),
             turn: (db.dialect() == Dialect::Sqlite).then(Mutex::default),
             reader: Mutex::new(reader),
+            has_caught_up: AtomicBool::new(false),
         })
     }
 
@@ -182,6 +185,8 @@ impl Source for PollSource<'_> {
             reader.exhausted = page.complete && reader.horizon.is_some();
             // The rows before an obstacle go out first. The next poll meets it again.
             if !page.batch.is_empty() {
+                // An empty poll wouldn't show this: it is also what a deposed relay gets.
+                page.batch.receipt.is_exhaustive = page.complete;
                 return page.batch.take().map(Some);
             }
             page.obstacle.map_or(Ok(()), Err)?;
@@ -210,7 +215,12 @@ impl Source for PollSource<'_> {
             self.in_flight.lock().await.remove(&handle);
             held.insert(handle);
         }
+        self.has_caught_up.fetch_or(receipt.is_exhaustive, SeqCst);
         Ok(())
+    }
+
+    fn progress(&self) -> Progress {
+        Progress { has_caught_up: self.has_caught_up.load(SeqCst), ..Progress::default() }
     }
 
     async fn tend(&self) -> Result<()> {

@@ -14,6 +14,7 @@
 //! and the table is read again. That loses nothing, though a row that the application has deleted
 //! meanwhile then comes after later ones that it hasn't.
 
+mod cursor;
 pub(super) mod feed;
 pub(super) mod link;
 pub(crate) mod publication;
@@ -28,6 +29,8 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use postroom_pgwal::{ConnectConfig, Connection, Lsn};
 
+pub(super) use self::cursor::Place;
+use self::cursor::{Cursor, History};
 use self::link::ReaderHandle;
 use self::reader::{Beginning, Reader};
 use super::receipt::Receipt;
@@ -35,9 +38,10 @@ use crate::config::OnSent;
 use crate::db::Database;
 use crate::db::postgres::explain_replication;
 use crate::outbox::Outbox;
-use crate::pipeline::{Batch, Checkpoint, Source, StreamId};
+use crate::pipeline::{Batch, Checkpoint, Memo, Progress, Source, StreamId};
 use crate::retry::Backoff;
 use crate::state::{Phase, RouteState, Routes, SlotState};
+use crate::threads::lock;
 use crate::{Error, Result};
 
 const SESSION_SETTINGS: [(&str, &str); 4] = [
@@ -53,7 +57,7 @@ const SESSION_SETTINGS: [(&str, &str); 4] = [
 const CONFIRM_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
-struct Progress {
+struct Confirmation {
     /// Settled, but not yet recorded and confirmed.
     unconfirmed: Option<Lsn>,
     confirmed_at: Option<Instant>,
@@ -66,7 +70,9 @@ pub(crate) struct TailSource {
     route: String,
     on_sent: OnSent,
     reader: ReaderHandle,
-    progress: tokio::sync::Mutex<Progress>,
+    confirmation: tokio::sync::Mutex<Confirmation>,
+    /// For exactly once: how far this run has settled, and the place at which it has caught up.
+    cursor: Option<(std::sync::Mutex<Cursor>, Place)>,
 }
 
 pub(crate) async fn connect(config: &ConnectConfig) -> Result<Connection> {
@@ -92,13 +98,15 @@ pub(super) async fn connect_with(
 }
 
 impl TailSource {
-    /// Returns once the slot exists. With `once`, the source ends at the present position.
+    /// Returns once the slot exists. With `once`, the source ends at the present position. Given the
+    /// memos of `earlier` runs, it leaves out what they have sent.
     pub(crate) async fn open(
         db: &Database,
         outbox: Arc<Outbox>,
-        connection: Connection,
+        mut connection: Connection,
         (state, slot): (&RouteState, &SlotState),
         once: bool,
+        earlier: Option<Vec<Memo>>,
     ) -> Result<Self> {
         let routes = Routes::new(db, &outbox.table.name);
         let end = match once {
@@ -113,6 +121,14 @@ impl TailSource {
             }
             None => Beginning::NewSlot,
         };
+        let (mut cursor, mut sent) = (None, Vec::new());
+        if let Some(earlier) = earlier {
+            let history;
+            (connection, history) = History::ask(connection).await?;
+            let confirmed = if let Beginning::Slot(confirmed) = beginning { confirmed } else { Lsn(0) };
+            cursor = Some((history.first_cursor(confirmed).into(), Place::at(history.end)));
+            sent = history.cursors_of(&earlier);
+        }
         let reader = Reader {
             outbox: outbox.clone(),
             slot: slot.clone(),
@@ -120,6 +136,7 @@ impl TailSource {
             drains_sent_rows: !state.is_owner() && has_owner(&routes, state).await?,
             beginning,
             end,
+            sent,
         };
         let reader =
             ReaderHandle::start(db, connection, |connection, link| reader.run(connection, link))
@@ -132,16 +149,17 @@ impl TailSource {
             route,
             on_sent,
             reader,
-            progress: Default::default(),
+            confirmation: Default::default(),
+            cursor,
         })
     }
 
     /// Recording comes first, so a slot that is ahead of the record was moved by someone else.
-    async fn confirm(&self, progress: &mut Progress) -> Result<()> {
+    async fn confirm(&self, progress: &mut Confirmation) -> Result<()> {
         if let Some(position) = progress.unconfirmed {
             self.routes.note_streaming(&self.route, position).await?;
             self.reader.confirm(position);
-            *progress = Progress { unconfirmed: None, confirmed_at: Some(Instant::now()) };
+            *progress = Confirmation { unconfirmed: None, confirmed_at: Some(Instant::now()) };
         }
         Ok(())
     }
@@ -178,14 +196,24 @@ impl Source for TailSource {
         if !receipt.handles.is_empty() {
             self.settle_rows(&receipt).await?;
         }
-        let progress = &mut *self.progress.lock().await;
+        if let Some((cursor, _)) = &self.cursor {
+            let place = receipt.last_place.max(Place::at(Lsn(receipt.lsn.unwrap_or(0))));
+            lock(cursor).advance(place, receipt.latest_commit_us);
+        }
+        let progress = &mut *self.confirmation.lock().await;
         progress.unconfirmed = progress.unconfirmed.max(receipt.lsn.map(Lsn));
         let is_due = progress.confirmed_at.is_none_or(|at| at.elapsed() >= CONFIRM_INTERVAL);
         if receipt.has_events && is_due { self.confirm(progress).await } else { Ok(()) }
     }
 
+    fn progress(&self) -> Progress {
+        let Some((cursor, goal)) = &self.cursor else { return Progress::default() };
+        let cursor = lock(cursor);
+        Progress { position: cursor.encode(), has_caught_up: cursor.place >= *goal }
+    }
+
     async fn tend(&self) -> Result<()> {
-        self.confirm(&mut *self.progress.lock().await).await
+        self.confirm(&mut *self.confirmation.lock().await).await
     }
 
     async fn close(&self) -> Result<()> {

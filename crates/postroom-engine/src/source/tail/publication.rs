@@ -49,6 +49,11 @@ pub(crate) async fn create(db: &Database, outbox: &Outbox) -> Result<String> {
     }
 }
 
+/// Whether two texts from [`inspect`] are of one table and one publication, however it was altered.
+pub(crate) fn is_same_one(membership: &str, other: &str) -> bool {
+    membership.split('.').next() == other.split('.').next()
+}
+
 /// Checks that every insert into the table is published. `None` if there is no publication.
 ///
 /// The text that it returns changes whenever the table or the publication is created anew, the

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use postroom_pgwal::{Connection, Lsn, Plugin};
 
+use super::cursor::Cursor;
 use super::feed::Feed;
 use super::link::{Link, Report};
 use super::stream::Streamer;
@@ -28,6 +29,8 @@ pub(super) struct Reader {
     pub(super) beginning: Beginning,
     /// Where a bounded run ends.
     pub(super) end: Option<Lsn>,
+    /// What earlier runs have sent, if it must not be sent again.
+    pub(super) sent: Vec<Cursor>,
 }
 
 impl Reader {
@@ -53,6 +56,7 @@ impl Reader {
         if matches!(self.beginning, Beginning::NewSlot) {
             connection.query("COMMIT").map_err(explain_replication)?;
         }
+        connection.allow_failover(&self.slot.name).map_err(explain_replication)?;
         if self.slot.phase != Phase::Stream {
             // The first position to be settled is what records the end of the drain.
             (batch.receipt.lsn, batch.receipt.has_events) = (Some(position.0), true);

@@ -16,13 +16,16 @@ pub(crate) struct Slot {
     pub(crate) confirmed: Option<Lsn>,
     /// Whether the server has removed WAL that the slot needs.
     pub(crate) is_lost: bool,
+    /// Whether it is a standby's copy of a failover slot, or was until the promotion.
+    pub(crate) is_synced: bool,
 }
 
 /// A slot of another database doesn't count: the route's state may have come with a copy of it.
 pub(crate) async fn find(db: &Database, name: &str) -> Result<Option<Slot>> {
     let sql = format!(
         "SELECT active_pid, confirmed_flush_lsn,
-                wal_status = 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL
+                wal_status = 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL,
+                to_jsonb(s) ->> 'synced'
          FROM pg_replication_slots s WHERE slot_name = {} AND database = current_database()",
         db.literal(name)
     );
@@ -32,6 +35,7 @@ pub(crate) async fn find(db: &Database, name: &str) -> Result<Option<Slot>> {
         holder_pid: row.optional_text(0).map(str::to_owned),
         confirmed: row.parse_optional(1)?,
         is_lost: row.is_true(2),
+        is_synced: row.is_true(3),
     }))
 }
 

@@ -3,6 +3,7 @@
 use postroom_model::{Change, Relation, Row, Value};
 use postroom_pgwal::Message;
 
+use super::cursor::Place;
 use super::feed::Feed;
 use super::reader::Reader;
 use crate::outbox::catalog::Column;
@@ -15,11 +16,18 @@ struct Positions {
     marker: Option<usize>,
 }
 
+struct Transaction {
+    xid: u32,
+    commit_time_us: i64,
+    /// Where its last event so far ends.
+    place: Place,
+}
+
 pub(super) struct Streamer<'a> {
     reader: &'a Reader,
     feed: Feed<'a>,
     positions: Option<Positions>,
-    transaction: Option<u32>,
+    transaction: Option<Transaction>,
 }
 
 impl<'a> Streamer<'a> {
@@ -47,7 +55,10 @@ impl<'a> Streamer<'a> {
     fn take(&mut self, message: Message) -> Result<()> {
         let table_oid = self.reader.outbox.table.oid;
         match message {
-            Message::Begin { xid, .. } => self.transaction = Some(xid),
+            Message::Begin { xid, commit_lsn, commit_time_us } => {
+                let place = Place::at(commit_lsn);
+                self.transaction = Some(Transaction { xid, commit_time_us, place });
+            }
             Message::Commit { end_lsn, .. } => {
                 self.transaction = None;
                 self.feed.advance(end_lsn);
@@ -101,9 +112,11 @@ impl<'a> Streamer<'a> {
     }
 
     fn insert(&mut self, row: &Row) -> Result<()> {
-        let (Some(positions), Some(xid)) = (&self.positions, self.transaction) else {
+        let (Some(positions), Some(transaction)) = (&self.positions, &mut self.transaction) else {
             return Err(Error::failed("the server sent a row before its table or its transaction"));
         };
+        transaction.place.ordinal += 1;
+        let Transaction { xid, commit_time_us, place } = *transaction;
         let outbox = &self.reader.outbox;
         let value = |position: usize| row.get(position).cloned().unwrap_or(Value::Null);
         // Marking a row can move it to another partition, which the WAL shows as an insert.
@@ -117,10 +130,16 @@ impl<'a> Streamer<'a> {
             .entry(&positions.shape.iter().map(|p| value(*p)).collect::<Row>(), handle)?;
         let handle =
             self.reader.settles_rows.then(|| outbox.require_handle(handle.map(str::to_owned)));
-        if handle.is_some() && self.feed.batch.receipt.xids.last() != Some(&xid) {
-            self.feed.batch.receipt.xids.push(xid);
+        let batch = &mut self.feed.batch;
+        if handle.is_some() && batch.receipt.xids.last() != Some(&xid) {
+            batch.receipt.xids.push(xid);
         }
-        self.feed.batch.push(entry, handle.transpose()?);
+        batch.receipt.last_place = place;
+        batch.receipt.latest_commit_us = batch.receipt.latest_commit_us.max(commit_time_us);
+        match self.reader.sent.iter().any(|cursor| cursor.covers(place, commit_time_us)) {
+            true => batch.pass_over(&entry, handle.transpose()?),
+            false => batch.push(entry, handle.transpose()?),
+        }
         self.feed.hand_over_if_full()
     }
 }

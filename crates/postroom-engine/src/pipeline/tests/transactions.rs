@@ -1,0 +1,58 @@
+//! A simulated sink that commits a memo with its records, and may not learn whether it has.
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use super::world::{World, id};
+use crate::Error;
+use crate::pipeline::*;
+
+pub(super) struct TransactionalSink {
+    world: World,
+    profile: SinkProfile,
+    run: i64,
+    earlier: Vec<Memo>,
+}
+
+impl TransactionalSink {
+    pub(super) fn new(world: &World, profile: SinkProfile) -> Self {
+        let state = &mut *world.state();
+        let earlier = state.memos.values().cloned().collect();
+        Self { world: world.clone(), profile, run: state.draw(), earlier }
+    }
+
+    fn transact(&self, Shipment { records, commitment, .. }: Shipment) -> Vec<Answer> {
+        let state = &mut *self.world.state();
+        let answer_all = |answer| vec![answer; records.len()];
+        if records.iter().any(|record| state.poison.contains(&id(record))) {
+            return answer_all(Answer::Rejected("poison".to_owned()));
+        }
+        if state.fails() {
+            return answer_all(Answer::TryAgain(Error::outage("aborted")));
+        }
+        let is_unknown = state.fails() && state.fails() && !records.is_empty();
+        if !is_unknown || state.rng.bool() {
+            let Commitment { mut memo, fingerprints, replaces_earlier } = commitment.unwrap();
+            memo.fingerprints.extend(fingerprints);
+            state.memos.retain(|_, _| !replaces_earlier);
+            state.memos.insert(self.run, memo);
+            state.delivered.extend(records.iter().map(|record| (**record).clone()));
+        }
+        answer_all(if is_unknown { Answer::Fatal(Error::outage("unknown")) } else { Answer::Durable })
+    }
+}
+
+impl Sink for TransactionalSink {
+    fn profile(&self) -> SinkProfile {
+        self.profile
+    }
+
+    fn send(&mut self, shipment: Shipment) -> BoxFuture<'static, Vec<Answer>> {
+        let (answers, world) = (self.transact(shipment), self.world.clone());
+        async move { world.dawdle(30).map(|()| answers).await }.boxed()
+    }
+
+    fn earlier_memos(&self) -> &[Memo] {
+        &self.earlier
+    }
+}

@@ -1,0 +1,114 @@
+//! The faults, and the seeded order in which they strike.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::time::sleep;
+
+use super::Setup;
+use super::system::{Link, System};
+
+const MOST_AT_ONCE: usize = 4;
+const LONGEST_BRIEF_MS: u64 = 700;
+/// Longer than a lease, so that a frozen or silent leader is replaced.
+const LONG: Duration = Duration::from_secs(8);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Fault {
+    KillLeader,
+    KillAnyRelay,
+    KillConsumer,
+    FreezeLeader,
+    FreezeLeaderPastItsLease,
+    CrashPostgres,
+    CrashBroker,
+    Cut(Link),
+    BlackHole(Link),
+    WithholdReplies(Link),
+    DropSlot,
+}
+
+/// Each with its share of a deck, which is dealt to its end before it is shuffled again.
+const DECK: [(Fault, usize); 14] = [
+    (Fault::KillLeader, 5),
+    (Fault::KillAnyRelay, 1),
+    (Fault::KillConsumer, 1),
+    (Fault::FreezeLeader, 1),
+    (Fault::FreezeLeaderPastItsLease, 1),
+    (Fault::CrashPostgres, 1),
+    (Fault::CrashBroker, 1),
+    (Fault::Cut(Link::Postgres), 1),
+    (Fault::Cut(Link::Kafka), 1),
+    (Fault::BlackHole(Link::Postgres), 1),
+    (Fault::BlackHole(Link::Kafka), 1),
+    (Fault::WithholdReplies(Link::Postgres), 1),
+    (Fault::WithholdReplies(Link::Kafka), 1),
+    (Fault::DropSlot, 1),
+];
+
+pub(super) struct Schedule {
+    rng: fastrand::Rng,
+    setup: Setup,
+    deck: Vec<Fault>,
+    counts: BTreeMap<String, usize>,
+}
+
+impl Schedule {
+    pub(super) fn new(seed: u64, setup: Setup) -> Self {
+        Self { rng: fastrand::Rng::with_seed(seed), setup, deck: Vec::new(), counts: BTreeMap::new() }
+    }
+
+    pub(super) fn struck(&self) -> usize {
+        self.counts.values().sum()
+    }
+
+    pub(super) fn into_counts(self) -> BTreeMap<String, usize> {
+        self.counts
+    }
+
+    /// Lets faults overlap, and then ends them all.
+    pub(super) async fn strike_a_few(&mut self, system: &mut System) -> Result<()> {
+        for _ in 0..self.rng.usize(1..=MOST_AT_ONCE) {
+            let (fault, any) = (self.deal(), self.rng.usize(..));
+            let pause = Duration::from_millis(self.rng.u64(..LONGEST_BRIEF_MS));
+            if strike(fault, any, system).await? {
+                *self.counts.entry(format!("{fault:?}")).or_default() += 1;
+            }
+            sleep(if fault == Fault::FreezeLeaderPastItsLease { LONG } else { pause }).await;
+        }
+        system.mend().await
+    }
+
+    fn deal(&mut self) -> Fault {
+        loop {
+            match self.deck.pop() {
+                Some(Fault::DropSlot) if !self.setup.tails => {}
+                Some(fault) => return fault,
+                None => {
+                    self.deck = DECK.iter().flat_map(|&(fault, share)| vec![fault; share]).collect();
+                    self.rng.shuffle(&mut self.deck);
+                }
+            }
+        }
+    }
+}
+
+/// Returns whether there was anything to strike.
+async fn strike(fault: Fault, any: usize, system: &mut System) -> Result<bool> {
+    match fault {
+        Fault::KillLeader => system.kill_relay(system.leader(any).await).await?,
+        Fault::KillAnyRelay => system.kill_relay(any).await?,
+        Fault::KillConsumer => system.kill_consumer().await?,
+        Fault::FreezeLeader | Fault::FreezeLeaderPastItsLease => {
+            system.relay(system.leader(any).await).freeze()?;
+        }
+        Fault::CrashPostgres => return system.crash_postgres().await,
+        Fault::CrashBroker => return system.crash_broker(0).await,
+        Fault::Cut(link) => system.proxy(link).cut(),
+        Fault::BlackHole(link) => system.proxy(link).black_hole(),
+        Fault::WithholdReplies(link) => system.proxy(link).withhold_replies(),
+        Fault::DropSlot => return system.drop_slot().await,
+    }
+    Ok(true)
+}

@@ -1,0 +1,233 @@
+//! The servers and processes of a chaos run: orders database, relays, Kafka, consumer, kitchen.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Outcome, Setup};
+use crate::{
+    Database, Kafka, Postgres, Postroom, Proxy, Record, Relay, USER, Workload, Writers, wait_until,
+};
+
+pub(super) const RELAYS: usize = 3;
+const PARTITIONS: i32 = 4;
+/// About what the writers commit between two faults.
+const TRANSACTIONS_PER_FAULT: usize = 300;
+
+const EFFECTS: &str =
+    "CREATE TABLE effects (n bigserial, topic text, id text, key text, payload text)";
+const APPLY: &str =
+    "INSERT INTO effects (topic, id, key, payload) VALUES (:topic, :id, :key, :payload)";
+
+/// A relay's connections to a server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Link {
+    Postgres,
+    Kafka,
+}
+
+pub(super) struct System {
+    setup: Setup,
+    relays: Vec<Relay>,
+    consumer: Option<Relay>,
+    run_relay: Postroom,
+    run_consumer: Postroom,
+    to_postgres: Proxy,
+    to_brokers: Vec<Proxy>,
+    orders: Database,
+    kitchen: Database,
+    postgres: Postgres,
+    pub(super) brokers: Vec<Kafka>,
+    is_postgres_down: bool,
+    brokers_down: BTreeSet<usize>,
+}
+
+impl System {
+    pub(super) async fn start(postroom: &Postroom, setup: Setup, brokers: usize) -> Result<Self> {
+        let (postgres, brokers) = tokio::try_join!(Postgres::private(), Kafka::cluster(brokers))?;
+        let (orders, kitchen) = (postgres.create_database().await?, postgres.create_database().await?);
+        kitchen.execute(EFFECTS).await?;
+        let command = |arguments: &str| postroom.clone().args(arguments);
+        command("init").arg(orders.url()).succeeds().await?;
+        command("init --inbox").arg(kitchen.url()).succeeds().await?;
+        brokers[0].create_topic(&topic_of(&orders), PARTITIONS).await?;
+
+        let to_postgres = Proxy::start(postgres.port()).await?;
+        let mut to_brokers = Vec::new();
+        for broker in &brokers {
+            to_brokers.push(broker.behind_proxy().await?.proxy);
+        }
+        let ports: Vec<_> = to_brokers.iter().map(|p| format!("127.0.0.1:{}", p.port())).collect();
+        let run_relay = command(&format!("run {setup} --to kafka://{}", ports.join(",")))
+            .flag("--from", crate::postgres::url(USER, to_postgres.port(), orders.name()))
+            // The defaults are made for slow networks, and would have a run spend its time waiting.
+            .args("--from-option connect_timeout=3 --to-option socket.timeout.ms=4000")
+            .args("--to-option socket.connection.setup.timeout.ms=3000")
+            .args("--to-option api.version.request.timeout.ms=3000");
+        let run_consumer = command("run --group kitchen")
+            .flag("--from", brokers[0].url())
+            .flag("--subscribe", topic_of(&orders))
+            .flag("--to", kitchen.url())
+            .flag("--apply", APPLY);
+        Ok(Self {
+            setup,
+            relays: (0..RELAYS).map(|_| run_relay.spawn()).collect::<Result<_>>()?,
+            consumer: Some(run_consumer.spawn()?),
+            run_relay,
+            run_consumer,
+            to_postgres,
+            to_brokers,
+            orders,
+            kitchen,
+            postgres,
+            brokers,
+            is_postgres_down: false,
+            brokers_down: BTreeSet::new(),
+        })
+    }
+
+    pub(super) fn topic(&self) -> String {
+        topic_of(&self.orders)
+    }
+
+    /// Returns once events flow.
+    pub(super) async fn start_writers(&self, events_per_fault: usize) -> Result<Writers> {
+        let workload = Workload {
+            expect_outages: true,
+            most_events_per_transaction: (events_per_fault / TRANSACTIONS_PER_FAULT).max(3),
+            ..Workload::default()
+        };
+        let writers = workload.start(&self.orders).await?;
+        self.wait_for_progress().await?;
+        Ok(writers)
+    }
+
+    /// Any number names a relay.
+    pub(super) fn relay(&self, number: usize) -> &Relay {
+        &self.relays[number % RELAYS]
+    }
+
+    /// The relay that holds the lease, or else `fallback`.
+    pub(super) async fn leader(&self, fallback: usize) -> usize {
+        let holder = self.orders.value("SELECT holder FROM postroom_leases").await;
+        let holder = holder.unwrap_or_default();
+        self.relays.iter().position(|relay| relay.is_named(&holder)).unwrap_or(fallback)
+    }
+
+    pub(super) async fn kill_relay(&mut self, number: usize) -> Result<()> {
+        self.relays.remove(number % RELAYS).kill().await?;
+        self.relays.push(self.run_relay.spawn()?);
+        Ok(())
+    }
+
+    pub(super) async fn restart_oldest_relay(&mut self) -> Result<()> {
+        self.relays.remove(0).terminate().await?;
+        self.relays.push(self.run_relay.spawn()?);
+        Ok(())
+    }
+
+    pub(super) async fn kill_consumer(&mut self) -> Result<()> {
+        self.consumer.take().context("there is no consumer")?.kill().await?;
+        self.consumer = Some(self.run_consumer.spawn()?);
+        Ok(())
+    }
+
+    pub(super) async fn crash_postgres(&mut self) -> Result<bool> {
+        let was_up = !std::mem::replace(&mut self.is_postgres_down, true);
+        if was_up {
+            self.postgres.crash().await?;
+        }
+        Ok(was_up)
+    }
+
+    pub(super) async fn crash_broker(&mut self, index: usize) -> Result<bool> {
+        let was_up = self.brokers_down.insert(index);
+        if was_up {
+            self.brokers[index].crash().await?;
+        }
+        Ok(was_up)
+    }
+
+    pub(super) fn proxy(&self, link: Link) -> &Proxy {
+        if link == Link::Postgres { &self.to_postgres } else { &self.to_brokers[0] }
+    }
+
+    pub(super) async fn drop_slot(&self) -> Result<bool> {
+        const DROP: &str = "SELECT pg_terminate_backend(active_pid, 1000) FROM pg_replication_slots;
+                            SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots";
+        if self.is_postgres_down || self.orders.count("pg_replication_slots").await? == 0 {
+            return Ok(false);
+        }
+        // A relay may be quicker to take the slot again.
+        wait_until("the slot is dropped", async || Ok(self.orders.execute(DROP).await.is_ok())).await?;
+        Ok(true)
+    }
+
+    /// Ends every fault, though a connection that was black-holed stays so.
+    pub(super) async fn mend(&mut self) -> Result<()> {
+        self.relays.iter().try_for_each(Relay::thaw)?;
+        self.to_brokers.iter().chain([&self.to_postgres]).for_each(Proxy::heal);
+        if std::mem::take(&mut self.is_postgres_down) {
+            self.postgres.start().await?;
+        }
+        while let Some(index) = self.brokers_down.pop_first() {
+            self.brokers[index].start().await?;
+        }
+        Ok(())
+    }
+
+    async fn wait_until(&self, what: &str, holds: impl AsyncFn() -> Result<bool>) -> Result<()> {
+        wait_until(what, async || {
+            self.relays.iter().chain(&self.consumer).try_for_each(Relay::require_running)?;
+            holds().await
+        })
+        .await
+    }
+
+    /// Waits until an event has been sent that isn't written yet.
+    pub(super) async fn wait_for_progress(&self) -> Result<()> {
+        let newest = self.orders.value("SELECT coalesce(max(seq), 0) FROM outbox").await?;
+        let sent = format!("SELECT 1 FROM outbox WHERE seq > {newest} AND published_at IS NOT NULL LIMIT 1");
+        self.wait_until("events flow", async || Ok(!self.orders.rows(&sent).await?.is_empty())).await
+    }
+
+    pub(super) async fn judge(
+        mut self,
+        writers: Writers,
+        faults: BTreeMap<String, usize>,
+    ) -> Result<Outcome> {
+        let ledger = writers.finish().await?;
+        let all_sent = async || Ok(self.orders.count("outbox WHERE published_at IS NULL").await? == 0);
+        self.wait_until("every row is marked", all_sent).await?;
+        // However far behind the consumer is, it only has to keep moving.
+        let mut applied = 0;
+        while applied < ledger.len() {
+            let has_moved = async || Ok(self.kitchen.count("effects").await? > applied);
+            if self.wait_until("the consumer goes on", has_moved).await.is_err() {
+                break;
+            }
+            applied = self.kitchen.count("effects").await?;
+        }
+        for process in self.relays.drain(..).chain(self.consumer.take()) {
+            process.terminate().await?;
+        }
+
+        let records = self.brokers[0].read(&self.topic()).await?;
+        let verdict = ledger.check(&records).context("in Kafka")?;
+        ensure!(!self.setup.exactly_once || verdict.repeated.is_empty(), "in Kafka: {verdict}");
+        let effects = self.kitchen.rows("SELECT topic, id, key, payload FROM effects ORDER BY n");
+        let effects: Vec<_> = effects.await?.iter().map(|row| as_record(row)).collect();
+        ledger.check_exactly_once(&effects).context("in the consumer's database")?;
+        Ok(Outcome { events: ledger.len(), faults, verdict })
+    }
+}
+
+fn topic_of(orders: &Database) -> String {
+    format!("outbox.event.{}", orders.name())
+}
+
+fn as_record(effect: &[String]) -> Record {
+    let bytes = |index: usize| Some(effect[index].clone().into_bytes());
+    let headers = vec![("id".to_owned(), bytes(1))];
+    Record { topic: effect[0].clone(), partition: None, key: bytes(2), value: bytes(3), headers }
+}
