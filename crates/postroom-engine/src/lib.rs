@@ -47,6 +47,8 @@ mod source;
 mod state;
 mod status;
 mod threads;
+#[doc(hidden)]
+pub mod watch;
 
 pub use config::Route;
 pub use db::SqlDatabase;

@@ -7,6 +7,7 @@ use tokio::sync::Notify;
 
 use crate::Error;
 use crate::threads::lock;
+use crate::watch::Delays;
 
 /// A route at one moment.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -43,10 +44,12 @@ pub struct Monitor {
     pub(crate) parked: AtomicU64,
     pub(crate) wake: Notify,
     condition: Mutex<(State, Option<Error>)>,
+    outages: AtomicU64,
+    delays: Mutex<Delays>,
 }
 
 impl Monitor {
-    pub(crate) fn status(&self) -> Status {
+    pub fn status(&self) -> Status {
         let (state, problem) = lock(&self.condition).clone();
         Status { state, problem, delivered: self.delivered(), parked: self.parked.load(Relaxed) }
     }
@@ -55,12 +58,28 @@ impl Monitor {
         self.delivered.load(Relaxed)
     }
 
+    /// How often the route has gone from having no problem to having one.
+    pub fn outages(&self) -> u64 {
+        self.outages.load(Relaxed)
+    }
+
+    pub fn delays(&self) -> Delays {
+        *lock(&self.delays)
+    }
+
+    /// Takes the timestamps of records that have just become durable.
+    pub(crate) fn note_delays(&self, timestamps_ms: impl Iterator<Item = i64>) {
+        lock(&self.delays).add(timestamps_ms);
+    }
+
     pub(crate) fn note_state(&self, state: State, problem: Option<&Error>) {
-        *lock(&self.condition) = (state, problem.cloned());
+        lock(&self.condition).0 = state;
+        self.note_problem(problem);
     }
 
     pub(crate) fn note_problem(&self, problem: Option<&Error>) {
-        lock(&self.condition).1 = problem.cloned();
+        let before = std::mem::replace(&mut lock(&self.condition).1, problem.cloned());
+        self.outages.fetch_add(u64::from(before.is_none() && problem.is_some()), Relaxed);
     }
 
     pub(crate) fn note_ending(&self, error: Option<&Error>) {

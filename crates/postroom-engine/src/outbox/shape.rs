@@ -164,6 +164,19 @@ impl Shape {
             .map(|id| if is_binary { spell_binary_id(&id).into() } else { id }))
     }
 
+    /// The columns that fill the topic's placeholders, in their order.
+    pub(crate) fn topic_columns(&self) -> impl Iterator<Item = &Column> {
+        self.topic.iter().filter_map(|part| match part {
+            TopicPart::Field(field) => Some(&self.columns[*field]),
+            TopicPart::Text(_) => None,
+        })
+    }
+
+    /// The topic for these values of [`Self::topic_columns`], which follow the payload's in a row.
+    pub(crate) fn topic_of(&self, values: &[Value]) -> Option<String> {
+        self.topic(&[&vec![Value::Null; self.payload_columns], values].concat()).ok()
+    }
+
     fn topic(&self, row: &[Value]) -> Result<String, String> {
         let mut topic = String::new();
         for part in &self.topic {

@@ -282,6 +282,7 @@ impl<'a> Driver<'a> {
 
     fn answered(&mut self, manifest: Manifest, answers: Vec<Answer>) {
         self.shipments -= 1;
+        self.pipeline.monitor.note_delays(manifest.timestamps_ms(&answers));
         let outcome = self.window.answered(manifest, answers);
         if outcome.delivered > 0 || outcome.recovering {
             self.last_progress = Instant::now();
@@ -317,7 +318,7 @@ impl<'a> Driver<'a> {
             }
         } else if !self.window.has_delayed_records() {
             self.trouble.clear();
-            self.pipeline.monitor.note_problem(None);
+            self.pipeline.monitor.note_problem(self.pipeline.source.trouble().as_ref());
         }
     }
 

@@ -76,6 +76,11 @@ pub trait Source: Send + Sync {
         Progress::default()
     }
 
+    /// What is wrong, for a source that waits out an outage by itself instead of failing.
+    fn trouble(&self) -> Option<crate::Error> {
+        None
+    }
+
     /// Upkeep, which the route asks for about once a second.
     async fn tend(&self) -> Result<()> {
         Ok(())

@@ -19,6 +19,14 @@ pub(super) struct Manifest {
     alone: bool,
 }
 
+impl Manifest {
+    /// Those of the records that became durable.
+    pub(super) fn timestamps_ms(&self, answers: &[Answer]) -> impl Iterator<Item = i64> {
+        let durable = self.parcels.iter().zip(answers).filter(|(_, a)| matches!(a, Answer::Durable));
+        durable.filter_map(|(parcel, _)| parcel.record.timestamp_ms)
+    }
+}
+
 /// Records that are being written to the parking lot.
 pub(super) struct Parked(Vec<Parcel>);
 

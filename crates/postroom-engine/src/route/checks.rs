@@ -7,7 +7,8 @@ use crate::db::Database;
 use crate::outbox::Outbox;
 use crate::source::names;
 use crate::state::{ParkedTable, RouteState, WRITTEN_TABLES};
-use crate::{Error, Result, Route};
+use crate::watch::{Check, risks};
+use crate::{Error, Finding, Result, Route};
 
 /// Fails if the route would send events that it then couldn't settle, or in the wrong order.
 pub(super) async fn require_fit(db: &Database, outbox: &Outbox, state: &RouteState) -> Result<()> {
@@ -120,9 +121,45 @@ pub(super) async fn warn(
     outbox: &Outbox,
     state: &RouteState,
 ) -> Result<()> {
+    let slot = state.slot.as_ref().map_or("", |slot| &slot.name);
+    let checks = warnings(db, route, outbox, (state.mode, state.on_sent), slot).await?;
+    checks.iter().flat_map(|check| &check.findings).for_each(|found| tracing::warn!("{found}"));
+    Ok(())
+}
+
+pub(super) async fn warnings(
+    db: &Database,
+    route: &Route,
+    outbox: &Outbox,
+    way @ (mode, _): (Mode, OnSent),
+    own_slot: &str,
+) -> Result<Vec<Check>> {
+    let mut checks = vec![
+        ("table", table_warnings(db, route, outbox, way).await?),
+        ("indexes", risks::of_indexes(db, outbox, way).await?),
+    ];
+    if db.dialect() != Dialect::Sqlite {
+        checks.push(("durability", risks::of_durability(db).await?));
+    }
+    if db.dialect() == Dialect::Postgres {
+        checks.push(("table", risks::of_storage(db, outbox, mode).await?));
+        checks.push(("WAL", risks::of_wal(db, mode, own_slot).await?));
+    }
+    if route.notify && mode == Mode::Poll {
+        checks.push(("database", Vec::from_iter(risks::of_notifications(db).await?)));
+    }
+    Ok(checks.into_iter().map(|(subject, findings)| Check { subject, findings }).collect())
+}
+
+async fn table_warnings(
+    db: &Database,
+    route: &Route,
+    outbox: &Outbox,
+    (mode, on_sent): (Mode, OnSent),
+) -> Result<Vec<Finding>> {
     let (layout, table) = (&outbox.layout, &outbox.table.name);
-    let warn =
-        |problem: String, help: &str| tracing::warn!("{}", Error::failed(problem).with_help(help));
+    let mut found = Vec::new();
+    let mut warn = |problem: String, help: &str| found.push(Finding::warning(problem, help));
     if layout.key.is_none() {
         warn(
             format!("table \"{table}\" has no key column, so its events are in no order"),
@@ -131,7 +168,7 @@ pub(super) async fn warn(
     }
     let sequence = layout.seq.as_ref().map(|seq| &seq.sequence);
     let may_fall = sequence.and_then(Option::as_ref).filter(|sequence| !sequence.always_rises);
-    if state.mode == Mode::Poll && sequence.is_none() {
+    if mode == Mode::Poll && sequence.is_none() {
         warn(
             format!("table \"{table}\" has no sequence column, so order is best effort"),
             match db.dialect() {
@@ -155,16 +192,16 @@ pub(super) async fn warn(
     }
     if db.dialect() != Dialect::Postgres {
         let deletes =
-            state.on_sent == OnSent::Delete || route.retention.and_then(Retention::age).is_some();
+            on_sent == OnSent::Delete || route.retention.and_then(Retention::age).is_some();
         if db.dialect() == Dialect::Sqlite && may_fall.is_some() && deletes {
             warn(
                 format!("SQLite will give the numbers of deleted rows of \"{table}\" to new ones"),
                 "declare the key AUTOINCREMENT, or mark rows and keep them",
             );
         }
-        return Ok(());
+        return Ok(found);
     }
-    if let Some(sequence) = may_fall.filter(|_| state.mode == Mode::Poll) {
+    if let Some(sequence) = may_fall.filter(|_| mode == Mode::Poll) {
         warn(
             format!(
                 "sequence {} hands out numbers out of order, so order is best effort",
@@ -187,11 +224,11 @@ pub(super) async fn warn(
             "give the relay's role a policy for all rows",
         );
     }
-    if route.notify && state.mode == Mode::Poll && !row.is_true(1) {
+    if route.notify && mode == Mode::Poll && !row.is_true(1) {
         warn(
             format!("table \"{table}\" has no trigger to NOTIFY the relay"),
             "run `postroom init URL --notify`",
         );
     }
-    Ok(())
+    Ok(found)
 }

@@ -150,11 +150,20 @@ impl<'a> Leadership<'a> {
 
     /// Fails if another relay has taken any of the lanes.
     pub(super) async fn confirm(&self) -> Result<()> {
-        match self.leases.renew(&self.run.relay_name, &self.held).await? {
+        let problem = self.run.monitor.status().problem;
+        match self.leases.renew(&self.run.relay_name, &self.held, problem.as_ref()).await? {
             true => Ok(()),
             false => {
                 Err(Error::outage("this relay was silent for too long, and another took its place"))
             }
+        }
+    }
+
+    /// Leaves word of why the relay ends, or that nothing was wrong, for `status` to read.
+    pub(super) async fn note_ending(&self, error: Option<&Error>) {
+        let problem = error.cloned().or(self.run.monitor.status().problem);
+        if !self.held.is_empty() {
+            _ = self.leases.renew(&self.run.relay_name, &self.held, problem.as_ref()).await;
         }
     }
 

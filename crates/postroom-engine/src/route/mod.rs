@@ -5,6 +5,7 @@
 
 mod backlog;
 mod capture;
+mod check;
 mod checks;
 mod claim;
 mod cluster;
@@ -28,6 +29,7 @@ use postroom_model::Record;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+pub use self::check::Check;
 use self::validate::Origin;
 use crate::config::OnReject;
 use crate::pipeline::{ParkingLot, Pipeline, Screen, Sink, Source, WINDOW_BYTES};
@@ -36,6 +38,7 @@ use crate::sink::{Destination, Opened};
 use crate::state::{self, ParkedTable};
 use crate::status::Monitor;
 use crate::threads::lock;
+use crate::watch::lookout;
 use crate::{Result, Route, State};
 
 const FIRST_RECONNECT: Duration = Duration::from_millis(50);
@@ -80,32 +83,33 @@ impl Route {
         self.run_monitored(stop, &Monitor::default()).await
     }
 
-    pub(crate) async fn run_monitored(
+    #[doc(hidden)]
+    pub async fn run_monitored(
         &self,
         stop: &CancellationToken,
         monitor: &Monitor,
     ) -> Result<Summary> {
-        let (origin, destination, schemas) = self.parts()?;
+        let (origin, run) = Run::new(self, stop, monitor)?;
+        let parked = tokio::select! {
+            parked = run.sessions(&origin) => parked?,
+            never = lookout::keep(self, &*run.destination, monitor) => match never {},
+        };
+        Ok(Summary { delivered: monitor.delivered(), parked })
+    }
+}
+
+impl<'a> Run<'a> {
+    fn new(route: &'a Route, stop: &'a CancellationToken, monitor: &'a Monitor) -> Result<(Origin, Self)> {
+        let (origin, destination, schemas) = route.parts()?;
         let history = Mutex::new(History {
             trouble: Trouble::new("source"),
             has_reached_source: false,
             announced: None,
         });
-        let run = Run {
-            route: self,
-            destination,
-            schemas,
-            stop,
-            monitor,
-            history,
-            relay_name: identity::new_name(),
-        };
-        let parked = run.sessions(&origin).await?;
-        Ok(Summary { delivered: monitor.delivered(), parked })
+        let relay_name = identity::new_name();
+        Ok((origin, Run { route, destination, schemas, stop, monitor, history, relay_name }))
     }
-}
 
-impl Run<'_> {
     /// Returns how many records are parked.
     async fn sessions(&self, origin: &Origin) -> Result<u64> {
         let mut backoff = Backoff::new(FIRST_RECONNECT, LONGEST_RECONNECT);

@@ -57,6 +57,7 @@ pub(super) async fn run(run: &Run<'_>, address: &Address) -> Result<u64> {
         let parked = lead.await;
         // After an outage there may be nobody to tell, and the next session does it.
         if !parked.as_ref().is_err_and(|error| error.is_outage()) {
+            leadership.note_ending(parked.as_ref().err()).await;
             leadership.release(run.stop.is_cancelled() || parked != Ok(None)).await;
         }
         match parked? {

@@ -35,7 +35,7 @@ impl Route {
         Ok((self.origin()?, sink::of_route(self)?, schemas))
     }
 
-    fn origin(&self) -> Result<Origin> {
+    pub(super) fn origin(&self) -> Result<Origin> {
         if self.is_capture() {
             return self.capture_origin();
         }

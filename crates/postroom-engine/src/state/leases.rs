@@ -6,11 +6,12 @@
 use postroom::{Dialect, TableName};
 
 use super::{LEASES, RELAYS};
-use crate::Result;
 use crate::db::{Database, Fields, unless_present};
+use crate::{Error, Result};
 
 /// A relay that is silent for this long is replaced.
 const LEASE_MS: u32 = 6000;
+const MAX_PROBLEM_CHARS: usize = 2000;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Lane {
@@ -69,6 +70,16 @@ impl Leases {
         self.db.query(sql).await?.iter().map(lane).collect()
     }
 
+    /// What the lanes' relays last said was holding them up, and whether each is still running.
+    pub(crate) async fn problems(&self) -> Result<Vec<(String, bool)>> {
+        let (Self { table, route, .. }, now) = (self, self.now_ms());
+        let sql = format!(
+            "SELECT problem, expires_ms > {now} FROM {table} WHERE route = {route} AND problem IS NOT NULL ORDER BY lane"
+        );
+        let rows = self.db.query(sql).await?;
+        Ok(rows.iter().map(|row| (row.text(0).to_owned(), row.is_true(1))).collect())
+    }
+
     pub(crate) async fn set_lane_count(&self, count: u32) -> Result<()> {
         let Self { table, route, .. } = self;
         let rows: Vec<_> = (0..count).map(|lane| format!("({route}, {lane}, 0, 0)")).collect();
@@ -94,7 +105,7 @@ impl Leases {
         };
         let holder = self.db.literal(relay);
         let sql = format!(
-            "UPDATE {table} SET holder = {holder}, epoch = epoch + 1, expires_ms = {now} + {LEASE_MS} WHERE {chosen}"
+            "UPDATE {table} SET holder = {holder}, problem = NULL, epoch = epoch + 1, expires_ms = {now} + {LEASE_MS} WHERE {chosen}"
         );
         self.write(sql).await.map(|_| ())
     }
@@ -110,10 +121,15 @@ impl Leases {
         )
     }
 
-    /// Returns whether nobody has taken any of the lanes since.
-    pub(crate) async fn renew(&self, relay: &str, lanes: &[Lane]) -> Result<bool> {
+    /// Returns whether nobody has taken any of the lanes since. `problem` is for `status` to read.
+    pub(crate) async fn renew(&self, relay: &str, lanes: &[Lane], problem: Option<&Error>) -> Result<bool> {
         let (now, held) = (self.now_ms(), self.held_sql(relay, lanes));
-        let sql = format!("UPDATE {} SET expires_ms = {now} + {LEASE_MS} WHERE {held}", self.table);
+        let problem = problem.map(|error| format!("{:.MAX_PROBLEM_CHARS$}", error.to_string()));
+        let sql = format!(
+            "UPDATE {} SET expires_ms = {now} + {LEASE_MS}, problem = {} WHERE {held}",
+            self.table,
+            self.db.optional_literal(problem.as_deref())
+        );
         Ok(self.write(sql).await? == lanes.len() as u64)
     }
 

@@ -73,6 +73,7 @@ pub(crate) fn tables_sql(dialect: Dialect, beside: &TableName) -> String {
     holder     text,
     epoch      bigint NOT NULL,
     expires_ms bigint NOT NULL,
+    problem    text,
     PRIMARY KEY (route, lane)"
     );
     let relays = format!(

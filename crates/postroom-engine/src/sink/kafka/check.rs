@@ -23,6 +23,12 @@ pub(super) fn inspect(settings: &Settings, topics: &[String]) -> Result<Vec<Find
     let admin: AdminClient<Reporter> = admin.map_err(explain_config)?;
 
     let mut findings = Vec::new();
+    if settings.admin_config().get("partitioner") == Some("random") {
+        findings.push(Finding::warning(
+            "partitioner=random spreads a key over partitions, so its events are read in no order",
+            "leave the option out",
+        ));
+    }
     for name in topics {
         if let Err(Answer::Rejected(reason)) = check_name(name) {
             findings.push(Finding::failure(reason, "change --topic"));

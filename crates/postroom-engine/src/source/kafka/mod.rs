@@ -84,6 +84,15 @@ impl Subscription {
             once: route.once,
         })
     }
+
+    /// Looks for the brokers and the topics, without joining the group.
+    pub(crate) async fn check(self: &Arc<Self>) -> Result<()> {
+        let group = Arc::new(Group::new(self.clone(), mpsc::unbounded_channel().0));
+        let consumer = self.config.create_with_context(group::Context(group.clone()));
+        let consumer = consumer.map_err(explain_config)?;
+        let look = tokio::task::spawn_blocking(move || reader::require_topics(&consumer, &group));
+        look.await.map_err(|error| Error::failed(error.to_string()))?
+    }
 }
 
 impl fmt::Display for Subscription {
@@ -133,6 +142,10 @@ impl KafkaSource {
 
 #[async_trait]
 impl Source for KafkaSource {
+    fn trouble(&self) -> Option<Error> {
+        self.group.health.trouble()
+    }
+
     async fn read(&self) -> Result<Option<Batch>> {
         match self.next_report().await? {
             Report::Batch(batch) => Ok(Some(batch)),

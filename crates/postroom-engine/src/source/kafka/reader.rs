@@ -46,6 +46,27 @@ pub(super) struct Reader {
     last_place: Option<(u64, i32, StreamId, Arc<str>)>,
 }
 
+pub(super) fn require_topics(consumer: &Consumer, group: &Group) -> Result<()> {
+    let Group { subscription, health, .. } = group;
+    for topic in &subscription.topics {
+        // A name that starts with ^ is a pattern, which needn't match anything yet.
+        let found = match topic.starts_with('^') {
+            true => health.ask(consumer.client(), None).map(|_| true),
+            false => health.count_partitions(consumer.client(), topic).map(|n| n.is_some()),
+        };
+        if found.is_err() {
+            // The cause reaches the callback only through a poll.
+            while consumer.poll(Duration::ZERO).is_some() {}
+            health.ask(consumer.client(), Some(topic))?;
+        }
+        if !found? {
+            return Err(Error::outage(format!("Kafka topic {topic:?} does not exist"))
+                .with_help("check its name, or create it"));
+        }
+    }
+    Ok(())
+}
+
 impl Reader {
     pub(super) fn new(
         consumer: Consumer,
@@ -96,27 +117,8 @@ impl Reader {
     }
 
     fn subscribe(&self) -> Result<()> {
-        let Group { subscription, health, .. } = &*self.group;
-        for topic in &subscription.topics {
-            // A name that starts with ^ is a pattern, which needn't match anything yet.
-            let is_pattern = topic.starts_with('^');
-            let found = match is_pattern {
-                true => health.ask(self.consumer.client(), None).map(|_| true),
-                false => {
-                    health.count_partitions(self.consumer.client(), topic).map(|n| n.is_some())
-                }
-            };
-            if found.is_err() {
-                // The cause reaches the callback only through a poll.
-                while self.consumer.poll(Duration::ZERO).is_some() {}
-                health.ask(self.consumer.client(), Some(topic))?;
-            }
-            if !found? {
-                return Err(Error::outage(format!("Kafka topic {topic:?} does not exist"))
-                    .with_help("check its name, or create it"));
-            }
-        }
-        let topics: Vec<&str> = subscription.topics.iter().map(String::as_str).collect();
+        require_topics(&self.consumer, &self.group)?;
+        let topics: Vec<&str> = self.group.subscription.topics.iter().map(String::as_str).collect();
         self.consumer
             .subscribe(&topics)
             .map_err(|e| Error::config(format!("cannot subscribe: {e}")))

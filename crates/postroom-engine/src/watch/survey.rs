@@ -1,0 +1,160 @@
+//! The queries behind a [`Report`].
+
+use postroom::TableName;
+
+use super::{Condition, Parked, Relays, Report, SlotHealth, backlog};
+use crate::config::{Mode, OnSent};
+use crate::db::Database;
+use crate::outbox::Outbox;
+use crate::outbox::catalog::{self, Table};
+use crate::source::tail::publication;
+use crate::state::{self, Leases, PARKED, ParkedTable, Phase, RouteState, Routes};
+use crate::{Error, Finding, Result, Route, Severity};
+
+const MAX_REASON_CHARS: usize = 500;
+const ROWS_SAMPLED_FOR_TOPICS: usize = 1000;
+const MAX_TOPICS_CHECKED: usize = 20;
+
+pub(super) async fn fill(db: &Database, route: &Route, report: &mut Report) -> Result<()> {
+    if route.reads_kafka() {
+        report.mode = Some("consume".to_owned());
+        report.parked = Some(parked(db, &inbox(db, route).await?.name, route).await?);
+        return Ok(());
+    }
+    let outbox = Outbox::find(db, route).await?;
+    let table = &outbox.table.name;
+    let state = recorded(db, table, route).await?;
+    report.mode = state.as_ref().map(|state| state.mode).or(route.mode).map(|m| m.to_string());
+    report.destination = state.as_ref().map(|s| s.destination.clone()).or(report.destination.take());
+    report.slot = slot_of(db, state.as_ref()).await?;
+
+    if state.as_ref().is_some_and(|state| state.mode == Mode::Tail) {
+        match publication::inspect(db, &outbox).await {
+            Err(error) if error.is_outage() => return Err(error),
+            Err(trap) => report.note(Condition::Broken, trap.into()),
+            Ok(_) => {}
+        }
+    }
+    let mut parked_rows = Default::default();
+    (report.relays, report.parked) = (Some(Relays::default()), Some(Parked::default()));
+    if state::tables_exist(db, table).await? {
+        report.relays = Some(relays(db, table, route, report).await?);
+        report.parked = Some(parked(db, table, route).await?);
+        parked_rows = ParkedTable::new(db, table, route).rows_held().await?;
+    }
+    // Where sent rows stay as they are, or another route marks them, only the slot shows a backlog.
+    if on_sent(route, state.as_ref(), &outbox) != OnSent::Keep {
+        outbox.layout.markers.iter().try_for_each(|marker| marker.check())?;
+        report.backlog = Some(backlog::measure(db, &outbox, parked_rows.iter()).await?);
+    }
+    Ok(())
+}
+
+/// What the route does to sent rows, or would do.
+pub(crate) fn on_sent(route: &Route, state: Option<&RouteState>, outbox: &Outbox) -> OnSent {
+    let usual = if outbox.layout.markers.is_empty() { OnSent::Keep } else { OnSent::Mark };
+    state.map(|state| state.on_sent).or(route.on_sent).unwrap_or(usual)
+}
+
+/// The topics that the route's settings name, or that the outbox's next and latest events go to.
+pub(crate) async fn topics(db: &Database, route: &Route) -> Result<Vec<String>> {
+    if route.reads_kafka() {
+        return Ok(route.subscribe.iter().filter(|name| !name.starts_with('^')).cloned().collect());
+    }
+    let outbox = Outbox::find(db, route).await?;
+    let columns: Vec<_> = outbox.shape.topic_columns().map(|column| outbox.quote(column)).collect();
+    if columns.is_empty() {
+        return Ok(Vec::from_iter(outbox.shape.topic_of(&[])));
+    }
+    let (columns, table) = (columns.join(", "), outbox.quoted_name());
+    let seq = outbox.layout.seq.as_ref().map(|seq| outbox.quote(seq));
+    let order = |way| seq.as_ref().map(|seq| format!("ORDER BY {seq} {way}")).unwrap_or_default();
+    let samples = [format!("WHERE {} {}", outbox.unsent_sql(), order("ASC")), order("DESC")];
+    let mut topics = indexmap::IndexSet::new();
+    for sample in samples {
+        let sql = format!("SELECT {columns} FROM {table} {sample} LIMIT {ROWS_SAMPLED_FOR_TOPICS}");
+        topics.extend(db.query(sql).await?.iter().filter_map(|row| outbox.shape.topic_of(&row.0)));
+    }
+    // The topic of a parked event may well be an illegal one, and stops no other event.
+    let lot = outbox.table.name.sibling(PARKED);
+    if catalog::exists(db, &lot).await? {
+        let (lot, name) = (lot.quoted(db.dialect()), db.literal(route.name()));
+        let sql = format!("SELECT DISTINCT topic FROM {lot} WHERE route = {name} AND reason LIKE '%illegal%'");
+        db.query(sql).await?.iter().for_each(|row| _ = topics.shift_remove(row.text(0)));
+    }
+    Ok(topics.into_iter().take(MAX_TOPICS_CHECKED).collect())
+}
+
+pub(super) async fn inbox(db: &Database, route: &Route) -> Result<Table> {
+    let name = route.inbox_table(false);
+    catalog::describe(db, &name).await?.ok_or_else(|| {
+        Error::failed(format!("inbox table \"{name}\" does not exist"))
+            .with_help("`postroom check` tells what the route lacks")
+    })
+}
+
+/// The route as it last ran.
+pub(crate) async fn recorded(
+    db: &Database,
+    beside: &TableName,
+    route: &Route,
+) -> Result<Option<RouteState>> {
+    if !catalog::exists(db, &beside.sibling(state::ROUTES)).await? {
+        return Ok(None);
+    }
+    Ok(Routes::new(db, beside).all().await?.into_iter().find(|state| state.name == route.name()))
+}
+
+pub(super) async fn slot(db: &Database, route: &Route) -> Result<Option<SlotHealth>> {
+    let Some(table) = catalog::describe(db, &route.table).await? else { return Ok(None) };
+    slot_of(db, recorded(db, &table.name, route).await?.as_ref()).await
+}
+
+async fn slot_of(db: &Database, state: Option<&RouteState>) -> Result<Option<SlotHealth>> {
+    let Some(slot) = state.and_then(|state| state.slot.as_ref()) else { return Ok(None) };
+    // A slot is recorded before it is created.
+    let gone = (slot.phase == Phase::Stream).then(|| SlotHealth::gone(&slot.name));
+    Ok(SlotHealth::read(db, &slot.name).await?.or(gone))
+}
+
+/// Also notes what each relay says is holding it up.
+async fn relays(
+    db: &Database,
+    beside: &TableName,
+    route: &Route,
+    report: &mut Report,
+) -> Result<Relays> {
+    let leases = Leases::new(db, beside, route.name());
+    for (problem, is_running) in leases.problems().await? {
+        let mut finding = Finding::from_text(Severity::Failure, &problem);
+        if !is_running && report.findings.iter().all(|known| known.message != finding.message) {
+            finding.message.insert_str(0, "the last relay ended with: ");
+            finding.severity = Severity::Warning;
+        }
+        report.note(Condition::Stalled, finding);
+    }
+    let lanes = leases.lanes().await?;
+    let holders = lanes.iter().filter_map(|lane| lane.holder.as_deref());
+    let host_and_pid = |name: &str| name.split('/').take(2).collect::<Vec<_>>().join("/");
+    let mut leaders: Vec<_> = holders.map(host_and_pid).collect();
+    let lanes_led = leaders.len();
+    leaders.sort();
+    leaders.dedup();
+    Ok(Relays { leaders, lanes: lanes.len(), lanes_led })
+}
+
+async fn parked(db: &Database, beside: &TableName, route: &Route) -> Result<Parked> {
+    let table = beside.sibling(PARKED);
+    if !catalog::exists(db, &table).await? {
+        return Ok(Parked::default());
+    }
+    let own = format!("{} WHERE route = {}", table.quoted(db.dialect()), db.literal(route.name()));
+    let sql = format!(
+        "SELECT count(reason), count(*) - count(reason),
+                (SELECT substr(reason, 1, {MAX_REASON_CHARS}) FROM {own} AND reason IS NOT NULL ORDER BY n LIMIT 1)
+         FROM {own}"
+    );
+    let row = db.query_one(sql).await?;
+    let first_reason = row.optional_text(2).map(str::to_owned);
+    Ok(Parked { rejected: row.parse(0)?, waiting: row.parse(1)?, first_reason })
+}
