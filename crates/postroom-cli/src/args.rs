@@ -5,6 +5,10 @@ use std::path::PathBuf;
 use clap::builder::BoolishValueParser;
 use clap::{Args, Parser, Subcommand};
 
+use crate::listen::ListenArgs;
+use crate::logging;
+use crate::status::StatusArgs;
+
 /// Carries events from a transactional outbox to a broker: none lost, none invented, each key in order.
 #[derive(Parser)]
 #[command(name = "postroom", version)]
@@ -14,6 +18,9 @@ pub(crate) struct Cli {
     /// Log the Kafka client's own messages too
     #[arg(long, short, global = true, env = "POSTROOM_VERBOSE", value_parser = BoolishValueParser::new())]
     pub(crate) verbose: bool,
+    /// How logs are written to stderr
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text", env = "POSTROOM_LOG_FORMAT")]
+    pub(crate) log_format: logging::Format,
 }
 
 #[derive(Subcommand)]
@@ -26,6 +33,12 @@ pub(crate) enum Command {
     Run(RouteArgs),
     /// Show unsent events without consuming them
     Peek(PeekArgs),
+    /// Test a route without changing anything, and print the fix for each finding
+    Check(RouteArgs),
+    /// Show how a route is doing, by its database alone; fails when a threshold is crossed
+    Status(StatusArgs),
+    /// Serve the console and metrics without relaying, on --listen or 127.0.0.1:8150
+    Console(RouteArgs),
     /// Print a Debezium connector's file, with any flags, as the equivalent TOML
     Convert(RouteArgs),
     /// Look at the events that were rejected, and retry or drop them
@@ -38,6 +51,10 @@ pub(crate) enum Command {
     /// Work with a folder of payload schemas
     #[command(subcommand)]
     Schema(SchemaCommand),
+    /// Print a script of completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    Man { folder: PathBuf },
 }
 
 #[derive(Subcommand)]
@@ -167,6 +184,7 @@ pub(crate) struct RouteArgs {
     #[command(flatten)]
     consuming: ConsumingArgs,
     #[command(flatten)]
+    pub(crate) listening: ListenArgs,
     pub(crate) capturing: CapturingArgs,
 }
 

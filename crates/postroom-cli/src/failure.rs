@@ -28,8 +28,16 @@ impl Failure {
         Self { text: format!("{place}: {}", self.text), ..self }
     }
 
+    pub(crate) fn with_help(self, help: &str) -> Self {
+        Self { text: format!("{}\n help: {help}", self.text), ..self }
+    }
+
     pub(crate) fn report(&self) -> ExitCode {
-        _ = writeln!(std::io::stderr(), "error: {}", self.text);
+        if crate::logging::is_json() {
+            tracing::error!("{}", self.text);
+        } else {
+            _ = writeln!(std::io::stderr(), "error: {}", self.text);
+        }
         ExitCode::from(self.exit_code)
     }
 }

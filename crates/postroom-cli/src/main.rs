@@ -1,16 +1,21 @@
 //! The `postroom` command. Data goes to stdout, and everything else to stderr.
 
 mod args;
+mod check;
 mod config_file;
 mod convert;
 mod demo;
 mod failure;
+mod listen;
+mod listing;
 mod logging;
+mod manual;
 mod parked;
 mod replay;
 mod routes;
 mod run;
 mod schema;
+mod status;
 mod teardown;
 mod usage;
 
@@ -32,7 +37,7 @@ fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => return usage::report(error),
     };
-    logging::install(cli.verbose);
+    logging::install(cli.verbose, cli.log_format);
     execute(cli.command).unwrap_or_else(|failure| failure.report())
 }
 
@@ -44,7 +49,12 @@ fn execute(command: Command) -> Result<ExitCode, Failure> {
         match command {
             Command::Demo(args) => demo::run(args).await,
             Command::Init(args) => init(args).await,
-            Command::Run(args) => run::all(routes::load(&args)?).await,
+            Command::Run(args) => run::all(routes::load(&args)?, &args.listening).await,
+            Command::Check(args) => check::all(routes::load(&args)?).await,
+            Command::Status(args) => status::all(args).await,
+            Command::Console(args) => listen::alone(&args.listening, routes::load(&args)?).await,
+            Command::Completions { shell } => manual::completions(shell),
+            Command::Man { folder } => manual::man_pages(&folder),
             Command::Peek(args) => peek(args).await,
             Command::Convert(args) => convert::print(&args),
             Command::Parked(command) => parked::execute(command).await,

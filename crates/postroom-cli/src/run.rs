@@ -1,20 +1,23 @@
 //! `postroom run`: every route at once, until they finish, one fails, or a signal comes.
 
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
+use postroom_engine::watch::Monitor;
 use postroom_engine::{CancellationToken, Route, Summary};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use crate::failure::Failure;
+use crate::listen::{self, ListenArgs};
 
 const EXIT_PARKED: u8 = 3;
 /// Routes stop well within this. Leaving without them loses nothing.
 const STOP_TIME_LIMIT: Duration = Duration::from_secs(15);
 
-pub(crate) async fn all(routes: Vec<Route>) -> Result<ExitCode, Failure> {
+pub(crate) async fn all(routes: Vec<Route>, listening: &ListenArgs) -> Result<ExitCode, Failure> {
     let is_one_of_several = routes.len() > 1;
     let blame = move |route: &Route, error: postroom_engine::Error| match is_one_of_several {
         true => Failure::from(error).within(format!("route \"{}\"", route.name())),
@@ -26,11 +29,13 @@ pub(crate) async fn all(routes: Vec<Route>) -> Result<ExitCode, Failure> {
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let stop = CancellationToken::new();
     let mut running = JoinSet::new();
-    for route in routes {
-        let span = tracing::info_span!("route", name = route.name());
+    let routes: Vec<_> = routes.into_iter().map(|route| (route, Arc::default())).collect();
+    listen::beside_relays(listening, &routes).await?;
+    for (route, monitor) in routes {
+        let span = tracing::info_span!("route", name = %route.name());
         let stop = stop.clone();
         running.spawn(
-            async move { one(&route, &stop).await.map_err(|e| blame(&route, e)) }.instrument(span),
+            async move { one(&route, &stop, &monitor).await.map_err(|e| blame(&route, e)) }.instrument(span),
         );
     }
 
@@ -58,8 +63,8 @@ pub(crate) async fn all(routes: Vec<Route>) -> Result<ExitCode, Failure> {
     Ok(failed.unwrap_or(if has_parked { ExitCode::from(EXIT_PARKED) } else { ExitCode::SUCCESS }))
 }
 
-async fn one(route: &Route, stop: &CancellationToken) -> postroom_engine::Result<Summary> {
-    let summary = route.run(stop).await?;
+async fn one(route: &Route, stop: &CancellationToken, monitor: &Monitor) -> postroom_engine::Result<Summary> {
+    let summary = route.run_monitored(stop, monitor).await?;
     let ending = if stop.is_cancelled() { "stopped" } else { "done" };
     tracing::info!("{ending}; events delivered: {}", summary.delivered);
     if summary.parked > 0 {

@@ -159,10 +159,10 @@ impl<'a> Leadership<'a> {
         }
     }
 
-    /// Leaves word of why the relay ends, or that nothing was wrong, for `status` to read.
+    /// Leaves word of why the relay ends, for `status` to read.
     pub(super) async fn note_ending(&self, error: Option<&Error>) {
         let problem = error.cloned().or(self.run.monitor.status().problem);
-        if !self.held.is_empty() {
+        if problem.is_some() && !self.held.is_empty() {
             _ = self.leases.renew(&self.run.relay_name, &self.held, problem.as_ref()).await;
         }
     }

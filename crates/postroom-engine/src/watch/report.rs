@@ -56,6 +56,7 @@ impl Condition {
 #[derive(Debug, Clone, Serialize)]
 pub struct Report {
     pub route: String,
+    #[serde(rename = "state")]
     pub condition: Condition,
     pub source: String,
     pub destination: Option<String>,

@@ -73,16 +73,16 @@ pub(crate) async fn topics(db: &Database, route: &Route) -> Result<Vec<String>> 
     let mut topics = indexmap::IndexSet::new();
     for sample in samples {
         let sql = format!("SELECT {columns} FROM {table} {sample} LIMIT {ROWS_SAMPLED_FOR_TOPICS}");
-        topics.extend(db.query(sql).await?.iter().filter_map(|row| outbox.shape.topic_of(&row.0)));
-    }
-    // The topic of a parked event may well be an illegal one, and stops no other event.
-    let lot = outbox.table.name.sibling(PARKED);
-    if catalog::exists(db, &lot).await? {
-        let (lot, name) = (lot.quoted(db.dialect()), db.literal(route.name()));
-        let sql = format!("SELECT DISTINCT topic FROM {lot} WHERE route = {name} AND reason LIKE '%illegal%'");
-        db.query(sql).await?.iter().for_each(|row| _ = topics.shift_remove(row.text(0)));
+        let rows = db.query(sql).await?;
+        let plain = rows.iter().filter(|row| (0..row.0.len()).all(|index| is_plain(row.text(index))));
+        topics.extend(plain.filter_map(|row| outbox.shape.topic_of(&row.0)));
     }
     Ok(topics.into_iter().take(MAX_TOPICS_CHECKED).collect())
+}
+
+/// Any other value may make an illegal topic, which is that event's fault and not the route's.
+fn is_plain(value: &str) -> bool {
+    value.len() < 200 && value.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b))
 }
 
 pub(super) async fn inbox(db: &Database, route: &Route) -> Result<Table> {

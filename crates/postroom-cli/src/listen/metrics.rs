@@ -1,0 +1,118 @@
+//! `/metrics`. The relay only adds to a few totals, and everything else is worked out at a scrape.
+
+use std::fmt;
+
+use postroom_engine::watch::{Condition, Monitor, Report};
+use postroom_engine::State;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::text::encode_registry;
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
+use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
+use prometheus_client::registry::Registry;
+
+use super::Board;
+
+/// A name, its type, its help, and its value. What doesn't apply, or isn't known, is left out.
+type Metric<T> = (&'static str, MetricType, &'static str, fn(&T) -> Option<f64>);
+
+fn flag(is_set: bool) -> Option<f64> {
+    Some(f64::from(u8::from(is_set)))
+}
+
+#[rustfmt::skip]
+const OF_THE_RELAY: [Metric<Monitor>; 4] = [
+    ("postroom_events_delivered_total", Counter, "Records that the sink took, repeats included.",
+        |relay| Some(relay.status().delivered as f64)),
+    ("postroom_events_parked_total", Counter, "Records that were parked, rejected or behind one that was.",
+        |relay| Some(relay.status().parked as f64)),
+    ("postroom_outages_total", Counter, "Times that the relay met trouble with its source or its sink.",
+        |relay| Some(relay.outages() as f64)),
+    ("postroom_relay_leading", Gauge, "1 while this relay runs the route, 0 while it stands by or connects.",
+        |relay| flag(relay.status().state == State::Relaying)),
+];
+
+#[rustfmt::skip]
+const OF_THE_DATABASE: [Metric<Report>; 12] = [
+    ("postroom_database_up", Gauge, "1 if the route's state could be read from its database.",
+        |r| flag(r.condition != Condition::Unknown)),
+    ("postroom_lanes_unled", Gauge, "Lanes that no relay is running. A route has at least one lane.",
+        |r| r.relays.as_ref().map(|relays| (relays.lanes.max(1) - relays.lanes_led) as f64)),
+    ("postroom_backlog_events", Gauge, "Unsent rows in the outbox, estimated above 100,000.",
+        |r| Some(r.backlog.as_ref()?.events as f64)),
+    ("postroom_backlog_age_seconds", Gauge, "Age of the oldest unsent row, or 0.",
+        |r| r.backlog.as_ref()?.oldest_age_seconds),
+    ("postroom_parked_events", Gauge, "Events that were rejected and are parked.",
+        |r| Some(r.parked.as_ref()?.rejected as f64)),
+    ("postroom_held_events", Gauge, "Events that are parked behind a rejected one, or wait for their retry.",
+        |r| Some(r.parked.as_ref()?.waiting as f64)),
+    ("postroom_slot_active", Gauge, "1 while something reads the slot.",
+        |r| flag(r.slot.as_ref()?.is_active)),
+    ("postroom_slot_lost", Gauge, "1 if the slot is gone, or the server has removed WAL that it needs.",
+        |r| flag(r.slot.as_ref()?.is_lost)),
+    ("postroom_slot_lag_bytes", Gauge, "WAL that the route has yet to confirm.",
+        |r| Some(r.slot.as_ref()?.lag_bytes as f64)),
+    ("postroom_slot_retained_bytes", Gauge, "WAL that the server keeps on disk for the slot.",
+        |r| Some(r.slot.as_ref()?.retained_bytes as f64)),
+    ("postroom_slot_cap_bytes", Gauge, "max_slot_wal_keep_size, if it is set.",
+        |r| Some(r.slot.as_ref()?.cap_bytes? as f64)),
+    ("postroom_slot_headroom_bytes", Gauge, "WAL that can be written before the slot may be lost.",
+        |r| Some(r.slot.as_ref()?.headroom_bytes? as f64)),
+];
+
+/// In Prometheus's own text format, which differs from the library's OpenMetrics only in that a
+/// counter is described under its full name, and that nothing marks the end.
+pub(super) fn render(board: Board) -> Result<String, fmt::Error> {
+    let (mut registry, mut text) = (Registry::default(), String::new());
+    registry.register_collector(Box::new(Scrape(board)));
+    encode_registry(&mut text, &registry)?;
+    Ok(text)
+}
+
+struct Scrape(Board);
+
+impl fmt::Debug for Scrape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Scrape")
+    }
+}
+
+impl Collector for Scrape {
+    fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
+        let relays: Vec<_> = self.0.iter().filter_map(|w| Some((w.name(), w.monitor.as_deref()?))).collect();
+        let reports: Vec<_> = self.0.iter().filter_map(|watched| watched.report()).collect();
+        let reports: Vec<_> = reports.iter().map(|report| (report.route.as_str(), report)).collect();
+
+        let mut build = out.encode_descriptor("postroom_build_info", "The release.", None, Gauge)?;
+        build.encode_family(&[("version", env!("CARGO_PKG_VERSION"))])?.encode_gauge(&1i64)?;
+        encode_each(&mut out, &OF_THE_RELAY, &relays)?;
+        encode_each(&mut out, &OF_THE_DATABASE, &reports)?;
+
+        let help = "1 for the state that `postroom status` would give, and 0 for the others.";
+        let mut states = out.encode_descriptor("postroom_route_state", help, None, Gauge)?;
+        for (route, report) in &reports {
+            for state in Condition::ALL {
+                let labels = [("route", *route), ("state", state.word())];
+                states.encode_family(&labels)?.encode_gauge(&i64::from(state == report.condition))?;
+            }
+        }
+        let help = "Time from reading an event, or from its Kafka timestamp, until the sink had it.";
+        let mut times = out.encode_descriptor("postroom_delivery_seconds", help, None, Histogram)?;
+        for (route, relay) in relays {
+            let (labels, delays) = ([("route", route)], relay.delays());
+            let (sum, count, buckets) = (delays.sum_seconds(), delays.count(), delays.buckets());
+            times.encode_family(&labels)?.encode_histogram::<NoLabelSet>(sum, count, &buckets, None)?;
+        }
+        Ok(())
+    }
+}
+
+fn encode_each<T>(out: &mut DescriptorEncoder<'_>, metrics: &[Metric<T>], routes: &[(&str, &T)]) -> fmt::Result {
+    for (name, kind, help, value) in metrics {
+        let mut metric = out.encode_descriptor(name, help, None, *kind)?;
+        for (route, value) in routes.iter().filter_map(|(route, of)| Some((*route, value(of)?))) {
+            // As a gauge, a counter gets no second `_total`.
+            metric.encode_family(&[("route", route)])?.encode_gauge(&value)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,113 @@
+//! `--listen`: health, metrics and the console, on one address.
+
+mod access;
+mod console;
+mod metrics;
+mod watched;
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use axum::routing::get;
+use clap::Args;
+use postroom_engine::Route;
+use postroom_engine::watch::Monitor;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+
+use self::access::Access;
+use self::watched::Watched;
+use crate::failure::Failure;
+
+const CONSOLE_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8150);
+
+type Board = Arc<[Arc<Watched>]>;
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Watching")]
+pub(crate) struct ListenArgs {
+    /// Serve /metrics, /healthz, /readyz and the console here, such as 127.0.0.1:8150
+    #[arg(long, value_name = "HOST:PORT", env = "POSTROOM_LISTEN", value_parser = parse_address)]
+    listen: Option<SocketAddr>,
+    /// The console's password; without one it opens only on a loopback address
+    #[arg(long, value_name = "TOKEN", env = "POSTROOM_CONSOLE_TOKEN", hide_env_values = true)]
+    console_token: Option<String>,
+}
+
+fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let numeric = text.strip_prefix("localhost:").map(|port| format!("127.0.0.1:{port}"));
+    let address = numeric.as_deref().unwrap_or(text).parse();
+    address.map_err(|_| "give an IP address and a port, such as 127.0.0.1:8150 or 0.0.0.0:8150")
+}
+
+/// Serves in the background for as long as the process lives, if an address was given.
+pub(crate) async fn beside_relays(args: &ListenArgs, routes: &[(Route, Arc<Monitor>)]) -> Result<(), Failure> {
+    let Some(address) = args.listen else { return Ok(()) };
+    let routes = routes.iter().map(|(route, monitor)| (route.clone(), Some(monitor.clone())));
+    start(address, args, routes.collect()).await
+}
+
+/// `postroom console`, which shows routes that run elsewhere, or nowhere.
+pub(crate) async fn alone(args: &ListenArgs, routes: Vec<Route>) -> Result<ExitCode, Failure> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let routes = routes.into_iter().map(|route| (route, None)).collect();
+    start(args.listen.unwrap_or(CONSOLE_ADDRESS), args, routes).await?;
+    tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn start(
+    address: SocketAddr,
+    args: &ListenArgs,
+    routes: Vec<(Route, Option<Arc<Monitor>>)>,
+) -> Result<(), Failure> {
+    let access = Access::new(address.ip(), args.console_token.as_deref())?;
+    let board = routes.into_iter().map(|(route, monitor)| Watched::new(route, monitor).map(Arc::new));
+    let board: Board = board.collect::<Result<_, _>>()?;
+    let listener = TcpListener::bind(address).await.map_err(|error| {
+        let failure = Failure::from(error).within(format_args!("cannot listen on {address}"));
+        failure.with_help("pass --listen with a free port, on an address of this machine")
+    })?;
+    let address = listener.local_addr()?;
+    match access {
+        Access::Closed => tracing::info!(
+            "listening on http://{address}/ for health and metrics; the console needs POSTROOM_CONSOLE_TOKEN"
+        ),
+        _ => tracing::info!("listening on http://{address}/ for the console, health and metrics"),
+    }
+    for watched in board.iter() {
+        tokio::spawn(watched.clone().keep_fresh());
+    }
+    let app = Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(readiness))
+        .route("/metrics", get(scrape))
+        .merge(console::router(access))
+        .with_state(board);
+    tokio::spawn(axum::serve(listener, app).into_future());
+    Ok(())
+}
+
+/// Anyone may ask, so it gives no cause.
+async fn readiness(State(board): State<Board>) -> impl IntoResponse {
+    let (mut status, mut text) = (StatusCode::OK, String::new());
+    for watched in board.iter() {
+        let activity = watched.activity();
+        text += &format!("{}: {}\n", watched.name(), activity.word());
+        if !activity.is_ready() {
+            status = StatusCode::SERVICE_UNAVAILABLE;
+        }
+    }
+    (status, text)
+}
+
+async fn scrape(State(board): State<Board>) -> impl IntoResponse {
+    let text = metrics::render(board).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
+    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)
+}

@@ -1,0 +1,169 @@
+//! What is known of a route: by its relay in this process, if there is one, and by its database.
+//!
+//! Requests only read the latest report. However many come, and whatever has become of the
+//! database, they are answered at once and add nothing to its load.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use postroom_engine::admin::Admin;
+use postroom_engine::watch::{Condition, Delays, Inspector, Limits, Monitor, Report};
+use postroom_engine::{Result, Route, State};
+use serde::Serialize;
+use tokio::sync::{Notify, OnceCell};
+use tokio::time::sleep;
+
+/// Between reports while a console is open, and what is added to that while none is.
+const PAUSE: Duration = Duration::from_secs(1);
+const PAUSE_UNWATCHED: Duration = Duration::from_secs(4);
+/// A large backlog is slow to count, which may take a tenth of the time, up to this pause.
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const HISTORY_MS: u64 = 15 * 60 * 1000;
+
+/// What this process is doing about a route.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Activity {
+    Starting,
+    Standby,
+    /// It has nothing to send.
+    Idle,
+    Relaying,
+    /// It can't reach its source, or its sink takes nothing.
+    Stalled,
+    Stopped,
+    /// It runs no relay.
+    Watching,
+}
+
+impl Activity {
+    pub(super) fn word(self) -> &'static str {
+        ["starting", "standby", "idle", "relaying", "stalled", "stopped", "watching"][self as usize]
+    }
+
+    pub(super) fn is_ready(self) -> bool {
+        !matches!(self, Self::Starting | Self::Stalled | Self::Stopped)
+    }
+}
+
+/// A point of each of the console's charts.
+#[derive(Debug, Clone, Copy, Serialize)]
+pub(super) struct Sample {
+    at_ms: u64,
+    events_per_second: Option<f64>,
+    /// The mean time that events took to deliver, or the age of the oldest unsent one if greater.
+    delay_seconds: Option<f64>,
+    backlog_events: Option<u64>,
+    wal_bytes: Option<u64>,
+}
+
+pub(super) struct Watched {
+    pub(super) inspector: Inspector,
+    pub(super) monitor: Option<Arc<Monitor>>,
+    admin: OnceCell<Admin>,
+    wanted: Notify,
+    known: Mutex<Known>,
+}
+
+struct Known {
+    /// `None` until the database has first been asked.
+    report: Option<Report>,
+    history: VecDeque<Sample>,
+    /// The relay's totals at the last sample.
+    totals: (Instant, u64, Delays),
+}
+
+impl Watched {
+    pub(super) fn new(route: Route, monitor: Option<Arc<Monitor>>) -> Result<Self> {
+        let totals = (Instant::now(), 0, Delays::default());
+        let known = Mutex::new(Known { report: None, history: VecDeque::new(), totals });
+        let (admin, wanted) = (OnceCell::new(), Notify::new());
+        Ok(Self { inspector: Inspector::new(route)?, monitor, admin, wanted, known })
+    }
+
+    pub(super) fn name(&self) -> &str {
+        self.inspector.route().name()
+    }
+
+    pub(super) async fn admin(&self) -> Result<&Admin> {
+        self.admin.get_or_try_init(|| Admin::open(self.inspector.route())).await
+    }
+
+    pub(super) async fn keep_fresh(self: Arc<Self>) {
+        loop {
+            let began = Instant::now();
+            let report = self.inspector.report(&Limits::default()).await;
+            let was_answered = report.condition != Condition::Unknown;
+            self.record(report);
+            let rest = if was_answered { began.elapsed() * 10 } else { Duration::ZERO };
+            sleep(rest.clamp(PAUSE, LONGEST_PAUSE)).await;
+            tokio::select! { () = sleep(PAUSE_UNWATCHED) => {}, () = self.wanted.notified() => {} }
+        }
+    }
+
+    /// Has the next report come sooner.
+    pub(super) fn hurry(&self) {
+        self.wanted.notify_one();
+    }
+
+    fn record(&self, report: Report) {
+        let known = &mut *self.known();
+        let (mut events_per_second, mut mean_delay) = (None, None);
+        if let Some(monitor) = &self.monitor {
+            let now @ (at, delivered, delays) = (Instant::now(), monitor.status().delivered, monitor.delays());
+            let (then, delivered_then, delays_then) = std::mem::replace(&mut known.totals, now);
+            let seconds = (at - then).max(PAUSE).as_secs_f64();
+            events_per_second = Some((delivered - delivered_then) as f64 / seconds);
+            let count = (delays.count() - delays_then.count()).max(1);
+            mean_delay = Some((delays.sum_seconds() - delays_then.sum_seconds()) / count as f64);
+        }
+        let oldest = report.backlog.as_ref().and_then(|backlog| backlog.oldest_age_seconds);
+        let at_ms = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
+        known.history.retain(|sample| (sample.at_ms..sample.at_ms + HISTORY_MS).contains(&at_ms));
+        known.history.push_back(Sample {
+            at_ms,
+            events_per_second,
+            delay_seconds: oldest.into_iter().chain(mean_delay).reduce(f64::max),
+            backlog_events: report.backlog.as_ref().map(|backlog| backlog.events),
+            wal_bytes: report.slot.as_ref().filter(|s| !s.is_lost).map(|slot| slot.retained_bytes),
+        });
+        known.report = Some(report);
+    }
+
+    /// The database's report, with what the relay here knows better or sooner.
+    pub(super) fn report(&self) -> Option<Report> {
+        let mut report = self.known().report.clone()?;
+        if let Some(problem) = self.monitor.as_ref().and_then(|monitor| monitor.status().problem) {
+            report.note(Condition::Stalled, problem.into());
+        }
+        Some(report)
+    }
+
+    pub(super) fn history_after(&self, after_ms: u64) -> Vec<Sample> {
+        self.known().history.iter().filter(|sample| sample.at_ms > after_ms).copied().collect()
+    }
+
+    pub(super) fn activity(&self) -> Activity {
+        let known = self.known();
+        let Some(status) = self.monitor.as_ref().map(|monitor| monitor.status()) else {
+            return match known.report.as_ref().map(|report| report.condition) {
+                None => Activity::Starting,
+                Some(Condition::Unknown) => Activity::Stalled,
+                Some(_) => Activity::Watching,
+            };
+        };
+        let rate = known.history.back().and_then(|sample| sample.events_per_second);
+        match status.state {
+            _ if status.problem.is_some() => Activity::Stalled,
+            State::Connecting => Activity::Starting,
+            State::StandingBy => Activity::Standby,
+            State::Relaying if status.delivered > known.totals.1 || rate > Some(0.0) => Activity::Relaying,
+            State::Relaying => Activity::Idle,
+            _ => Activity::Stopped,
+        }
+    }
+
+    fn known(&self) -> MutexGuard<'_, Known> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,121 @@
+//! `postroom status`: how each route is doing, by its database alone.
+
+use std::fmt::Write;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use clap::Args;
+use clap::builder::BoolishValueParser;
+use futures_util::future::join_all;
+use postroom_engine::watch::{
+    Backlog, Condition, Inspector, Limits, Relays, Report, SlotHealth, spell_bytes, spell_seconds,
+};
+
+use crate::args::RouteArgs;
+use crate::failure::Failure;
+use crate::listing::{self, FAILURE, OK, WARNING, plain};
+use crate::routes;
+
+#[derive(Args)]
+pub(crate) struct StatusArgs {
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Fail if an unsent event is older [default: 5m]
+    #[arg(long, value_name = "TIME", env = "POSTROOM_MAX_AGE", value_parser = humantime::parse_duration)]
+    max_age: Option<Duration>,
+    /// Fail if more events are unsent [default: any number]
+    #[arg(long, value_name = "N", env = "POSTROOM_MAX_BACKLOG")]
+    max_backlog: Option<u64>,
+    /// Fail if more events were rejected and are parked [default: 0]
+    #[arg(long, value_name = "N", env = "POSTROOM_MAX_PARKED")]
+    max_parked: Option<u64>,
+    /// Fail if the slot holds back more WAL [default: 1GiB]
+    #[arg(long, value_name = "SIZE", env = "POSTROOM_MAX_WAL")]
+    max_wal: Option<ByteSize>,
+    /// Don't fail just because no relay is running, as between runs of --once
+    #[arg(long, env = "POSTROOM_ALLOW_DOWN", value_parser = BoolishValueParser::new())]
+    allow_down: bool,
+    #[command(flatten)]
+    route: RouteArgs,
+}
+
+pub(crate) async fn all(args: StatusArgs) -> Result<ExitCode, Failure> {
+    let usual = Limits::default();
+    let limits = Limits {
+        max_age: args.max_age.unwrap_or(usual.max_age),
+        max_backlog: args.max_backlog,
+        max_parked: args.max_parked.unwrap_or(usual.max_parked),
+        max_wal_bytes: args.max_wal.map_or(usual.max_wal_bytes, |size| size.as_u64()),
+        allows_down: args.allow_down,
+    };
+    let inspectors = routes::load(&args.route)?.into_iter().map(Inspector::new);
+    let inspectors = inspectors.collect::<Result<Vec<_>, _>>()?;
+    let reports = join_all(inspectors.iter().map(|inspector| inspector.report(&limits))).await;
+    join_all(inspectors.iter().map(Inspector::close)).await;
+
+    let is_ok = reports.iter().all(|report| report.condition == Condition::Ok);
+    listing::print(&match args.json {
+        true => format!("{:#}\n", serde_json::json!({ "ok": is_ok, "routes": reports })),
+        false => reports.iter().map(describe).collect::<Vec<_>>().join("\n"),
+    })?;
+    Ok(if is_ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn describe(report: &Report) -> String {
+    let style = match report.condition {
+        Condition::Ok => OK,
+        Condition::Attention | Condition::Behind => WARNING,
+        _ => FAILURE,
+    };
+    let parked = report.parked.as_ref().map(|parked| match parked.rejected + parked.waiting {
+        0 => "none".to_owned(),
+        _ => format!("{} rejected, {} waiting behind", parked.rejected, parked.waiting),
+    });
+    let facts = [
+        ("state", Some(format!("{style}{}{style:#}", report.condition.word()))),
+        ("mode", report.mode.clone()),
+        ("leader", report.relays.as_ref().map(leaders)),
+        ("backlog", report.backlog.as_ref().map(backlog)),
+        ("parked", parked),
+        ("slot", report.slot.as_ref().map(slot)),
+    ];
+    let mut text = listing::heading(report) + "\n";
+    for (name, fact) in facts {
+        fact.inspect(|fact| _ = writeln!(text, "  {name:<9}{fact}"));
+    }
+    let findings: String = report.findings.iter().map(|f| listing::finding("", f)).collect();
+    if findings.is_empty() { text } else { format!("{text}\n{findings}") }
+}
+
+fn leaders(relays: &Relays) -> String {
+    let names = plain(&relays.leaders.join(", "));
+    match relays.lanes {
+        _ if relays.leaders.is_empty() => "none".to_owned(),
+        1 => names,
+        lanes => format!("{names} ({} of {lanes} lanes)", relays.lanes_led),
+    }
+}
+
+fn backlog(backlog: &Backlog) -> String {
+    let about = if backlog.is_estimate { "about " } else { "" };
+    match (backlog.events, backlog.oldest_age_seconds) {
+        (0, _) => "none".to_owned(),
+        (events, None) => format!("{about}{events} unsent"),
+        (events, Some(age)) => format!("{about}{events} unsent, the oldest for {}", spell_seconds(age)),
+    }
+}
+
+fn slot(slot: &SlotHealth) -> String {
+    let name = plain(&slot.name);
+    if slot.is_lost {
+        return format!("{name}: lost");
+    }
+    let headroom = match slot.headroom_bytes.zip(slot.cap_bytes) {
+        Some((left, cap)) => format!("headroom {} under a cap of {}", spell_bytes(left), spell_bytes(cap)),
+        None => "no cap".to_owned(),
+    };
+    let (lag, held) = (spell_bytes(slot.lag_bytes), spell_bytes(slot.retained_bytes));
+    format!("{name}: lag {lag}, holds back {held} of WAL, {headroom}")
+}
