@@ -19,7 +19,13 @@ pub(crate) struct Cli {
     #[arg(long, short, global = true, env = "POSTROOM_VERBOSE", value_parser = BoolishValueParser::new())]
     pub(crate) verbose: bool,
     /// How logs are written to stderr
-    #[arg(long, global = true, value_name = "FORMAT", default_value = "text", env = "POSTROOM_LOG_FORMAT")]
+    #[arg(
+        long,
+        global = true,
+        value_name = "FORMAT",
+        default_value = "text",
+        env = "POSTROOM_LOG_FORMAT"
+    )]
     pub(crate) log_format: logging::Format,
 }
 
@@ -185,6 +191,7 @@ pub(crate) struct RouteArgs {
     consuming: ConsumingArgs,
     #[command(flatten)]
     pub(crate) listening: ListenArgs,
+    #[command(flatten)]
     pub(crate) capturing: CapturingArgs,
 }
 

@@ -20,7 +20,11 @@ pub(crate) async fn all(routes: Vec<Route>) -> Result<ExitCode, Failure> {
             }
             for finding in &check.findings {
                 text += &listing::finding(&format!("{}: ", check.subject), finding);
-                *if finding.severity == Severity::Failure { &mut failures } else { &mut warnings } += 1;
+                *if finding.severity == Severity::Failure {
+                    &mut failures
+                } else {
+                    &mut warnings
+                } += 1;
             }
         }
         listing::print(&(text + "\n"))?;

@@ -25,7 +25,8 @@ pub(crate) enum Format {
 }
 
 pub(crate) fn install(verbose: bool, format: Format) {
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
+    let lines =
+        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
     let lines = match FORMAT.get_or_init(|| format) {
         Format::Text => lines
             .with_ansi(std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
@@ -67,12 +68,18 @@ where
     S: Subscriber + for<'a> LookupSpan<'a>,
     N: for<'a> FormatFields<'a> + 'static,
 {
-    fn format_event(&self, context: &FmtContext<'_, S, N>, mut writer: Writer<'_>, event: &Event<'_>) -> fmt::Result {
+    fn format_event(
+        &self,
+        context: &FmtContext<'_, S, N>,
+        mut writer: Writer<'_>,
+        event: &Event<'_>,
+    ) -> fmt::Result {
         let (mut time, mut text) = (String::new(), String::new());
         SystemTime.format_time(&mut Writer::new(&mut time))?;
         event.record(&mut |_: &Field, value: &dyn Debug| text += &format!("{value:?}"));
         let route = context.event_scope().into_iter().flatten().find(|span| span.name() == "route");
-        let route = route.and_then(|span| Some(span.extensions().get::<FormattedFields<N>>()?.to_string()));
+        let route =
+            route.and_then(|span| Some(span.extensions().get::<FormattedFields<N>>()?.to_string()));
         let Finding { message, fix, .. } = Finding::from_text(Severity::Warning, &text);
         let level = event.metadata().level().as_str().to_lowercase();
         let line = Line { time, level, route, message, help: fix };

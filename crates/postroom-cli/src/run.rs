@@ -35,7 +35,8 @@ pub(crate) async fn all(routes: Vec<Route>, listening: &ListenArgs) -> Result<Ex
         let span = tracing::info_span!("route", name = %route.name());
         let stop = stop.clone();
         running.spawn(
-            async move { one(&route, &stop, &monitor).await.map_err(|e| blame(&route, e)) }.instrument(span),
+            async move { one(&route, &stop, &monitor).await.map_err(|e| blame(&route, e)) }
+                .instrument(span),
         );
     }
 
@@ -63,7 +64,11 @@ pub(crate) async fn all(routes: Vec<Route>, listening: &ListenArgs) -> Result<Ex
     Ok(failed.unwrap_or(if has_parked { ExitCode::from(EXIT_PARKED) } else { ExitCode::SUCCESS }))
 }
 
-async fn one(route: &Route, stop: &CancellationToken, monitor: &Monitor) -> postroom_engine::Result<Summary> {
+async fn one(
+    route: &Route,
+    stop: &CancellationToken,
+    monitor: &Monitor,
+) -> postroom_engine::Result<Summary> {
     let summary = route.run_monitored(stop, monitor).await?;
     let ending = if stop.is_cancelled() { "stopped" } else { "done" };
     tracing::info!("{ending}; events delivered: {}", summary.delivered);

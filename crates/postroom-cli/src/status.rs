@@ -103,7 +103,9 @@ fn backlog(backlog: &Backlog) -> String {
     match (backlog.events, backlog.oldest_age_seconds) {
         (0, _) => "none".to_owned(),
         (events, None) => format!("{about}{events} unsent"),
-        (events, Some(age)) => format!("{about}{events} unsent, the oldest for {}", spell_seconds(age)),
+        (events, Some(age)) => {
+            format!("{about}{events} unsent, the oldest for {}", spell_seconds(age))
+        }
     }
 }
 
@@ -113,7 +115,9 @@ fn slot(slot: &SlotHealth) -> String {
         return format!("{name}: lost");
     }
     let headroom = match slot.headroom_bytes.zip(slot.cap_bytes) {
-        Some((left, cap)) => format!("headroom {} under a cap of {}", spell_bytes(left), spell_bytes(cap)),
+        Some((left, cap)) => {
+            format!("headroom {} under a cap of {}", spell_bytes(left), spell_bytes(cap))
+        }
         None => "no cap".to_owned(),
     };
     let (lag, held) = (spell_bytes(slot.lag_bytes), spell_bytes(slot.retained_bytes));

@@ -7,6 +7,7 @@
 
 mod brokers;
 mod certificates;
+pub mod chaos;
 mod database;
 mod debezium;
 mod kafka;
@@ -20,6 +21,7 @@ mod record;
 mod relay;
 mod row;
 mod sandbox;
+mod standby;
 mod wait;
 mod workload;
 

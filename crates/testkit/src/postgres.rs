@@ -5,6 +5,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
@@ -17,7 +18,7 @@ use crate::{Authority, Database, PASSWORD, Sandbox, USER, free_port, unique_name
 const BIN_VARIABLE: &str = "TESTKIT_POSTGRES_BIN";
 
 /// The tests' own account. It needs no password, but only the sandbox's socket lets it in.
-const TEST_USER: &str = "postgres";
+pub(crate) const TEST_USER: &str = "postgres";
 
 /// [`PASSWORD`] as SCRAM stores it, with 2 rounds of hashing. In a debug build the usual 4096 take
 /// most of the tests' time.
@@ -37,8 +38,10 @@ fsync = off
 ";
 
 pub struct Postgres {
-    sandbox: Sandbox,
+    pub(crate) sandbox: Sandbox,
     port: u16,
+    /// The folder of its version's programs.
+    pub(crate) programs: PathBuf,
 }
 
 /// How a private cluster differs from the shared one.
@@ -62,8 +65,21 @@ impl Postgres {
     }
 
     pub async fn with(options: PostgresOptions<'_>) -> Result<Self> {
-        let cluster = Self { sandbox: Sandbox::unprivileged("postgres")?, port: free_port()? };
-        let mut initdb = cluster.sandbox.command(program("initdb")?)?;
+        Self::of(usual_programs()?, options).await
+    }
+
+    /// A cluster with no files yet.
+    pub(crate) fn empty(programs: PathBuf) -> Result<Self> {
+        Ok(Self { sandbox: Sandbox::unprivileged("postgres")?, port: free_port()?, programs })
+    }
+
+    pub(crate) fn command(&self, program: &str) -> Result<Command> {
+        self.sandbox.command(self.programs.join(program))
+    }
+
+    pub(crate) async fn of(programs: PathBuf, options: PostgresOptions<'_>) -> Result<Self> {
+        let cluster = Self::empty(programs)?;
+        let mut initdb = cluster.command("initdb")?;
         initdb.args([
             "--pgdata=data",
             "--encoding=UTF8",
@@ -81,11 +97,12 @@ impl Postgres {
         Ok(cluster)
     }
 
-    fn configure(&self, options: &PostgresOptions<'_>) -> Result<()> {
+    pub(crate) fn configure(&self, options: &PostgresOptions<'_>) -> Result<()> {
         let folder = self.socket_folder().display();
         let mut settings =
             format!("{SETTINGS}port = {}\nunix_socket_directories = '{folder}'\n", self.port);
-        let mut access = format!("local all {TEST_USER} trust\nlocal all all scram-sha-256\n");
+        let mut access =
+            format!("local all,replication {TEST_USER} trust\nlocal all all scram-sha-256\n");
         if let Some(authority) = options.tls {
             let identity = authority.issue("localhost")?;
             self.sandbox.write("data/server.crt", identity.certificate)?;
@@ -105,7 +122,7 @@ impl Postgres {
 
     /// Starts the server, on the same port each time.
     pub async fn start(&self) -> Result<()> {
-        let mut postgres = self.sandbox.command(program("postgres")?)?;
+        let mut postgres = self.command("postgres")?;
         // Unlike SIGKILL, SIGQUIT takes the backends and the shared memory with it.
         self.sandbox.start(postgres.args(["-D", "data"]), Signal::SIGQUIT)?;
         let database = self.database("postgres");
@@ -161,12 +178,20 @@ impl Postgres {
     /// Applies a script as a person would, stopping at its first error.
     pub async fn psql(&self, database: &Database, script: &str) -> Result<()> {
         let client = Sandbox::new("psql")?;
-        let mut psql = client.command(program("psql")?)?;
+        let mut psql = client.command(self.programs.join("psql"))?;
         psql.args(["--no-psqlrc", "--set=ON_ERROR_STOP=1", database.url(), "--file"]);
         client.run(psql.arg(client.write("script.sql", script)?)).await
     }
 
-    fn database(&self, name: &str) -> Database {
+    /// A script that recreates the database.
+    pub async fn dump(&self, database: &Database) -> Result<String> {
+        let client = Sandbox::new("pg_dump")?;
+        let mut dump = client.command(self.programs.join("pg_dump"))?;
+        client.run(dump.args(["--no-owner", "--file=dump.sql", database.url()])).await?;
+        Ok(fs::read_to_string(client.path().join("dump.sql"))?)
+    }
+
+    pub fn database(&self, name: &str) -> Database {
         let options = PgConnectOptions::new_without_pgpass()
             .socket(self.socket_folder())
             .port(self.port)
@@ -182,14 +207,14 @@ pub(crate) fn url(role: &str, port: u16, database: &str) -> String {
     format!("postgres://{role}:{PASSWORD}@127.0.0.1:{port}/{database}")
 }
 
-fn program(name: &str) -> Result<PathBuf> {
+pub(crate) fn usual_programs() -> Result<PathBuf> {
     if let Some(folder) = std::env::var_os(BIN_VARIABLE) {
-        return Ok(Path::new(&folder).join(name));
+        return Ok(folder.into());
     }
     let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let newest = versions
         .filter(|entry| entry.path().join("bin/initdb").exists())
         .max_by_key(|entry| entry.file_name().to_string_lossy().parse::<u32>().ok())
         .with_context(|| format!("no PostgreSQL: run `cargo xtask test`, or set {BIN_VARIABLE}"))?;
-    Ok(newest.path().join("bin").join(name))
+    Ok(newest.path().join("bin"))
 }

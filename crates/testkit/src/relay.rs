@@ -8,7 +8,7 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use nix::sys::signal::Signal;
 
 use crate::{PASSWORD, Pipe, Record, Sandbox, parse_lines};
@@ -28,6 +28,7 @@ pub struct Postroom {
 /// A running postroom.
 pub struct Relay {
     sandbox: Sandbox,
+    process_id: u32,
     command_line: String,
 }
 
@@ -102,9 +103,9 @@ impl Postroom {
         if let Some(folder) = &self.folder {
             command.current_dir(folder);
         }
-        sandbox.start(&mut command, Signal::SIGKILL)?;
+        let process_id = sandbox.start(&mut command, Signal::SIGKILL)?;
         let command_line = self.arguments.join(OsStr::new(" ")).display().to_string();
-        Ok(Relay { sandbox, command_line })
+        Ok(Relay { sandbox, process_id, command_line })
     }
 }
 
@@ -137,6 +138,26 @@ impl Relay {
         let lines = || self.stdout().iter().filter(|byte| **byte == b'\n').count();
         let what = format!("the relay prints {count} records");
         self.wait_until(&what, async || Ok(lines() >= count)).await
+    }
+
+    /// Whether it is the one that holds a lease as `HOST/PID/…`.
+    pub fn is_named(&self, holder: &str) -> bool {
+        holder.split('/').nth(1) == Some(&self.process_id.to_string())
+    }
+
+    pub fn require_running(&self) -> Result<()> {
+        let status = self.sandbox.status()?;
+        status.map_or(Ok(()), |status| bail!("the relay ended with {status}:\n{}", self.log()))
+    }
+
+    /// SIGSTOP.
+    pub fn freeze(&self) -> Result<()> {
+        self.sandbox.signal(Signal::SIGSTOP)
+    }
+
+    /// SIGCONT.
+    pub fn thaw(&self) -> Result<()> {
+        self.sandbox.signal(Signal::SIGCONT)
     }
 
     /// SIGKILL.

@@ -17,13 +17,13 @@ use crate::{Database, Ledger, Row, Session, insert_sql, wait_until};
 
 const KEYS: usize = 16;
 const ROLLBACK_ONE_IN: u32 = 5;
-const MOST_EVENTS_PER_TRANSACTION: usize = 3;
 const LONGEST_PAUSE_MS: u64 = 20;
 
 /// Writes to the table `outbox`, with the database's name as aggregate type.
 #[derive(Clone)]
 pub struct Workload {
     pub writers: usize,
+    pub most_events_per_transaction: usize,
     /// A PostgreSQL role to write as, which needs its own right to insert into the outbox.
     pub role: Option<String>,
     /// Whether a writer reconnects after an error. Otherwise any error fails the test.
@@ -46,7 +46,7 @@ struct Shared {
 
 impl Default for Workload {
     fn default() -> Self {
-        Self { writers: 8, role: None, expect_outages: false }
+        Self { writers: 8, most_events_per_transaction: 3, role: None, expect_outages: false }
     }
 }
 
@@ -77,6 +77,11 @@ impl Workload {
 }
 
 impl Writers {
+    /// How many events have been committed so far.
+    pub fn committed(&self) -> usize {
+        self.shared.committed.load(Ordering::Relaxed)
+    }
+
     /// Waits until `events` more have been committed.
     pub async fn wait_for_more(&mut self, events: usize) -> Result<()> {
         let committed = || self.shared.committed.load(Ordering::Relaxed);
@@ -126,22 +131,20 @@ impl Shared {
 
     async fn transact(&self, session: &mut Session) -> Result<()> {
         let key = format!("key{}", fastrand::usize(..KEYS));
-        let count = fastrand::usize(1..=MOST_EVENTS_PER_TRANSACTION);
+        let count = fastrand::usize(1..=self.workload.most_events_per_transaction);
         let rows: Vec<_> = (0..count).map(|_| Row::new(self.database.name(), &key)).collect();
         let by_id = rows.iter().map(|row| (row.id.clone(), row.clone()));
         self.attempted.lock().unwrap_or_else(PoisonError::into_inner).extend(by_id);
 
-        let mut statements = vec![
+        let turn = format!("(SELECT turn FROM entities WHERE name = '{key}')");
+        let note = |(place, Row { id, .. }): (usize, &Row)| format!("('{id}', {turn}, {place})");
+        let notes: Vec<_> = rows.iter().enumerate().map(note).collect();
+        let statements = [
             "BEGIN".to_owned(),
             format!("UPDATE entities SET turn = turn + 1 WHERE name = '{key}'"),
             insert_sql("outbox", &rows),
+            format!("INSERT INTO journal VALUES {}", notes.join(", ")),
         ];
-        statements.extend(rows.iter().enumerate().map(|(place, Row { id, .. })| {
-            format!(
-                "INSERT INTO journal SELECT '{id}', turn, {place} \
-                 FROM entities WHERE name = '{key}'"
-            )
-        }));
         session.execute(&statements.join("; ")).await?;
 
         // Lingering here makes transactions commit in another order than they inserted.

@@ -4,6 +4,7 @@
 //! installed. Tasks that need servers are in testkit's binary, which it builds and runs.
 
 mod prerequisites;
+mod recent_postgres;
 
 use std::env;
 use std::os::unix::process::CommandExt;
@@ -17,8 +18,10 @@ usage: cargo xtask TASK
 
   test [ARGS]   run all tests; ARGS go to `cargo test --workspace`
   up            leave PostgreSQL and Kafka running until Ctrl-C
-  bench [--events N] [--runs N] [--only sources|brokers] [--postroom PATH]
+  bench [--events N] [--runs N] [--only sources|brokers|inbox] [--postroom PATH]
                 measure a release build, or PATH, against its baselines
+  chaos [--events N] [--faults N] [--seed N] [--three-brokers] [--postroom PATH]
+                break everything at random under a release build, or PATH, and count
   install       only install what is missing, which every task does first";
 
 /// Most tests wait on a server, so more of them run at once than a small machine has cores.
@@ -29,7 +32,8 @@ fn main() -> Result<ExitCode> {
     let task: fn(&[String]) -> Result<()> = match arguments.first().map(String::as_str) {
         Some("test") => test,
         Some("up") => |arguments| testkit("dev", "up", arguments),
-        Some("bench") => bench,
+        Some("bench") => |arguments| on_release_build("bench", arguments),
+        Some("chaos") => |arguments| on_release_build("chaos", arguments),
         Some("install") => |_| Ok(()),
         Some("help" | "--help" | "-h") => {
             println!("{USAGE}");
@@ -51,12 +55,24 @@ fn test(arguments: &[String]) -> Result<()> {
         let threads = std::thread::available_parallelism()?.get().max(LEAST_TEST_THREADS);
         cargo.env("RUST_TEST_THREADS", threads.to_string());
     }
-    run(cargo.args(["test", "--workspace"]).args(arguments))
+    cargo.args(["test", "--workspace"]).args(arguments);
+    match recent_postgres::programs()? {
+        Some(programs) => _ = cargo.env("TESTKIT_RECENT_POSTGRES_BIN", programs),
+        None => {
+            eprintln!(
+                "warning: NOT TESTING failover slots, which need PostgreSQL 17 or later; install \
+                 that, or micromamba to fetch it with"
+            );
+            let separator = (!arguments.iter().any(|argument| argument == "--")).then_some("--");
+            cargo.args(separator).args(["--skip", "with_failover_slots"]);
+        }
+    }
+    run(&mut cargo)
 }
 
-fn bench(arguments: &[String]) -> Result<()> {
+fn on_release_build(task: &str, arguments: &[String]) -> Result<()> {
     let has_own_binary = arguments.iter().any(|argument| argument == "--postroom");
-    testkit(if has_own_binary { "dev" } else { "release" }, "bench", arguments)
+    testkit(if has_own_binary { "dev" } else { "release" }, task, arguments)
 }
 
 /// Builds postroom and testkit's binary, then becomes the latter, so that Ctrl-C is its to handle.

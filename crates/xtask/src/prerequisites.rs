@@ -68,9 +68,12 @@ fn install_packages(packages: &[&str]) -> Result<()> {
     run(apt_get().args(["install", "--yes", "--no-install-recommends"]).args(packages))
 }
 
+pub(crate) fn is_root() -> bool {
+    output_of("id", &["-u"]).is_some_and(|id| id.trim() == "0")
+}
+
 fn apt_get() -> Command {
-    let is_root = output_of("id", &["-u"]).is_some_and(|id| id.trim() == "0");
-    let mut command = Command::new(if is_root { "env" } else { "sudo" });
+    let mut command = Command::new(if is_root() { "env" } else { "sudo" });
     // Tests start their own servers, so ask both kinds of init not to start the packages' ones.
     command.args(["env", "DEBIAN_FRONTEND=noninteractive", "RUNLEVEL=1", "SYSTEMD_OFFLINE=1"]);
     command.args(["apt-get", "-qq", "-o", "DPkg::Lock::Timeout=120"]);
@@ -94,7 +97,7 @@ fn has_postgres() -> bool {
     env::var_os(POSTGRES_VARIABLE).is_some() || postgres_versions().next().is_some()
 }
 
-fn postgres_versions() -> impl Iterator<Item = u32> {
+pub(crate) fn postgres_versions() -> impl Iterator<Item = u32> {
     let folders = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let servers = folders.filter(|folder| folder.path().join("bin/initdb").exists());
     servers.filter_map(|folder| folder.file_name().to_str()?.parse().ok())
@@ -107,7 +110,7 @@ fn has_java() -> bool {
     major.is_some_and(|major| major >= OLDEST_JAVA)
 }
 
-fn has_program(name: &str) -> bool {
+pub(crate) fn has_program(name: &str) -> bool {
     let path = env::var_os("PATH").unwrap_or_default();
     env::split_paths(&path).chain(["/usr/sbin".into()]).any(|folder| folder.join(name).exists())
 }

@@ -54,13 +54,15 @@ impl Access {
         let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
         let host = text("host").unwrap_or_default();
         // A link in an alert or a dashboard may lead to the page.
-        let is_visit = method == Method::GET && path == "/" && text("sec-fetch-dest") == Some("document");
+        let is_visit =
+            method == Method::GET && path == "/" && text("sec-fetch-dest") == Some("document");
         let is_cross_site = match (text("sec-fetch-site"), text("origin")) {
             (Some(site), _) => !matches!(site, "same-origin" | "none"),
             (None, Some(origin)) => origin.split_once("://").is_none_or(|(_, from)| from != host),
             (None, None) => false,
         };
-        let shown = || text("authorization").and_then(token_of).map(|token| Sha256::digest(token).into());
+        let shown =
+            || text("authorization").and_then(token_of).map(|token| Sha256::digest(token).into());
         match self {
             Self::Closed => Err(Refusal::Closed),
             _ if is_cross_site && !is_visit => Err(Refusal::CrossSite),
@@ -75,12 +77,18 @@ pub(super) async fn guard(State(access): State<Access>, request: Request, next: 
     let why = match access.judge(request.method(), request.uri().path(), request.headers()) {
         Ok(()) => return next.run(request).await,
         Err(Refusal::WrongToken) => {
-            let challenge = [(header::WWW_AUTHENTICATE, r#"Basic realm="postroom", charset="UTF-8""#)];
-            let why = "The console needs its token: as the password of any user, or as a bearer token.\n";
+            let challenge =
+                [(header::WWW_AUTHENTICATE, r#"Basic realm="postroom", charset="UTF-8""#)];
+            let why =
+                "The console needs its token: as the password of any user, or as a bearer token.\n";
             return (StatusCode::UNAUTHORIZED, challenge, why).into_response();
         }
-        Err(Refusal::Closed) => "On this address the console needs a token: set POSTROOM_CONSOLE_TOKEN.\n",
-        Err(Refusal::ForeignHost) => "Open the console as localhost, or set POSTROOM_CONSOLE_TOKEN.\n",
+        Err(Refusal::Closed) => {
+            "On this address the console needs a token: set POSTROOM_CONSOLE_TOKEN.\n"
+        }
+        Err(Refusal::ForeignHost) => {
+            "Open the console as localhost, or set POSTROOM_CONSOLE_TOKEN.\n"
+        }
         Err(Refusal::CrossSite) => "The console takes no requests from other sites.\n",
     };
     (StatusCode::FORBIDDEN, why).into_response()
@@ -131,7 +139,9 @@ mod tests {
             assert_eq!(judge(address, None, "GET /|host: localhost"), Err(Refusal::Closed));
             assert_eq!(judge(address, None, &right), Err(Refusal::Closed));
             assert_eq!(judge(address, Some(TOKEN), &right), Ok(()));
-            for wrong in ["GET /|host: localhost", &right[..right.len() - 1], "GET /|authorization: Basic !"] {
+            for wrong in
+                ["GET /|host: localhost", &right[..right.len() - 1], "GET /|authorization: Basic !"]
+            {
                 assert_eq!(judge(address, Some(TOKEN), wrong), Err(Refusal::WrongToken));
             }
         }
@@ -150,7 +160,8 @@ mod tests {
 
     #[test]
     fn another_site_may_link_to_the_page_and_do_nothing_else() {
-        let from = |request: &str| judge("127.0.0.1", None, &format!("{request}|host: localhost:1"));
+        let from =
+            |request: &str| judge("127.0.0.1", None, &format!("{request}|host: localhost:1"));
         assert_eq!(from("GET /|sec-fetch-site: cross-site|sec-fetch-dest: document"), Ok(()));
         assert_eq!(from("POST /api/parked/drop|origin: http://localhost:1"), Ok(()));
         for request in [

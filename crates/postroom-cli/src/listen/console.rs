@@ -24,7 +24,11 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 
 macro_rules! file {
     ($name:literal, $kind:literal) => {
-        (concat!("/", $name), concat!($kind, "; charset=utf-8"), include_str!(concat!("../../console/", $name)))
+        (
+            concat!("/", $name),
+            concat!($kind, "; charset=utf-8"),
+            include_str!(concat!("../../console/", $name)),
+        )
     };
 }
 
@@ -61,7 +65,9 @@ async fn confine(mut response: Response) -> Response {
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::CACHE_CONTROL, "no-store"),
     ];
-    response.headers_mut().extend(headers.map(|(name, text)| (name, HeaderValue::from_static(text))));
+    response
+        .headers_mut()
+        .extend(headers.map(|(name, text)| (name, HeaderValue::from_static(text))));
     response
 }
 
@@ -117,7 +123,10 @@ struct Search {
     text: String,
 }
 
-async fn search(State(board): State<Board>, Query(search): Query<Search>) -> Result<Json<Vec<Sighting>>, Refused> {
+async fn search(
+    State(board): State<Board>,
+    Query(search): Query<Search>,
+) -> Result<Json<Vec<Sighting>>, Refused> {
     if search.text.len() > MAX_SEARCH_BYTES {
         let why = format!("an id or a key to search for has at most {MAX_SEARCH_BYTES} bytes");
         return Err(Refused(StatusCode::BAD_REQUEST, why));
@@ -130,7 +139,10 @@ struct OfRoute {
     route: String,
 }
 
-async fn parked(State(board): State<Board>, Query(of): Query<OfRoute>) -> Result<Json<ParkedList>, Refused> {
+async fn parked(
+    State(board): State<Board>,
+    Query(of): Query<OfRoute>,
+) -> Result<Json<ParkedList>, Refused> {
     let admin = find(&board, &of.route)?.admin().await?;
     Ok(Json(admin.list_parked(&Selection::All, PARKED_SHOWN).await?))
 }
@@ -157,9 +169,17 @@ async fn act(
 ) -> Result<Json<Value>, Refused> {
     let (admin, named) = (find(&board, &route)?.admin().await?, format!("{ids:?}"));
     let (count, done) = match action {
-        Action::Retry => (admin.retry_parked(&Selection::Ids(ids)).await?, format!("retry parked events {named}")),
-        Action::RetryAll => (admin.retry_parked(&Selection::All).await?, "retry all parked events".to_owned()),
-        Action::Drop => (admin.drop_parked(&Selection::Ids(ids), false).await?, format!("drop parked events {named}")),
+        Action::Retry => (
+            admin.retry_parked(&Selection::Ids(ids)).await?,
+            format!("retry parked events {named}"),
+        ),
+        Action::RetryAll => {
+            (admin.retry_parked(&Selection::All).await?, "retry all parked events".to_owned())
+        }
+        Action::Drop => (
+            admin.drop_parked(&Selection::Ids(ids), false).await?,
+            format!("drop parked events {named}"),
+        ),
     };
     let span = tracing::info_span!("route", name = %route);
     span.in_scope(|| tracing::info!("the console was used to {done}"));

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use postroom_engine::watch::{Condition, Monitor, Report};
 use postroom_engine::State;
+use postroom_engine::watch::{Condition, Monitor, Report};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::text::encode_registry;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
@@ -78,11 +78,14 @@ impl fmt::Debug for Scrape {
 
 impl Collector for Scrape {
     fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
-        let relays: Vec<_> = self.0.iter().filter_map(|w| Some((w.name(), w.monitor.as_deref()?))).collect();
+        let relays: Vec<_> =
+            self.0.iter().filter_map(|w| Some((w.name(), w.monitor.as_deref()?))).collect();
         let reports: Vec<_> = self.0.iter().filter_map(|watched| watched.report()).collect();
-        let reports: Vec<_> = reports.iter().map(|report| (report.route.as_str(), report)).collect();
+        let reports: Vec<_> =
+            reports.iter().map(|report| (report.route.as_str(), report)).collect();
 
-        let mut build = out.encode_descriptor("postroom_build_info", "The release.", None, Gauge)?;
+        let mut build =
+            out.encode_descriptor("postroom_build_info", "The release.", None, Gauge)?;
         build.encode_family(&[("version", env!("CARGO_PKG_VERSION"))])?.encode_gauge(&1i64)?;
         encode_each(&mut out, &OF_THE_RELAY, &relays)?;
         encode_each(&mut out, &OF_THE_DATABASE, &reports)?;
@@ -92,21 +95,31 @@ impl Collector for Scrape {
         for (route, report) in &reports {
             for state in Condition::ALL {
                 let labels = [("route", *route), ("state", state.word())];
-                states.encode_family(&labels)?.encode_gauge(&i64::from(state == report.condition))?;
+                states
+                    .encode_family(&labels)?
+                    .encode_gauge(&i64::from(state == report.condition))?;
             }
         }
-        let help = "Time from reading an event, or from its Kafka timestamp, until the sink had it.";
-        let mut times = out.encode_descriptor("postroom_delivery_seconds", help, None, Histogram)?;
+        let help =
+            "Time from reading an event, or from its Kafka timestamp, until the sink had it.";
+        let mut times =
+            out.encode_descriptor("postroom_delivery_seconds", help, None, Histogram)?;
         for (route, relay) in relays {
             let (labels, delays) = ([("route", route)], relay.delays());
             let (sum, count, buckets) = (delays.sum_seconds(), delays.count(), delays.buckets());
-            times.encode_family(&labels)?.encode_histogram::<NoLabelSet>(sum, count, &buckets, None)?;
+            times
+                .encode_family(&labels)?
+                .encode_histogram::<NoLabelSet>(sum, count, &buckets, None)?;
         }
         Ok(())
     }
 }
 
-fn encode_each<T>(out: &mut DescriptorEncoder<'_>, metrics: &[Metric<T>], routes: &[(&str, &T)]) -> fmt::Result {
+fn encode_each<T>(
+    out: &mut DescriptorEncoder<'_>,
+    metrics: &[Metric<T>],
+    routes: &[(&str, &T)],
+) -> fmt::Result {
     for (name, kind, help, value) in metrics {
         let mut metric = out.encode_descriptor(name, help, None, *kind)?;
         for (route, value) in routes.iter().filter_map(|(route, of)| Some((*route, value(of)?))) {

@@ -46,7 +46,10 @@ fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
 }
 
 /// Serves in the background for as long as the process lives, if an address was given.
-pub(crate) async fn beside_relays(args: &ListenArgs, routes: &[(Route, Arc<Monitor>)]) -> Result<(), Failure> {
+pub(crate) async fn beside_relays(
+    args: &ListenArgs,
+    routes: &[(Route, Arc<Monitor>)],
+) -> Result<(), Failure> {
     let Some(address) = args.listen else { return Ok(()) };
     let routes = routes.iter().map(|(route, monitor)| (route.clone(), Some(monitor.clone())));
     start(address, args, routes.collect()).await
@@ -68,7 +71,8 @@ async fn start(
     routes: Vec<(Route, Option<Arc<Monitor>>)>,
 ) -> Result<(), Failure> {
     let access = Access::new(address.ip(), args.console_token.as_deref())?;
-    let board = routes.into_iter().map(|(route, monitor)| Watched::new(route, monitor).map(Arc::new));
+    let board =
+        routes.into_iter().map(|(route, monitor)| Watched::new(route, monitor).map(Arc::new));
     let board: Board = board.collect::<Result<_, _>>()?;
     let listener = TcpListener::bind(address).await.map_err(|error| {
         let failure = Failure::from(error).within(format_args!("cannot listen on {address}"));

@@ -110,7 +110,8 @@ impl Watched {
         let known = &mut *self.known();
         let (mut events_per_second, mut mean_delay) = (None, None);
         if let Some(monitor) = &self.monitor {
-            let now @ (at, delivered, delays) = (Instant::now(), monitor.status().delivered, monitor.delays());
+            let now @ (at, delivered, delays) =
+                (Instant::now(), monitor.status().delivered, monitor.delays());
             let (then, delivered_then, delays_then) = std::mem::replace(&mut known.totals, now);
             let seconds = (at - then).max(PAUSE).as_secs_f64();
             events_per_second = Some((delivered - delivered_then) as f64 / seconds);
@@ -118,7 +119,8 @@ impl Watched {
             mean_delay = Some((delays.sum_seconds() - delays_then.sum_seconds()) / count as f64);
         }
         let oldest = report.backlog.as_ref().and_then(|backlog| backlog.oldest_age_seconds);
-        let at_ms = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
+        let at_ms =
+            SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
         known.history.retain(|sample| (sample.at_ms..sample.at_ms + HISTORY_MS).contains(&at_ms));
         known.history.push_back(Sample {
             at_ms,
@@ -157,7 +159,9 @@ impl Watched {
             _ if status.problem.is_some() => Activity::Stalled,
             State::Connecting => Activity::Starting,
             State::StandingBy => Activity::Standby,
-            State::Relaying if status.delivered > known.totals.1 || rate > Some(0.0) => Activity::Relaying,
+            State::Relaying if status.delivered > known.totals.1 || rate > Some(0.0) => {
+                Activity::Relaying
+            }
             State::Relaying => Activity::Idle,
             _ => Activity::Stopped,
         }

@@ -17,7 +17,8 @@ async fn standby(run: &Postroom) -> Result<Relay> {
 
 /// How many lanes each relay holds, the fewest first.
 async fn shares(outbox: &Outbox) -> Result<String> {
-    let sql = "SELECT count(*) FROM postroom_leases WHERE holder IS NOT NULL GROUP BY holder ORDER BY 1";
+    let sql =
+        "SELECT count(*) FROM postroom_leases WHERE holder IS NOT NULL GROUP BY holder ORDER BY 1";
     Ok(outbox.database.column(sql).await?.join(" "))
 }
 

@@ -17,7 +17,7 @@ use crate::outbox::catalog::{self, Table};
 use crate::state::{self, Formats, RouteState, Routes};
 use crate::{Error, Result, Route};
 
-/// A route's database: its outbox's or, for a route that reads from Kafka, its inbox's.
+/// A route's database: its outbox's or, for a route with no outbox, its inbox's.
 pub struct Admin {
     route: Route,
     db: Database,
@@ -25,16 +25,23 @@ pub struct Admin {
     home: TableName,
     /// `None` if it has been dropped, which leaves the route's state to be looked after.
     table: Option<Table>,
+    /// False for a capture that delivers to no database. `db` is then the one that it reads.
+    keeps_state: bool,
 }
 
 impl Admin {
     /// Writes nothing. The handle may be kept: each call reads the route's state anew.
     pub async fn open(route: &Route) -> Result<Self> {
-        let (address, name) = match route.reads_kafka() {
-            true => (inbox_address(route)?, route.inbox_table(false)),
-            false => (Address::of_source(route)?, route.table.clone()),
+        let (address, name) = match Address::of_lot(route)? {
+            Some(inbox) => (inbox, route.inbox_table(!route.reads_kafka())),
+            None if route.reads_kafka() => return Err(no_inbox()),
+            None => (Address::of_source(route)?, route.table.clone()),
         };
         let db = Database::connect(&address).await?;
+        if route.is_capture() && Address::of_lot(route)?.is_none() {
+            let route = route.clone();
+            return Ok(Self { route, db, home: name, table: None, keeps_state: false });
+        }
         let table = catalog::describe(&db, &name).await?;
         let home = match &table {
             Some(table) => table.name.clone(),
@@ -44,7 +51,7 @@ impl Admin {
             },
         };
         Formats::read(&db, &home).await?;
-        Ok(Self { route: route.clone(), db, home, table })
+        Ok(Self { route: route.clone(), db, home, table, keeps_state: true })
     }
 
     pub fn route_name(&self) -> &str {
@@ -56,7 +63,7 @@ impl Admin {
     }
 
     async fn has_state_tables(&self) -> Result<bool> {
-        state::tables_exist(&self.db, &self.home).await
+        Ok(self.keeps_state && state::tables_exist(&self.db, &self.home).await?)
     }
 
     /// Every route that has run in this schema.
@@ -67,11 +74,11 @@ impl Admin {
         }
     }
 
-    /// `None` if the route has never run, or reads from Kafka.
+    /// `None` if the route has never run, or has no outbox.
     async fn recorded(&self) -> Result<Option<RouteState>> {
         let own =
             self.all_routes().await?.into_iter().find(|state| state.name == self.route_name());
-        match own.filter(|_| !self.route.reads_kafka()) {
+        match own.filter(|_| self.route.reads_outbox()) {
             Some(own) if own.outbox != self.home.name() => Err(Error::failed(format!(
                 "route \"{}\" reads table \"{}\", not \"{}\"",
                 own.name, own.outbox, self.home
@@ -107,10 +114,7 @@ impl Admin {
     }
 }
 
-fn inbox_address(route: &Route) -> Result<Address> {
-    let address = route.to.as_ref().map(|url| Address::parse(url, &route.to_options));
-    address.transpose()?.flatten().ok_or_else(|| {
-        Error::config("a route that reads from Kafka keeps its state in its inbox's database")
-            .with_help("pass that database's URL as --to")
-    })
+fn no_inbox() -> Error {
+    Error::config("a route that reads from Kafka keeps its state in its inbox's database")
+        .with_help("pass that database's URL as --to")
 }

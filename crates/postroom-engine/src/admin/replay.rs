@@ -45,6 +45,10 @@ pub struct Replayed {
 
 impl Admin {
     pub async fn replay(&self, filter: &ReplayFilter) -> Result<Replayed> {
+        if self.route.is_capture() {
+            return Err(Error::config("only a route that reads an outbox has events to replay")
+                .with_help("to send a table's rows again, run the route with --snapshot TABLE"));
+        }
         if self.route.reads_kafka() {
             return Err(Error::config("only a route that reads an outbox has events to replay")
                 .with_help(

@@ -6,8 +6,10 @@
 use postroom::Dialect;
 
 use super::{Admin, Selection};
+use crate::db::Database;
 use crate::db::postgres::do_block;
 use crate::outbox::catalog;
+use crate::source::capture::Capture;
 use crate::source::names;
 use crate::source::tail::{slot, unread};
 use crate::state::{self, FORMATS, Leases, ROUTES, RouteState, Routes, WRITTEN_TABLES};
@@ -15,6 +17,7 @@ use crate::{Error, Result};
 
 const PARKED_EVENTS_NAMED: u32 = 10;
 const OWNER: &str = "the role that ran `postroom init`";
+const REPLICATOR: &str = "a role with REPLICATION, such as the relay's";
 
 /// What a teardown would do, in words for the operator.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -32,6 +35,8 @@ struct Step {
     sql: String,
     /// Who may do it.
     role: &'static str,
+    /// Whether it is done in the database that a capture reads, which may not hold its state.
+    is_captures: bool,
 }
 
 impl Teardown {
@@ -40,7 +45,7 @@ impl Teardown {
     }
 
     fn remove(&mut self, removes: String, sql: String) {
-        self.steps.push(Step { removes, sql, role: OWNER });
+        self.steps.push(Step { removes, sql, role: OWNER, is_captures: false });
     }
 }
 
@@ -51,6 +56,10 @@ impl Admin {
         others.retain(|other| other.name != self.route_name());
         let mut plan = Teardown::default();
         let has_parked = self.plan_parked(&mut plan).await?;
+        if self.route.is_capture() {
+            self.plan_capture(&mut plan).await?;
+            return Ok(plan);
+        }
         if self.route.reads_kafka() {
             self.plan_consumer(&mut plan).await?;
             return Ok(plan);
@@ -86,8 +95,12 @@ impl Admin {
             return Err(Error::failed("the route has changed since the plan was shown")
                 .with_help("run `postroom teardown` again"));
         }
-        for Step { removes, sql, role } in plan.steps {
-            let done = self.db.execute_atomically(sql).await;
+        for Step { removes, sql, role, is_captures } in plan.steps {
+            let db = match is_captures {
+                true => Database::connect(&Capture::new(&self.route)?.address).await?,
+                false => self.db.clone(),
+            };
+            let done = db.execute_atomically(sql).await;
             done.map_err(|error| {
                 error
                     .context(format_args!("cannot remove {removes}"))
@@ -134,6 +147,35 @@ impl Admin {
         Ok(())
     }
 
+    async fn plan_capture(&self, plan: &mut Teardown) -> Result<()> {
+        let capture = Capture::new(&self.route)?;
+        let db = Database::connect(&capture.address).await?;
+        for name in capture.slot_names() {
+            let Some(found) = slot::find(&db, &name).await? else { continue };
+            if !found.is_lost {
+                found.require_free()?;
+            }
+            let (removes, sql) =
+                (format!("replication slot \"{name}\""), slot::drop_sql(&db, &name));
+            plan.steps.push(Step { removes, sql, role: REPLICATOR, is_captures: true });
+            plan.losses.push(format!("any changes that slot \"{name}\" holds unread"));
+        }
+        let removes = format!("publication \"{}\"", capture.publication);
+        match capture.drop_publication_sql(&db).await? {
+            Some(sql) => {
+                plan.steps.push(Step { removes, sql, role: "its owner", is_captures: true })
+            }
+            None => plan
+                .leftovers
+                .push("the tables, and any publication that others made or use".to_owned()),
+        }
+        db.close().await;
+        if self.has_state_tables().await? {
+            self.plan_own_rows(plan);
+        }
+        Ok(())
+    }
+
     async fn plan_slot(&self, own: Option<&RouteState>, plan: &mut Teardown) -> Result<()> {
         let Some(name) = own.and_then(|own| own.slot.as_ref()).map(|slot| &slot.name) else {
             return Ok(());
@@ -145,7 +187,8 @@ impl Admin {
         plan.steps.push(Step {
             removes: format!("replication slot \"{name}\""),
             sql: slot::drop_sql(&self.db, name),
-            role: "a role with REPLICATION, such as the relay's",
+            role: REPLICATOR,
+            is_captures: false,
         });
         let also = match own.is_some_and(RouteState::is_owner) {
             true => "; those whose rows the application has deleted are nowhere else",

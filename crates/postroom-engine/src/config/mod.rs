@@ -285,6 +285,10 @@ impl Route {
         self.consumer.as_deref().or(self.group.as_deref()).unwrap_or(self.name())
     }
 
+    pub(crate) fn reads_outbox(&self) -> bool {
+        !self.reads_kafka() && !self.is_capture()
+    }
+
     pub(crate) fn reads_kafka(&self) -> bool {
         self.from.as_ref().is_some_and(|url| url.split().0 == "kafka")
     }

@@ -60,6 +60,12 @@ impl Address {
         }
     }
 
+    /// Where a route that has no outbox parks events: its destination, if that is a database.
+    pub(crate) fn of_lot(route: &Route) -> Result<Option<Self>> {
+        let to = route.to.as_ref().filter(|_| !route.reads_outbox());
+        Ok(to.map(|url| Self::parse(url, &route.to_options)).transpose()?.flatten())
+    }
+
     /// `None` if the URL is not a database's.
     pub(crate) fn parse(url: &SecretUrl, options: &Options) -> Result<Option<Self>> {
         Ok(Some(match url.split() {

@@ -71,7 +71,10 @@ impl Memo {
         let (position, rest) = bytes.split_at_checked(length as usize)?;
         let (fingerprints, []) = rest.as_chunks() else { return None };
         let fingerprints = fingerprints.iter().map(|f| Fingerprint(u128::from_be_bytes(*f)));
-        Some(Self { position: Bytes::copy_from_slice(position), fingerprints: fingerprints.collect() })
+        Some(Self {
+            position: Bytes::copy_from_slice(position),
+            fingerprints: fingerprints.collect(),
+        })
     }
 }
 

@@ -22,7 +22,8 @@ pub(super) struct Manifest {
 impl Manifest {
     /// Those of the records that became durable.
     pub(super) fn timestamps_ms(&self, answers: &[Answer]) -> impl Iterator<Item = i64> {
-        let durable = self.parcels.iter().zip(answers).filter(|(_, a)| matches!(a, Answer::Durable));
+        let durable =
+            self.parcels.iter().zip(answers).filter(|(_, a)| matches!(a, Answer::Durable));
         durable.filter_map(|(parcel, _)| parcel.record.timestamp_ms)
     }
 }
@@ -221,7 +222,9 @@ impl<'a> Window<'a> {
 
     fn note_finished(&mut self, origin: Origin, print: Option<Fingerprint>) {
         match (origin, &mut self.release) {
-            (Origin::Source(stream, batch), _) => self.streams.record_finished(stream, batch, print),
+            (Origin::Source(stream, batch), _) => {
+                self.streams.record_finished(stream, batch, print)
+            }
             (Origin::ParkingLot(_), Some(release)) => release.unfinished -= 1,
             (Origin::ParkingLot(_), None) => {}
         }

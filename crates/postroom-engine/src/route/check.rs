@@ -10,18 +10,21 @@ use postroom::Dialect;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
+use super::cluster::{self, Change};
+use super::continuity::Continuity;
 use super::plan::Plan;
 use super::validate::Origin;
-use super::{Run, checks, continuity};
-use crate::config::{Mode, OnSent};
+use super::{Run, checks};
+use crate::config::Mode;
 use crate::db::{Address, Database};
 use crate::outbox::Outbox;
 use crate::sink::{Destination, Opened};
+use crate::source::capture::Capture;
 use crate::source::names;
 use crate::source::tail::{self, publication, slot};
-use crate::state::{self, ParkedTable, RouteState};
+use crate::state::{self, ParkedTable};
 use crate::status::Monitor;
-use crate::watch::{Condition, Inspector, Limits, survey};
+use crate::watch::{Condition, Inspector, Limits, risks, survey};
 use crate::{Error, Finding, Result, Route, Severity};
 
 const DESTINATION_TIME_LIMIT: Duration = Duration::from_secs(30);
@@ -76,7 +79,10 @@ impl Destination for Unnamed {
     }
 
     async fn check(&self, _: &[String]) -> Vec<Finding> {
-        vec![Finding::warning("no destination was given, so none was checked", "pass --to, as for `postroom run`")]
+        vec![Finding::warning(
+            "no destination was given, so none was checked",
+            "pass --to, as for `postroom run`",
+        )]
     }
 }
 
@@ -85,8 +91,9 @@ impl Route {
     #[doc(hidden)]
     pub async fn check(&self) -> Result<Vec<Check>> {
         let mut route = self.clone();
-        let has_destination = self.to.is_some() || self.handler.is_some();
+        let has_destination = self.with_connectors_sink()?.to.is_some() || self.handler.is_some();
         if !has_destination {
+            (route.exactly_once, route.to_options) = Default::default();
             route.set("to", "stdout")?;
         }
         let (stop, monitor) = (CancellationToken::new(), Monitor::default());
@@ -103,12 +110,24 @@ impl Route {
                     db.close().await;
                 }
             }
+            Origin::Capture(capture) => {
+                if let Some(db) =
+                    list.require("database", Database::connect(&capture.address).await)
+                {
+                    check_capture(capture, &db.with_time_limit(QUERY_TIME_LIMIT), &mut list).await;
+                    db.close().await;
+                }
+            }
             #[cfg(feature = "kafka")]
-            Origin::Kafka(subscription) => _ = list.require("source", subscription.check().await),
+            Origin::Kafka(subscription) => {
+                list.require("source", subscription.check().await);
+                topics = survey::subscribed_topics(&route);
+            }
         }
         let is_source_fit = list.findings().all(|found| found.severity != Severity::Failure);
         let looked = tokio::time::timeout(DESTINATION_TIME_LIMIT, run.destination.check(&topics));
-        let silence = |_| Error::outage("the destination gave no answer").with_help("check its address");
+        let silence =
+            |_| Error::outage("the destination gave no answer").with_help("check its address");
         list.add("destination", looked.await.map_err(silence));
         if is_source_fit {
             list.add("right now", present_troubles(&route).await);
@@ -120,10 +139,22 @@ impl Route {
     pub(crate) fn describe_source(&self) -> Result<String> {
         Ok(match self.origin()? {
             Origin::Outbox(address) => format!("\"{}\" in {}", self.table, address.identity()),
+            Origin::Capture(capture) => capture.to_string(),
             #[cfg(feature = "kafka")]
             Origin::Kafka(subscription) => subscription.to_string(),
         })
     }
+}
+
+async fn check_capture(capture: &Capture, db: &Database, list: &mut Checklist) {
+    if let Some(config) = db.server()
+        && list.require("replication", publication::require_logical_wal(db).await).is_some()
+    {
+        list.require("replication", tail::connect(config).await);
+        list.add("tables", capture.rehearse(db).await);
+    }
+    list.add("durability", risks::of_durability(db).await);
+    list.add("slots", risks::of_wal(db, Mode::Tail, &capture.slot).await);
 }
 
 /// Returns the topics that the outbox's events go to.
@@ -135,7 +166,9 @@ async fn check_outbox(
     list: &mut Checklist,
 ) -> Vec<String> {
     let route = run.route;
-    let Some(outbox) = list.require("table", Outbox::find(db, route).await) else { return Vec::new() };
+    let Some(outbox) = list.require("table", Outbox::find(db, route).await) else {
+        return Vec::new();
+    };
     // A role that can't read the state tables is told so by the plan.
     let before = survey::recorded(db, &outbox.table.name, route).await.ok().flatten();
     if let Some(before) = before.as_ref().filter(|_| !has_destination) {
@@ -153,12 +186,15 @@ async fn check_outbox(
     );
     list.require("route", require_writable(db, route, &outbox).await);
 
-    if let (Address::Postgres(config), Mode::Tail) = (address, mode) {
+    if let (Some(config), Mode::Tail) = (db.server(), mode) {
         if list.require("replication", publication::require_logical_wal(db).await).is_some() {
             list.require("replication", tail::connect(config).await);
         }
         list.require("publication", require_publication(db, &outbox).await);
-        list.add("slot", check_slot(db, route, &outbox, (mode, on_sent), &slot_name).await);
+        list.require("slot", require_room_for_slot(db, &slot_name).await);
+        if let Some(plan) = &plan {
+            list.add("slot", foresee_gap(db, route, plan).await);
+        }
     }
     let warnings = checks::warnings(db, route, &outbox, (mode, on_sent), &slot_name).await;
     match warnings {
@@ -174,7 +210,8 @@ async fn check_outbox(
 async fn require_writable(db: &Database, route: &Route, outbox: &Outbox) -> Result<()> {
     let table = &outbox.table.name;
     if state::tables_exist(db, table).await? {
-        return checks::require_nothing_parked(route, Some(&ParkedTable::new(db, table, route))).await;
+        return checks::require_nothing_parked(route, Some(&ParkedTable::new(db, table, route)))
+            .await;
     }
     let sql = format!(
         "SELECT has_schema_privilege(relnamespace, 'CREATE') FROM pg_class WHERE oid = {}",
@@ -201,26 +238,22 @@ async fn require_publication(db: &Database, outbox: &Outbox) -> Result<()> {
         .with_help(format!("as the table's owner, run `postroom init URL`, or {sql}")))
 }
 
-async fn check_slot(
-    db: &Database,
-    route: &Route,
-    outbox: &Outbox,
-    (mode, on_sent): (Mode, OnSent),
-    name: &str,
-) -> Result<Option<Finding>> {
-    let slot = slot::find(db, name).await?;
+async fn require_room_for_slot(db: &Database, name: &str) -> Result<()> {
     let sql = "SELECT count(*) >= current_setting('max_replication_slots')::int, count(*) FROM pg_replication_slots";
     let slots = db.query_one(sql.to_owned()).await?;
-    if slot.is_none() && slots.is_true(0) {
-        return Ok(Some(Finding::failure(
-            format!("no replication slot is free: max_replication_slots allows {}", slots.text(1)),
-            "drop an unused one (see pg_replication_slots), or raise the setting and restart PostgreSQL",
-        )));
+    if !slots.is_true(0) || slot::find(db, name).await?.is_some() {
+        return Ok(());
     }
-    // After the slot, since a running relay records each position before it confirms it.
-    let Some(before) = survey::recorded(db, &outbox.table.name, route).await? else { return Ok(None) };
-    let state = RouteState { mode, on_sent, ..before.clone() };
-    continuity::foresee(db, outbox, (&state, &before), slot.as_ref()).await
+    let count = slots.text(1);
+    Err(Error::failed(format!("no replication slot is free: max_replication_slots allows {count}"))
+        .with_help("drop an unused one (see pg_replication_slots), or raise the setting and restart PostgreSQL"))
+}
+
+async fn foresee_gap(db: &Database, route: &Route, plan: &Plan) -> Result<Option<Finding>> {
+    let Plan { outbox, claim, .. } = plan;
+    let cluster = cluster::identify(db).await?;
+    let change = Change::between(claim.state.cluster.as_deref(), cluster.as_deref());
+    Continuity { db, route, outbox, claim, change }.foresee().await
 }
 
 /// What `status` would say. None of it keeps a relay from starting, so all of it is a warning.

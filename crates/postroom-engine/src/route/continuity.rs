@@ -12,8 +12,9 @@ use crate::outbox::Outbox;
 use crate::source::names;
 use crate::source::tail::publication;
 use crate::source::tail::slot::{self, Slot};
-use crate::state::{Phase, Routes, SlotState};
-use crate::{Error, Result, Route};
+use crate::state::{Phase, RouteState, Routes, SlotState};
+use crate::watch::survey;
+use crate::{Error, Finding, Result, Route};
 
 pub(super) struct Continuity<'a> {
     pub(super) db: &'a Database,
@@ -48,12 +49,16 @@ impl Continuity<'_> {
         let Some(gap) = self.gap(recorded, found.as_ref(), &fresh.published) else {
             return Ok(Some(recorded.clone()));
         };
-        if before.is_owner() || recorded.phase != Phase::Stream || state.mode == Mode::Poll {
+        if self.can_recover(before, recorded) {
             tracing::warn!(
                 "{gap}; recovering from the table, which lacks only rows that the application has deleted"
             );
-            return start_anew(if recorded.phase == Phase::Skip { Phase::Skip } else { Phase::Drain })
-                .await;
+            return start_anew(if recorded.phase == Phase::Skip {
+                Phase::Skip
+            } else {
+                Phase::Drain
+            })
+            .await;
         }
         if route.accept_gap.is_none() || route.accept_gap != recorded.position {
             return Err(unaccepted(&gap, recorded));
@@ -71,6 +76,40 @@ impl Continuity<'_> {
                 ..recorded.clone()
             })),
         }
+    }
+
+    /// What [`Self::slot_to_read`] would make of a gap, with nothing written.
+    pub(super) async fn foresee(&self) -> Result<Option<Finding>> {
+        let Self { db, outbox, route, .. } = self;
+        let Some(known) = self.claim.before.as_ref().and_then(|b| b.slot.as_ref()) else {
+            return Ok(None);
+        };
+        let found = slot::find(db, &known.name).await?;
+        // After the slot, since a running relay records each position before it confirms it.
+        let Some(before) = survey::recorded(db, &outbox.table.name, route).await? else {
+            return Ok(None);
+        };
+        let Some(recorded) = before.slot.as_ref().filter(|slot| slot.phase == Phase::Stream) else {
+            return Ok(None);
+        };
+        // A publication that is unsound now is reported by itself.
+        let published = publication::inspect(db, outbox).await;
+        let published =
+            published.map_or_else(|_| recorded.published.clone(), Option::unwrap_or_default);
+        let Some(gap) = self.gap(recorded, found.as_ref(), &published) else { return Ok(None) };
+        if self.can_recover(&before, recorded) {
+            let fix = "start the relay, which recovers from the table all but the rows that the \
+                       application has deleted";
+            return Ok(Some(Finding::warning(gap, fix)));
+        }
+        match route.accept_gap.is_some() && route.accept_gap == recorded.position {
+            true => Ok(Some(Finding::warning(gap, "none is needed, since the gap is accepted"))),
+            false => Err(unaccepted(&gap, recorded)),
+        }
+    }
+
+    fn can_recover(&self, before: &RouteState, recorded: &SlotState) -> bool {
+        before.is_owner() || recorded.phase != Phase::Stream || self.claim.state.mode == Mode::Poll
     }
 
     /// As [`publication::inspect`] gives it. Empty if a route that is to poll has no sound publication.
@@ -124,10 +163,9 @@ impl Continuity<'_> {
 
 fn unaccepted(gap: &str, recorded: &SlotState) -> Error {
     let position = recorded.position.unwrap_or_default();
-    Error::failed(format!("{gap}, so events since WAL position {position} may be missing")).with_help(
-        format!(
+    Error::failed(format!("{gap}, so events since WAL position {position} may be missing"))
+        .with_help(format!(
             "to go on without them, run the route with --accept-gap {position}; add --start all to \
              send the rows that are in the table again"
-        ),
-    )
+        ))
 }

@@ -99,7 +99,11 @@ impl Route {
 }
 
 impl<'a> Run<'a> {
-    fn new(route: &'a Route, stop: &'a CancellationToken, monitor: &'a Monitor) -> Result<(Origin, Self)> {
+    fn new(
+        route: &'a Route,
+        stop: &'a CancellationToken,
+        monitor: &'a Monitor,
+    ) -> Result<(Origin, Self)> {
         let (origin, destination, schemas) = route.parts()?;
         let history = Mutex::new(History {
             trouble: Trouble::new("source"),

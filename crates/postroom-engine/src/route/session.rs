@@ -105,7 +105,8 @@ async fn lead(
             true => None,
             false => Some(run.destination.open().await?),
         };
-        let chores = Chores::of_inbox(run.route, plain.as_ref().and_then(|o| o.home.as_ref())).await?;
+        let chores =
+            Chores::of_inbox(run.route, plain.as_ref().and_then(|o| o.home.as_ref())).await?;
         let cluster = cluster::identify(db).await?;
         let change = Change::between(plan.claim.state.cluster.as_deref(), cluster.as_deref());
         plan.claim.state.cluster = cluster;

@@ -87,6 +87,8 @@ impl Route {
             ("--lanes", self.lanes.is_some()),
             ("--exactly-once", self.exactly_once),
             ("--take-over", self.take_over),
+            ("--accept-gap", self.accept_gap.is_some()),
+            ("--retention", self.retention.is_some()),
             ("--subscribe", !self.subscribe.is_empty()),
             ("--group", self.group.is_some()),
             ("--id-from", self.id_from.is_some()),

@@ -122,7 +122,12 @@ impl Leases {
     }
 
     /// Returns whether nobody has taken any of the lanes since. `problem` is for `status` to read.
-    pub(crate) async fn renew(&self, relay: &str, lanes: &[Lane], problem: Option<&Error>) -> Result<bool> {
+    pub(crate) async fn renew(
+        &self,
+        relay: &str,
+        lanes: &[Lane],
+        problem: Option<&Error>,
+    ) -> Result<bool> {
         let (now, held) = (self.now_ms(), self.held_sql(relay, lanes));
         let problem = problem.map(|error| format!("{:.MAX_PROBLEM_CHARS$}", error.to_string()));
         let sql = format!(

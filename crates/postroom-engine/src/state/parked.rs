@@ -17,7 +17,9 @@ use super::PARKED;
 use crate::config::{OnReject, OnSent, Route};
 use crate::db::{Database, Fields, unless_present};
 use crate::outbox::{Handle, Outbox};
-use crate::pipeline::{BATCH_BYTES, Fingerprint, MAX_UNSETTLED_RECORDS, OrderKey, ParkedId, Parking, ParkingLot};
+use crate::pipeline::{
+    BATCH_BYTES, Fingerprint, MAX_UNSETTLED_RECORDS, OrderKey, ParkedId, Parking, ParkingLot,
+};
 use crate::sink::json::{headers_from_json, headers_to_json};
 use crate::{Error, Result};
 

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::{Inspector, Limits, Monitor, survey};
+use super::{Inspector, Limits, Link, Monitor, survey};
+use crate::config::Mode;
 use crate::db::Address;
 use crate::sink::Destination;
 use crate::{Route, Severity, State};
@@ -31,8 +32,12 @@ async fn check_destination(inspector: &Inspector, to: &dyn Destination, monitor:
     while monitor.status().state == State::Connecting {
         sleep(FIRST_LOOK).await;
     }
-    let topics = async { survey::topics(&inspector.db().await?, &inspector.route).await };
-    let topics = inspector.in_time(topics).await.unwrap_or_default();
+    let route = &inspector.route;
+    let topics = match &inspector.origin {
+        Some(origin) => origin.ask(|db| async move { survey::topics(&db, route).await }).await,
+        None => Ok(survey::subscribed_topics(route)),
+    };
+    let topics = topics.unwrap_or_default();
     let (failures, warnings): (Vec<_>, Vec<_>) =
         to.check(&topics).await.into_iter().partition(|found| found.severity == Severity::Failure);
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
@@ -45,16 +50,14 @@ async fn check_destination(inspector: &Inspector, to: &dyn Destination, monitor:
 /// Says when the slot comes into danger, when that gets grave, and when it is over.
 async fn watch_slot(inspector: &Inspector) {
     let route = &inspector.route;
-    if route.reads_kafka() || !matches!(inspector.home, Some(Address::Postgres(_))) {
-        return;
-    }
+    let is_postgres = |origin: &&Link| matches!(origin.address, Address::Postgres(_));
+    let Some(origin) = inspector.origin.as_ref().filter(is_postgres) else { return };
     let (mut pause, mut said) = (FIRST_LOOK, None::<Severity>);
     loop {
         sleep(std::mem::replace(&mut pause, SLOT_INTERVAL)).await;
-        let slot = async { survey::slot(&inspector.db().await?, route).await };
-        let slot = match inspector.in_time(slot).await {
+        let slot = match origin.ask(|db| async move { survey::slot(&db, route).await }).await {
             Ok(Some(slot)) if !slot.is_lost => slot,
-            Ok(None) if route.mode != Some(crate::config::Mode::Tail) => {
+            Ok(None) if route.mode != Some(Mode::Tail) && route.reads_outbox() => {
                 pause = NO_SLOT_INTERVAL;
                 continue;
             }

@@ -3,6 +3,7 @@
 
 mod backlog;
 mod delays;
+mod link;
 pub(crate) mod lookout;
 mod report;
 pub(crate) mod risks;
@@ -12,14 +13,13 @@ pub(crate) mod survey;
 
 use std::time::Duration;
 
-use tokio::sync::Mutex;
-
 pub use self::backlog::Backlog;
 pub use self::delays::Delays;
+use self::link::Link;
 pub use self::report::{Condition, Limits, Parked, Relays, Report};
 pub use self::search::{Fate, Sighting};
 pub use self::slot::SlotHealth;
-use crate::db::{Address, Database};
+use crate::db::Address;
 pub use crate::route::Check;
 pub use crate::status::Monitor;
 use crate::{Error, Result, Route};
@@ -27,27 +27,26 @@ use crate::{Error, Result, Route};
 /// For all the queries of one question together.
 const TIME_LIMIT: Duration = Duration::from_secs(15);
 
-/// A route, with a connection to the database that holds its state.
+/// A route, with connections to the databases that hold its state.
 pub struct Inspector {
     route: Route,
     source: String,
-    /// `None` for a route from one broker to another.
-    home: Option<Address>,
-    db: Mutex<Option<Database>>,
+    /// The database that it reads.
+    origin: Option<Link>,
+    /// Where a route that has no outbox parks events, if it delivers to a database.
+    inbox: Option<Link>,
 }
 
 impl Inspector {
     /// Connects only when it is first asked something.
     pub fn new(route: Route) -> Result<Self> {
-        let home = match &route.to {
-            _ if !route.reads_kafka() => Some(Address::of_source(&route)?),
-            Some(url) => Address::parse(url, &route.to_options)?,
-            None => {
-                return Err(Error::config("a route from Kafka keeps its state at its destination")
-                    .with_help("pass --to, as for `postroom run`"));
-            }
-        };
-        Ok(Self { source: route.describe_source()?, route, home, db: Mutex::default() })
+        if route.reads_kafka() && route.to.is_none() {
+            return Err(Error::config("a route from Kafka keeps its state at its destination")
+                .with_help("pass --to, as for `postroom run`"));
+        }
+        let origin = (!route.reads_kafka()).then(|| Address::of_source(&route)).transpose()?;
+        let (origin, inbox) = (origin.map(Link::new), Address::of_lot(&route)?.map(Link::new));
+        Ok(Self { source: route.describe_source()?, route, origin, inbox })
     }
 
     pub fn route(&self) -> &Route {
@@ -62,11 +61,20 @@ impl Inspector {
     /// How the route is doing. What keeps it from finding that out is among the report's findings.
     pub async fn report(&self, limits: &Limits) -> Report {
         let mut report = self.blank_report();
-        if self.home.is_some() {
-            let survey = async { survey::fill(&self.db().await?, &self.route, &mut report).await };
-            if let Err(error) = self.in_time(survey).await {
-                report.note(Condition::Unknown, error.into());
-            }
+        let route = &self.route;
+        report.mode = route.reads_kafka().then(|| "consume".to_owned());
+        let mut outcomes = Vec::new();
+        if let Some(origin) = &self.origin {
+            let report = &mut report;
+            outcomes
+                .push(origin.ask(|db| async move { survey::fill(&db, route, report).await }).await);
+        }
+        if let Some(inbox) = &self.inbox {
+            let parked = inbox.ask(|db| async move { survey::parked_at_inbox(&db, route).await });
+            outcomes.push(parked.await.map(|parked| report.parked = Some(parked)));
+        }
+        for error in outcomes.into_iter().filter_map(Result::err) {
+            report.note(Condition::Unknown, error.into());
         }
         report.judge(limits);
         report
@@ -79,38 +87,15 @@ impl Inspector {
 
     /// The event that has `text` as its id, or else the newest that have it as their key.
     pub async fn search(&self, text: &str) -> Result<Vec<Sighting>> {
-        if self.home.is_none() {
-            return Ok(Vec::new());
-        }
-        self.in_time(async { search::find(&self.db().await?, &self.route, text).await }).await
+        let outbox = self.origin.as_ref().filter(|_| self.route.reads_outbox());
+        let Some(home) = outbox.or(self.inbox.as_ref()) else { return Ok(Vec::new()) };
+        home.ask(|db| async move { search::find(&db, &self.route, text).await }).await
     }
 
-    async fn in_time<T>(&self, question: impl Future<Output = Result<T>>) -> Result<T> {
-        let answer = tokio::time::timeout(TIME_LIMIT, question).await.unwrap_or_else(|_| {
-            let seconds = TIME_LIMIT.as_secs();
-            Err(Error::outage(format!("the database gave no answer in {seconds} s")))
-        });
-        if answer.as_ref().is_err_and(Error::is_outage) {
-            // Its other connections are likely dead too, and a new pool reports why it can't connect.
-            _ = self.db.try_lock().map(|mut db| db.take());
-        }
-        answer
-    }
-
-    async fn db(&self) -> Result<Database> {
-        let db = &mut *self.db.lock().await;
-        match (&*db, &self.home) {
-            (Some(db), _) => Ok(db.clone()),
-            (None, Some(home)) => Ok(db.insert(Database::connect(home).await?).clone()),
-            (None, None) => Err(Error::failed("this route has no database")),
-        }
-    }
-
-    /// Says goodbye to the database. The next question connects again.
+    /// Says goodbye to the databases. The next question connects again.
     pub async fn close(&self) {
-        let db = self.db.lock().await.take();
-        if let Some(db) = db {
-            db.close().await;
+        for link in self.origin.iter().chain(&self.inbox) {
+            link.close().await;
         }
     }
 }

@@ -20,7 +20,13 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { max_age: Duration::from_secs(300), max_parked: 0, max_wal_bytes: 1 << 30, max_backlog: None, allows_down: false }
+        Self {
+            max_age: Duration::from_secs(300),
+            max_parked: 0,
+            max_wal_bytes: 1 << 30,
+            max_backlog: None,
+            allows_down: false,
+        }
     }
 }
 
@@ -44,7 +50,15 @@ pub enum Condition {
 }
 
 impl Condition {
-    pub const ALL: [Self; 7] = [Self::Ok, Self::Attention, Self::Behind, Self::Stalled, Self::Down, Self::Broken, Self::Unknown];
+    pub const ALL: [Self; 7] = [
+        Self::Ok,
+        Self::Attention,
+        Self::Behind,
+        Self::Stalled,
+        Self::Down,
+        Self::Broken,
+        Self::Unknown,
+    ];
 
     pub fn word(self) -> &'static str {
         ["ok", "attention", "behind", "stalled", "down", "broken", "unknown"][self as usize]
@@ -123,7 +137,8 @@ impl Report {
             (Condition::Attention, slot.and_then(|slot| slot.danger(limits.max_wal_bytes))),
             (
                 Condition::Ok,
-                slot.filter(|slot| slot.cap_bytes.is_none() && !slot.is_lost).map(|_| slot::no_cap()),
+                slot.filter(|slot| slot.cap_bytes.is_none() && !slot.is_lost)
+                    .map(|_| slot::no_cap()),
             ),
         ];
         for (condition, finding) in verdicts {

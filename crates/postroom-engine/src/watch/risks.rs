@@ -41,7 +41,10 @@ pub(crate) async fn of_durability(db: &Database) -> Result<Vec<Finding>> {
     };
     let outcome = "so a crash can undo a commit whose event was sent";
     let rows = db.query(sql.to_owned()).await?;
-    Ok(rows.iter().map(|r| Finding::warning(format!("{}, {outcome}", r.text(0)), r.text(1))).collect())
+    Ok(rows
+        .iter()
+        .map(|r| Finding::warning(format!("{}, {outcome}", r.text(0)), r.text(1)))
+        .collect())
 }
 
 /// PostgreSQL's WAL: what may fill the disk with it, and what a failover does to its reader.
@@ -77,14 +80,19 @@ async fn abandoned_slots(db: &Database, own_slot: &str) -> Result<Option<Finding
     );
     let slots = db.query(sql).await?;
     let Some(worst) = slots.first() else { return Ok(None) };
-    let names: Vec<_> = slots.iter().take(MAX_SLOTS_NAMED).map(|s| format!("{:?}", s.text(0))).collect();
+    let names: Vec<_> =
+        slots.iter().take(MAX_SLOTS_NAMED).map(|s| format!("{:?}", s.text(0))).collect();
     let (names, held) = (names.join(", "), spell_bytes(worst.parse(1)?));
     let message = match slots.len() {
         1 => format!("nothing is reading slot {names}, which holds back {held} of WAL"),
-        count => format!("nothing is reading {count} slots, such as {names}, which hold back {held} of WAL"),
+        count => format!(
+            "nothing is reading {count} slots, such as {names}, which hold back {held} of WAL"
+        ),
     };
     let name = db.literal(worst.text(0));
-    let fix = format!("start its reader or, if it is abandoned, SELECT pg_drop_replication_slot({name});");
+    let fix = format!(
+        "start its reader or, if it is abandoned, SELECT pg_drop_replication_slot({name});"
+    );
     Ok(Some(Finding::warning(message, fix)))
 }
 

@@ -65,7 +65,7 @@ struct Shelf<'a> {
 
 /// Newest first.
 pub(super) async fn find(db: &Database, route: &Route, text: &str) -> Result<Vec<Sighting>> {
-    let (home, mut found) = if route.reads_kafka() {
+    let (home, mut found) = if !route.reads_outbox() {
         let inbox = survey::inbox(db, route).await?;
         let found = in_inbox(db, route, &inbox, text).await?;
         (inbox.name, found)
@@ -88,7 +88,12 @@ pub(super) async fn find(db: &Database, route: &Route, text: &str) -> Result<Vec
     Ok(found)
 }
 
-async fn in_outbox(db: &Database, route: &Route, outbox: &Outbox, text: &str) -> Result<Vec<Sighting>> {
+async fn in_outbox(
+    db: &Database,
+    route: &Route,
+    outbox: &Outbox,
+    text: &str,
+) -> Result<Vec<Sighting>> {
     let layout = &outbox.layout;
     let state = survey::recorded(db, &outbox.table.name, route).await?;
     let fates = match survey::on_sent(route, state.as_ref(), outbox) {
@@ -110,10 +115,16 @@ async fn in_outbox(db: &Database, route: &Route, outbox: &Outbox, text: &str) ->
     shelf.find(db, text).await
 }
 
-async fn in_inbox(db: &Database, route: &Route, table: &Table, text: &str) -> Result<Vec<Sighting>> {
+async fn in_inbox(
+    db: &Database,
+    route: &Route,
+    table: &Table,
+    text: &str,
+) -> Result<Vec<Sighting>> {
     let id = ["event_id", "message_id", "id"].into_iter().find_map(|name| table.column(name));
     let Some(id) = id else { return Ok(Vec::new()) };
-    let consumer = db.literal(route.consumer.as_deref().or(route.group.as_deref()).unwrap_or_default());
+    let consumer =
+        db.literal(route.consumer.as_deref().or(route.group.as_deref()).unwrap_or_default());
     let shelf = Shelf {
         table,
         id,
@@ -123,15 +134,23 @@ async fn in_inbox(db: &Database, route: &Route, table: &Table, text: &str) -> Re
         reason: None,
         time: table.column("received_at"),
         order: table.column("seq"),
-        is_own: table.column("consumer").map_or("1 = 1".to_owned(), |_| format!("consumer = {consumer}")),
+        is_own: table
+            .column("consumer")
+            .map_or("1 = 1".to_owned(), |_| format!("consumer = {consumer}")),
         fates: ("1 = 1".to_owned(), Fate::Received, Fate::Received),
     };
     shelf.find(db, text).await
 }
 
-async fn in_parking_lot(db: &Database, route: &Route, home: &TableName, text: &str) -> Result<Vec<Sighting>> {
+async fn in_parking_lot(
+    db: &Database,
+    route: &Route,
+    home: &TableName,
+    text: &str,
+) -> Result<Vec<Sighting>> {
     let table = catalog::describe(db, &home.sibling(PARKED)).await?;
-    let Some((table, id)) = table.as_ref().and_then(|table| Some((table, table.column("event_id")?)))
+    let Some((table, id)) =
+        table.as_ref().and_then(|table| Some((table, table.column("event_id")?)))
     else {
         return Ok(Vec::new());
     };
@@ -151,7 +170,12 @@ async fn in_parking_lot(db: &Database, route: &Route, home: &TableName, text: &s
 }
 
 /// The row of a dropped event looks sent.
-async fn mark_dropped(db: &Database, route: &Route, home: &TableName, found: &mut [Sighting]) -> Result<()> {
+async fn mark_dropped(
+    db: &Database,
+    route: &Route,
+    home: &TableName,
+    found: &mut [Sighting],
+) -> Result<()> {
     let table = home.sibling(DROPPED);
     if found.is_empty() || !catalog::exists(db, &table).await? {
         return Ok(());
@@ -175,7 +199,8 @@ impl Shelf<'_> {
     async fn find(&self, db: &Database, text: &str) -> Result<Vec<Sighting>> {
         let mut found = self.select(db, equals_sql(db, self.id, text)).await?;
         if found.is_empty() || self.id.kind == Kind::Integer {
-            let by_key = self.select(db, self.key.and_then(|key| equals_sql(db, key, text))).await?;
+            let by_key =
+                self.select(db, self.key.and_then(|key| equals_sql(db, key, text))).await?;
             found.retain(|row| by_key.iter().all(|other| other.id != row.id));
             found.extend(by_key);
         }
@@ -185,13 +210,21 @@ impl Shelf<'_> {
     async fn select(&self, db: &Database, condition: Option<String>) -> Result<Vec<Sighting>> {
         let Some(condition) = condition else { return Ok(Vec::new()) };
         let dialect = db.dialect();
-        let shown = [Some(self.id), self.key, self.event_type, self.reason, self.payloads[0], self.payloads[1]];
+        let shown = [
+            Some(self.id),
+            self.key,
+            self.event_type,
+            self.reason,
+            self.payloads[0],
+            self.payloads[1],
+        ];
         let beginning = |column: &Column| {
             format!("substr({}, 1, {})", as_text_sql(dialect, column), MAX_PAYLOAD_CHARS + 1)
         };
         let values = shown.map(|column| column.map_or("NULL".to_owned(), beginning));
         let age = self.time.and_then(|time| age_sql(dialect, time));
-        let order = self.order.map(|order| format!("ORDER BY {} DESC", dialect.identifier(&order.name)));
+        let order =
+            self.order.map(|order| format!("ORDER BY {} DESC", dialect.identifier(&order.name)));
         // The server would go on scanning for a client that has given up.
         let bound = format!("SET LOCAL statement_timeout = {};", TIME_LIMIT.as_millis() * 2 / 3);
         let sql = db.reading_bytes(&format!(
@@ -209,7 +242,8 @@ impl Shelf<'_> {
                 Some(Kind::Bytes) => row.binary(index, dialect),
                 _ => Ok(row.0.get(index).and_then(|value| value.bytes()).cloned()),
             };
-            let text = |index| bytes(index).map(|b| b.map(|b| String::from_utf8_lossy(&b).into_owned()));
+            let text =
+                |index| bytes(index).map(|b| b.map(|b| String::from_utf8_lossy(&b).into_owned()));
             let id = match bytes(0)? {
                 Some(id) if str::from_utf8(&id).is_err() => Some(spell_binary_id(&id)),
                 _ => text(0)?,
@@ -220,7 +254,9 @@ impl Shelf<'_> {
                 key: text(1)?,
                 event_type: text(2)?,
                 reason: text(3)?,
-                is_payload_cut: payload.as_ref().is_some_and(|p| p.chars().count() > MAX_PAYLOAD_CHARS),
+                is_payload_cut: payload
+                    .as_ref()
+                    .is_some_and(|p| p.chars().count() > MAX_PAYLOAD_CHARS),
                 payload: payload.map(|payload| payload.chars().take(MAX_PAYLOAD_CHARS).collect()),
                 age_seconds: row.parse_optional(6)?,
                 fate: if row.is_true(7) { self.fates.1 } else { self.fates.2 },
@@ -247,7 +283,9 @@ fn equals_sql(db: &Database, column: &Column, text: &str) -> Option<String> {
     let mut values = vec![db.literal(text)];
     match (db.dialect(), column.kind) {
         (_, Kind::Integer) => values = vec![text.parse::<i64>().ok()?.to_string()],
-        (Dialect::Postgres | Dialect::MySql, Kind::Uuid) => values = vec![db.literal(&uuid?.to_string())],
+        (Dialect::Postgres | Dialect::MySql, Kind::Uuid) => {
+            values = vec![db.literal(&uuid?.to_string())]
+        }
         // Any column of SQLite's may hold any kind of value.
         (Dialect::Sqlite, _) | (_, Kind::Bytes) => {
             values.retain(|_| db.dialect() == Dialect::Sqlite);

@@ -78,8 +78,12 @@ impl SlotHealth {
         let held = spell_bytes(self.retained_bytes);
         let message = format!("slot \"{name}\" holds back {held} of WAL, {outlook}");
         let fix = match self.is_active {
-            true => "get the sink working, or end the oldest open transaction (see pg_stat_activity)",
-            false => "start the relay; if the route is no longer wanted, `postroom teardown` drops the slot",
+            true => {
+                "get the sink working, or end the oldest open transaction (see pg_stat_activity)"
+            }
+            false => {
+                "start the relay; if the route is no longer wanted, `postroom teardown` drops the slot"
+            }
         };
         Some(if is_grave { Finding::failure(message, fix) } else { Finding::warning(message, fix) })
     }

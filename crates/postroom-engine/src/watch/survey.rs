@@ -7,6 +7,7 @@ use crate::config::{Mode, OnSent};
 use crate::db::Database;
 use crate::outbox::Outbox;
 use crate::outbox::catalog::{self, Table};
+use crate::source::capture::Capture;
 use crate::source::tail::publication;
 use crate::state::{self, Leases, PARKED, ParkedTable, Phase, RouteState, Routes};
 use crate::{Error, Finding, Result, Route, Severity};
@@ -16,16 +17,15 @@ const ROWS_SAMPLED_FOR_TOPICS: usize = 1000;
 const MAX_TOPICS_CHECKED: usize = 20;
 
 pub(super) async fn fill(db: &Database, route: &Route, report: &mut Report) -> Result<()> {
-    if route.reads_kafka() {
-        report.mode = Some("consume".to_owned());
-        report.parked = Some(parked(db, &inbox(db, route).await?.name, route).await?);
-        return Ok(());
+    if route.is_capture() {
+        return fill_for_capture(db, route, report).await;
     }
     let outbox = Outbox::find(db, route).await?;
     let table = &outbox.table.name;
     let state = recorded(db, table, route).await?;
     report.mode = state.as_ref().map(|state| state.mode).or(route.mode).map(|m| m.to_string());
-    report.destination = state.as_ref().map(|s| s.destination.clone()).or(report.destination.take());
+    report.destination =
+        state.as_ref().map(|s| s.destination.clone()).or(report.destination.take());
     report.slot = slot_of(db, state.as_ref()).await?;
 
     if state.as_ref().is_some_and(|state| state.mode == Mode::Tail) {
@@ -50,16 +50,48 @@ pub(super) async fn fill(db: &Database, route: &Route, report: &mut Report) -> R
     Ok(())
 }
 
+/// The slot is all the state that a capture has, and its lock.
+async fn fill_for_capture(db: &Database, route: &Route, report: &mut Report) -> Result<()> {
+    let capture = Capture::new(route)?;
+    report.mode = Some("capture".to_owned());
+    report.slot = slot_of_capture(db, &capture).await?;
+    let leaders = Vec::from_iter(capture.reader(db).await?);
+    report.relays = Some(Relays { lanes: 1, lanes_led: leaders.len(), leaders });
+    match capture.rehearse(db).await {
+        Err(error) if error.is_outage() => return Err(error),
+        Err(trap) => report.note(Condition::Broken, trap.into()),
+        Ok(warnings) => warnings.into_iter().for_each(|found| report.note(Condition::Ok, found)),
+    }
+    Ok(())
+}
+
+async fn slot_of_capture(db: &Database, capture: &Capture) -> Result<Option<SlotHealth>> {
+    for name in capture.slot_names() {
+        if let Some(slot) = SlotHealth::read(db, &name).await? {
+            return Ok(Some(slot));
+        }
+    }
+    Ok(None)
+}
+
+pub(super) async fn parked_at_inbox(db: &Database, route: &Route) -> Result<Parked> {
+    parked(db, &inbox(db, route).await?.name, route).await
+}
+
+pub(crate) fn subscribed_topics(route: &Route) -> Vec<String> {
+    route.subscribe.iter().filter(|name| !name.starts_with('^')).cloned().collect()
+}
+
 /// What the route does to sent rows, or would do.
 pub(crate) fn on_sent(route: &Route, state: Option<&RouteState>, outbox: &Outbox) -> OnSent {
     let usual = if outbox.layout.markers.is_empty() { OnSent::Keep } else { OnSent::Mark };
     state.map(|state| state.on_sent).or(route.on_sent).unwrap_or(usual)
 }
 
-/// The topics that the route's settings name, or that the outbox's next and latest events go to.
+/// The topics that the outbox's next and latest events go to. A capture's depend on its records.
 pub(crate) async fn topics(db: &Database, route: &Route) -> Result<Vec<String>> {
-    if route.reads_kafka() {
-        return Ok(route.subscribe.iter().filter(|name| !name.starts_with('^')).cloned().collect());
+    if route.is_capture() {
+        return Ok(Vec::new());
     }
     let outbox = Outbox::find(db, route).await?;
     let columns: Vec<_> = outbox.shape.topic_columns().map(|column| outbox.quote(column)).collect();
@@ -74,7 +106,8 @@ pub(crate) async fn topics(db: &Database, route: &Route) -> Result<Vec<String>> 
     for sample in samples {
         let sql = format!("SELECT {columns} FROM {table} {sample} LIMIT {ROWS_SAMPLED_FOR_TOPICS}");
         let rows = db.query(sql).await?;
-        let plain = rows.iter().filter(|row| (0..row.0.len()).all(|index| is_plain(row.text(index))));
+        let plain =
+            rows.iter().filter(|row| (0..row.0.len()).all(|index| is_plain(row.text(index))));
         topics.extend(plain.filter_map(|row| outbox.shape.topic_of(&row.0)));
     }
     Ok(topics.into_iter().take(MAX_TOPICS_CHECKED).collect())
@@ -86,7 +119,7 @@ fn is_plain(value: &str) -> bool {
 }
 
 pub(super) async fn inbox(db: &Database, route: &Route) -> Result<Table> {
-    let name = route.inbox_table(false);
+    let name = route.inbox_table(!route.reads_kafka());
     catalog::describe(db, &name).await?.ok_or_else(|| {
         Error::failed(format!("inbox table \"{name}\" does not exist"))
             .with_help("`postroom check` tells what the route lacks")
@@ -106,6 +139,9 @@ pub(crate) async fn recorded(
 }
 
 pub(super) async fn slot(db: &Database, route: &Route) -> Result<Option<SlotHealth>> {
+    if route.is_capture() {
+        return slot_of_capture(db, &Capture::new(route)?).await;
+    }
     let Some(table) = catalog::describe(db, &route.table).await? else { return Ok(None) };
     slot_of(db, recorded(db, &table.name, route).await?.as_ref()).await
 }

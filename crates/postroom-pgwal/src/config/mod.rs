@@ -80,7 +80,6 @@ impl ConfigError {
     fn new(message: impl Into<String>, help: impl Into<String>) -> Self {
         Self { message: message.into(), help: help.into() }
     }
-
 }
 
 impl ConnectConfig {
@@ -101,7 +100,8 @@ impl ConnectConfig {
         refuse_unsupported_demands(&given)?;
 
         let mut hosts = places(&given)?.into_iter().map(|place| Self::at(place, &given, &env));
-        let first = hosts.next().unwrap_or_else(|| Err(ConfigError::new("no host", url::FORM_HELP)));
+        let first =
+            hosts.next().unwrap_or_else(|| Err(ConfigError::new("no host", url::FORM_HELP)));
         Ok(Self { other_hosts: hosts.collect::<Result<_, _>>()?, ..first? })
     }
 
@@ -165,7 +165,8 @@ impl ConnectConfig {
 impl fmt::Display for ConnectConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let places: Vec<_> = [self].into_iter().chain(&self.other_hosts).map(Self::place).collect();
-        let [user, database] = [&self.user, &self.database].map(|t| utf8_percent_encode(t, RESERVED));
+        let [user, database] =
+            [&self.user, &self.database].map(|t| utf8_percent_encode(t, RESERVED));
         write!(f, "postgres://{user}@{}/{database}", places.join(","))
     }
 }

@@ -32,7 +32,10 @@ fn urls_are_read_as_libpq_reads_them() {
         ("postgres://u@:6", "postgres://u@localhost:6/u"),
         ("postgres://u@[::1]:6/db", "postgres://u@[::1]:6/db"),
         ("postgres://u@a:1,b,[::1]:3/db", "postgres://u@a:1,b:5432,[::1]:3/db"),
-        ("postgres://u@/db?host=a,b&port=6&target_session_attrs=primary", "postgres://u@a:6,b:6/db"),
+        (
+            "postgres://u@/db?host=a,b&port=6&target_session_attrs=primary",
+            "postgres://u@a:6,b:6/db",
+        ),
         ("postgres://u@%2Fvar%2Frun/db", "postgres://u@%2Fvar%2Frun:5432/db"),
         ("postgres://u@h/db?host=/dir&port=6&dbname=x", "postgres://u@%2Fdir:6/x"),
         ("postgres://h?user=me@corp&dbname=a+b%20c", "postgres://me%40corp@h:5432/a+b%20c"),

@@ -67,7 +67,6 @@ fn split_credentials(text: &str) -> (&str, &str) {
 }
 
 fn split_port(authority: &str) -> Result<(&str, &str), ConfigError> {
-
     let parts = match authority.strip_prefix('[') {
         Some(bracketed) => bracketed.split_once(']').and_then(|(address, after)| match after {
             "" => Some((address, "")),

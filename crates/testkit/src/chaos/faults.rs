@@ -56,7 +56,12 @@ pub(super) struct Schedule {
 
 impl Schedule {
     pub(super) fn new(seed: u64, setup: Setup) -> Self {
-        Self { rng: fastrand::Rng::with_seed(seed), setup, deck: Vec::new(), counts: BTreeMap::new() }
+        Self {
+            rng: fastrand::Rng::with_seed(seed),
+            setup,
+            deck: Vec::new(),
+            counts: BTreeMap::new(),
+        }
     }
 
     pub(super) fn struck(&self) -> usize {
@@ -86,7 +91,8 @@ impl Schedule {
                 Some(Fault::DropSlot) if !self.setup.tails => {}
                 Some(fault) => return fault,
                 None => {
-                    self.deck = DECK.iter().flat_map(|&(fault, share)| vec![fault; share]).collect();
+                    self.deck =
+                        DECK.iter().flat_map(|&(fault, share)| vec![fault; share]).collect();
                     self.rng.shuffle(&mut self.deck);
                 }
             }

@@ -45,7 +45,8 @@ pub(super) struct System {
 impl System {
     pub(super) async fn start(postroom: &Postroom, setup: Setup, brokers: usize) -> Result<Self> {
         let (postgres, brokers) = tokio::try_join!(Postgres::private(), Kafka::cluster(brokers))?;
-        let (orders, kitchen) = (postgres.create_database().await?, postgres.create_database().await?);
+        let (orders, kitchen) =
+            (postgres.create_database().await?, postgres.create_database().await?);
         kitchen.execute(EFFECTS).await?;
         let command = |arguments: &str| postroom.clone().args(arguments);
         command("init").arg(orders.url()).succeeds().await?;
@@ -153,13 +154,15 @@ impl System {
     }
 
     pub(super) async fn drop_slot(&self) -> Result<bool> {
-        const DROP: &str = "SELECT pg_terminate_backend(active_pid, 1000) FROM pg_replication_slots;
+        const DROP: &str =
+            "SELECT pg_terminate_backend(active_pid, 1000) FROM pg_replication_slots;
                             SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots";
         if self.is_postgres_down || self.orders.count("pg_replication_slots").await? == 0 {
             return Ok(false);
         }
         // A relay may be quicker to take the slot again.
-        wait_until("the slot is dropped", async || Ok(self.orders.execute(DROP).await.is_ok())).await?;
+        wait_until("the slot is dropped", async || Ok(self.orders.execute(DROP).await.is_ok()))
+            .await?;
         Ok(true)
     }
 
@@ -187,8 +190,11 @@ impl System {
     /// Waits until an event has been sent that isn't written yet.
     pub(super) async fn wait_for_progress(&self) -> Result<()> {
         let newest = self.orders.value("SELECT coalesce(max(seq), 0) FROM outbox").await?;
-        let sent = format!("SELECT 1 FROM outbox WHERE seq > {newest} AND published_at IS NOT NULL LIMIT 1");
-        self.wait_until("events flow", async || Ok(!self.orders.rows(&sent).await?.is_empty())).await
+        let sent = format!(
+            "SELECT 1 FROM outbox WHERE seq > {newest} AND published_at IS NOT NULL LIMIT 1"
+        );
+        self.wait_until("events flow", async || Ok(!self.orders.rows(&sent).await?.is_empty()))
+            .await
     }
 
     pub(super) async fn judge(
@@ -197,7 +203,8 @@ impl System {
         faults: BTreeMap<String, usize>,
     ) -> Result<Outcome> {
         let ledger = writers.finish().await?;
-        let all_sent = async || Ok(self.orders.count("outbox WHERE published_at IS NULL").await? == 0);
+        let all_sent =
+            async || Ok(self.orders.count("outbox WHERE published_at IS NULL").await? == 0);
         self.wait_until("every row is marked", all_sent).await?;
         // However far behind the consumer is, it only has to keep moving.
         let mut applied = 0;

@@ -24,7 +24,8 @@ const METADATA_TIMEOUT: Duration = Duration::from_secs(1);
 impl Kafka {
     /// Creates a topic, and waits until every partition has a leader.
     pub async fn create_topic(&self, topic: &str, partitions: i32) -> Result<()> {
-        let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(1));
+        // As many copies as there are brokers, which is their default.
+        let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(-1));
         for answer in self.admin()?.create_topics([&new], &AdminOptions::new()).await? {
             answer.map_err(|(_, code)| anyhow!("can't create topic {topic}: {code}"))?;
         }
@@ -74,6 +75,21 @@ impl Kafka {
             .create()?;
         consumer.assign(&partitions)?;
         spawn_blocking(move || read_to_end(&consumer, count)).await?
+    }
+
+    /// Waits until every copy of the topic is in sync. Returns which broker of the cluster, counted
+    /// from 0, leads its first partition.
+    pub async fn leader_once_in_sync(&self, topic: &str) -> Result<usize> {
+        let mut leader = 0;
+        wait_until("the topic's copies are in sync", async || {
+            let metadata = self.metadata(PATIENCE).await?;
+            let found = metadata.topics().iter().find(|found| found.name() == topic);
+            let partitions = found.map_or(&[][..], |found| found.partitions());
+            leader = partitions.first().map_or(0, |partition| partition.leader());
+            Ok(leader > 0 && partitions.iter().all(|p| p.isr().len() == p.replicas().len()))
+        })
+        .await?;
+        Ok(usize::try_from(leader - 1)?)
     }
 
     /// Whether the broker has joined its cluster and leads every partition.

@@ -1,4 +1,4 @@
-//! A real Apache Kafka broker, as one KRaft node.
+//! A real Apache Kafka broker, as a KRaft node.
 //!
 //! Tests share one and name their topics after their database. Only a test that stops the broker
 //! needs its own: a [`ProxiedKafka`] gives network faults on the shared one.
@@ -10,6 +10,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use futures_util::future::try_join_all;
 use nix::sys::signal::Signal;
 use tokio::sync::{Mutex, MutexGuard, OnceCell};
 
@@ -30,7 +31,6 @@ const JVM_FLAGS: &[&str] = &[
 
 const SETTINGS: &str = r#"
 process.roles=broker,controller
-node.id=1
 log.dirs=data
 controller.listener.names=CONTROLLER
 inter.broker.listener.name=PLAIN
@@ -39,10 +39,7 @@ sasl.enabled.mechanisms=SCRAM-SHA-512
 listener.name.secure.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
 ssl.keystore.type=PEM
 ssl.keystore.location=broker.pem
-offsets.topic.replication.factor=1
 offsets.topic.num.partitions=1
-transaction.state.log.replication.factor=1
-transaction.state.log.min.isr=1
 transaction.state.log.num.partitions=1
 group.initial.rebalance.delay.ms=0
 log.cleaner.dedupe.buffer.size=2097152
@@ -79,9 +76,20 @@ impl Kafka {
     }
 
     pub async fn private() -> Result<Self> {
+        Ok(Self::cluster(1).await?.remove(0))
+    }
+
+    /// Each partition has a copy on every broker, and needs most of them.
+    pub async fn cluster(brokers: usize) -> Result<Vec<Self>> {
         ensure!(Path::new(JARS).exists(), "Kafka's jars are missing: run `cargo xtask test`");
-        let [controller_port, plain_port, secure_port, broker_port, proxy_port] =
-            [free_port()?, free_port()?, free_port()?, free_port()?, free_port()?];
+        let controllers = (0..brokers).map(|_| free_port()).collect::<Result<Vec<_>>>()?;
+        try_join_all((0..brokers).map(|index| Self::node(index, &controllers))).await
+    }
+
+    async fn node(index: usize, controllers: &[u16]) -> Result<Self> {
+        let controller_port = controllers[index];
+        let [plain_port, secure_port, broker_port, proxy_port] =
+            [free_port()?, free_port()?, free_port()?, free_port()?];
         let sandbox = Sandbox::new("kafka")?;
 
         let authority = Authority::new()?;
@@ -93,8 +101,14 @@ impl Kafka {
             "CONTROLLER://127.0.0.1:{controller_port},PLAIN://127.0.0.1:{plain_port},\
              SECURE://127.0.0.1:{secure_port}"
         );
+        let voter = |(port, id)| format!("{id}@127.0.0.1:{port}");
+        let voters = controllers.iter().zip(1..).map(voter).collect::<Vec<_>>().join(",");
+        let (id, copies, most) = (index + 1, controllers.len(), controllers.len() / 2 + 1);
         let addresses = format!(
-            "controller.quorum.voters=1@127.0.0.1:{controller_port}\n\
+            "node.id={id}\ncontroller.quorum.voters={voters}\n\
+             default.replication.factor={copies}\nmin.insync.replicas={most}\n\
+             offsets.topic.replication.factor={copies}\n\
+             transaction.state.log.replication.factor={copies}\ntransaction.state.log.min.isr={most}\n\
              listeners={direct},PROXIED://127.0.0.1:{broker_port}\n\
              advertised.listeners={direct},PROXIED://127.0.0.1:{proxy_port}\n"
         );

@@ -74,7 +74,10 @@ async fn snapshot_options_are_honoured() -> Result<()> {
     assert_eq!(outline(&drain(&shop.connector(&[("snapshot.mode", "no_data")])?).await?), "");
     shop.execute("DELETE FROM orders").await?;
     let always = shop.connector(&[("snapshot.mode", "always"), ("slot.drop.on.stop", "true")])?;
-    assert_eq!(outline(&drain(&always).await?), "delete orders 1, delete orders 2, snapshot items 1");
+    assert_eq!(
+        outline(&drain(&always).await?),
+        "delete orders 1, delete orders 2, snapshot items 1"
+    );
     assert_eq!(shop.slots().await?.len(), 0);
     Ok(())
 }
@@ -89,7 +92,9 @@ async fn heartbeats_come_with_their_query() -> Result<()> {
     ];
     let relay = shop.connector(&options)?.start().await?;
     relay.wait_for_records(2).await?;
-    relay.wait_until("the query repeats", async || Ok(shop.database.count("items").await? > 1)).await?;
+    relay
+        .wait_until("the query repeats", async || Ok(shop.database.count("items").await? > 1))
+        .await?;
     let topic = format!("__debezium-heartbeat.{}", shop.database.name());
     assert!(relay.terminate().await?.records()?.iter().all(|record| record.topic == topic));
     Ok(())
@@ -101,24 +106,37 @@ async fn a_shadow_reads_beside_the_slots_reader_and_leaves_no_trace() -> Result<
     shop.fill("orders", 1).await?;
     let real = shop.connector(&[])?.start().await?;
     shop.wait_until_confirmed(&real).await?;
-    let catalog = "SELECT p.xmin, d.xmin FROM pg_publication p JOIN pg_description d ON objoid = p.oid";
+    let catalog =
+        "SELECT p.xmin, d.xmin FROM pg_publication p JOIN pg_description d ON objoid = p.oid";
     let before = shop.database.rows(catalog).await?;
 
-    let writes = [("heartbeat.interval.ms", "3600000"), ("heartbeat.action.query", "DELETE FROM orders")];
-    let printing = shop.connector(&[("slot.drop.on.stop", "true")])?.arg("--shadow").start().await?;
+    let writes =
+        [("heartbeat.interval.ms", "3600000"), ("heartbeat.action.query", "DELETE FROM orders")];
+    let printing =
+        shop.connector(&[("slot.drop.on.stop", "true")])?.arg("--shadow").start().await?;
     let producing = shop.connector_to(&writes, &kafka.url())?.arg("--shadow").start().await?;
     shop.execute("INSERT INTO orders VALUES (2)").await?;
     shop.wait_until_confirmed(&producing).await?;
     producing.terminate().await?;
     let printed = printing.terminate().await?.records()?;
     let topic = format!("{}.public.orders", shop.database.name());
-    assert_eq!((outline(&seen(&printed)?), &printed[0].topic), ("insert orders 2".to_owned(), &topic));
+    assert_eq!(
+        (outline(&seen(&printed)?), &printed[0].topic),
+        ("insert orders 2".to_owned(), &topic)
+    );
     assert_eq!(outline(&seen(&kafka.read(&format!("shadow.{topic}")).await?)?), "insert orders 2");
     assert_eq!(kafka.partitions(&topic).await?, None);
 
-    real.wait_until("one slot is left", async || Ok(shop.slots().await? == ["DB pgoutput"])).await?;
-    assert_eq!((shop.database.rows(catalog).await?, shop.database.count("orders").await?), (before, 2));
-    assert_eq!(outline(&seen(&real.terminate().await?.records()?)?), "snapshot orders 1, insert orders 2");
+    real.wait_until("one slot is left", async || Ok(shop.slots().await? == ["DB pgoutput"]))
+        .await?;
+    assert_eq!(
+        (shop.database.rows(catalog).await?, shop.database.count("orders").await?),
+        (before, 2)
+    );
+    assert_eq!(
+        outline(&seen(&real.terminate().await?.records()?)?),
+        "snapshot orders 1, insert orders 2"
+    );
     Ok(())
 }
 
@@ -176,17 +194,23 @@ async fn convert_prints_toml_that_runs_and_holds_no_secret() -> Result<()> {
         ("transforms.rename.topic.replacement", "all.my_${table}"),
     ])?;
     let toml = postroom("convert --to stdout").arg(&file).succeeds().await?.text();
-    assert!(toml.contains("[routes.shop.debezium]") && toml.contains("${DATABASE_PASSWORD}"), "{toml}");
+    assert!(
+        toml.contains("[routes.shop.debezium]") && toml.contains("${DATABASE_PASSWORD}"),
+        "{toml}"
+    );
     let run = postroom("run").arg(shop.files.write("postroom.toml", toml)?);
     let run = run.env("DB_USER", USER).env("DATABASE_PASSWORD", PASSWORD);
     assert_eq!(outline(&drain(&run).await?), "snapshot my_orders 1");
 
-    let toml = postroom("convert --to stdout --from").arg(&shop.url).arg(&file).succeeds().await?.text();
+    let toml =
+        postroom("convert --to stdout --from").arg(&shop.url).arg(&file).succeeds().await?.text();
     shop.execute("DELETE FROM orders").await?;
-    let run = postroom("run").arg(shop.files.write("postroom.toml", toml)?).env("FROM_URL", &shop.url);
+    let run =
+        postroom("run").arg(shop.files.write("postroom.toml", toml)?).env("FROM_URL", &shop.url);
     assert_eq!(outline(&drain(&run).await?), "delete my_orders 1");
 
-    let avro = shop.connector_file(&[("value.converter", "io.confluent.connect.avro.AvroConverter")])?;
+    let avro =
+        shop.connector_file(&[("value.converter", "io.confluent.connect.avro.AvroConverter")])?;
     assert!(postroom("convert").arg(avro).exits(2).await?.stderr.contains("AvroConverter"));
     Ok(())
 }

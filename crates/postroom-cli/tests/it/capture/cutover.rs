@@ -82,13 +82,15 @@ async fn a_tables_changes_pass_to_postroom_and_back() -> Result<()> {
     there_and_back(&shop, &debezium, &topic, &mut churn).await?;
     churn.finish().await?;
 
-    let folds = async || Ok(shop.check_fold(&["orders"], &seen(&kafka.read(&topic).await?)?).await.is_ok());
+    let folds =
+        async || Ok(shop.check_fold(&["orders"], &seen(&kafka.read(&topic).await?)?).await.is_ok());
     debezium.wait_until("the topic adds up to the table", folds).await?;
     debezium.stop().await?;
     assert_eq!(shop.slots().await?, ["DB decoderbufs"]);
     let records = kafka.read(&topic).await?;
     let is_snapshot = |record: &&Record| value(record).is_ok_and(|value| value["op"] == "r");
-    let snapshots: BTreeSet<_> = records.iter().filter(is_snapshot).map(|r| r.header(RUN_ID)).collect();
+    let snapshots: BTreeSet<_> =
+        records.iter().filter(is_snapshot).map(|r| r.header(RUN_ID)).collect();
     assert_eq!(snapshots.len(), 1);
     check_partitions(&records);
     Ok(())

@@ -8,7 +8,11 @@ use super::shop::{COLUMNS, Churn, ROWS, Seen, Shop, drain, outline, seen};
 const BOTH: &[&str] = &["items", "orders"];
 
 /// Kills the relay once it has printed `count` records that `counts`.
-async fn killed_after(run: &Postroom, count: usize, counts: fn(&Seen) -> bool) -> Result<Vec<Seen>> {
+async fn killed_after(
+    run: &Postroom,
+    count: usize,
+    counts: fn(&Seen) -> bool,
+) -> Result<Vec<Seen>> {
     let (relay, mut pipe) = run.spawn_piped()?;
     let (mut all, mut counted) = (Vec::new(), 0);
     while counted < count {
@@ -115,7 +119,9 @@ async fn a_later_snapshot_has_its_place_among_the_changes() -> Result<()> {
         let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
         let writer = tokio::spawn(async move {
             while stopped.is_empty() {
-                session.execute("UPDATE orders SET version = version + 1; SELECT pg_sleep(0.002)").await?;
+                session
+                    .execute("UPDATE orders SET version = version + 1; SELECT pg_sleep(0.002)")
+                    .await?;
             }
             anyhow::Ok(())
         });
@@ -125,7 +131,9 @@ async fn a_later_snapshot_has_its_place_among_the_changes() -> Result<()> {
         all.extend(drain(&run).await?);
 
         assert_eq!(all.iter().filter(|seen| is_snapshot(seen)).count(), 1);
-        for pair in all.windows(2).filter(|pair| pair[1].op == "snapshot" || pair[0].op == "snapshot") {
+        for pair in
+            all.windows(2).filter(|pair| pair[1].op == "snapshot" || pair[0].op == "snapshot")
+        {
             let version = |seen: &Seen| seen.after["version"].as_i64().unwrap_or_default();
             let step = if is_snapshot(&pair[1]) { 0 } else { 1 };
             assert_eq!(version(&pair[1]), version(&pair[0]) + step, "{pair:?}");
@@ -196,7 +204,8 @@ async fn a_table_that_is_rewritten_during_the_snapshot_is_not_taken_for_empty() 
     shop.fill("orders", 3).await?;
     let (relay, mut pipe) = shop.capture("items,orders").arg("--once").spawn_piped()?;
     let mut records = pipe.read(1).await?;
-    shop.execute("ALTER TABLE orders ALTER version TYPE bigint; DELETE FROM items WHERE id > 1").await?;
+    shop.execute("ALTER TABLE orders ALTER version TYPE bigint; DELETE FROM items WHERE id > 1")
+        .await?;
     records.extend(pipe.read_to_end().await?);
     assert!(relay.exits(0).await?.stderr.contains("has been altered"));
     shop.check_fold(BOTH, &seen(&records)?).await

@@ -119,7 +119,9 @@ async fn an_id_is_the_same_on_redelivery() -> Result<()> {
     let shop = Shop::new().await?;
     let run = shop.capture("orders");
     // The rows of one statement share their positions in the WAL.
-    for change in ["INSERT INTO orders SELECT n FROM generate_series(1, 1000) n", "DELETE FROM orders"] {
+    for change in
+        ["INSERT INTO orders SELECT n FROM generate_series(1, 1000) n", "DELETE FROM orders"]
+    {
         shop.execute(change).await?;
         let (relay, mut pipe) = run.spawn_piped()?;
         let first = pipe.read(20).await?;

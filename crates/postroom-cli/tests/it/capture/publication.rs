@@ -17,8 +17,14 @@ async fn a_table_without_identity_is_never_published() -> Result<()> {
                  CREATE TABLE heir () INHERITS (orders); INSERT INTO heir VALUES (1);
                  CREATE TABLE deferred (id integer PRIMARY KEY DEFERRABLE)";
     shop.execute(setup).await?;
-    let all_tables = [("publication.autocreate.mode", "all_tables"), ("table.include.list", "public.orders")];
-    for run in [shop.capture("notes"), shop.capture("deferred"), shop.connector(&[])?, shop.connector(&all_tables)?] {
+    let all_tables =
+        [("publication.autocreate.mode", "all_tables"), ("table.include.list", "public.orders")];
+    for run in [
+        shop.capture("notes"),
+        shop.capture("deferred"),
+        shop.connector(&[])?,
+        shop.connector(&all_tables)?,
+    ] {
         run.exits(1).await?.explains(&["no replica identity", "REPLICA IDENTITY FULL"])?;
     }
     assert_eq!((shop.database.count("pg_publication").await?, shop.slots().await?.len()), (0, 0));
@@ -47,7 +53,10 @@ async fn replication_and_read_rights_are_enough() -> Result<()> {
     shop.execute(&format!("GRANT SELECT ON orders, items TO {role}")).await?;
     plain.exits(1).await?.explains(&["CREATE PUBLICATION \"postroom_capture\""])?;
     shop.execute("CREATE PUBLICATION postroom_capture FOR TABLE orders").await?;
-    let connector = shop.connector(&[("publication.name", "postroom_capture"), ("table.include.list", "public.orders")])?;
+    let connector = shop.connector(&[
+        ("publication.name", "postroom_capture"),
+        ("table.include.list", "public.orders"),
+    ])?;
     let objects = shop.database.count("pg_class").await?;
     for run in [&plain, &connector] {
         assert_eq!(outline(&drain(run).await?), "snapshot orders 1");
@@ -128,10 +137,14 @@ async fn under_all_tables_only_a_wider_filter_calls_for_a_snapshot() -> Result<(
     let shop = Shop::new().await?;
     shop.fill("items", 1).await?;
     let with = |list| {
-        shop.connector(&[("publication.autocreate.mode", "all_tables"), ("table.include.list", list)])
+        shop.connector(&[
+            ("publication.autocreate.mode", "all_tables"),
+            ("table.include.list", list),
+        ])
     };
     drain(&with("public.orders.*")?).await?;
-    shop.execute(&format!("CREATE TABLE orders2 ({COLUMNS}); INSERT INTO orders2 VALUES (1)")).await?;
+    shop.execute(&format!("CREATE TABLE orders2 ({COLUMNS}); INSERT INTO orders2 VALUES (1)"))
+        .await?;
     assert_eq!(outline(&drain(&with("public.orders.*")?).await?), "insert orders2 1");
     assert_eq!(outline(&drain(&with("public.*")?).await?), "snapshot items 1");
     Ok(())
@@ -141,7 +154,10 @@ async fn under_all_tables_only_a_wider_filter_calls_for_a_snapshot() -> Result<(
 async fn a_plain_snapshot_shows_what_the_publication_does() -> Result<()> {
     let shop = Shop::new().await?;
     shop.fill("orders", 3).await?;
-    shop.execute("CREATE PUBLICATION postroom_capture FOR TABLE orders (id, version) WHERE (id > 2)").await?;
+    shop.execute(
+        "CREATE PUBLICATION postroom_capture FOR TABLE orders (id, version) WHERE (id > 2)",
+    )
+    .await?;
     let seen = drain(&shop.capture("orders")).await?;
     assert_eq!(outline(&seen), "snapshot orders 3");
     assert_eq!(seen[0].after, serde_json::json!({ "id": 3, "version": 0 }));

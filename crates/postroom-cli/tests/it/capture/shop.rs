@@ -91,7 +91,8 @@ impl Shop {
 
     /// Each slot's name without the database's, and its plugin.
     pub(super) async fn slots(&self) -> Result<Vec<String>> {
-        let sql = "SELECT replace(slot_name, database, 'DB') || ' ' || plugin FROM pg_replication_slots
+        let sql =
+            "SELECT replace(slot_name, database, 'DB') || ' ' || plugin FROM pg_replication_slots
                    WHERE database = current_database() ORDER BY 1";
         self.database.column(sql).await
     }
@@ -183,7 +184,8 @@ impl Churn {
         let writer = |seed| {
             let (database, state) = (database.clone(), state.clone());
             async move {
-                let (mut session, mut random) = (database.session().await?, fastrand::Rng::with_seed(seed));
+                let (mut session, mut random) =
+                    (database.session().await?, fastrand::Rng::with_seed(seed));
                 while !state.0.load(Relaxed) {
                     session.execute("BEGIN").await?;
                     let mut has_worked = true;
@@ -205,7 +207,8 @@ impl Churn {
 
     pub(super) async fn wait_for_more(&self, commits: usize) -> Result<()> {
         let target = self.state.1.load(Relaxed) + commits;
-        wait_until("the writers commit more", async || Ok(self.state.1.load(Relaxed) >= target)).await
+        wait_until("the writers commit more", async || Ok(self.state.1.load(Relaxed) >= target))
+            .await
     }
 
     pub(super) async fn finish(self) -> Result<()> {
@@ -224,7 +227,9 @@ fn statement(table: &str, random: &mut fastrand::Rng) -> String {
     let body = random.u32(..);
     match random.u8(..8) {
         0..2 => format!("INSERT INTO {table} VALUES ({id}, 0, '{body}') ON CONFLICT DO NOTHING"),
-        2..5 => format!("UPDATE {table} SET version = version + 1, body = '{body}' WHERE id = {id}"),
+        2..5 => {
+            format!("UPDATE {table} SET version = version + 1, body = '{body}' WHERE id = {id}")
+        }
         5..7 => format!("DELETE FROM {table} WHERE id = {id}"),
         _ => format!("UPDATE {table} SET id = {other_id} WHERE id = {id}"),
     }

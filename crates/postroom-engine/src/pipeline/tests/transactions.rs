@@ -38,7 +38,11 @@ impl TransactionalSink {
             state.memos.insert(self.run, memo);
             state.delivered.extend(records.iter().map(|record| (**record).clone()));
         }
-        answer_all(if is_unknown { Answer::Fatal(Error::outage("unknown")) } else { Answer::Durable })
+        answer_all(if is_unknown {
+            Answer::Fatal(Error::outage("unknown"))
+        } else {
+            Answer::Durable
+        })
     }
 }
 

@@ -70,7 +70,8 @@ impl Destination for Kafka {
     }
 
     async fn open_transactional(&self, route_id: &str) -> Result<Box<dyn Sink>> {
-        let (health, mut journal) = (Arc::new(Health::new(&self.0.brokers)), Journal::new(route_id));
+        let (health, mut journal) =
+            (Arc::new(Health::new(&self.0.brokers)), Journal::new(route_id));
         let mut worker = Worker::new(self.0.clone(), health.clone(), Some(&journal))?;
         let ((jobs, receiver), (report, taken_over)) = (mpsc::channel(), oneshot::channel());
         threads::spawn("kafka", move || {

@@ -20,6 +20,7 @@
 
 mod catalog;
 mod note;
+mod outside;
 mod plain;
 mod plan;
 mod publication;
@@ -64,9 +65,9 @@ impl Drop for CutOnDrop {
 impl CaptureSource {
     /// Returns once the slot is held.
     pub(crate) async fn open(db: &Database, capture: &Capture, plan: &Plan) -> Result<Self> {
-        let first = capture.connect().await?;
+        let first = capture.connect(db).await?;
         let second = match plan.snapshot.is_some() && !plan.is_temporary {
-            true => Some(capture.connect().await?),
+            true => Some(capture.connect(db).await?),
             false => None,
         };
         let interrupter = second.as_ref().map(|connection| connection.interrupter());

@@ -32,6 +32,11 @@ impl Note {
         Some(Self { filters, tables: words.filter_map(|word| word.parse().ok()).collect() })
     }
 
+    /// The slots that have a line in this comment.
+    pub(super) fn slots(comment: &str) -> impl Iterator<Item = &str> {
+        comment.lines().filter_map(|line| line.strip_prefix("postroom: slot ")?.split(' ').next())
+    }
+
     fn line(&self, slot: &str) -> String {
         let start = opening(slot) + self.filters.as_deref().unwrap_or(NO_FILTERS);
         self.tables.iter().fold(start, |line, token| line + " " + &token.to_string())

@@ -55,11 +55,12 @@ impl Plan {
         let own = slot::find(db, &capture.slot).await?;
         let plugin = choose_plugin(capture, own.as_ref().or(provisional.as_ref()), version)?;
         let (own, provisional) = if is_temporary { (None, None) } else { (own, provisional) };
-        let mut slots = own.iter().chain(&provisional);
+        let is_real = !capture.is_rehearsal();
+        let mut slots = own.iter().chain(&provisional).filter(|_| is_real);
         if let Some(in_use) = slots.find_map(|found| found.confirmed_if_free().err()) {
             return Ok(Outlook::Wait(in_use));
         }
-        if own.is_some() && provisional.is_some() {
+        if own.is_some() && provisional.is_some() && is_real {
             tail::slot::drop(db, &provisional_name).await?;
         }
         let takes_snapshots = capture.snapshot_mode != SnapshotMode::NoData;
@@ -78,7 +79,7 @@ impl Plan {
             plugin,
             slot: if is_provisional { provisional_name } else { capture.slot.clone() },
             is_temporary,
-            confirmed: found.as_ref().map(Found::confirmed_if_free).transpose()?,
+            confirmed: found.as_ref().and_then(|found| found.state.confirmed),
             enables_failover: capture.connector.as_ref().is_some_and(|c| c.failover_slot)
                 && version >= FIRST_VERSION_WITH_FAILOVER
                 && !is_temporary
@@ -109,7 +110,7 @@ impl Plan {
         require_readable(&owed)?;
         plan.keep(db, capture, plan.note(capture, &owed)).await?;
         plan.snapshot = Some(owed).filter(|owed| is_first || !owed.is_empty());
-        plan.end = match capture.once && plan.snapshot.is_none() {
+        plan.end = match capture.once && plan.snapshot.is_none() && is_real {
             true if capture.is_shadow => Some(Lsn(0)),
             true => Some(slot::present_position(db).await?),
             false => None,
@@ -179,6 +180,9 @@ impl Plan {
                 return Err(slot::gap(db, slot, &cause));
             }
             publication::create(db, capture, &self.survey).await?;
+            if capture.is_rehearsal() {
+                return Ok(());
+            }
             self.survey = Survey::take(db, capture, true).await?;
         }
         let Some(publication) = self.survey.publication.clone() else {
@@ -237,7 +241,7 @@ impl Plan {
     }
 
     async fn keep(&mut self, db: &Database, capture: &Capture, note: Note) -> Result<()> {
-        if self.can_write_note() && self.noted.as_ref() != Some(&note) {
+        if self.can_write_note() && self.noted.as_ref() != Some(&note) && !capture.is_rehearsal() {
             note.write(db, capture).await?;
         }
         self.noted = Some(note);

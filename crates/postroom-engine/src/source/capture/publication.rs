@@ -12,9 +12,9 @@ use crate::db::Database;
 use crate::{Error, Result};
 
 /// Tells a publication that may be extended from one that someone else looks after.
-const OWN_COMMENT: &str = "Created by postroom, which adds the tables that it captures.";
+pub(super) const OWN_COMMENT: &str = "Created by postroom, which adds the tables that it captures.";
 
-fn quoted(capture: &Capture) -> String {
+pub(super) fn quoted(capture: &Capture) -> String {
     Dialect::Postgres.identifier(&capture.publication)
 }
 
@@ -74,6 +74,16 @@ pub(super) async fn create(db: &Database, capture: &Capture, survey: &Survey) ->
             format!("there is no publication \"{name}\", and {reason} forbids creating it");
         return Err(Error::failed(problem).with_help(help));
     }
+    if capture.is_rehearsal() {
+        let allowed = match capture.publication_mode {
+            Some(PublicationMode::AllTables) => "current_setting('is_superuser') = 'on'",
+            _ => "has_database_privilege(current_database(), 'CREATE')",
+        };
+        let may = may_publish(db, allowed, &survey.captured).await?;
+        let problem =
+            format!("there is no publication \"{name}\", and this role may not create it");
+        return if may { Ok(()) } else { Err(Error::failed(problem).with_help(help)) };
+    }
     let comment = format!("COMMENT ON PUBLICATION {} IS '{OWN_COMMENT}';", quoted(capture));
     let Err(error) = db.execute_atomically(sql + &comment).await else {
         tracing::info!("created publication \"{name}\"");
@@ -84,6 +94,17 @@ pub(super) async fn create(db: &Database, capture: &Capture, survey: &Survey) ->
         Some(_) => Ok(()),
         None => Err(error.context("cannot create the publication").with_help(help)),
     }
+}
+
+/// Whether the condition holds, and this role owns the tables.
+async fn may_publish(db: &Database, condition: &str, tables: &[Candidate]) -> Result<bool> {
+    let oids: Vec<_> = tables.iter().map(|table| table.oid.to_string()).collect();
+    let sql = format!(
+        "SELECT {condition} AND NOT EXISTS (
+            SELECT FROM pg_class WHERE oid = ANY('{{{}}}') AND NOT pg_has_role(relowner, 'USAGE'))",
+        oids.join(",")
+    );
+    Ok(db.query_one(sql).await?.is_true(0))
 }
 
 /// Adds what is missing, where that is allowed, and reports what is left. True if it added any.
@@ -111,6 +132,13 @@ pub(super) async fn complete(
         );
         if !may_add {
             return Err(Error::failed(missing).with_help(sql));
+        }
+        if capture.is_rehearsal() {
+            let condition = publication.is_writable.to_string();
+            return match may_publish(db, &condition, std::slice::from_ref(table)).await? {
+                true => Ok(()),
+                false => Err(Error::failed(missing).with_help(format!("as its owner, run {sql}"))),
+            };
         }
         let added = db.execute(sql.clone()).await;
         added.map_err(|e| {

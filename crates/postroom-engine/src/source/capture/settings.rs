@@ -14,7 +14,7 @@ use postroom_pgwal::{ConnectConfig, Connection};
 use super::note::Note;
 use super::shape::Shaper;
 use crate::config::Start;
-use crate::db::Address;
+use crate::db::{Address, Database};
 use crate::source::{names, tail};
 use crate::threads::lock;
 use crate::{Error, Result, Route};
@@ -34,7 +34,7 @@ pub(crate) struct Settings {
     /// Changes with a connector's table filters.
     pub(super) filters: Option<String>,
     pub(crate) slot: String,
-    pub(super) publication: String,
+    pub(crate) publication: String,
     pub(super) publication_mode: Option<PublicationMode>,
     pub(crate) snapshot_mode: SnapshotMode,
     pub(crate) is_shadow: bool,
@@ -53,7 +53,9 @@ pub(super) struct Memory {
     /// Stands in for a note that can't be written to the publication.
     pub(super) note: Option<Note>,
     pub(super) heartbeat_at: Option<Instant>,
-    warnings: BTreeSet<String>,
+    /// Whether plans are only tried: they write nothing, and keep their warnings to themselves.
+    pub(super) is_rehearsal: bool,
+    pub(super) warnings: BTreeSet<String>,
     is_introduced: bool,
 }
 
@@ -110,8 +112,10 @@ impl Capture {
         })))
     }
 
-    pub(super) async fn connect(&self) -> Result<Connection> {
-        let mut connection = tail::connect_with(&self.config, &SESSION_SETTINGS).await?;
+    /// To the same host as `db`, of those that the URL names.
+    pub(super) async fn connect(&self, db: &Database) -> Result<Connection> {
+        let server = db.server().unwrap_or(&self.config);
+        let mut connection = tail::connect_with(server, &SESSION_SETTINGS).await?;
         // A bytea arrives as hexadecimal text.
         connection.set_max_value_bytes(2 * self.max_event_bytes + 2);
         Ok(connection)
@@ -127,6 +131,10 @@ impl Capture {
     /// A connector gives Debezium's output. Otherwise postroom's own promises hold, which are stricter.
     pub(super) fn is_plain(&self) -> bool {
         self.connector.is_none()
+    }
+
+    pub(super) fn is_rehearsal(&self) -> bool {
+        lock(&self.memory).is_rehearsal
     }
 
     /// A connector's `database.initial.statements`.
@@ -153,7 +161,8 @@ impl Capture {
 
     /// Says it once in a run.
     pub(crate) fn warn(&self, problem: &Error) {
-        if lock(&self.memory).warnings.insert(problem.to_string()) {
+        let memory = &mut *lock(&self.memory);
+        if memory.warnings.insert(problem.to_string()) && !memory.is_rehearsal {
             tracing::warn!("{problem}");
         }
     }

@@ -15,7 +15,7 @@ const CONFIRMATION_POLL: Duration = Duration::from_millis(20);
 pub(super) struct Found {
     pub(super) name: String,
     pub(super) plugin: String,
-    state: slot::Slot,
+    pub(super) state: slot::Slot,
 }
 
 /// A name beside the slot's, short enough whatever that is.

@@ -125,7 +125,8 @@ impl TailSource {
         if let Some(earlier) = earlier {
             let history;
             (connection, history) = History::ask(connection).await?;
-            let confirmed = if let Beginning::Slot(confirmed) = beginning { confirmed } else { Lsn(0) };
+            let confirmed =
+                if let Beginning::Slot(confirmed) = beginning { confirmed } else { Lsn(0) };
             cursor = Some((history.first_cursor(confirmed).into(), Place::at(history.end)));
             sent = history.cursors_of(&earlier);
         }

@@ -55,7 +55,7 @@ impl<'a> Streamer<'a> {
     fn take(&mut self, message: Message) -> Result<()> {
         let table_oid = self.reader.outbox.table.oid;
         match message {
-            Message::Begin { xid, commit_lsn, commit_time_us } => {
+            Message::Begin { xid, commit_lsn, commit_time_us, .. } => {
                 let place = Place::at(commit_lsn);
                 self.transaction = Some(Transaction { xid, commit_time_us, place });
             }

@@ -120,7 +120,11 @@ impl Bench {
         Ok(database)
     }
 
-    pub(crate) async fn check_and_drop(&self, database: Database, records: &[Record]) -> Result<()> {
+    pub(crate) async fn check_and_drop(
+        &self,
+        database: Database,
+        records: &[Record],
+    ) -> Result<()> {
         let rows =
             database.rows("SELECT id, aggregate_id, payload FROM outbox ORDER BY seq").await?;
         let mut ledger = Ledger::default();

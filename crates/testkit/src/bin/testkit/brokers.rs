@@ -49,7 +49,10 @@ pub(crate) async fn run(bench: &Bench, runs: usize) -> Result<()> {
         }
     }
 
-    print_table("Tailing into a broker", &Vec::from_iter([&source].into_iter().chain(pairs.as_flattened())));
+    print_table(
+        "Tailing into a broker",
+        &Vec::from_iter([&source].into_iter().chain(pairs.as_flattened())),
+    );
     println!();
     for [client, postroom] in &pairs {
         let (rate, own) = (postroom.events_per_second(), client.events_per_second());

@@ -4,6 +4,7 @@ mod baselines;
 mod bench;
 mod bench_inbox;
 mod brokers;
+mod chaos;
 mod measure;
 mod publishers;
 mod up;
@@ -18,6 +19,8 @@ async fn main() -> Result<()> {
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["up"] => up::run().await,
         ["bench", ref options @ ..] => bench::run(options).await,
+
+        ["chaos", ref options @ ..] => chaos::run(options).await,
         // The bench runs its baselines as processes, to measure them just as it does postroom.
         [baselines::BARE_READER, url, slot, events] => {
             baselines::read_slot(url, slot, events.parse()?)
