@@ -152,7 +152,7 @@ async fn list(admin: &Admin, args: &ListArgs) -> Result<(), Failure> {
 
 fn table(events: &[ParkedEvent]) -> Table {
     let mut table = Table::new();
-    table.load_preset(presets::NOTHING).set_content_arrangement(ContentArrangement::Disabled);
+    table.load_style(presets::NOTHING).set_content_arrangement(ContentArrangement::Disabled);
     table.set_header(["ID", "PARKED AT", "TOPIC", "KEY", "REASON"]);
     for ParkedEvent { id, parked_at, topic, key, reason, .. } in events {
         let (key, reason) =

@@ -133,6 +133,10 @@ impl Relay {
         self.wait_until(&what, async || Ok(self.log().contains(text))).await
     }
 
+    pub fn has_printed(&self, text: &str) -> bool {
+        String::from_utf8_lossy(&self.stdout()).contains(text)
+    }
+
     /// Waits until stdout holds at least `count` lines.
     pub async fn wait_for_records(&self, count: usize) -> Result<()> {
         let lines = || self.stdout().iter().filter(|byte| **byte == b'\n').count();
@@ -188,7 +192,8 @@ impl Relay {
         Ok(exit)
     }
 
-    async fn end(&self) -> Result<Exit> {
+    /// Waits for the end, whichever it is.
+    pub async fn end(&self) -> Result<Exit> {
         let status = self.sandbox.wait().await?;
         let exit = Exit { status, stdout: self.stdout(), stderr: self.log() };
         ensure!(!exit.stderr.contains("panicked at"), "postroom panicked");

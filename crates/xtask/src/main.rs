@@ -3,12 +3,14 @@
 //! This depends on nothing heavy, since it must run before the tools that a full build needs are
 //! installed. Tasks that need servers are in testkit's binary, which it builds and runs.
 
+mod dist;
 mod prerequisites;
 mod recent_postgres;
+mod scripts;
 
 use std::env;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
@@ -22,7 +24,8 @@ usage: cargo xtask TASK
                 measure a release build, or PATH, against its baselines
   chaos [--events N] [--faults N] [--seed N] [--three-brokers] [--postroom PATH]
                 break everything at random under a release build, or PATH, and count
-  install       only install what is missing, which every task does first";
+  dist          build the release archive, in target/dist
+  install       only install what is missing, which every task but dist does first";
 
 /// Most tests wait on a server, so more of them run at once than a small machine has cores.
 const LEAST_TEST_THREADS: usize = 6;
@@ -34,7 +37,8 @@ fn main() -> Result<ExitCode> {
         Some("up") => |arguments| testkit("dev", "up", arguments),
         Some("bench") => |arguments| on_release_build("bench", arguments),
         Some("chaos") => |arguments| on_release_build("chaos", arguments),
-        Some("install") => |_| Ok(()),
+        Some("install") => |_| scripts::install(),
+        Some("dist") => return dist::archive().map(|()| ExitCode::SUCCESS),
         Some("help" | "--help" | "-h") => {
             println!("{USAGE}");
             return Ok(ExitCode::SUCCESS);
@@ -50,6 +54,7 @@ fn main() -> Result<ExitCode> {
 }
 
 fn test(arguments: &[String]) -> Result<()> {
+    scripts::install()?;
     let mut cargo = cargo();
     if env::var_os("RUST_TEST_THREADS").is_none() {
         let threads = std::thread::available_parallelism()?.get().max(LEAST_TEST_THREADS);
@@ -77,13 +82,22 @@ fn on_release_build(task: &str, arguments: &[String]) -> Result<()> {
 
 /// Builds postroom and testkit's binary, then becomes the latter, so that Ctrl-C is its to handle.
 fn testkit(profile: &str, task: &str, arguments: &[String]) -> Result<()> {
-    // Choosing packages would change their dependencies' features, and so compile them again.
-    run(cargo().args(["build", "--workspace", "--bins", "--profile", profile]))?;
-    let xtask = env::current_exe()?;
-    let target = xtask.ancestors().nth(2).context("xtask is not in a target folder")?;
-    let program = target.join(if profile == "dev" { "debug" } else { profile }).join("testkit");
+    let program = build(profile)?.join("testkit");
     let error = Command::new(&program).arg(task).args(arguments).exec();
     Err(error).with_context(|| format!("can't run {}", program.display()))
+}
+
+/// Returns the folder that holds the binaries.
+fn build(profile: &str) -> Result<PathBuf> {
+    // Choosing packages would change their dependencies' features, and so compile them again.
+    run(cargo().args(["build", "--workspace", "--bins", "--profile", profile]))?;
+    target_folder(profile)
+}
+
+fn target_folder(profile: &str) -> Result<PathBuf> {
+    let xtask = env::current_exe()?;
+    let target = xtask.ancestors().nth(2).context("xtask is not in a target folder")?;
+    Ok(target.join(if profile == "dev" { "debug" } else { profile }))
 }
 
 fn cargo() -> Command {

@@ -28,6 +28,11 @@ pub(crate) fn install() -> Result<()> {
         ("nats-server", has_program("nats-server")),
         ("rabbitmq-server", has_program("rabbitmq-server")),
         ("redis-server", has_program("redis-server")),
+        ("prometheus", has_program("promtool")),
+        ("chromium", env::var_os("TESTKIT_CHROMIUM").is_some() || has_program("chromium")),
+        ("nodejs", has_program("node")),
+        ("npm", has_program("npm")),
+        ("python3-venv", output_of("python3", &["-c", "import ensurepip"]).is_some()),
         ("default-jre-headless", has_java()),
         ("maven", missing_jars.is_empty() || has_program("mvn")),
     ];

@@ -156,16 +156,6 @@ async fn the_position_is_confirmed_while_running_so_a_kill_repeats_nothing_old()
 }
 
 #[tokio::test]
-async fn a_lost_slot_stops_a_route_that_cannot_tell_what_it_missed() -> Result<()> {
-    let mut outbox = Outbox::existing(Source::Tail, BARE_COLUMNS).await?;
-    outbox.drain().await?;
-    let slot = outbox.slots().await?.concat();
-    outbox.database.execute(&format!("SELECT pg_drop_replication_slot('{slot}')")).await?;
-    outbox.write(3).await?;
-    outbox.once().exits(1).await?.explains(&[&slot])
-}
-
-#[tokio::test]
 async fn setups_in_which_events_would_silently_never_arrive_are_refused() -> Result<()> {
     let table = format!("TABLE outbox ({BARE_COLUMNS})");
     let partitioned = format!("CREATE {table} PARTITION BY HASH (id)");

@@ -96,6 +96,14 @@ impl Route {
         let create_topics = self
             .create_topics
             .or(connector.topic_creation.as_ref().map(|topics| topics.partitions));
+        // As in Java's producer. Some consumers can't read what postroom would choose.
+        let mut given = to_options.exposed().chain(self.to_options.exposed());
+        let is_chosen =
+            given.any(|(name, _)| matches!(name, "compression.type" | "compression.codec"));
+        drop(given);
+        if !is_chosen {
+            to_options.insert(("compression.type", "none"));
+        }
         // Kafka Connect leaves a missing topic to the broker, which may be set to create it.
         if create_topics.is_none() {
             to_options.insert(("allow.auto.create.topics", "true"));

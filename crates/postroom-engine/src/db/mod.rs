@@ -18,6 +18,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use futures_util::FutureExt;
 use postroom::Dialect;
 use postroom_model::Row;
 use postroom_pgwal::ConnectConfig;
@@ -162,12 +163,12 @@ pub(crate) struct Database {
 
 impl Database {
     pub(crate) async fn connect(address: &Address) -> Result<Self> {
-        Self::open(address, false).await
+        Self::open(address, false).boxed().await
     }
 
     /// Also creates a missing SQLite file.
     pub(crate) async fn connect_or_create(address: &Address) -> Result<Self> {
-        Self::open(address, true).await
+        Self::open(address, true).boxed().await
     }
 
     async fn open(address: &Address, create: bool) -> Result<Self> {
@@ -237,9 +238,12 @@ impl Database {
 
     /// Streams the rows of `sql`. Returns how many rows it changed, if it is one statement.
     pub(crate) async fn scan(&self, sql: String, rows: RowSink<'_>) -> Result<u64> {
+        // Boxed, since sqlx's futures are large, and nested almost as deeply as the compiler allows.
         let scan = async {
             match &self.pool {
-                Pool::Postgres(pool) => driver::scan::<sqlx::Postgres>(pool, sql, rows).await,
+                Pool::Postgres(pool) => {
+                    driver::scan::<sqlx::Postgres>(pool, sql, rows).boxed().await
+                }
                 Pool::MySql(pool) => {
                     // Stricter levels lock gaps that writers need, and the laxer one shows events
                     // that will be rolled back. This holds for one transaction, so a service's own
@@ -249,9 +253,9 @@ impl Database {
                         "{level}; START TRANSACTION; {}; COMMIT",
                         sql.trim_end().trim_end_matches(';')
                     );
-                    driver::scan::<sqlx::MySql>(pool, sql, rows).await
+                    driver::scan::<sqlx::MySql>(pool, sql, rows).boxed().await
                 }
-                Pool::Sqlite(pool) => driver::scan::<sqlx::Sqlite>(pool, sql, rows).await,
+                Pool::Sqlite(pool) => driver::scan::<sqlx::Sqlite>(pool, sql, rows).boxed().await,
             }
         };
         tokio::time::timeout(self.time_limit, scan).await.unwrap_or_else(|_| {

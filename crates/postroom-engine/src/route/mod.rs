@@ -24,6 +24,7 @@ mod watchdog;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use postroom::schemas::Schemas;
 use postroom_model::Record;
 use tokio::time::Instant;
@@ -92,7 +93,7 @@ impl Route {
         let (origin, run) = Run::new(self, stop, monitor)?;
         let parked = tokio::select! {
             parked = run.sessions(&origin) => parked?,
-            never = lookout::keep(self, &*run.destination, monitor) => match never {},
+            never = lookout::keep(self, &*run.destination, monitor).boxed() => match never {},
         };
         Ok(Summary { delivered: monitor.delivered(), parked })
     }
@@ -119,13 +120,14 @@ impl<'a> Run<'a> {
         let mut backoff = Backoff::new(FIRST_RECONNECT, LONGEST_RECONNECT);
         loop {
             let began = Instant::now();
-            let ending = match origin {
-                Origin::Outbox(address) => session::run(self, address).await,
-                Origin::Capture(capture) => capture::session(self, capture).await,
+            // Boxed, or a caller's future would be too deeply nested for the compiler's limits.
+            let session = match origin {
+                Origin::Outbox(address) => session::run(self, address).boxed(),
+                Origin::Capture(capture) => capture::session(self, capture).boxed(),
                 #[cfg(feature = "kafka")]
-                Origin::Kafka(subscription) => consume::session(self, subscription).await,
+                Origin::Kafka(subscription) => consume::session(self, subscription).boxed(),
             };
-            let error = match ending {
+            let error = match session.await {
                 Err(error) if error.is_outage() => error,
                 ending => return ending,
             };

@@ -1,4 +1,4 @@
-//! Capturing tables, with `--capture` and with connectors' files. Debezium's bytes are tested apart.
+//! Capturing tables, with `--capture` and with connectors' files.
 
 mod connector;
 mod cutover;
@@ -6,4 +6,5 @@ mod fold;
 mod format;
 mod guards;
 mod publication;
+mod recorded;
 mod shop;

@@ -52,7 +52,7 @@ impl Reader<'_> {
     /// Skips to the next value or closing bracket. In valid JSON, separators say nothing new.
     fn peek(&mut self) -> Option<u8> {
         self.at +=
-            self.json[self.at..].iter().position(|byte| !matches!(byte, ..=b' ' | b',' | b':'))?;
+            self.json[self.at..].iter().position(|byte| !matches!(byte, 0..=b' ' | b',' | b':'))?;
         Some(self.json[self.at])
     }
 
@@ -87,7 +87,7 @@ impl Reader<'_> {
 
     fn word(&mut self) -> Option<Node> {
         let rest = &self.json[self.at..];
-        let length = rest.iter().position(|byte| matches!(byte, ..=b' ' | b',' | b']' | b'}'))?;
+        let length = rest.iter().position(|byte| matches!(byte, 0..=b' ' | b',' | b']' | b'}'))?;
         self.at += length;
         Some(match str::from_utf8(&rest[..length]).ok()? {
             "null" => Node::Null,

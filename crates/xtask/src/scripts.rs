@@ -1,0 +1,42 @@
+//! The packages that the examples, the console's test and their linters need.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::{run, workspace};
+
+const NODE_PROJECTS: [&str; 2] = ["crates/postroom-cli/console", "examples/node"];
+const REQUIREMENTS: [&str; 2] = ["requirements.txt", "requirements-dev.txt"];
+
+pub(crate) fn install() -> Result<()> {
+    for project in NODE_PROJECTS.map(|project| workspace().join(project)) {
+        let wanted = fs::read(project.join("package-lock.json"))?;
+        unless_installed(&project.join("node_modules"), &wanted, || {
+            run(Command::new("npm")
+                .args(["ci", "--silent", "--ignore-scripts"])
+                .current_dir(&project))
+        })?;
+    }
+    let (example, python) =
+        (workspace().join("examples/python"), workspace().join("target/python"));
+    let wanted = REQUIREMENTS.iter().map(|name| fs::read(example.join(name)));
+    unless_installed(&python, &wanted.collect::<Result<Vec<_>, _>>()?.concat(), || {
+        run(Command::new("python3").args(["-m", "venv", "--clear"]).arg(&python))?;
+        let mut pip = Command::new(python.join("bin/pip"));
+        run(pip.args(["install", "--quiet", "--requirement"]).arg(example.join(REQUIREMENTS[1])))
+    })
+}
+
+/// The folder keeps a copy of the list that it was filled from.
+fn unless_installed(folder: &Path, wanted: &[u8], fill: impl Fn() -> Result<()>) -> Result<()> {
+    let receipt = folder.join(".installed");
+    if fs::read(&receipt).is_ok_and(|installed| installed == wanted) {
+        return Ok(());
+    }
+    eprintln!("filling {}", folder.display());
+    fill()?;
+    Ok(fs::write(receipt, wanted)?)
+}
