@@ -146,19 +146,15 @@ impl Sandbox {
         }
     }
 
-    /// The most that the running process has had resident, as Linux's /proc reports it.
     pub fn peak_memory_bytes(&self) -> Result<usize> {
         let Some(Process::Running { child, .. }) = &self.watch().process else {
             bail!("the process has already ended:\n{}", self.log());
         };
-        let status = std::fs::read_to_string(format!("/proc/{}/status", child.id()))?;
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-        let kib = line.and_then(|line| line.split_whitespace().next()).context("no VmHWM")?;
-        Ok(kib.parse::<usize>()? * 1024)
+        peak_memory_bytes(child.id())
     }
 
     /// Signals the process, and waits for it to end.
-    pub(crate) async fn stop(&self, signal: Signal) -> Result<ExitStatus> {
+    pub async fn stop(&self, signal: Signal) -> Result<ExitStatus> {
         self.signal(signal)?;
         self.wait().await
     }
@@ -230,6 +226,14 @@ impl Drop for Sandbox {
         // Waiting closes the pipe first.
         let _ = watch.watchdog.wait();
     }
+}
+
+/// The most that a running process has had resident, as Linux's /proc reports it.
+pub fn peak_memory_bytes(process_id: u32) -> Result<usize> {
+    let status = fs::read_to_string(format!("/proc/{process_id}/status"))?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+    let kib = line.and_then(|line| line.split_whitespace().next()).context("no VmHWM")?;
+    Ok(kib.parse::<usize>()? * 1024)
 }
 
 fn pid_of(child: &Child) -> Pid {

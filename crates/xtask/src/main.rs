@@ -20,8 +20,9 @@ usage: cargo xtask TASK
 
   test [ARGS]   run all tests; ARGS go to `cargo test --workspace`
   up            leave PostgreSQL and Kafka running until Ctrl-C
-  bench [--events N] [--runs N] [--only sources|brokers|inbox] [--postroom PATH]
-                measure a release build, or PATH, against its baselines
+  bench [--events N] [--runs N] [--only PART] [--postroom PATH]
+                measure a release build, or PATH, against its baselines; the parts are
+                sources, debezium, snapshot, delay, memory, writers, brokers and inbox
   chaos [--events N] [--faults N] [--seed N] [--three-brokers] [--postroom PATH]
                 break everything at random under a release build, or PATH, and count
   dist          build the release archive, in target/dist

@@ -21,6 +21,8 @@ use crate::{Record, wait_until};
 
 const METADATA_TIMEOUT: Duration = Duration::from_secs(1);
 
+type Abridge = fn(Record) -> Result<Record>;
+
 impl Kafka {
     /// Creates a topic, and waits until every partition has a leader.
     pub async fn create_topic(&self, topic: &str, partitions: i32) -> Result<()> {
@@ -59,6 +61,11 @@ impl Kafka {
 
     /// All that a topic holds now, each partition's records in order.
     pub async fn read(&self, topic: &str) -> Result<Vec<Record>> {
+        self.read_as(topic, Ok).await
+    }
+
+    /// Keeps only what `abridge` makes of each.
+    pub async fn read_as(&self, topic: &str, abridge: Abridge) -> Result<Vec<Record>> {
         let count = self.partitions(topic).await?.with_context(|| format!("no topic {topic}"))?;
         let mut partitions = TopicPartitionList::new();
         for partition in 0..i32::try_from(count)? {
@@ -74,7 +81,7 @@ impl Kafka {
             .set("fetch.wait.max.ms", "10")
             .create()?;
         consumer.assign(&partitions)?;
-        spawn_blocking(move || read_to_end(&consumer, count)).await?
+        spawn_blocking(move || read_to_end(&consumer, count, abridge)).await?
     }
 
     /// Waits until every copy of the topic is in sync. Returns which broker of the cluster, counted
@@ -118,14 +125,14 @@ impl Kafka {
     }
 }
 
-fn read_to_end(consumer: &BaseConsumer, partitions: usize) -> Result<Vec<Record>> {
+fn read_to_end(consumer: &BaseConsumer, partitions: usize, abridge: Abridge) -> Result<Vec<Record>> {
     let deadline = Instant::now() + PATIENCE;
     let mut finished = HashSet::new();
     let mut records = Vec::new();
     while finished.len() < partitions {
         ensure!(Instant::now() < deadline, "read only partitions {finished:?} to their end");
         match consumer.poll(Duration::from_millis(100)) {
-            Some(Ok(message)) => records.push(record(&message)),
+            Some(Ok(message)) => records.push(abridge(record(&message))?),
             Some(Err(KafkaError::PartitionEOF(partition))) => drop(finished.insert(partition)),
             Some(Err(error)) => return Err(error.into()),
             None => {}

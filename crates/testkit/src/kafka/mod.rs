@@ -5,6 +5,7 @@
 
 mod client;
 mod consuming;
+mod counter;
 
 use std::path::Path;
 use std::process::Command;
@@ -14,15 +15,16 @@ use futures_util::future::try_join_all;
 use nix::sys::signal::Signal;
 use tokio::sync::{Mutex, MutexGuard, OnceCell};
 
+pub use self::counter::Counter;
 use crate::{Authority, PASSWORD, Proxy, Sandbox, USER, free_port};
 
 const JARS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/kafka");
 
 /// For a short life on few cores: start fast and stay small.
+const SHORT_LIVED: &[&str] = &["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"];
+/// As Kafka's own start script has it.
+const AS_IN_PRODUCTION: &[&str] = &["-Xms1g", "-Xmx1g", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20"];
 const JVM_FLAGS: &[&str] = &[
-    "-Xmx512m",
-    "-XX:+UseSerialGC",
-    "-XX:TieredStopAtLevel=1",
     "-XX:-UsePerfData",
     "-Djava.io.tmpdir=.",
     "-Djava.net.preferIPv4Stack=true",
@@ -52,6 +54,7 @@ auto.create.topics.enable=true
 
 pub struct Kafka {
     sandbox: Sandbox,
+    jvm_flags: &'static [&'static str],
     plain_port: u16,
     secure_port: u16,
     detour: Mutex<Detour>,
@@ -79,14 +82,18 @@ impl Kafka {
         Ok(Self::cluster(1).await?.remove(0))
     }
 
-    /// Each partition has a copy on every broker, and needs most of them.
-    pub async fn cluster(brokers: usize) -> Result<Vec<Self>> {
-        ensure!(Path::new(JARS).exists(), "Kafka's jars are missing: run `cargo xtask test`");
-        let controllers = (0..brokers).map(|_| free_port()).collect::<Result<Vec<_>>>()?;
-        try_join_all((0..brokers).map(|index| Self::node(index, &controllers))).await
+    pub async fn for_benchmarks() -> Result<Self> {
+        Self::node(0, &[free_port()?], AS_IN_PRODUCTION).await
     }
 
-    async fn node(index: usize, controllers: &[u16]) -> Result<Self> {
+    /// Each partition has a copy on every broker, and needs most of them.
+    pub async fn cluster(brokers: usize) -> Result<Vec<Self>> {
+        let controllers = (0..brokers).map(|_| free_port()).collect::<Result<Vec<_>>>()?;
+        try_join_all((0..brokers).map(|index| Self::node(index, &controllers, SHORT_LIVED))).await
+    }
+
+    async fn node(index: usize, controllers: &[u16], jvm_flags: &'static [&str]) -> Result<Self> {
+        ensure!(Path::new(JARS).exists(), "Kafka's jars are missing: run `cargo xtask test`");
         let controller_port = controllers[index];
         let [plain_port, secure_port, broker_port, proxy_port] =
             [free_port()?, free_port()?, free_port()?, free_port()?];
@@ -115,7 +122,7 @@ impl Kafka {
         sandbox.write("server.properties", addresses + SETTINGS)?;
 
         let detour = Mutex::new(Detour { proxy_port, broker_port });
-        let broker = Self { sandbox, plain_port, secure_port, detour };
+        let broker = Self { sandbox, jvm_flags, plain_port, secure_port, detour };
         let mut format = broker.java("kafka.tools.StorageTool")?;
         format.args([
             "format",
@@ -178,7 +185,7 @@ impl Kafka {
 
     fn java(&self, class: &str) -> Result<Command> {
         let mut java = self.sandbox.command("java")?;
-        java.args(JVM_FLAGS).args(["-cp", &format!("{JARS}/*"), class]);
+        java.args(self.jvm_flags).args(JVM_FLAGS).args(["-cp", &format!("{JARS}/*"), class]);
         Ok(java)
     }
 }

@@ -11,9 +11,12 @@ use testkit::{Database, Event, Ledger, Postgres, PostgresOptions, Record};
 
 use crate::baselines::{BARE_READER, ROW_BY_ROW};
 use crate::measure::{Usage, measure};
+use crate::rival;
 
-const LEAST_SHARE_OF_BARE_READER: f64 = 0.8;
-const LEAST_TIMES_ROW_BY_ROW: f64 = 8.0;
+const PARTS: [&str; 8] =
+    ["sources", "debezium", "snapshot", "delay", "memory", "writers", "brokers", "inbox"];
+const LEAST_SHARE_OF_BARE_READER: f64 = 0.9;
+const LEAST_TIMES_ROW_BY_ROW: f64 = 10.0;
 const MOST_RSS_MB: f64 = 64.0;
 
 /// A slow baseline's rate doesn't improve with a longer backlog, which would only waste time.
@@ -39,7 +42,7 @@ pub(crate) async fn run(options: &[&str]) -> Result<()> {
         match option {
             ["--events", count] => events = count.parse().context("--events takes a number")?,
             ["--runs", count] => runs = count.parse().context("--runs takes a number")?,
-            ["--only", part @ ("sources" | "brokers" | "inbox")] => only = Some(*part),
+            ["--only", part] if PARTS.contains(part) => only = Some(*part),
             ["--postroom", path] => postroom = std::path::absolute(path)?,
             _ => bail!("unknown option {}: see `cargo xtask help`", option[0]),
         }
@@ -50,14 +53,17 @@ pub(crate) async fn run(options: &[&str]) -> Result<()> {
     let settings = &["fsync = on", "max_wal_size = 8GB", "checkpoint_timeout = 1h"];
     let cluster = Postgres::with(PostgresOptions { settings, ..Default::default() }).await?;
     let bench = Bench { postroom, events, cluster };
-    if only.is_none_or(|part| part == "sources") {
-        sources(&bench, runs).await?;
-    }
-    if only.is_none_or(|part| part == "brokers") {
-        crate::brokers::run(&bench, runs).await?;
-    }
-    if only.is_none_or(|part| part == "inbox") {
-        crate::bench_inbox::run(&bench, runs).await?;
+    for part in PARTS.into_iter().filter(|part| only.is_none_or(|only| only == *part)) {
+        match part {
+            "sources" => sources(&bench, runs).await?,
+            "debezium" => rival::streams(&bench, runs).await?,
+            "snapshot" => rival::snapshot(&bench, runs).await?,
+            "delay" => rival::delay(&bench, runs).await?,
+            "memory" => rival::memory(&bench, runs).await?,
+            "writers" => rival::neighbour(&bench, runs).await?,
+            "brokers" => crate::brokers::run(&bench, runs).await?,
+            _ => crate::bench_inbox::run(&bench, runs).await?,
+        }
     }
     if cfg!(debug_assertions) {
         println!("\nThe baselines are a debug build, so these ratios prove nothing.");
@@ -139,22 +145,31 @@ impl Bench {
     }
 }
 
-/// Commits `events` transactions of one row each, with 1 KB of JSON, over 1,000 keys.
+/// Inserts event number `n`, with 1 KB of JSON and one of 1,000 keys.
+pub(crate) const INSERT: &str =
+    "INSERT INTO outbox (aggregate_type, aggregate_id, event_type, payload)
+     SELECT 'order', (n % 1000)::text, 'order.paid',
+            jsonb_build_object('number', n, 'note', repeat(md5(n::text), 31))";
+
+/// Commits `events` transactions of one row each.
 pub(crate) async fn load(database: &Database, events: usize) -> Result<()> {
     let mut session = database.session().await?;
     session.execute("SET synchronous_commit = off").await?;
-    let inserts = format!(
-        "DO $$ BEGIN FOR n IN 1..{events} LOOP
-            INSERT INTO outbox (aggregate_type, aggregate_id, event_type, payload)
-            VALUES ('order', (n % 1000)::text, 'order.paid',
-                    jsonb_build_object('number', n, 'note', repeat(md5(n::text), 31)));
-            COMMIT;
-        END LOOP; END $$"
-    );
+    let inserts = format!("DO $$ BEGIN FOR n IN 1..{events} LOOP {INSERT}; COMMIT; END LOOP; END $$");
     session.execute(&inserts).await?;
-    // Otherwise autovacuum and the checkpointer would compete with whichever contender is first.
-    session.execute("VACUUM ANALYZE outbox").await?;
-    session.execute("CHECKPOINT").await
+    settle_down(database).await
+}
+
+/// Otherwise autovacuum and the checkpointer would compete with whichever contender is first.
+pub(crate) async fn settle_down(database: &Database) -> Result<()> {
+    database.execute("VACUUM ANALYZE outbox").await?;
+    database.execute("CHECKPOINT").await
+}
+
+pub(crate) fn median(figures: impl Iterator<Item = f64>) -> f64 {
+    let mut figures: Vec<_> = figures.collect();
+    figures.sort_by(f64::total_cmp);
+    figures[(figures.len() - 1) / 2].midpoint(figures[figures.len() / 2])
 }
 
 impl Series {
@@ -163,9 +178,7 @@ impl Series {
     }
 
     fn median(&self, figure: impl Fn(&Usage) -> f64) -> f64 {
-        let mut figures: Vec<_> = self.runs.iter().map(figure).collect();
-        figures.sort_by(f64::total_cmp);
-        figures[(figures.len() - 1) / 2].midpoint(figures[figures.len() / 2])
+        median(self.runs.iter().map(figure))
     }
 
     pub(crate) fn events_per_second(&self) -> f64 {

@@ -7,6 +7,7 @@ mod brokers;
 mod chaos;
 mod measure;
 mod publishers;
+mod rival;
 mod up;
 
 use std::path::PathBuf;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
-use testkit::{Record, Sandbox, parse_lines};
+use testkit::{Record, Sandbox, parse_lines, peak_memory_bytes};
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(5);
 /// /proc counts in these on every architecture in use.
@@ -28,13 +28,13 @@ pub(crate) fn measure(program: impl AsRef<OsStr>, arguments: &str) -> Result<(Us
 
     let started = Instant::now();
     let id = sandbox.start(&mut command, Signal::SIGKILL)?;
-    let mut peak_bytes = 0;
-    // An ended process keeps its times until it is waited for, but not its memory figures.
+    let mut peak_rss_mb = 0.0;
     let cpu_seconds = loop {
         std::thread::sleep(SAMPLE_EVERY);
-        peak_bytes = sandbox.peak_memory_bytes().unwrap_or(peak_bytes);
-        if let Some(cpu_seconds) = cpu_seconds_if_ended(id)? {
-            break cpu_seconds;
+        let sample = Sample::of(id)?;
+        peak_rss_mb = sample.peak_rss_mb.unwrap_or(peak_rss_mb);
+        if sample.has_ended {
+            break sample.cpu_seconds;
         }
     };
     let seconds = started.elapsed().as_secs_f64();
@@ -46,15 +46,29 @@ pub(crate) fn measure(program: impl AsRef<OsStr>, arguments: &str) -> Result<(Us
         }
     };
     ensure!(status.success(), "`{arguments}` ended with {status}:\n{}", sandbox.log());
-    let usage = Usage { seconds, cpu_seconds, peak_rss_mb: peak_bytes as f64 / 1e6 };
+    let usage = Usage { seconds, cpu_seconds, peak_rss_mb };
     Ok((usage, parse_lines(&fs::read(output)?)?))
 }
 
-fn cpu_seconds_if_ended(id: u32) -> Result<Option<f64>> {
-    let stat = fs::read_to_string(format!("/proc/{id}/stat")).context("the bench needs /proc")?;
-    let (_, after_name) = stat.rsplit_once(") ").context("a malformed /proc/PID/stat")?;
-    let fields: Vec<_> = after_name.split(' ').collect();
-    let (state, user_ticks, system_ticks) = (fields[0], fields[11], fields[12]);
-    let ticks = user_ticks.parse::<f64>()? + system_ticks.parse::<f64>()?;
-    Ok((state == "Z").then_some(ticks / TICKS_PER_SECOND))
+/// A child process so far. One that has ended keeps its times until it is waited for, but not its
+/// memory figures.
+pub(crate) struct Sample {
+    pub(crate) cpu_seconds: f64,
+    pub(crate) peak_rss_mb: Option<f64>,
+    pub(crate) has_ended: bool,
+}
+
+impl Sample {
+    pub(crate) fn of(id: u32) -> Result<Self> {
+        let stat = fs::read_to_string(format!("/proc/{id}/stat")).context("the bench needs /proc")?;
+        let (_, after_name) = stat.rsplit_once(") ").context("a malformed /proc/PID/stat")?;
+        let fields: Vec<_> = after_name.split(' ').collect();
+        let (state, user_ticks, system_ticks) = (fields[0], fields[11], fields[12]);
+        let ticks = user_ticks.parse::<f64>()? + system_ticks.parse::<f64>()?;
+        Ok(Self {
+            cpu_seconds: ticks / TICKS_PER_SECOND,
+            peak_rss_mb: peak_memory_bytes(id).ok().map(|bytes| bytes as f64 / 1e6),
+            has_ended: state == "Z",
+        })
+    }
 }

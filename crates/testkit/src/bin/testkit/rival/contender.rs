@@ -1,0 +1,182 @@
+//! Who carries the table `outbox` to Kafka, and with what settings.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::Signal;
+use serde_json::Value;
+use testkit::{Database, Debezium, DebeziumOptions, Event, Kafka, Ledger, Record, Sandbox, unique_name};
+
+use crate::bench::Bench;
+
+type Settings = &'static [(&'static str, &'static str)];
+
+/// What both sides are to produce, which is no matter of tuning.
+const COMMON: Settings = &[
+    ("plugin.name", "pgoutput"),
+    ("publication.name", "postroom_outbox"),
+    ("table.include.list", "public.outbox"),
+    ("key.converter", "org.apache.kafka.connect.storage.StringConverter"),
+];
+const OUTBOX: Settings = &[
+    ("value.converter", "org.apache.kafka.connect.storage.StringConverter"),
+    ("transforms", "outbox"),
+    ("transforms.outbox.type", "io.debezium.transforms.outbox.EventRouter"),
+    ("transforms.outbox.route.by.field", "aggregate_type"),
+    ("transforms.outbox.table.field.event.key", "aggregate_id"),
+];
+const ENVELOPE: Settings = &[
+    ("value.converter", "org.apache.kafka.connect.json.JsonConverter"),
+    ("value.converter.schemas.enable", "false"),
+    ("message.key.columns", "public.outbox:aggregate_id"),
+];
+
+const FOR_RATE: Settings = &[
+    ("max.batch.size", "8192"),
+    ("max.queue.size", "32768"),
+    ("poll.interval.ms", "10"),
+    ("snapshot.fetch.size", "10240"),
+    ("producer.override.batch.size", "524288"),
+    ("producer.override.linger.ms", "20"),
+    ("producer.override.compression.type", "lz4"),
+];
+const FOR_DELAY: Settings = &[("poll.interval.ms", "1"), ("producer.override.linger.ms", "0")];
+/// Kafka's own start script gives Connect this heap, and G1.
+const STOCK_JVM: (u32, &[&str]) = (2048, &["-Xms256m", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20"]);
+const TUNED_JVM: (u32, &[&str]) = (1024, &["-XX:+UseParallelGC"]);
+
+/// Of a payload. It holds the event's number, and keeps millions of events in memory.
+const ENDING_BYTES: usize = 24;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Job {
+    Outbox,
+    Envelope,
+    /// The envelope, for the rows that are there.
+    Snapshot,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Tuning {
+    Stock,
+    Rate,
+    Delay,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Contender {
+    Debezium(Job, Tuning),
+    /// postroom, with the file of the Debezium that is tuned for rate.
+    Connector(Job),
+    /// postroom's own route, with these flags.
+    Outbox(&'static str),
+}
+
+/// A contender with a slot and a topic of its own.
+pub(super) struct Entrant {
+    pub(super) topic: String,
+    job: Job,
+    /// postroom reads its files too.
+    debezium: Debezium,
+    postroom: Option<(PathBuf, String)>,
+    sandbox: Sandbox,
+}
+
+impl Contender {
+    pub(super) async fn enter(self, bench: &Bench, database: &Database, kafka: &Kafka) -> Result<Entrant> {
+        let (job, tuning) = match self {
+            Self::Debezium(job, tuning) => (job, tuning),
+            Self::Connector(job) => (job, Tuning::Rate),
+            Self::Outbox(_) => (Job::Outbox, Tuning::Stock),
+        };
+        let name = unique_name("bench");
+        let topic = format!("{name}.public.outbox");
+        kafka.create_topic(&topic, 1).await?;
+        let (tuned, (heap_mb, jvm_flags)) = match tuning {
+            Tuning::Stock => (&[][..], STOCK_JVM),
+            Tuning::Rate => (FOR_RATE, TUNED_JVM),
+            Tuning::Delay => (FOR_DELAY, TUNED_JVM),
+        };
+        let mut connector = [COMMON, if job == Job::Outbox { OUTBOX } else { ENVELOPE }, tuned].concat();
+        connector.extend([("slot.name", &*name), ("topic.prefix", &name)]);
+        if job == Job::Outbox {
+            connector.push(("transforms.outbox.route.topic.replacement", &topic));
+        }
+        let options = DebeziumOptions { connector: &connector, worker: &[], heap_mb, jvm_flags };
+        let debezium = Debezium::new((&bench.cluster, database), kafka, options)?;
+        let (from, to) = (database.url(), kafka.url());
+        let arguments = match self {
+            Self::Debezium(..) => None,
+            Self::Connector(_) => Some(format!(
+                "{} --worker-config {}",
+                debezium.connector_file().display(),
+                debezium.worker_file().display()
+            )),
+            Self::Outbox(flags) => {
+                Some(format!("--from {from} --to {to} --name {name} --topic {topic} {flags}"))
+            }
+        };
+        let postroom = arguments.map(|arguments| (bench.postroom.clone(), arguments));
+        Ok(Entrant { topic, job, debezium, postroom, sandbox: Sandbox::new("bench")? })
+    }
+}
+
+impl Entrant {
+    pub(super) fn is_postroom(&self) -> bool {
+        self.postroom.is_some()
+    }
+
+    /// Returns its process id. Only postroom can stop by itself, and is given `flags` for that.
+    pub(super) fn spawn(&self, flags: &[&str]) -> Result<u32> {
+        let Some((program, arguments)) = &self.postroom else { return self.debezium.spawn() };
+        let mut command = self.sandbox.command(program)?;
+        command.args(["run", "--listen", "127.0.0.1:0"]).args(arguments.split_whitespace());
+        self.sandbox.start(command.args(flags), Signal::SIGKILL)
+    }
+
+    pub(super) fn log(&self) -> String {
+        self.debezium.log() + &self.sandbox.log()
+    }
+
+    pub(super) async fn stop(&self) -> Result<()> {
+        if !self.is_postroom() {
+            return self.debezium.stop().await;
+        }
+        let status = match self.sandbox.status()? {
+            Some(status) => status,
+            None => self.sandbox.stop(Signal::SIGTERM).await?,
+        };
+        ensure!(status.success(), "postroom ended with {status}:\n{}", self.log());
+        Ok(())
+    }
+
+    /// Fails unless its topic has every row of the table, in order.
+    pub(super) async fn check(&self, database: &Database, kafka: &Kafka) -> Result<()> {
+        let sql = format!(
+            "SELECT id, aggregate_id, right(payload::text, {ENDING_BYTES}) FROM outbox ORDER BY seq"
+        );
+        let mut ledger = Ledger::default();
+        ledger.commit(database.rows(&sql).await?.into_iter().map(|row| Event {
+            id: row[0].clone(),
+            topic: self.topic.clone(),
+            key: Some(row[1].clone().into()),
+            value: Some(row[2].clone().into()),
+        }));
+        let abridge = if self.job == Job::Outbox { abridged } else { unwrapped };
+        ledger.check(&kafka.read_as(&self.topic, abridge).await?).map(drop)
+    }
+}
+
+fn abridged(mut record: Record) -> Result<Record> {
+    let value = record.value.context("a record has no value")?;
+    record.value = Some(value[value.len().saturating_sub(ENDING_BYTES)..].to_vec());
+    record.headers.retain(|(name, _)| name == "id");
+    Ok(record)
+}
+
+fn unwrapped(record: Record) -> Result<Record> {
+    let envelope: Value = serde_json::from_slice(record.value.as_deref().unwrap_or_default())?;
+    let column = |name: &str| envelope["after"][name].as_str().map(Vec::from);
+    let headers = vec![("id".to_owned(), column("id"))];
+    abridged(Record { key: column("aggregate_id"), value: column("payload"), headers, ..record })
+}

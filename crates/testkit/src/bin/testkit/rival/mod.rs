@@ -1,0 +1,112 @@
+//! postroom and Debezium in turn, on the same PostgreSQL, the same broker and the same events.
+
+mod contender;
+mod delay;
+mod drain;
+mod neighbour;
+
+use anyhow::Result;
+use testkit::Kafka;
+
+use self::contender::{Contender, Job, Tuning};
+use self::drain::{Backlog, Drained};
+use crate::bench::{Bench, median, verdict};
+
+pub(crate) use self::delay::run as delay;
+pub(crate) use self::neighbour::run as neighbour;
+
+const SNAPSHOT_TIMES_EVENTS: usize = 5;
+const LARGE_TIMES_EVENTS: usize = 10;
+/// Two peaks count as the same within this ratio.
+const SAME_MEMORY: f64 = 1.25;
+
+type Row = (&'static str, Contender);
+
+const TAIL: Contender = Contender::Outbox("--mode tail --on-sent keep");
+
+/// The rows that read a backlog of one-row transactions.
+pub(crate) async fn streams(bench: &Bench, runs: usize) -> Result<()> {
+    let leaving_rows_alone = [
+        ("Debezium, stock, outbox", Contender::Debezium(Job::Outbox, Tuning::Stock)),
+        ("Debezium, tuned, outbox", Contender::Debezium(Job::Outbox, Tuning::Rate)),
+        ("postroom, that config", Contender::Connector(Job::Outbox)),
+        ("Debezium, tuned, envelope", Contender::Debezium(Job::Envelope, Tuning::Rate)),
+        ("postroom, that config", Contender::Connector(Job::Envelope)),
+        ("postroom, tailing", TAIL),
+        ("the same, --exactly-once", Contender::Outbox("--mode tail --on-sent keep --exactly-once")),
+        // Last, since it changes the rows. The others have read theirs by then.
+        ("postroom, tailing and marking", Contender::Outbox("--mode tail --on-sent mark")),
+    ];
+    let polling = [("postroom, polling and marking", Contender::Outbox("--mode poll"))];
+    let backlog = Backlog::Transactions(bench.events);
+    let [stock, tuned, outbox, tuned_envelope, envelope, tail, once, _] =
+        table(bench, runs, backlog, leaving_rows_alone).await?;
+    let [poll] = table(bench, runs, backlog, polling).await?;
+
+    let least = |figure: fn(&Drained) -> f64| figure(&stock).min(figure(&tuned));
+    at_least("outbox config, times tuned Debezium", outbox.rate / tuned.rate, 2.0);
+    at_least("envelope config, times tuned Debezium", envelope.rate / tuned_envelope.rate, 2.0);
+    at_least("times less CPU", least(|it| it.cpu_per_100k) / outbox.cpu_per_100k, 10.0);
+    at_least("times less memory", least(|it| it.peak_mb) / outbox.peak_mb, 10.0);
+    at_least("times sooner a first event", least(|it| it.first_ms) / outbox.first_ms, 20.0);
+    at_least("polling, times tuned Debezium", poll.rate / tuned.rate, 1.0);
+    at_least("--exactly-once, share of the rate without", once.rate / tail.rate, 0.8);
+    Ok(())
+}
+
+pub(crate) async fn snapshot(bench: &Bench, runs: usize) -> Result<()> {
+    let rows = [
+        ("Debezium, tuned", Contender::Debezium(Job::Snapshot, Tuning::Rate)),
+        ("postroom, that config", Contender::Connector(Job::Snapshot)),
+    ];
+    let backlog = Backlog::Table(bench.events * SNAPSHOT_TIMES_EVENTS);
+    let [debezium, postroom] = table(bench, runs, backlog, rows).await?;
+    at_least("snapshot, times tuned Debezium", postroom.rate / debezium.rate, 3.0);
+    Ok(())
+}
+
+pub(crate) async fn memory(bench: &Bench, runs: usize) -> Result<()> {
+    let (rows, many) = ([("postroom, tailing", TAIL)], bench.events * LARGE_TIMES_EVENTS);
+    let [usual] = table(bench, runs, Backlog::Transactions(bench.events), rows).await?;
+    for backlog in [Backlog::Transactions(many), Backlog::OneTransaction(many)] {
+        let [large] = table(bench, runs, backlog, rows).await?;
+        at_most("times the memory for the usual backlog", large.peak_mb / usual.peak_mb, SAME_MEMORY);
+    }
+    Ok(())
+}
+
+/// Prints each row's medians, and returns them.
+async fn table<const N: usize>(
+    bench: &Bench,
+    runs: usize,
+    backlog: Backlog,
+    rows: [Row; N],
+) -> Result<[Drained; N]> {
+    let kafka = Kafka::for_benchmarks().await?;
+    let mut all = Vec::new();
+    for run in 1..=runs {
+        eprintln!("{backlog}: run {run} of {runs}");
+        all.push(drain::in_turn(bench, &kafka, backlog, &rows.map(|row| row.1)).await?);
+    }
+    println!("\nFrom {backlog} to Kafka; events of 1 KB; medians of {runs} runs.\n");
+    let heads = ("events/s", "CPU-s per 100k", "peak RSS, MB", "first event, ms");
+    println!("{:32}{:>11}{:>17}{:>14}{:>17}", "", heads.0, heads.1, heads.2, heads.3);
+    let medians = std::array::from_fn(|index| {
+        let of = |figure: fn(&Drained) -> f64| median(all.iter().map(|run| figure(&run[index])));
+        let (rate, cpu_per_100k) = (of(|it| it.rate), of(|it| it.cpu_per_100k));
+        let (peak_mb, first_ms) = (of(|it| it.peak_mb), of(|it| it.first_ms));
+        let name = rows[index].0;
+        println!("{name:32}{rate:>11.0}{cpu_per_100k:>17.2}{peak_mb:>14.1}{first_ms:>17.0}");
+        Drained { rate, cpu_per_100k, peak_mb, first_ms }
+    });
+    println!();
+    Ok(medians)
+}
+
+fn at_least(what: &str, ratio: f64, target: f64) {
+    println!("{what}: {ratio:.2} (target: {target} or more, {})", verdict(ratio >= target));
+}
+
+fn at_most(what: &str, ratio: f64, target: f64) {
+    println!("{what}: {ratio:.2} (target: {target} or less, {})", verdict(ratio <= target));
+}
