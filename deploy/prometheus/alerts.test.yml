@@ -2,7 +2,8 @@
 # In each test all is well for ten minutes, and then it isn't.
 rule_files: [alerts.yml]
 tests:
-  - input_series:
+  - interval: 1m
+    input_series:
       - series: postroom_lanes_unled{route="orders"}
         values: 0x9 1x10
     alert_rule_test:
@@ -15,7 +16,8 @@ tests:
               summary: No relay is running route orders.
               action: Start a relay. `postroom status` shows why the last one ended.
 
-  - input_series:
+  - interval: 1m
+    input_series:
       - series: postroom_database_up{route="orders"}
         values: 1x9 stale
     alert_rule_test:
@@ -28,7 +30,8 @@ tests:
               summary: Nothing reports on route orders, or its database is unreachable.
               action: Run `postroom check`.
 
-  - input_series:
+  - interval: 1m
+    input_series:
       - series: postroom_backlog_age_seconds{route="orders"}
         values: 290x9 310x10
     alert_rule_test:
@@ -41,7 +44,8 @@ tests:
               summary: An event of route orders has waited for more than 5 minutes.
               action: Run `postroom status`, which gives the cause.
 
-  - input_series:
+  - interval: 1m
+    input_series:
       - series: postroom_route_state{route="orders", state="stalled"}
         values: 0x9 1x10
     alert_rule_test:
@@ -54,7 +58,8 @@ tests:
               summary: Route orders cannot deliver.
               action: Run `postroom status`, which gives the cause.
 
-  - input_series:
+  - interval: 1m
+    input_series:
       - series: postroom_parked_events{route="orders"}
         values: 0x9 2x10
     alert_rule_test:
@@ -67,7 +72,8 @@ tests:
               summary: Route orders has parked events, which hold back their keys.
               action: See `postroom parked list`, then retry or drop them.
 
-  - input_series:
+  - interval: 1m
+    input_series:
       - series: postroom_slot_lag_bytes{route="orders"}
         values: 1000000000x9 2000000000x10
     alert_rule_test:
@@ -80,7 +86,8 @@ tests:
               summary: The slot of route orders is more than 1 GiB behind.
               action: Get the route flowing before the database's disk fills.
 
-  - input_series:
+  - interval: 1m
+    input_series:
       - series: postroom_slot_headroom_bytes{route="orders"}
         values: 300x9 200x10
       - series: postroom_slot_cap_bytes{route="orders"}
@@ -95,7 +102,8 @@ tests:
               summary: The slot of route orders has used three quarters of its cap.
               action: Get the route flowing, or raise max_slot_wal_keep_size.
 
-  - input_series:
+  - interval: 1m
+    input_series:
       - series: postroom_slot_lost{route="orders"}
         values: 0x9 1x10
     alert_rule_test:

@@ -59,11 +59,12 @@ async fn with_failover_slots_a_route_that_keeps_its_rows_resumes() -> Result<()>
     let (mut outbox, standby) = outbox_on(&primary, Source::Tail).await?;
     let relay = outbox.run().args("--on-sent keep").start().await?;
     let copy = standby.database(outbox.database.name());
+    copy.execute("ALTER SYSTEM SET sync_replication_slots = on").await?;
+    copy.execute("SELECT pg_reload_conf()").await?;
     // The copy is kept only once the slot has moved past the point where the standby made it.
     wait_until("the standby has the slot", async || {
         outbox.write(1).await?;
         outbox.database.execute("SELECT pg_log_standby_snapshot()").await?;
-        copy.execute("SELECT pg_sync_replication_slots()").await?;
         Ok(copy.count("pg_replication_slots WHERE synced AND NOT temporary").await? == 1)
     })
     .await?;

@@ -31,7 +31,12 @@ impl Outbox {
         match (on_sent, if by_key { " FORCE INDEX (PRIMARY)" } else { "" }) {
             (OnSent::Delete, "") => format!("DELETE FROM {table} WHERE {condition};"),
             (OnSent::Delete, hint) => {
-                format!("DELETE {table} FROM {table}{hint} WHERE {condition};")
+                // If only the key were read, the hint would allow a scan of the whole of it.
+                let other = self.quote(&self.layout.payload);
+                format!(
+                    "DELETE {table} FROM {table}{hint}
+                     WHERE ({condition}) AND ({other} IS NULL OR {other} IS NOT NULL);"
+                )
             }
             (_, hint) => {
                 format!("UPDATE {table}{hint} SET {} WHERE {condition};", marks.join(", "))

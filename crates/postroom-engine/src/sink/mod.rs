@@ -46,6 +46,11 @@ pub(crate) trait Destination: fmt::Display + Send + Sync {
     async fn check(&self, _topics: &[String]) -> Vec<Finding> {
         self.open().await.err().map(Finding::from).into_iter().collect()
     }
+
+    /// The part of that which every start makes.
+    async fn check_at_start(&self, topics: &[String]) -> Vec<Finding> {
+        self.check(topics).await
+    }
 }
 
 /// For a destination whose `setting` is below the route's own limit.

@@ -38,8 +38,11 @@ async fn check_destination(inspector: &Inspector, to: &dyn Destination, monitor:
         None => Ok(survey::subscribed_topics(route)),
     };
     let topics = topics.unwrap_or_default();
-    let (failures, warnings): (Vec<_>, Vec<_>) =
-        to.check(&topics).await.into_iter().partition(|found| found.severity == Severity::Failure);
+    let (failures, warnings): (Vec<_>, Vec<_>) = to
+        .check_at_start(&topics)
+        .await
+        .into_iter()
+        .partition(|found| found.severity == Severity::Failure);
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     sleep(TIME_TO_MEET_A_FAILURE).await;
     if monitor.outages() == 0 {

@@ -125,7 +125,11 @@ impl Kafka {
     }
 }
 
-fn read_to_end(consumer: &BaseConsumer, partitions: usize, abridge: Abridge) -> Result<Vec<Record>> {
+fn read_to_end(
+    consumer: &BaseConsumer,
+    partitions: usize,
+    abridge: Abridge,
+) -> Result<Vec<Record>> {
     let deadline = Instant::now() + PATIENCE;
     let mut finished = HashSet::new();
     let mut records = Vec::new();

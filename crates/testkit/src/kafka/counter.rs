@@ -31,9 +31,16 @@ impl Counter {
     }
 
     /// Returns a function that blocks until `records` more have come, and tells when each did.
-    pub fn arrivals_from_now(self, records: usize) -> Result<impl FnOnce() -> Result<Vec<Instant>>> {
+    pub fn arrivals_from_now(
+        self,
+        records: usize,
+    ) -> Result<impl FnOnce() -> Result<Vec<Instant>>> {
         let mut partitions = TopicPartitionList::new();
-        partitions.add_partition_offset(&self.topic, 0, Offset::Offset(self.count()?.try_into()?))?;
+        partitions.add_partition_offset(
+            &self.topic,
+            0,
+            Offset::Offset(self.count()?.try_into()?),
+        )?;
         self.consumer.assign(&partitions)?;
         Ok(move || {
             let arrival = |_| {

@@ -8,6 +8,8 @@ use testkit::{Debezium, DebeziumOptions, Kafka, Postgres, Record, Workload};
 use super::shop::{Churn, SCHEMALESS, Shop, seen, value};
 use crate::fixture::{BARE_COLUMNS, postroom};
 
+/// Without it, Debezium refuses a slot that is ahead of the offset that it has stored.
+const TRUST_SLOT: (&str, &str) = ("offset.mismatch.strategy", "trust_slot");
 const RUN_ID: &str = "__debezium.context.runId";
 
 /// The load of one test.
@@ -27,7 +29,7 @@ impl Load for testkit::Writers {
     }
 }
 
-/// Leaves Debezium running again.
+/// Takes Debezium running, and leaves it running again.
 async fn there_and_back(
     shop: &Shop,
     debezium: &Debezium,
@@ -39,7 +41,6 @@ async fn there_and_back(
         let records = kafka.read(topic).await?;
         anyhow::Ok(records.iter().map(|r| r.header(RUN_ID)).collect::<BTreeSet<_>>().len())
     };
-    debezium.start().await?;
     load.wait_for_more().await?;
     debezium.wait_until("Debezium has sent", async || Ok(writers().await? == 1)).await?;
 
@@ -76,9 +77,11 @@ async fn a_tables_changes_pass_to_postroom_and_back() -> Result<()> {
     let topic = format!("{}.public.orders", shop.database.name());
     kafka.create_topic(&topic, 6).await?;
     shop.fill("orders", 100).await?;
-    let options = DebeziumOptions { worker: &SCHEMALESS, ..Default::default() };
+    let options =
+        DebeziumOptions { connector: &[TRUST_SLOT], worker: &SCHEMALESS, ..Default::default() };
     let debezium = Debezium::new((cluster, &shop.database), kafka, options)?;
     let mut churn = Churn::start(&shop.database, &["orders"]);
+    debezium.start().await?;
     there_and_back(&shop, &debezium, &topic, &mut churn).await?;
     churn.finish().await?;
 
@@ -111,11 +114,14 @@ async fn an_outbox_passes_to_postroom_and_back() -> Result<()> {
         ("transforms.outbox.type", "io.debezium.transforms.outbox.EventRouter"),
         ("transforms.outbox.route.by.field", "aggregate_type"),
         ("transforms.outbox.table.field.event.key", "aggregate_id"),
+        TRUST_SLOT,
         ("key.converter", "org.apache.kafka.connect.storage.StringConverter"),
         ("value.converter", "org.apache.kafka.connect.storage.StringConverter"),
     ];
     let options = DebeziumOptions { connector, ..Default::default() };
     let debezium = Debezium::new((cluster, &shop.database), kafka, options)?;
+    // Before any event, since Debezium's snapshot is in no order.
+    debezium.start().await?;
     let mut writers = Workload { writers: 2, ..Workload::default() }.start(&shop.database).await?;
     there_and_back(&shop, &debezium, &topic, &mut writers).await?;
     let ledger = writers.finish().await?;

@@ -22,15 +22,18 @@ const RECORD_VARIABLE: &str = "RECORD_DIFFERENCES";
 /// The cases were recorded later than this, and the times that their rows hold are earlier.
 const RECORDED_AFTER_MS: u64 = 1_790_000_000_000;
 
+/// These write to a table that isn't captured, or isn't there, at the start. So they need the
+/// publication that Debezium creates by default, and postroom only when asked.
+const ON_ALL_TABLES: [&str; 2] = ["cdc-ddl", "cdc-transaction-metadata"];
+
 /// What varies from run to run, as a pattern and what stands for it. The number of digits is kept
 /// where it shows the unit.
-const VARYING: [(&str, &str); 8] = [
+const VARYING: [(&str, &str); 7] = [
     (r#""ts_ms":\d{13}\b"#, r#""ts_ms":"MS""#),
     (r#""ts_us":\d{16}\b"#, r#""ts_us":"US""#),
     (r#""ts_ns":\d{19}\b"#, r#""ts_ns":"NS""#),
     (r#""(lsn|txId)":\d+"#, r#""$1":"N""#),
-    (r#"("sequence":"\[)\\"\d+\\""#, r#"$1\"N\""#),
-    (r#"("sequence":"\[[^,]+,)\\"\d+\\""#, r#"$1\"N\""#),
+    (r#""sequence":"\[(null|\\"\d+\\"),\\"\d+\\"\]""#, r#""sequence":"SEQUENCE""#),
     (r#""id":"\d+:\d+""#, r#""id":"TRANSACTION""#),
     (r#""version":"[^"]+","connector""#, r#""version":"VERSION","connector""#),
 ];
@@ -87,6 +90,9 @@ async fn run(cluster: &Postgres, database: &Database, case: &Path) -> Result<Exi
     let slot = database.name();
     let mut connector: Value = serde_json::from_str(&read("connector.json")?)?;
     connector["config"]["slot.name"] = json!(slot);
+    if ON_ALL_TABLES.iter().any(|name| case.ends_with(name)) {
+        connector["config"]["publication.autocreate.mode"] = json!("all_tables");
+    }
     let folder = Sandbox::new("case")?;
     let file = folder.write("connector.json", connector.to_string())?;
     let relay = postroom("run --to stdout").arg(file).flag("--from", database.url()).spawn()?;

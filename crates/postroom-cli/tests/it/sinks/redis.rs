@@ -55,7 +55,7 @@ async fn events_wait_for_memory_and_for_a_key_of_another_type_to_go() -> Result<
 async fn bad_credentials_and_a_forbidden_stream_park_nothing() -> Result<()> {
     let (mut outbox, redis) = (waiting_events().await?, Redis::new().await?);
     let url = redis.url();
-    is_turned_away(&outbox, &with_wrong_password(&url), &[], "uthentication").await?;
+    is_turned_away(&outbox, &with_wrong_password(&url), &[], "WRONGPASS").await?;
     is_turned_away(&outbox, &url.replace(&format!("{USER}:{PASSWORD}@"), ""), &[], "NOAUTH")
         .await?;
 

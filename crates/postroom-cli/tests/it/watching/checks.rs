@@ -33,7 +33,7 @@ async fn settings_that_weaken_a_promise_warn_and_those_that_break_one_fail() -> 
     let cluster = Postgres::with(PostgresOptions { settings, tls: None }).await?;
     let outbox = Outbox::on(&cluster, Source::Poll).await?;
     outbox.database.execute("DROP INDEX outbox_unsent").await?;
-    says(outbox.command("check"), 0, &["synchronous_commit", "CREATE INDEX"]).await?;
+    says(outbox.command("check"), 0, &["synchronous_commit", "no index finds"]).await?;
     says(outbox.command("check --mode tail"), 1, &["wal_level"]).await?;
     let stranger = cluster.url_as(&cluster.create_role("stranger").await?, &outbox.database);
     says(postroom("check").flag("--from", stranger), 1, &["permission denied"]).await

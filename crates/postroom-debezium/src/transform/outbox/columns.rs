@@ -120,7 +120,9 @@ impl Names {
         for (name, place) in &self.placed {
             if !self.skips_missing || row.position(name).is_some() {
                 let within = |error: Error| error.within("table.fields.additional.placement");
-                let index = row.require(name).map_err(within)?;
+                let index = row.require(name).map_err(|error| {
+                    within(error).with_help("name a column of the outbox there")
+                })?;
                 if matches!(place, Place::Partition) {
                     require_integer(row, index).map_err(within)?;
                 }

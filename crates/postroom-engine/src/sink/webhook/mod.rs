@@ -141,7 +141,7 @@ impl Destination for Webhook {
     }
 
     /// A POST would be an event, so this asks with HEAD, which a receiver need not know.
-    async fn check(&self, _: &[String]) -> Vec<Finding> {
+    async fn check(&self, topics: &[String]) -> Vec<Finding> {
         let settings = &*self.0;
         let ask = async {
             let response = settings.client()?.head(settings.url.clone()).send().await;
@@ -154,11 +154,15 @@ impl Destination for Webhook {
             }
             Ok(_) => Vec::new(),
         };
-        if settings.tls.is_none() && !settings.is_local() {
-            let risk = format!("events and credentials would go to {self} unencrypted");
-            findings.push(Finding::warning(risk, "use an https:// URL"));
-        }
+        findings.extend(self.check_at_start(topics).await);
         findings
+    }
+
+    /// With no request, which a receiver might take for an event.
+    async fn check_at_start(&self, _: &[String]) -> Vec<Finding> {
+        let risk = format!("events and credentials would go to {self} unencrypted");
+        let is_exposed = self.0.tls.is_none() && !self.0.is_local();
+        Vec::from_iter(is_exposed.then(|| Finding::warning(risk, "use an https:// URL")))
     }
 }
 

@@ -74,15 +74,19 @@ pub(super) async fn create(db: &Database, capture: &Capture, survey: &Survey) ->
             format!("there is no publication \"{name}\", and {reason} forbids creating it");
         return Err(Error::failed(problem).with_help(help));
     }
-    if capture.is_rehearsal() {
-        let allowed = match capture.publication_mode {
-            Some(PublicationMode::AllTables) => "current_setting('is_superuser') = 'on'",
-            _ => "has_database_privilege(current_database(), 'CREATE')",
-        };
-        let may = may_publish(db, allowed, &survey.captured).await?;
+    // Hosted servers grant more than the catalog shows, so a real start finds its rights by trying.
+    let (has_right, tables) = match capture.publication_mode {
+        _ if !capture.is_rehearsal() => ("true", &[][..]),
+        Some(PublicationMode::AllTables) => ("current_setting('is_superuser') = 'on'", &[][..]),
+        _ => ("has_database_privilege(current_database(), 'CREATE')", &survey.captured[..]),
+    };
+    if !may_publish(db, has_right, tables).await? {
         let problem =
             format!("there is no publication \"{name}\", and this role may not create it");
-        return if may { Ok(()) } else { Err(Error::failed(problem).with_help(help)) };
+        return Err(Error::failed(problem).with_help(help));
+    }
+    if capture.is_rehearsal() {
+        return Ok(());
     }
     let comment = format!("COMMENT ON PUBLICATION {} IS '{OWN_COMMENT}';", quoted(capture));
     let Err(error) = db.execute_atomically(sql + &comment).await else {
@@ -96,11 +100,11 @@ pub(super) async fn create(db: &Database, capture: &Capture, survey: &Survey) ->
     }
 }
 
-/// Whether the condition holds, and this role owns the tables.
+/// Whether the condition holds, and this role may write here and owns the tables.
 async fn may_publish(db: &Database, condition: &str, tables: &[Candidate]) -> Result<bool> {
     let oids: Vec<_> = tables.iter().map(|table| table.oid.to_string()).collect();
     let sql = format!(
-        "SELECT {condition} AND NOT EXISTS (
+        "SELECT {condition} AND current_setting('transaction_read_only') = 'off' AND NOT EXISTS (
             SELECT FROM pg_class WHERE oid = ANY('{{{}}}') AND NOT pg_has_role(relowner, 'USAGE'))",
         oids.join(",")
     );
@@ -133,12 +137,12 @@ pub(super) async fn complete(
         if !may_add {
             return Err(Error::failed(missing).with_help(sql));
         }
+        let is_writable = publication.is_writable.to_string();
+        if !may_publish(db, &is_writable, std::slice::from_ref(table)).await? {
+            return Err(Error::failed(missing).with_help(format!("as its owner, run {sql}")));
+        }
         if capture.is_rehearsal() {
-            let condition = publication.is_writable.to_string();
-            return match may_publish(db, &condition, std::slice::from_ref(table)).await? {
-                true => Ok(()),
-                false => Err(Error::failed(missing).with_help(format!("as its owner, run {sql}"))),
-            };
+            return Ok(());
         }
         let added = db.execute(sql.clone()).await;
         added.map_err(|e| {

@@ -155,7 +155,8 @@ pub(crate) const INSERT: &str =
 pub(crate) async fn load(database: &Database, events: usize) -> Result<()> {
     let mut session = database.session().await?;
     session.execute("SET synchronous_commit = off").await?;
-    let inserts = format!("DO $$ BEGIN FOR n IN 1..{events} LOOP {INSERT}; COMMIT; END LOOP; END $$");
+    let inserts =
+        format!("DO $$ BEGIN FOR n IN 1..{events} LOOP {INSERT}; COMMIT; END LOOP; END $$");
     session.execute(&inserts).await?;
     settle_down(database).await
 }

@@ -60,7 +60,8 @@ pub(crate) struct Sample {
 
 impl Sample {
     pub(crate) fn of(id: u32) -> Result<Self> {
-        let stat = fs::read_to_string(format!("/proc/{id}/stat")).context("the bench needs /proc")?;
+        let stat =
+            fs::read_to_string(format!("/proc/{id}/stat")).context("the bench needs /proc")?;
         let (_, after_name) = stat.rsplit_once(") ").context("a malformed /proc/PID/stat")?;
         let fields: Vec<_> = after_name.split(' ').collect();
         let (state, user_ticks, system_ticks) = (fields[0], fields[11], fields[12]);

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
 use serde_json::Value;
-use testkit::{Database, Debezium, DebeziumOptions, Event, Kafka, Ledger, Record, Sandbox, unique_name};
+use testkit::{
+    Database, Debezium, DebeziumOptions, Event, Kafka, Ledger, Record, Sandbox, unique_name,
+};
 
 use crate::bench::Bench;
 
@@ -83,7 +85,12 @@ pub(super) struct Entrant {
 }
 
 impl Contender {
-    pub(super) async fn enter(self, bench: &Bench, database: &Database, kafka: &Kafka) -> Result<Entrant> {
+    pub(super) async fn enter(
+        self,
+        bench: &Bench,
+        database: &Database,
+        kafka: &Kafka,
+    ) -> Result<Entrant> {
         let (job, tuning) = match self {
             Self::Debezium(job, tuning) => (job, tuning),
             Self::Connector(job) => (job, Tuning::Rate),
@@ -97,7 +104,8 @@ impl Contender {
             Tuning::Rate => (FOR_RATE, TUNED_JVM),
             Tuning::Delay => (FOR_DELAY, TUNED_JVM),
         };
-        let mut connector = [COMMON, if job == Job::Outbox { OUTBOX } else { ENVELOPE }, tuned].concat();
+        let mut connector =
+            [COMMON, if job == Job::Outbox { OUTBOX } else { ENVELOPE }, tuned].concat();
         connector.extend([("slot.name", &*name), ("topic.prefix", &name)]);
         if job == Job::Outbox {
             connector.push(("transforms.outbox.route.topic.replacement", &topic));

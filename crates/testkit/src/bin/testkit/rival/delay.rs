@@ -29,7 +29,9 @@ pub(crate) async fn run(bench: &Bench, runs: usize) -> Result<()> {
             results.push(delays_ms(bench, &kafka, *contender).await?);
         }
     }
-    println!("\nFrom commit to consumer, at {EVENTS_PER_SECOND} events/s; medians of {runs} runs.\n");
+    println!(
+        "\nFrom commit to consumer, at {EVENTS_PER_SECOND} events/s; medians of {runs} runs.\n"
+    );
     println!("{:32}{:>11}{:>11}", "", "p50, ms", "p99, ms");
     let [stock, tuned, tail, poll] = std::array::from_fn(|index| {
         let at = |percent| median(all[index].iter().map(|run| run[run.len() * percent / 100]));
@@ -62,7 +64,8 @@ async fn delays_ms(bench: &Bench, kafka: &Kafka, contender: Contender) -> Result
     let rate = TIMED_EVENTS as f64 / commits[UNTIMED_EVENTS].elapsed().as_secs_f64();
     ensure!(rate > f64::from(EVENTS_PER_SECOND) * 0.9, "the writer reached only {rate:.0}/s");
     let pairs = arrivals.await??.into_iter().zip(commits).skip(UNTIMED_EVENTS);
-    let mut delays: Vec<_> = pairs.map(|(seen, sent)| (seen - sent).as_secs_f64() * 1000.0).collect();
+    let mut delays: Vec<_> =
+        pairs.map(|(seen, sent)| (seen - sent).as_secs_f64() * 1000.0).collect();
     delays.sort_by(f64::total_cmp);
 
     entrant.stop().await?;

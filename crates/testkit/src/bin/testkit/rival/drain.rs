@@ -81,7 +81,11 @@ pub(super) async fn in_turn(
 
 /// Has it create its slot and send a first row, since Debezium stores no position without one.
 /// Leaves it running, and returns its process id.
-pub(super) async fn introduce(entrant: &Entrant, database: &Database, kafka: &Kafka) -> Result<u32> {
+pub(super) async fn introduce(
+    entrant: &Entrant,
+    database: &Database,
+    kafka: &Kafka,
+) -> Result<u32> {
     let first = format!("{INSERT} FROM (SELECT 0) first (n) WHERE NOT EXISTS (SELECT FROM outbox)");
     database.execute(&first).await?;
     let (id, counter) = (entrant.spawn(&[])?, kafka.counter(&entrant.topic)?);

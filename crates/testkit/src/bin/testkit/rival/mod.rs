@@ -33,7 +33,10 @@ pub(crate) async fn streams(bench: &Bench, runs: usize) -> Result<()> {
         ("Debezium, tuned, envelope", Contender::Debezium(Job::Envelope, Tuning::Rate)),
         ("postroom, that config", Contender::Connector(Job::Envelope)),
         ("postroom, tailing", TAIL),
-        ("the same, --exactly-once", Contender::Outbox("--mode tail --on-sent keep --exactly-once")),
+        (
+            "the same, --exactly-once",
+            Contender::Outbox("--mode tail --on-sent keep --exactly-once"),
+        ),
         // Last, since it changes the rows. The others have read theirs by then.
         ("postroom, tailing and marking", Contender::Outbox("--mode tail --on-sent mark")),
     ];
@@ -70,7 +73,11 @@ pub(crate) async fn memory(bench: &Bench, runs: usize) -> Result<()> {
     let [usual] = table(bench, runs, Backlog::Transactions(bench.events), rows).await?;
     for backlog in [Backlog::Transactions(many), Backlog::OneTransaction(many)] {
         let [large] = table(bench, runs, backlog, rows).await?;
-        at_most("times the memory for the usual backlog", large.peak_mb / usual.peak_mb, SAME_MEMORY);
+        at_most(
+            "times the memory for the usual backlog",
+            large.peak_mb / usual.peak_mb,
+            SAME_MEMORY,
+        );
     }
     Ok(())
 }

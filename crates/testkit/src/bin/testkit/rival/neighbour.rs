@@ -29,7 +29,9 @@ pub(crate) async fn run(bench: &Bench, runs: usize) -> Result<()> {
             results.push(figures(bench, &kafka, *contender).await?);
         }
     }
-    println!("\nCommits/s of {WRITERS} writers of another table; median (least-most) of {runs} runs.\n");
+    println!(
+        "\nCommits/s of {WRITERS} writers of another table; median (least-most) of {runs} runs.\n"
+    );
     println!("{:24}{:>24}{:>24}", "", "no events", format!("{TRICKLE_PER_SECOND} events/s"));
     for ((name, _), results) in rows.iter().zip(&all) {
         let spread = |column: usize| {
@@ -41,7 +43,11 @@ pub(crate) async fn run(bench: &Bench, runs: usize) -> Result<()> {
     }
     println!();
     for ((name, _), results) in rows.iter().zip(&all).skip(1) {
-        at_most(&format!("{name}, idle, % of a core"), median(results.iter().map(|run| run[2])), 1.0);
+        at_most(
+            &format!("{name}, idle, % of a core"),
+            median(results.iter().map(|run| run[2])),
+            1.0,
+        );
     }
     Ok(())
 }
