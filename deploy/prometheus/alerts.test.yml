@@ -115,3 +115,19 @@ tests:
             exp_annotations:
               summary: The slot of route orders is lost.
               action: Run `postroom check`, which names the gap.
+
+  - interval: 1m
+    input_series:
+      - series: postroom_slot_retained_bytes{route="orders"}
+        values: 1000000000x9 2000000000x10
+      - series: postroom_slot_lag_bytes{route="orders"}
+        values: 300x20
+    alert_rule_test:
+      - { alertname: PostroomWalRetained, eval_time: 9m }
+      - alertname: PostroomWalRetained
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { route: orders, severity: page }
+            exp_annotations:
+              summary: The slot of route orders holds back over 1 GiB of WAL that it has read.
+              action: End the oldest open transaction.

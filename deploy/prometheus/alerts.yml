@@ -1,3 +1,4 @@
+# docs/operations.md has a runbook entry for each alert.
 # Every relay of a route reports the same figures from its database, hence `max by (route)`.
 # If two systems share a Prometheus and a route name, add a label of theirs to each `by`.
 groups:
@@ -51,6 +52,15 @@ groups:
         annotations:
           summary: The slot of route {{ $labels.route }} is more than 1 GiB behind.
           action: Get the route flowing before the database's disk fills.
+
+      # An old open transaction does this to a slot that isn't behind at all.
+      - alert: PostroomWalRetained
+        expr: max by (route) (postroom_slot_retained_bytes - postroom_slot_lag_bytes) > 1024 * 1024 * 1024
+        for: 5m
+        labels: { severity: page }
+        annotations:
+          summary: The slot of route {{ $labels.route }} holds back over 1 GiB of WAL that it has read.
+          action: End the oldest open transaction.
 
       - alert: PostroomWalHeadroom
         expr: min by (route) (postroom_slot_headroom_bytes / postroom_slot_cap_bytes) < 0.25

@@ -11,6 +11,8 @@ const CLAIM = `INSERT INTO inbox (consumer, event_id, processed_at) VALUES ('kit
 
 const [url, port] = process.argv.slice(2);
 const pool = new pg.Pool({ connectionString: url });
+// An idle connection that the server closes would otherwise end the process.
+pool.on("error", console.error);
 await pool.query("CREATE TABLE IF NOT EXISTS meals (order_id text, dish text)");
 
 /** @type {(eventId: string, paid: Paid) => Promise<boolean>} */

@@ -139,6 +139,9 @@ pub(crate) struct RouteArgs {
     /// Such as orders.{event_type} [default: outbox.event.{aggregate_type}]
     #[arg(long, value_name = "TEMPLATE", env = "POSTROOM_TOPIC")]
     topic: Option<String>,
+    /// The header `source`, which tells apart outboxes whose ids aren't UUIDs [default: DATABASE.TABLE]
+    #[arg(long, value_name = "TEXT", env = "POSTROOM_SOURCE_NAME")]
+    source_name: Option<String>,
     /// The name under which the route keeps its state [default: the table's]
     #[arg(long, value_name = "ROUTE", env = "POSTROOM_NAME")]
     pub(crate) name: Option<String>,
@@ -309,6 +312,7 @@ impl RouteArgs {
             .values("to_option", &self.to_option)
             .values("mode", &self.mode)
             .values("topic", &self.topic)
+            .values("source_name", &self.source_name)
             .values("name", &self.name)
             .values("start", &self.start)
             .values("on_sent", &self.on_sent)

@@ -47,7 +47,23 @@ pub(crate) fn read_connector(args: &RouteArgs) -> Result<Option<(&Path, Properti
     };
     let worker = worker.map(read).transpose()?;
     let properties = postroom_debezium::read_config(&text, worker.as_deref());
-    Ok(Some((path, properties.map_err(|error| Failure::from(error).within(path.display()))?)))
+    let mut properties = properties.map_err(|error| Failure::from(error).within(path.display()))?;
+    if args.settings().iter().any(|(key, _)| *key == "from") {
+        drop_connection(&mut properties);
+    }
+    Ok(Some((path, properties)))
+}
+
+/// Before placeholders are resolved, since what they name may exist only in production.
+fn drop_connection(properties: &mut Properties) {
+    for name in ["hostname", "port", "user", "password", "dbname"] {
+        properties.shift_remove(&format!("database.{name}"));
+    }
+    for name in ["sslmode", "sslrootcert", "sslcert", "sslkey"] {
+        if properties.shift_remove(&format!("database.{name}")).is_some() {
+            tracing::warn!("--from replaces database.{name} too: give {name} in the URL");
+        }
+    }
 }
 
 fn is_of_connector(path: &Path, text: &str) -> bool {

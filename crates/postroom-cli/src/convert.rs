@@ -19,7 +19,10 @@ struct Variables(Vec<String>);
 impl Variables {
     /// The value as a TOML file must have it.
     fn spell(&mut self, name: &str, value: &str, is_secret: bool) -> String {
-        let is_placeholder = value.starts_with("${") && value.find('}') == Some(value.len() - 1);
+        // A placeholder's default may be the secret itself.
+        let is_placeholder = value.starts_with("${")
+            && value.find('}') == Some(value.len() - 1)
+            && !value.contains(":-");
         if !is_secret || is_placeholder || value.is_empty() {
             return value.replace("${", "$${");
         }
@@ -30,7 +33,7 @@ impl Variables {
 }
 
 pub(crate) fn print(args: &RouteArgs) -> Result<ExitCode, Failure> {
-    let Some((path, mut properties)) = config_file::read_connector(args)? else {
+    let Some((path, properties)) = config_file::read_connector(args)? else {
         return Err(Failure::usage(
             "no connector's file was given, or it doesn't exist",
             "give Kafka Connect's JSON or .properties, Debezium Server's properties or Strimzi's YAML",
@@ -60,9 +63,11 @@ pub(crate) fn print(args: &RouteArgs) -> Result<ExitCode, Failure> {
             Some(first) => *first = Value::Array(vec![first.clone(), text.into()]),
         }
     }
-    if route.contains_key("from") {
-        const REPLACED: [&str; 5] = ["hostname", "port", "user", "password", "dbname"];
-        REPLACED.iter().for_each(|name| _ = properties.shift_remove(&format!("database.{name}")));
+    if properties.keys().any(|name| name.contains(".salt.")) {
+        return Err(Failure::usage(
+            "a column mask has a secret salt in its option's name, which would be printed",
+            "run the connector's file as it is, or convert it without that option and add it to the result",
+        ));
     }
     let options = properties.iter().map(|(name, value)| {
         (name.clone(), Value::from(variables.spell(name, value, is_secret(name))))

@@ -52,7 +52,12 @@ pub(crate) async fn all(args: StatusArgs) -> Result<ExitCode, Failure> {
     };
     let inspectors = routes::load(&args.route)?.into_iter().map(Inspector::new);
     let inspectors = inspectors.collect::<Result<Vec<_>, _>>()?;
-    let reports = join_all(inspectors.iter().map(|inspector| inspector.report(&limits))).await;
+    let report = async |inspector: &Inspector| {
+        let mut report = inspector.report(&limits).await;
+        report.findings.extend(inspector.blind_spot());
+        report
+    };
+    let reports = join_all(inspectors.iter().map(report)).await;
     join_all(inspectors.iter().map(Inspector::close)).await;
 
     let is_ok = reports.iter().all(|report| report.condition == Condition::Ok);

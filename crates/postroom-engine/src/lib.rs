@@ -60,4 +60,5 @@ pub use init::Init;
 pub use relay::{Relay, RelayHandle};
 pub use route::Summary;
 pub use status::{State, Status};
+#[doc(hidden)]
 pub use tokio_util::sync::CancellationToken;

@@ -96,6 +96,9 @@ async fn a_kill_in_a_backlog_of_many_batches_repeats_nothing(source: Source) -> 
         relay.wait_until("rows are marked", async || Ok(outbox.sent().await? > sent)).await?;
         relay.kill().await?;
         outbox.write(10).await?;
+        if source == Source::Tail {
+            outbox.write_and_delete().await?;
+        }
         run(&outbox, kafka).arg("--once").succeeds().await?;
     }
     check(&outbox, kafka).await

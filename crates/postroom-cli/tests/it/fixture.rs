@@ -194,6 +194,15 @@ impl Outbox {
         self.commit(&self.rows(count)).await
     }
 
+    /// Commits an event that only the WAL has.
+    pub(crate) async fn write_and_delete(&mut self) -> Result<()> {
+        let rows = [self.row("fleeting")];
+        let delete = format!("DELETE FROM {} WHERE id = '{}'", self.table, rows[0].id);
+        self.database.execute(&format!("{}; {delete}", insert_sql(&self.table, &rows))).await?;
+        self.ledger.commit(&rows);
+        Ok(())
+    }
+
     /// Eight writers, or the one that SQLite allows at a time.
     pub(crate) async fn start_writers(&self) -> Result<Writers> {
         let writers = if self.source == Source::Sqlite { 1 } else { 8 };

@@ -129,3 +129,22 @@ async fn a_slot_that_is_dropped_under_a_running_relay_is_replaced() -> Result<()
     let ledger = writers.finish().await?;
     ledger.check(&outbox.finish(relay).await?).map(drop)
 }
+
+#[tokio::test]
+async fn recovery_keeps_the_events_that_only_a_readable_slot_has() -> Result<()> {
+    let mut outbox = Outbox::new(Source::Tail).await?;
+    outbox.drain().await?;
+    outbox.write_and_delete().await?;
+    outbox.database.execute("ALTER PUBLICATION postroom_outbox OWNER TO certified").await?;
+    outbox.ledger.check(&outbox.drain().await?).map(drop)
+}
+
+#[tokio::test]
+async fn a_new_route_never_gets_the_slot_that_its_namesake_left_to_another() -> Result<()> {
+    let mut outbox = Outbox::new(Source::Tail).await?;
+    outbox.drain().await?;
+    once_with(&outbox, "--name heir --take-over").await?;
+    outbox.write_and_delete().await?;
+    assert!(once_with(&outbox, "--on-sent keep").await?.is_empty());
+    outbox.ledger.check_exactly_once(&once_with(&outbox, "--name heir").await?)
+}

@@ -154,3 +154,60 @@ async fn a_further_route_may_tail_if_it_keeps_the_rows() -> Result<()> {
     outbox.ledger.check_exactly_once(&outbox.drain().await?)?;
     outbox.ledger.check_exactly_once(&audit.succeeds().await?.records()?)
 }
+
+#[tokio::test]
+async fn beginning_to_mark_rows_that_were_kept_meets_the_backlog_guard() -> Result<()> {
+    let mut outbox = table_with_marker(Source::Tail).await?;
+    outbox.write(10_001).await?;
+    outbox.once().args("--on-sent keep --start now").succeeds().await?;
+    outbox.once().args("--on-sent mark").exits(1).await?.explains(&["--start now"])
+}
+
+#[tokio::test]
+async fn rows_that_nothing_tells_apart_are_not_settled_together() -> Result<()> {
+    let columns = "id text, aggregate_id text, payload text, published_at timestamptz";
+    let outbox = Outbox::existing(Source::Tail, columns).await?;
+    outbox.drain().await?;
+    let twins =
+        "INSERT INTO outbox SELECT 'twin', 'key', repeat('x', 4000000) FROM generate_series(1, 2)";
+    outbox.database.execute(twins).await?;
+    outbox.once().exits(1).await?.explains(&["share one", "postroom init"])?;
+    assert_eq!(outbox.unsent().await?, 2);
+    Ok(())
+}
+
+#[tokio::test]
+async fn tailing_refuses_a_table_whose_heirs_it_would_miss() -> Result<()> {
+    let outbox = Outbox::existing(Source::Tail, BARE_COLUMNS).await?;
+    outbox.database.execute("CREATE TABLE heir () INHERITS (outbox)").await?;
+    outbox.once().exits(1).await?.explains(&["inherited from", "--mode poll"])
+}
+
+#[tokio::test]
+async fn ids_that_sqlite_reuses_lose_no_event() -> Result<()> {
+    let outbox = Outbox::absent(Source::Sqlite).await?;
+    let table = "CREATE TABLE outbox (id INTEGER PRIMARY KEY, aggregate_type text, payload text)";
+    outbox.database.execute(table).await?;
+    let inbox = testkit::Database::sqlite()?;
+    let refused = outbox.run_to(inbox.url()).args("--on-sent delete").exits(1).await?;
+    refused.explains(&["dropped as repeats", "AUTOINCREMENT"])?;
+    for parked in 1..=2 {
+        outbox
+            .database
+            .execute("INSERT INTO outbox (aggregate_type, payload) VALUES ('', 'x')")
+            .await?;
+        outbox.once().args("--on-sent delete").exits(3).await?;
+        assert_eq!(outbox.parked().await?, parked);
+    }
+    // With no topic, they stay parked.
+    outbox.command("parked retry --all").succeeds().await?;
+    assert!(outbox.once().exits(3).await?.records()?.is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_option_that_is_written_like_a_header_is_not_shown() -> Result<()> {
+    let (outbox, option) =
+        (Outbox::absent(Source::Sqlite).await?, format!("secret:{}==", testkit::PASSWORD));
+    outbox.once().flag("--to-option", option).exits(2).await?.explains(&["NAME=VALUE"])
+}

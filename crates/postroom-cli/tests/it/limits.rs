@@ -73,3 +73,26 @@ async fn memory_does_not_grow_with_a_transaction(source: Source) -> Result<()> {
         rows.into_iter().map(|row| Row { payload: payload.clone(), ..row }).collect();
     ledger_of(&rows).check_exactly_once(&records)
 }
+
+#[tokio::test]
+async fn an_oversized_row_that_is_decoded_before_it_is_visible_is_parked() -> Result<()> {
+    let settings = &["synchronous_standby_names = 'absent'", "synchronous_commit = local"];
+    let cluster = testkit::Postgres::with(testkit::PostgresOptions { settings, tls: None }).await?;
+    let outbox = Outbox::on(&cluster, Source::Tail).await?;
+    let relay = outbox.run().args(SMALL_LIMIT).start().await?;
+    let insert = testkit::insert_sql("outbox", &[outbox.row("key").with_size(200_000)]);
+    let insert = format!("SET synchronous_commit = on; {insert}");
+    let release_after_a_miss = async {
+        let waiting = "pg_stat_activity WHERE query LIKE 'SELECT pg_snapshot_xmin%'";
+        relay
+            .wait_until("it waits for the row", async || {
+                Ok(outbox.database.count(waiting).await? > 0)
+            })
+            .await?;
+        let release =
+            "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
+        outbox.database.execute(release).await
+    };
+    tokio::try_join!(outbox.database.execute(&insert), release_after_a_miss)?;
+    relay.wait_until("it is parked", async || Ok(outbox.parked().await? == 1)).await
+}

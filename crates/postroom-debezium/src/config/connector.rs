@@ -55,6 +55,8 @@ pub struct Connector {
     pub converters: String,
     /// To be logged at start.
     pub warnings: Vec<String>,
+    /// The options that choose tables, with their placeholders resolved. Only for comparing.
+    pub table_filters: String,
     schemas: NameFilter,
     tables: NameFilter,
     snapshot_tables: Vec<Pattern>,
@@ -125,6 +127,13 @@ impl Connector {
         let mut connector = Self::read(&options.all())?;
         leftovers::review(&options)?;
         connector.warnings = options.into_warnings();
+        let is_filter = |name: &str| name.starts_with("table.") || name.starts_with("schema.");
+        let mut filters: Vec<_> = properties.iter().filter(|(name, _)| is_filter(name)).collect();
+        filters.sort();
+        for (name, value) in filters {
+            let value = resolve(value, |_| false, lookup).unwrap_or_else(|_| value.clone());
+            connector.table_filters += &format!("{name}={value}\0");
+        }
         Ok(connector)
     }
 
@@ -183,6 +192,7 @@ impl Connector {
             topic_creation: TopicCreation::read(options)?,
             converters: formats.summary.clone(),
             warnings: Vec::new(),
+            table_filters: String::new(),
             schemas: NameFilter::read(options, "schema")?,
             tables: NameFilter::read(options, "table")?,
             snapshot_tables: options.patterns("snapshot.include.collection.list")?,

@@ -9,6 +9,12 @@ use crate::error::Result;
 const MAX_REFERENCE_DEPTH: usize = 4;
 
 pub(super) fn translate(server: &Properties) -> Result<Properties> {
+    // The profile that a packaged server runs under.
+    let of_production = |(name, value): (&String, &String)| {
+        Some((name.strip_prefix("%prod.")?.to_owned(), value.clone()))
+    };
+    let server: &Properties =
+        &server.clone().into_iter().chain(server.iter().filter_map(of_production)).collect();
     let mut properties = Properties::new();
     let mut formats = Properties::new();
     for (name, value) in server {

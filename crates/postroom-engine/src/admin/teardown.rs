@@ -160,6 +160,10 @@ impl Admin {
             plan.steps.push(Step { removes, sql, role: REPLICATOR, is_captures: true });
             plan.losses.push(format!("any changes that slot \"{name}\" holds unread"));
         }
+        if let Some(sql) = capture.drop_debts_sql(&db).await? {
+            let removes = "the slots that stand for unfinished snapshots".to_owned();
+            plan.steps.push(Step { removes, sql, role: REPLICATOR, is_captures: true });
+        }
         let removes = format!("publication \"{}\"", capture.publication);
         match capture.drop_publication_sql(&db).await? {
             Some(sql) => {

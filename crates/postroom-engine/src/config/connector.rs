@@ -31,18 +31,6 @@ fn look_up(lookup: Lookup<'_>) -> Result<String, String> {
     }
 }
 
-fn fingerprint_filters(properties: &Properties) -> String {
-    let is_filter = |name: &str| name.starts_with("table.") || name.starts_with("schema.");
-    let mut filters: Vec<_> = properties.iter().filter(|(name, _)| is_filter(name)).collect();
-    filters.sort();
-    let mut text: String =
-        filters.iter().map(|(name, value)| format!("{name}={value}\0")).collect();
-    if text.contains("${") {
-        text = uuid::Uuid::new_v4().to_string();
-    }
-    hex::encode(&Sha256::digest(text)[..8])
-}
-
 impl Route {
     /// Makes this a route that stands in for a connector with these options.
     #[doc(hidden)]
@@ -50,7 +38,7 @@ impl Route {
         let connector = Connector::new(properties, &look_up).map_err(|error| {
             error.help.into_iter().fold(Error::config(error.message), Error::with_help)
         })?;
-        let filters = fingerprint_filters(properties);
+        let filters = hex::encode(&Sha256::digest(&connector.table_filters)[..8]);
         self.connector = Some(ConnectorSetting { connector: Arc::new(connector), filters });
         Ok(self)
     }

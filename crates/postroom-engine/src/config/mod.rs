@@ -31,6 +31,7 @@ const KEYS: &[&str] = &[
     "table",
     "mode",
     "topic",
+    "source_name",
     "start",
     "on_sent",
     "once",
@@ -130,6 +131,7 @@ pub struct Route {
     pub(crate) table: TableName,
     pub(crate) mode: Option<Mode>,
     pub(crate) topic: Option<Template>,
+    pub(crate) source_name: Option<String>,
     pub(crate) start: Option<Start>,
     pub(crate) on_sent: Option<OnSent>,
     pub(crate) once: bool,
@@ -177,6 +179,7 @@ impl Default for Route {
             table: TableName::new(None, "outbox"),
             mode: None,
             topic: None,
+            source_name: None,
             start: None,
             on_sent: None,
             once: false,
@@ -237,6 +240,9 @@ impl Route {
             "table" => self.table = parse_table(value)?,
             "mode" => self.mode = Some(value.parse()?),
             "topic" => self.topic = Some(value.parse()?),
+            "source_name" => {
+                self.source_name = Some(value.to_owned()).filter(|name| !name.is_empty())
+            }
             "start" => self.start = Some(value.parse()?),
             "on_sent" => self.on_sent = Some(value.parse()?),
             "once" => self.once = is_on()?,
@@ -305,7 +311,8 @@ impl Route {
 fn split_pair(pair: &str) -> Result<(&str, &str)> {
     let split = pair.split_once('=').map(|(name, value)| (name.trim(), value));
     split
-        .filter(|(name, _)| !name.is_empty())
+        // In `NAME: VALUE==`, what comes before the `=` is no name.
+        .filter(|(name, _)| !name.is_empty() && !name.contains([':', ' ']))
         .ok_or_else(|| Error::config("it has no name before a `=`").with_help("write NAME=VALUE"))
 }
 

@@ -207,6 +207,8 @@ fn server_error(code: &str, message: &str) -> Error {
         "08P01" if message.contains("auth") || message.contains("no such") => {
             failed.with_help("check the user, the password and the database's name in the URL")
         }
+        // A value's own syntax can be wrong too, as a tsquery's can.
+        "42601" => Error::failed(message),
         "40001" | "40P01" => Error::conflict(message),
         // A slot or a lock that someone else holds, and a session that the server timed out.
         "55006" | "55P03" | "25P03" => outage,

@@ -5,6 +5,7 @@ use std::time::Duration;
 use postroom::Dialect;
 use tokio::time::Instant;
 
+use super::catalog::Kind;
 use super::{Handle, Outbox};
 use crate::config::OnSent;
 use crate::db::Database;
@@ -72,6 +73,38 @@ impl Outbox {
                 Err(error) => return Err(error.context("cannot settle sent rows")),
             }
         }
+    }
+
+    /// A commit that waits for a synchronous standby is in the WAL before its rows can be seen. So a
+    /// row counts as missing only once every transaction that is open now has ended.
+    pub(crate) async fn will_have_row(&self, db: &Database, handle: &Handle) -> Result<bool> {
+        let is_there = async || Ok(self.read_one(db, handle).await?.is_some());
+        if is_there().await? {
+            return Ok(true);
+        }
+        if db.dialect() != Dialect::Postgres {
+            return Ok(false);
+        }
+        let next = "SET LOCAL synchronous_commit = local; SELECT pg_current_xact_id()";
+        let next: u64 = db.query_one(next.to_owned()).await?.parse(0)?;
+        let have_ended = format!("SELECT pg_snapshot_xmin(pg_current_snapshot()) > '{next}'");
+        let began = Instant::now();
+        loop {
+            let is_final =
+                began.elapsed() > PATIENCE || db.query_one(have_ended.clone()).await?.is_true(0);
+            match is_there().await? {
+                false if !is_final => tokio::time::sleep(Duration::from_millis(100)).await,
+                is_there => return Ok(is_there),
+            }
+        }
+    }
+
+    /// SQLite gives a deleted row's number to a new one, unless the key is AUTOINCREMENT.
+    pub(crate) fn may_reuse_ids(&self) -> bool {
+        let id = &self.layout.id;
+        self.dialect() == Dialect::Sqlite
+            && id.kind == Kind::Integer
+            && id.sequence.as_ref().is_none_or(|sequence| !sequence.always_rises)
     }
 
     pub(crate) async fn count_unsent_among(

@@ -72,7 +72,11 @@ impl Shape {
             event_type: layout.event_type.as_ref().map(&mut field),
             schema_version: layout.schema_version.as_ref().map(&mut field),
             headers: layout.headers.as_ref().map(&mut field),
-            source: format!("{}.{}", table.database, table.name).into(),
+            source: route
+                .source_name
+                .clone()
+                .unwrap_or(format!("{}.{}", table.database, table.name))
+                .into(),
             max_event_bytes: route.max_event_bytes,
             payload_columns,
             has_hex_bytes: table.dialect == postroom::Dialect::Postgres,

@@ -282,7 +282,8 @@ impl<'a> Window<'a> {
         self.release = (!records.is_empty())
             .then(|| Release { unfinished: records.len(), delivered: Vec::new() });
         for (id, record) in records {
-            self.enqueue(Origin::ParkingLot(id), Entry::new(record, None));
+            let refusal = record.topic.is_empty().then(|| "it has no topic".to_owned());
+            self.enqueue(Origin::ParkingLot(id), Entry::new(record, refusal));
         }
     }
 

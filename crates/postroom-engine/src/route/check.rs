@@ -10,8 +10,6 @@ use postroom::Dialect;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
-use super::cluster::{self, Change};
-use super::continuity::Continuity;
 use super::plan::Plan;
 use super::validate::Origin;
 use super::{Run, checks};
@@ -193,7 +191,7 @@ async fn check_outbox(
         list.require("publication", require_publication(db, &outbox).await);
         list.require("slot", require_room_for_slot(db, &slot_name).await);
         if let Some(plan) = &plan {
-            list.add("slot", foresee_gap(db, route, plan).await);
+            list.add("slot", super::foresee_gap(db, route, &outbox, &plan.claim.state).await);
         }
     }
     let warnings = checks::warnings(db, route, &outbox, (mode, on_sent), &slot_name).await;
@@ -247,13 +245,6 @@ async fn require_room_for_slot(db: &Database, name: &str) -> Result<()> {
     let count = slots.text(1);
     Err(Error::failed(format!("no replication slot is free: max_replication_slots allows {count}"))
         .with_help("drop an unused one (see pg_replication_slots), or raise the setting and restart PostgreSQL"))
-}
-
-async fn foresee_gap(db: &Database, route: &Route, plan: &Plan) -> Result<Option<Finding>> {
-    let Plan { outbox, claim, .. } = plan;
-    let cluster = cluster::identify(db).await?;
-    let change = Change::between(claim.state.cluster.as_deref(), cluster.as_deref());
-    Continuity { db, route, outbox, claim, change }.foresee().await
 }
 
 /// What `status` would say. None of it keeps a relay from starting, so all of it is a warning.

@@ -3,7 +3,7 @@
 use postroom::Dialect;
 
 use crate::config::{Mode, OnReject, OnSent, Retention};
-use crate::db::Database;
+use crate::db::{Address, Database};
 use crate::outbox::Outbox;
 use crate::source::names;
 use crate::state::{ParkedTable, RouteState, WRITTEN_TABLES};
@@ -35,6 +35,23 @@ pub(super) async fn require_fit(db: &Database, outbox: &Outbox, state: &RouteSta
         .with_help("run `postroom init URL`, which numbers them"));
     }
     Ok(())
+}
+
+/// Fails if the destination would take new events for repeats of deleted ones.
+pub(super) fn require_lasting_ids(route: &Route, outbox: &Outbox, on_sent: OnSent) -> Result<()> {
+    let deletes = on_sent == OnSent::Delete || route.retention.and_then(Retention::age).is_some();
+    let drops_repeats = route.to.as_ref().is_none_or(|to| {
+        to.split().0 == "nats" || Address::parse(to, &route.to_options).is_ok_and(|db| db.is_some())
+    });
+    if !(deletes && drops_repeats && outbox.may_reuse_ids() && outbox.layout.id.sequence.is_some())
+    {
+        return Ok(());
+    }
+    Err(Error::failed(format!(
+        "SQLite will give the ids of deleted rows of \"{}\" to new events, which would be dropped as repeats",
+        outbox.table.name
+    ))
+    .with_help("declare the key AUTOINCREMENT, give events a UUID, or mark rows and keep them"))
 }
 
 /// A route that doesn't look at its parked events would send their keys' later events past them.
@@ -195,7 +212,9 @@ async fn table_warnings(
             on_sent == OnSent::Delete || route.retention.and_then(Retention::age).is_some();
         if db.dialect() == Dialect::Sqlite && may_fall.is_some() && deletes {
             warn(
-                format!("SQLite will give the numbers of deleted rows of \"{table}\" to new ones"),
+                format!(
+                    "SQLite will give the numbers of deleted rows of \"{table}\" to new ones, which an inbox would then drop as repeats"
+                ),
                 "declare the key AUTOINCREMENT, or mark rows and keep them",
             );
         }

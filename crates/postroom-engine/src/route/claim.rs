@@ -28,9 +28,8 @@ impl Claim {
     /// Whether rows that look unsent may have been sent, by another tool or by a route that left
     /// them unmarked.
     pub(super) fn meets_unknown_rows(&self) -> bool {
-        let begins_to_poll =
-            |before: &RouteState| !before.is_owner() && self.state.mode == Mode::Poll;
-        self.displaced.is_none() && self.before.as_ref().is_none_or(begins_to_poll)
+        let begins_to_settle = |before: &RouteState| !before.is_owner() && self.state.is_owner();
+        self.displaced.is_none() && self.before.as_ref().is_none_or(begins_to_settle)
     }
 }
 

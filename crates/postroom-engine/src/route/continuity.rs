@@ -5,7 +5,7 @@
 //! the gap. They name it by its position, so that a flag left in a unit file accepts no later one.
 
 use super::claim::Claim;
-use super::cluster::Change;
+use super::cluster::{self, Change};
 use crate::config::{Mode, Start};
 use crate::db::Database;
 use crate::outbox::Outbox;
@@ -27,8 +27,8 @@ pub(super) struct Continuity<'a> {
 impl Continuity<'_> {
     /// The slot to read, and how to begin. `None` if a route that is to poll has nothing to read first.
     pub(super) async fn slot_to_read(&self, first_phase: Phase) -> Result<Option<SlotState>> {
-        let (Self { db, outbox, route, .. }, state) = (self, &self.claim.state);
-        let name = names::of_slot(&outbox.table.database, &outbox.table.name, &state.name);
+        let (Self { db, route, .. }, state) = (self, &self.claim.state);
+        let name = self.free_name().await?;
         let published = self.membership().await?;
         let fresh = SlotState { name, phase: first_phase, published, position: None };
         let before = self.claim.before.as_ref();
@@ -41,47 +41,63 @@ impl Continuity<'_> {
         };
 
         let found = slot::find(db, &recorded.name).await?;
-        // A second drain would send rows that the old slot holds too.
-        let would_repeat = route.exactly_once && recorded.phase == Phase::Drain;
-        if recorded.phase != Phase::Stream && (found.is_none() || would_repeat) {
+        if recorded.phase != Phase::Stream && found.is_none() {
             return start_anew(recorded.phase).await;
         }
         let Some(gap) = self.gap(recorded, found.as_ref(), &fresh.published) else {
             return Ok(Some(recorded.clone()));
         };
+        // What the slot still holds is sent, unless the WAL from before its publication is in the way.
+        let is_readable = self.change != Change::Cluster
+            && publication::is_same_one(&recorded.published, &fresh.published);
+        let kept = found.filter(|slot| is_readable && !slot.is_lost).map(|slot| SlotState {
+            position: slot.confirmed.max(recorded.position),
+            published: fresh.published.clone(),
+            ..recorded.clone()
+        });
         if self.can_recover(before, recorded) {
             tracing::warn!(
                 "{gap}; recovering from the table, which lacks only rows that the application has deleted"
             );
-            return start_anew(if recorded.phase == Phase::Skip {
-                Phase::Skip
-            } else {
-                Phase::Drain
-            })
-            .await;
+            let phase = if recorded.phase == Phase::Skip { Phase::Skip } else { Phase::Drain };
+            // The table and the old slot overlap, and only the table has the missed rows in order.
+            return match kept.filter(|_| !route.exactly_once) {
+                Some(kept) => Ok(Some(SlotState { phase, ..kept })),
+                None => start_anew(phase).await,
+            };
         }
         if route.accept_gap.is_none() || route.accept_gap != recorded.position {
             return Err(unaccepted(&gap, recorded));
         }
         tracing::warn!("{gap}; going on, since the gap was accepted");
-        // What the slot still holds is sent, unless the WAL from before its publication is in the way.
-        let is_readable = self.change != Change::Cluster
-            && publication::is_same_one(&recorded.published, &fresh.published);
-        match (route.start, found.filter(|slot| is_readable && !slot.is_lost)) {
+        match (route.start, kept) {
             (Some(Start::All), _) => start_anew(Phase::Drain).await,
             (_, None) => start_anew(Phase::Skip).await,
-            (_, Some(slot)) => Ok(Some(SlotState {
-                position: slot.confirmed.max(recorded.position),
-                published: fresh.published.clone(),
-                ..recorded.clone()
-            })),
+            (_, kept) => Ok(kept),
         }
     }
 
+    /// The usual name may have passed, with its slot, to a route that took this one's place.
+    async fn free_name(&self) -> Result<String> {
+        let (table, state) = (&self.outbox.table, &self.claim.state);
+        let usual = names::of_slot(&table.database, &table.name, &state.name);
+        let is_holder = |other: &RouteState| {
+            other.id != state.id && other.slot.as_ref().is_some_and(|slot| slot.name == usual)
+        };
+        Ok(match Routes::new(self.db, &table.name).all().await?.iter().any(is_holder) {
+            true => names::of_slot(
+                &table.database,
+                &table.name,
+                &format!("{} {}", state.name, state.id),
+            ),
+            false => usual,
+        })
+    }
+
     /// What [`Self::slot_to_read`] would make of a gap, with nothing written.
-    pub(super) async fn foresee(&self) -> Result<Option<Finding>> {
+    async fn foresee(&self) -> Result<Option<Finding>> {
         let Self { db, outbox, route, .. } = self;
-        let Some(known) = self.claim.before.as_ref().and_then(|b| b.slot.as_ref()) else {
+        let Some(known) = self.claim.state.slot.as_ref() else {
             return Ok(None);
         };
         let found = slot::find(db, &known.name).await?;
@@ -159,6 +175,19 @@ impl Continuity<'_> {
             Some(_) => return None,
         })
     }
+}
+
+/// Fails if a route in this state would stop at a gap, and warns of one that it would get over.
+pub(crate) async fn foresee_gap(
+    db: &Database,
+    route: &Route,
+    outbox: &Outbox,
+    state: &RouteState,
+) -> Result<Option<Finding>> {
+    let change = Change::between(state.cluster.as_deref(), cluster::identify(db).await?.as_deref());
+    let claim =
+        &Claim { state: state.clone(), before: None, displaced: None, is_beside_owner: false };
+    Continuity { db, route, outbox, claim, change }.foresee().await
 }
 
 fn unaccepted(gap: &str, recorded: &SlotState) -> Error {

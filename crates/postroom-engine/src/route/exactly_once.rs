@@ -1,15 +1,12 @@
 //! The outboxes for which `--exactly-once` can't be promised.
 
-use postroom::Dialect;
-
 use crate::outbox::Outbox;
-use crate::outbox::catalog::Kind;
 use crate::state::{Phase, RouteState};
 use crate::{Error, Result};
 
 pub(super) fn require_fit(outbox: &Outbox, state: &RouteState) -> Result<()> {
     // A new event that equals a deleted one in every byte would be taken for its repeat.
-    if outbox.dialect() == Dialect::Sqlite && outbox.layout.id.kind == Kind::Integer {
+    if outbox.may_reuse_ids() {
         return Err(Error::failed(format!(
             "--exactly-once needs ids that are never used twice, and SQLite may reuse those of \"{}\"",
             outbox.table.name

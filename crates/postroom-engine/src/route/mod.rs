@@ -31,6 +31,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 pub use self::check::Check;
+pub(crate) use self::continuity::foresee_gap;
 use self::validate::Origin;
 use crate::config::OnReject;
 use crate::pipeline::{ParkingLot, Pipeline, Screen, Sink, Source, WINDOW_BYTES};
@@ -80,6 +81,7 @@ struct History {
 impl Route {
     /// Relays until `stop` is cancelled or, with `once`, until what was there is delivered.
     /// Outages are waited out. Dropping the future loses nothing, but may repeat some events.
+    #[doc(hidden)]
     pub async fn run(&self, stop: &CancellationToken) -> Result<Summary> {
         self.run_monitored(stop, &Monitor::default()).await
     }

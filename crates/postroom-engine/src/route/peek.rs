@@ -12,6 +12,11 @@ impl Route {
     /// Writes the first `limit` unsent events as JSON lines, and changes nothing.
     #[doc(hidden)]
     pub async fn peek(&self, limit: u32, out: &mut (impl Write + Send)) -> Result<()> {
+        if self.is_capture() {
+            return Err(Error::config("only an outbox has unsent rows to show").with_help(
+                "to see changes without consuming them, use `postroom run --shadow --to stdout`",
+            ));
+        }
         let db = Database::connect(&Address::of_source(self)?).await?;
         let outbox = Outbox::find(&db, self).await?;
         outbox.layout.markers.iter().take(1).try_for_each(|marker| marker.check())?;

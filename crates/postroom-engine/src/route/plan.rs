@@ -44,6 +44,7 @@ impl Plan {
             .with_help("if it is the right one, start the relay again, which makes a first start"));
         }
         checks::require_fit(db, &outbox, &claim.state).await?;
+        checks::require_lasting_ids(route, &outbox, claim.state.on_sent)?;
         crate::chores::require_possible(route, &outbox)?;
         let backlog = backlog::decide(db, route, &outbox, &claim, &formats).await?;
         let plan = Self { outbox, claim, backlog, has_state_tables };

@@ -48,6 +48,7 @@ impl Route {
                 ("--start", self.start.is_some()),
                 ("--on-sent", self.on_sent.is_some()),
                 ("--retention", self.retention.is_some()),
+                ("--source-name", self.source_name.is_some()),
                 ("--notify", self.notify),
                 ("--lanes", self.lanes.is_some()),
                 ("--exactly-once", self.exactly_once),
@@ -81,12 +82,12 @@ impl Route {
     fn capture_origin(&self) -> Result<Origin> {
         let of_others = [
             ("--table", self.table != Self::default().table),
+            ("--source-name", self.source_name.is_some()),
             ("--mode poll", self.mode == Some(Mode::Poll)),
             ("--on-sent", self.on_sent.is_some_and(|on_sent| on_sent != OnSent::Keep)),
             ("--notify", self.notify),
             ("--lanes", self.lanes.is_some()),
             ("--exactly-once", self.exactly_once),
-            ("--take-over", self.take_over),
             ("--accept-gap", self.accept_gap.is_some()),
             ("--retention", self.retention.is_some()),
             ("--subscribe", !self.subscribe.is_empty()),

@@ -77,7 +77,8 @@ impl ParkedTable {
         let id = event_id(record);
         // After a crash the source repeats what was parked but not settled. Only an id tells such a
         // repeat from a second record that is just like the first.
-        let record_hash = id.as_ref().map(|_| {
+        let may_reuse_ids = self.outbox.as_ref().is_some_and(|(outbox, _)| outbox.may_reuse_ids());
+        let record_hash = id.as_ref().filter(|_| !may_reuse_ids).map(|_| {
             format!("{:032x}/{}", Fingerprint::of(record).0, hash([self.route.as_bytes()]))
         });
         let blocked_key = OrderKey::of(record).filter(|_| !self.lets_keys_pass || reason.is_none());
@@ -131,7 +132,7 @@ impl ParkedTable {
     /// A row that was inserted and deleted in one transaction can't be referred to.
     async fn require_row(&self, parking: &Parking) -> Result<()> {
         let (Some(handle), Some((outbox, _))) = (&parking.row, &self.outbox) else { return Ok(()) };
-        if outbox.read_one(&self.db, handle).await?.is_some() {
+        if outbox.will_have_row(&self.db, handle).await? {
             return Ok(());
         }
         let (id, reason) = (

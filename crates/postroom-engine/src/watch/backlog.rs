@@ -9,6 +9,8 @@ use crate::outbox::catalog::{Column, Kind};
 use crate::outbox::{Handle, Outbox};
 
 /// Counting further would load a database that is in trouble already.
+/// A time that is further in the future was written in another zone than was assumed.
+const MAX_SKEW_SECONDS: f64 = 60.0;
 const MAX_ROWS_COUNTED: u64 = 100_000;
 
 #[derive(Debug, Clone, Serialize)]
@@ -50,19 +52,41 @@ pub(super) async fn measure(
     Ok(Backlog {
         events: counted.max(span),
         is_estimate,
-        oldest_age_seconds: age.and(oldest).map(|seconds| seconds.max(0.0)),
+        oldest_age_seconds: age
+            .and(oldest)
+            .filter(|age| *age > -MAX_SKEW_SECONDS)
+            .map(|age| age.max(0.0)),
     })
 }
 
-/// Seconds since a column's time, on the database's clock. A time with no zone is taken for UTC.
+/// The zone that the application's sessions get. This session's own is always UTC, and hides the
+/// cluster's, for which that of the logs stands in.
+const USUAL_POSTGRES_ZONE: &str = "(SELECT coalesce((
+    SELECT substr(setting, 10) FROM pg_db_role_setting, unnest(setconfig) setting
+    WHERE setrole = 0 AND setting ILIKE 'timezone=%'
+      AND setdatabase = (SELECT oid FROM pg_database WHERE datname = current_database())
+    ), current_setting('log_timezone')))";
+
+/// Seconds since a column's time, on the database's clock. A time with no zone is taken for UTC,
+/// unless the column's default is the local time.
 pub(super) fn age_sql(dialect: Dialect, column: &Column) -> Option<String> {
     let name = dialect.identifier(&column.name);
+    let is_local = column.default.as_ref().is_some_and(|sql| !sql.to_lowercase().contains("utc"));
     match (dialect, column.kind) {
-        (Dialect::Postgres, Kind::Time) => Some(format!(
-            "CASE WHEN isfinite({name}) THEN extract(epoch FROM now() - {name}::timestamptz) END"
-        )),
+        (Dialect::Postgres, Kind::Time) => {
+            let zone = if is_local { USUAL_POSTGRES_ZONE } else { "'UTC'" };
+            Some(format!(
+                "CASE WHEN isfinite({name}) THEN extract(epoch FROM now() - CASE
+                    WHEN pg_typeof({name}) = 'timestamp'::regtype THEN {name}::timestamp AT TIME ZONE {zone}
+                    ELSE {name}::timestamptz END) END"
+            ))
+        }
         (Dialect::MySql, Kind::Time) => {
-            Some(format!("TIMESTAMPDIFF(MICROSECOND, {name}, UTC_TIMESTAMP(6)) / 1000000"))
+            let now = match is_local && column.is_datetime {
+                true => "CONVERT_TZ(UTC_TIMESTAMP(6), '+00:00', @@global.time_zone)",
+                false => "UTC_TIMESTAMP(6)",
+            };
+            Some(format!("TIMESTAMPDIFF(MICROSECOND, {name}, {now}) / 1000000"))
         }
         (Dialect::Sqlite, _) => {
             Some(format!("unixepoch('subsec') - unixepoch({name}, 'auto', 'subsec')"))

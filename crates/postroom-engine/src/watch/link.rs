@@ -32,6 +32,10 @@ impl Link {
         answer
     }
 
+    pub(super) fn is_connected(&self) -> bool {
+        self.db.try_lock().is_ok_and(|db| db.is_some())
+    }
+
     async fn db(&self) -> Result<Database> {
         let db = &mut *self.db.lock().await;
         match db {

@@ -22,7 +22,7 @@ pub use self::slot::SlotHealth;
 use crate::db::Address;
 pub use crate::route::Check;
 pub use crate::status::Monitor;
-use crate::{Error, Result, Route};
+use crate::{Error, Finding, Result, Route};
 
 /// For all the queries of one question together.
 const TIME_LIMIT: Duration = Duration::from_secs(15);
@@ -66,18 +66,34 @@ impl Inspector {
         let mut outcomes = Vec::new();
         if let Some(origin) = &self.origin {
             let report = &mut report;
-            outcomes
-                .push(origin.ask(|db| async move { survey::fill(&db, route, report).await }).await);
+            let filled = origin.ask(|db| async move { survey::fill(&db, route, report).await });
+            outcomes.push((origin, filled.await));
         }
         if let Some(inbox) = &self.inbox {
             let parked = inbox.ask(|db| async move { survey::parked_at_inbox(&db, route).await });
-            outcomes.push(parked.await.map(|parked| report.parked = Some(parked)));
+            outcomes.push((inbox, parked.await.map(|parked| report.parked = Some(parked))));
         }
-        for error in outcomes.into_iter().filter_map(Result::err) {
-            report.note(Condition::Unknown, error.into());
+        for (link, outcome) in outcomes {
+            let Err(error) = outcome else { continue };
+            let was_answered = link.is_connected() && !error.is_outage();
+            report.note(
+                if was_answered { Condition::Broken } else { Condition::Unknown },
+                error.into(),
+            );
         }
         report.judge(limits);
         report
+    }
+
+    /// What a report can't show of this kind of route, since only its relay knows.
+    pub fn blind_spot(&self) -> Option<Finding> {
+        let unseen = match self.route.reads_kafka() {
+            _ if self.route.reads_outbox() => return None,
+            true => "whether a relay is running this route, nor how far it is behind",
+            false => "whether the sink takes this route's records, until the slot falls behind",
+        };
+        let fix = "watch the relay's /readyz; `postroom check` tests both ends";
+        Some(Finding::warning(format!("the database doesn't show {unseen}"), fix))
     }
 
     /// What is known without asking.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::{Backlog, SlotHealth, slot, spell_seconds};
-use crate::{Finding, Route, Severity};
+use crate::{Finding, Result, Route, Severity};
 
 /// Beyond these, a route needs someone's attention.
 #[derive(Debug, Clone, Copy)]
@@ -43,7 +43,7 @@ pub enum Condition {
     Stalled,
     /// No relay is running.
     Down,
-    /// Starting a relay wouldn't help.
+    /// The database answers, but starting a relay wouldn't help.
     Broken,
     /// The database can't be asked.
     Unknown,
@@ -123,6 +123,19 @@ impl Report {
         if self.findings.iter().all(|known| known.message != finding.message) {
             self.findings.push(finding);
         }
+    }
+
+    /// Notes what a start would warn of, or stop at. Fails if that couldn't be found out.
+    pub(super) fn note_outlook(
+        &mut self,
+        outlook: Result<impl IntoIterator<Item = Finding>>,
+    ) -> Result<()> {
+        match outlook {
+            Err(error) if error.is_outage() => return Err(error),
+            Err(trap) => self.note(Condition::Broken, trap.into()),
+            Ok(warnings) => warnings.into_iter().for_each(|found| self.note(Condition::Ok, found)),
+        }
+        Ok(())
     }
 
     /// Causes come before their effects.

@@ -7,6 +7,7 @@ use crate::config::{Mode, OnSent};
 use crate::db::Database;
 use crate::outbox::Outbox;
 use crate::outbox::catalog::{self, Table};
+use crate::route::foresee_gap;
 use crate::source::capture::Capture;
 use crate::source::tail::publication;
 use crate::state::{self, Leases, PARKED, ParkedTable, Phase, RouteState, Routes};
@@ -28,12 +29,13 @@ pub(super) async fn fill(db: &Database, route: &Route, report: &mut Report) -> R
         state.as_ref().map(|s| s.destination.clone()).or(report.destination.take());
     report.slot = slot_of(db, state.as_ref()).await?;
 
-    if state.as_ref().is_some_and(|state| state.mode == Mode::Tail) {
-        match publication::inspect(db, &outbox).await {
-            Err(error) if error.is_outage() => return Err(error),
-            Err(trap) => report.note(Condition::Broken, trap.into()),
-            Ok(_) => {}
-        }
+    if let Some(state) = state.as_ref().filter(|state| state.mode == Mode::Tail) {
+        let published = publication::inspect(db, &outbox).await.map(|_| None);
+        report.note_outlook(published)?;
+        report.note_outlook(foresee_gap(db, route, &outbox, state).await)?;
+    }
+    if state.is_none() && route.name.is_none() {
+        require_no_other_name(db, table).await?;
     }
     let mut parked_rows = Default::default();
     (report.relays, report.parked) = (Some(Relays::default()), Some(Parked::default()));
@@ -57,12 +59,19 @@ async fn fill_for_capture(db: &Database, route: &Route, report: &mut Report) -> 
     report.slot = slot_of_capture(db, &capture).await?;
     let leaders = Vec::from_iter(capture.reader(db).await?);
     report.relays = Some(Relays { lanes: 1, lanes_led: leaders.len(), leaders });
-    match capture.rehearse(db).await {
-        Err(error) if error.is_outage() => return Err(error),
-        Err(trap) => report.note(Condition::Broken, trap.into()),
-        Ok(warnings) => warnings.into_iter().for_each(|found| report.note(Condition::Ok, found)),
+    report.note_outlook(capture.rehearse(db).await)
+}
+
+/// A report on a route that doesn't exist would hide the state of the one that does.
+async fn require_no_other_name(db: &Database, table: &TableName) -> Result<()> {
+    if !catalog::exists(db, &table.sibling(state::ROUTES)).await? {
+        return Ok(());
     }
-    Ok(())
+    let routes = Routes::new(db, table).all().await?;
+    routes.iter().find(|other| other.outbox == table.name()).map_or(Ok(()), |other| {
+        Err(Error::failed(format!("table \"{table}\" is read by route \"{}\"", other.name))
+            .with_help("name that route with --name, or give its config file"))
+    })
 }
 
 async fn slot_of_capture(db: &Database, capture: &Capture) -> Result<Option<SlotHealth>> {

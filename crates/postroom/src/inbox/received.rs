@@ -51,6 +51,7 @@ impl Received {
 
     /// Adds a header whose value may be null, as Kafka's can be.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_raw_header(mut self, name: impl Into<String>, value: Option<Bytes>) -> Self {
         self.headers.push((name.into(), value));
         self

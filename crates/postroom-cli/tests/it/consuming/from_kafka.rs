@@ -4,7 +4,7 @@ use anyhow::Result;
 use testkit::Record;
 
 use super::{Kitchen, Orders};
-use crate::fixture::{Source, postroom};
+use crate::fixture::{Outbox, Source, postroom};
 
 on_every_database!(
     each_event_is_stored_once_and_in_key_order,
@@ -175,4 +175,24 @@ async fn settings_that_cannot_work_are_refused() -> Result<()> {
         postroom("run").args(&from).args(flags).exits(2).await?.explains(&[named])?;
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn a_transactions_marker_that_has_expired_is_no_gap() -> Result<()> {
+    let (mut outbox, kitchen) =
+        (Outbox::new(Source::Sqlite).await?, Kitchen::new(Source::Sqlite).await?);
+    let (kafka, topic) = (outbox.kafka().await?, outbox.topic());
+    let send = outbox.run_to(&kafka.url()).args("--exactly-once --once");
+    outbox.commit(&[outbox.row("key")]).await?;
+    send.succeeds().await?;
+    let consumer = kitchen.cook_from(kafka, &topic).start().await?;
+    let has_passed_it = async || Ok(kafka.committed(kitchen.group(), &topic).await? == 2);
+    consumer.wait_until("it has committed the marker", has_passed_it).await?;
+    consumer.terminate().await?;
+
+    kafka.expire(&topic).await?;
+    outbox.commit(&[outbox.row("key")]).await?;
+    send.succeeds().await?;
+    kitchen.cook_from(kafka, &topic).arg("--once").succeeds().await?;
+    outbox.ledger.check_exactly_once(&kitchen.meals().await?)
 }

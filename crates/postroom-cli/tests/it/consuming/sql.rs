@@ -163,3 +163,61 @@ async fn an_event_that_a_rival_stores_meanwhile_keeps_its_place() -> Result<()> 
     relay.exits(0).await?;
     outbox.ledger.check_exactly_once(&kitchen.stored().await?)
 }
+
+#[tokio::test]
+async fn text_goes_into_a_bytea_as_it_is() -> Result<()> {
+    let (outbox, kitchen) = (Outbox::new(Source::Sqlite).await?, Kitchen::new(Source::Poll).await?);
+    kitchen.database.execute("CREATE TABLE raw (body bytea)").await?;
+    let payload = r#"{"path": "C:\\tmp\n"}"#;
+    let row = Row { payload: payload.to_owned(), ..outbox.row("key") };
+    outbox.database.execute(&insert_sql("outbox", &[row])).await?;
+    let run = outbox.run_to(kitchen.database.url()).arg("--once");
+    run.flag("--apply", "INSERT INTO raw VALUES (:payload)").succeeds().await?;
+    assert_eq!(
+        kitchen.database.value("SELECT convert_from(body, 'UTF8') FROM raw").await?,
+        payload
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_event_that_always_times_out_stalls_only_its_key() -> Result<()> {
+    let (mut outbox, kitchen) =
+        (Outbox::new(Source::Sqlite).await?, Kitchen::new(Source::Poll).await?);
+    let trap = "CREATE FUNCTION trap() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE query_canceled; END $$;
+        CREATE TRIGGER trap AFTER INSERT ON meals FOR EACH ROW WHEN (NEW.customer = 'slow') EXECUTE FUNCTION trap()";
+    kitchen.database.execute(trap).await?;
+    outbox.commit(&[outbox.row("slow")]).await?;
+    outbox.write(20).await?;
+    let relay =
+        outbox.run_to(kitchen.database.url()).args("--workers 1").flag("--apply", COOK).spawn()?;
+    kitchen.wait_for_meals(&relay, 20).await?;
+    kitchen.database.execute("DROP TRIGGER trap ON meals").await?;
+    outbox.finish(relay).await?;
+    outbox.ledger.check_exactly_once(&kitchen.meals().await?)
+}
+
+#[tokio::test]
+async fn shards_of_one_name_are_told_apart_by_their_source_names() -> Result<()> {
+    let kitchen = Kitchen::new(Source::Sqlite).await?;
+    for shard in ["eu", "us"] {
+        let outbox = Outbox::absent(Source::Sqlite).await?;
+        let table = "CREATE TABLE outbox (id INTEGER PRIMARY KEY, payload text, sent_at text);
+                     INSERT INTO outbox (payload) VALUES ('x')";
+        outbox.database.execute(table).await?;
+        cook(&outbox, &kitchen).flag("--source-name", shard).succeeds().await?;
+    }
+    assert_eq!(
+        kitchen.database.column("SELECT event_id FROM inbox ORDER BY 1").await?,
+        ["eu:1", "us:1"]
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_inbox_whose_key_leaves_out_its_consumer_is_refused() -> Result<()> {
+    let outbox = Outbox::new(Source::Sqlite).await?;
+    let kitchen = Kitchen::without_inbox(Source::Sqlite.database().await?).await?;
+    kitchen.database.create_table("inbox", "event_id text PRIMARY KEY, consumer text").await?;
+    cook(&outbox, &kitchen).exits(1).await?.explains(&["unique", "consumer"])
+}

@@ -49,6 +49,7 @@ async fn a_gap_is_foreseen() -> Result<()> {
         let slot = outbox.slots().await?.concat();
         outbox.database.execute(&format!("SELECT pg_drop_replication_slot('{slot}')")).await?;
         says(outbox.command("check"), code, &["is gone", words]).await?;
+        says(outbox.command("status --allow-down"), 1, &[words]).await?;
     }
     Ok(())
 }
@@ -80,5 +81,37 @@ async fn a_capture_is_checked_watched_and_torn_down() -> Result<()> {
     assert_eq!(left().await?, (1, 1));
     capture("teardown --yes --discard-events").succeeds().await?;
     assert_eq!(left().await?, (0, 0));
+    Ok(())
+}
+
+#[tokio::test]
+async fn status_never_calls_ok_what_it_cannot_see() -> Result<()> {
+    let outbox = Outbox::absent(Source::Poll).await?;
+    assert_eq!(status_of(&outbox).await?["state"], "broken");
+    let outbox = outbox.initialised().await?;
+    outbox.once().args("--name orders").succeeds().await?;
+    says(outbox.command("status --allow-down"), 1, &["route \"orders\"", "--name"]).await?;
+
+    postroom("init --inbox").arg(&outbox.url).succeeds().await?;
+    let kafka = testkit::Kafka::shared().await?;
+    let consumer = postroom("status --subscribe a --group g").flag("--from", kafka.url());
+    says(consumer.flag("--to", &outbox.url), 0, &["doesn't show whether a relay is running"]).await
+}
+
+#[tokio::test]
+async fn a_time_with_no_zone_is_read_in_the_zone_that_wrote_it() -> Result<()> {
+    for zone in ["Asia/Tokyo", "America/New_York"] {
+        let columns =
+            "id int PRIMARY KEY, payload text, created_at timestamp DEFAULT now(), sent boolean";
+        let outbox = Outbox::existing(Source::Poll, columns).await?;
+        let (name, hour_ago) = (outbox.database.name(), "now() - interval '1 hour'");
+        let setup = format!(
+            "ALTER DATABASE {name} SET timezone = '{zone}'; SET timezone = '{zone}';
+             INSERT INTO outbox VALUES (1, '', {hour_ago})"
+        );
+        outbox.database.execute(&setup).await?;
+        let age = status_of(&outbox).await?["backlog"]["oldest_age_seconds"].as_f64();
+        assert_eq!(age.map(|seconds| (seconds / 3600.0).round()), Some(1.0), "{zone}");
+    }
     Ok(())
 }

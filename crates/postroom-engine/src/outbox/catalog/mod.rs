@@ -37,6 +37,8 @@ pub(crate) struct Column {
     pub(crate) sequence: Option<Sequence>,
     /// Whether it is computed from other columns, which keeps it out of the WAL.
     pub(crate) is_computed: bool,
+    /// Whether it is MySQL's DATETIME, which unlike TIMESTAMP isn't read in the session's zone.
+    pub(crate) is_datetime: bool,
     /// The values that an enum or a CHECK list allows, as SQL text to search for a quoted value.
     pub(crate) allowed: Option<String>,
 }

@@ -77,6 +77,7 @@ fn column(row: &Fields) -> Column {
             always_rises: false,
         }),
         is_computed: false,
+        is_datetime: row.text(1) == "datetime",
         allowed: (row.text(1) == "enum").then(|| row.text(6).to_owned()),
     }
 }

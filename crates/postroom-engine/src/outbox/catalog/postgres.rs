@@ -92,6 +92,7 @@ fn column(row: &Fields) -> Result<Column> {
         nullable: row.is_true(2),
         default: row.optional_text(3).map(str::to_owned).filter(|sql| !sql.starts_with("NULL")),
         is_computed: row.is_true(4),
+        is_datetime: false,
         in_primary_key: row.is_true(5),
         sequence,
         allowed: row.optional_text(9).map(str::to_owned),

@@ -140,8 +140,15 @@ pub(super) struct Apply {
     db: Database,
     statement: Statement,
     claims: Inbox,
-    /// On PostgreSQL: the prepared statement's name, and the SQL that prepares it.
-    prepared: Option<(String, String)>,
+    /// Only on PostgreSQL.
+    prepared: Option<Prepared>,
+}
+
+struct Prepared {
+    name: String,
+    sql: String,
+    /// For each parameter. Text in such a place would be read for escapes.
+    is_bytea: Vec<bool>,
 }
 
 impl Apply {
@@ -175,15 +182,27 @@ impl Apply {
 
 /// SQL's own PREPARE lets the server choose each parameter's type, so `:id` can fill a uuid and
 /// `:payload` a jsonb. Where it can't tell, the parameter is text.
-async fn prepare_on_postgres(db: &Database, statement: &Statement) -> Result<(String, String)> {
+async fn prepare_on_postgres(db: &Database, statement: &Statement) -> Result<Prepared> {
     let mut types = vec!["unknown"; statement.parameters.len()];
     loop {
         let list = if types.is_empty() { String::new() } else { format!("({})", types.join(", ")) };
         let definition = format!("{list} AS {}", statement.sql);
-        let trial = format!("PREPARE postroom_trial {definition}; DEALLOCATE postroom_trial");
-        let Err(error) = db.execute(trial).await else {
-            let name = format!("postroom_{}", hex::encode(&Sha256::digest(&definition)[..8]));
-            return Ok((name.clone(), format!("PREPARE {name} {definition};")));
+        let trial = format!(
+            "PREPARE postroom_trial {definition};
+             SELECT unnest(parameter_types) = 'bytea'::regtype FROM pg_prepared_statements WHERE name = 'postroom_trial';
+             DEALLOCATE postroom_trial"
+        );
+        let error = match db.query(trial).await {
+            Ok(rows) => {
+                let name = format!("postroom_{}", hex::encode(&Sha256::digest(&definition)[..8]));
+                let is_bytea = rows.iter().map(|row| row.is_true(0)).collect();
+                return Ok(Prepared {
+                    sql: format!("PREPARE {name} {definition};"),
+                    name,
+                    is_bytea,
+                });
+            }
+            Err(error) => error,
         };
         let text = error.to_string();
         let number = text.split_once('$').and_then(|(_, rest)| {
@@ -200,7 +219,9 @@ async fn prepare_on_postgres(db: &Database, statement: &Statement) -> Result<(St
 impl<DB: Driver> Effect<DB> for Apply {
     async fn run(&self, tx: &mut Transaction<DB>, events: &[&Received]) -> Result<(), Failure> {
         let events = claim(&self.claims, tx, events).await?;
-        let Some((name, prepare)) = self.prepared.as_ref().filter(|_| !events.is_empty()) else {
+        let Some(Prepared { name, sql: prepare, is_bytea }) =
+            self.prepared.as_ref().filter(|_| !events.is_empty())
+        else {
             for (index, event) in events {
                 let applied =
                     DB::execute_with(tx, &self.statement.sql, self.statement.values(event)).await;
@@ -216,12 +237,14 @@ impl<DB: Driver> Effect<DB> for Apply {
         .await?;
         let mut script = if known.is_empty() { prepare.clone() } else { String::new() };
         for (_, event) in events {
-            let argument = |value: Value| match &value {
-                Value::Binary(bytes) => self.db.literal(&format!("\\x{}", hex::encode(bytes))),
-                text => self.db.optional_literal(text.as_str()),
+            let hex = |bytes: &[u8]| self.db.literal(&format!("\\x{}", hex::encode(bytes)));
+            let argument = |(value, is_bytea): (Value, &bool)| match (&value, value.as_str()) {
+                (Value::Binary(bytes), _) => hex(bytes),
+                (_, Some(text)) if *is_bytea => hex(text.as_bytes()),
+                (_, text) => self.db.optional_literal(text),
             };
-            let arguments: Vec<_> =
-                self.statement.values(event).into_iter().map(argument).collect();
+            let values = self.statement.values(event).into_iter().zip(is_bytea);
+            let arguments: Vec<_> = values.map(argument).collect();
             script += &match arguments.is_empty() {
                 true => format!("EXECUTE {name};"),
                 false => format!("EXECUTE {name}({});", arguments.join(", ")),

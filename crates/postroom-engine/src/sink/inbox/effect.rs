@@ -17,7 +17,7 @@ pub(super) type Transaction<DB> = sqlx::Transaction<'static, DB>;
 /// Why a transaction has to be rolled back.
 pub(super) struct Failure {
     pub(super) error: Error,
-    /// Which of its events was being handled, if that is known.
+    /// Which of its events was being handled, or a guess. `None` if the connection failed.
     pub(super) at: Option<usize>,
 }
 

@@ -33,9 +33,10 @@ impl InboxLayout {
         let is_the_claim = |key: &Vec<String>| {
             key.contains(&id_column)
                 && key.iter().all(|column| *column == id_column || column == "consumer")
+                && key.len() == 1 + usize::from(table.column_names().any(|name| name == "consumer"))
         };
         if !table.unique_keys.iter().any(is_the_claim) {
-            return Err(Error::failed(format!("nothing keeps \"{id_column}\" unique in \"{name}\", so a repeat would take effect again"))
+            return Err(Error::failed(format!("nothing keeps \"{id_column}\" unique for each consumer in \"{name}\", so a claim can't tell a repeat"))
                 .with_help("add a unique index on it, together with `consumer` if there is such a column"));
         }
         Ok(Self { table, id_column })

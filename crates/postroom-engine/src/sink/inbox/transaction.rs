@@ -13,6 +13,10 @@ use crate::{Error, Result};
 const EFFECT_TIME_LIMIT: Duration = Duration::from_secs(60);
 const STEP_TIME_LIMIT: Duration = Duration::from_secs(20);
 
+/// A statement that is given up on would otherwise run on, and hold its claim.
+const LIMIT_STATEMENTS: &str = "SELECT set_config('statement_timeout', '65s', true) \
+                                WHERE current_setting('statement_timeout') = '0';";
+
 pub(super) async fn run<DB: Driver>(
     pool: &sqlx::Pool<DB>,
     effect: &dyn Effect<DB>,
@@ -20,20 +24,27 @@ pub(super) async fn run<DB: Driver>(
 ) -> Result<(), Failure> {
     let mut tx = begin(pool).await?;
     let work = async {
-        db::query::<DB>(&mut tx, "SAVEPOINT postroom".to_owned()).await?;
+        let limit = if DB::DIALECT == Dialect::Postgres { LIMIT_STATEMENTS } else { "" };
+        db::query::<DB>(&mut tx, format!("{limit}SAVEPOINT postroom")).await?;
         effect.run(&mut tx, events).await?;
-        Ok(require_open::<DB>(&mut tx).await?)
+        Ok::<_, Failure>(require_open::<DB>(&mut tx).await?)
     };
-    let too_slow =
-        || Error::failed(format!("handling it took over {} s", EFFECT_TIME_LIMIT.as_secs()));
-    match timeout(EFFECT_TIME_LIMIT, work).await.unwrap_or_else(|_| Err(too_slow().into())) {
-        Ok(()) => Ok(step::<DB, _>(tx.commit()).await?),
+    let failure = match timeout(EFFECT_TIME_LIMIT, work).await {
+        Ok(Ok(())) => return Ok(step::<DB, _>(tx.commit()).await?),
         // If even a rollback fails, the connection was at fault and not the event.
-        Err(failure) => match step::<DB, _>(roll_back(tx)).await {
-            Err(error) if error.is_outage() => Err(error.into()),
-            _ => Err(failure),
+        Ok(Err(failure)) => match step::<DB, _>(roll_back(tx)).await {
+            Err(error) if error.is_outage() => return Err(error.into()),
+            _ => failure,
         },
-    }
+        Err(_) => {
+            // The rollback may be stuck behind a statement, so another connection shows who is at fault.
+            if step::<DB, _>(roll_back(tx)).await.is_err() {
+                step::<DB, _>(begin(pool).await?.rollback()).await?;
+            }
+            Error::failed(format!("handling it took over {} s", EFFECT_TIME_LIMIT.as_secs())).into()
+        }
+    };
+    Err(Failure { at: failure.at.or(Some(events.len() / 2)), ..failure })
 }
 
 /// A handler may have swallowed an error that ended the transaction. COMMIT would then report

@@ -22,6 +22,8 @@ const MAX_BATCH_BYTES: usize = 2 << 20;
 const BATCH_TIME: Duration = Duration::from_millis(250);
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
+/// With more, the fault is likely not the events', and the round ends.
+const MOST_STALLED_KEYS: u32 = 8;
 /// A single event that keeps losing to other transactions is left for the next round.
 const CONFLICTS_IN_A_ROW: u32 = 5;
 /// Failures of events that never came back, as after a rebalance, are forgotten past this many.
@@ -94,7 +96,7 @@ impl<DB: Driver> Worker<DB> {
         answers: &mut [Answer],
         reply: &oneshot::Sender<Vec<Answer>>,
     ) {
-        let (mut next, mut conflicts) = (0, 0);
+        let (mut next, mut conflicts, mut stalled_keys) = (0, 0, 0);
         // After a failure, how many events to take instead of a whole batch.
         let mut narrowed = None;
         while next < records.len() && !self.is_halted && !reply.is_closed() {
@@ -115,9 +117,13 @@ impl<DB: Driver> Worker<DB> {
                 // Smaller transactions hold fewer locks, and so meet less often.
                 self.batch_events = batch.len().div_ceil(4);
                 next = first.index;
-            } else if error.is_outage() || error.is_setup() {
+            } else if (error.is_outage() || error.is_setup()) && (at.is_none() || batch.len() == 1)
+            {
+                // A timeout or a policy may strike only some events, which must not stall the others.
                 answers[first.index] = Answer::TryAgain(error.context("the inbox's database"));
-                self.is_halted = true;
+                self.stopped_keys.extend(first.key.clone());
+                stalled_keys += 1;
+                self.is_halted = at.is_none() || stalled_keys >= MOST_STALLED_KEYS;
             } else if batch.len() > 1 {
                 (next, narrowed) = (first.index, Some(at.unwrap_or(batch.len() / 2).max(1)));
             } else {

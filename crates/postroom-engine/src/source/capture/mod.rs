@@ -19,8 +19,10 @@
 //! A table that joins later is owed a snapshot until a [`note`] says that it has had one.
 
 mod catalog;
+mod debt;
 mod note;
 mod outside;
+mod owed;
 mod plain;
 mod plan;
 mod publication;

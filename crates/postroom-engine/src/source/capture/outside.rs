@@ -1,7 +1,8 @@
 //! What `check`, `status` and `teardown` need to know of a capture. Nothing here writes.
 
+use super::debt::Debts;
 use super::note::Note;
-use super::survey::Survey;
+use super::survey::{Publication, Survey};
 use super::{Capture, Plan, publication, slot};
 use crate::db::Database;
 use crate::threads::lock;
@@ -35,10 +36,15 @@ impl Capture {
         Ok(db.query_optional(sql).await?.map(|row| row.text(0).to_owned()))
     }
 
+    /// `None` if no snapshot is noted as owed in that way.
+    pub(crate) async fn drop_debts_sql(&self, db: &Database) -> Result<Option<String>> {
+        Ok((!Debts::find(db, self).await?.is_empty()).then(|| Debts::clear_sql(self)))
+    }
+
     /// `None` unless postroom created the publication, and knows of no other slot that reads it.
     pub(crate) async fn drop_publication_sql(&self, db: &Database) -> Result<Option<String>> {
         let found = Survey::take(db, self, true).await?.publication;
-        let Some(found) = found.filter(|it| it.comment.contains(publication::OWN_COMMENT)) else {
+        let Some(found) = found.filter(Publication::is_own) else {
             return Ok(None);
         };
         for other in Note::slots(&found.comment).filter(|name| *name != self.slot) {

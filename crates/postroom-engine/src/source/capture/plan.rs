@@ -6,7 +6,9 @@ use postroom_debezium::SnapshotMode;
 use postroom_pgwal::{Lsn, Plugin};
 
 use super::catalog::Catalog;
+use super::debt::Debts;
 use super::note::Note;
+use super::owed::{self, require_readable};
 use super::slot::{self, Found};
 use super::survey::{Candidate, Survey};
 use super::{Capture, publication};
@@ -40,6 +42,8 @@ pub(crate) struct Plan {
     /// Where a bounded run ends.
     pub(super) end: Option<Lsn>,
     is_provisional: bool,
+    /// Whether the slot was found with no note.
+    is_adopted: bool,
     /// What the note says now.
     noted: Option<Note>,
 }
@@ -87,12 +91,14 @@ impl Plan {
             snapshot: None,
             end: None,
             is_provisional,
+            is_adopted: false,
             noted: None,
         };
         plan.noted = match &plan.survey.publication {
             Some(found) if plan.can_write_note() => Note::find(&found.comment, &capture.slot),
             _ => lock(&capture.memory).note.clone(),
         };
+        plan.is_adopted = plan.noted.is_none();
         plan.check_tables(db, capture).await?;
         // A slot with no note is taken over as it is, with the tables that it has been sending.
         let is_first = is_provisional || is_snapshot_only;
@@ -101,13 +107,17 @@ impl Plan {
             _ => None,
         };
         if is_first {
-            require_readable(&plan.owed(capture, None))?;
+            require_readable(&owed::tables(capture, &plan.survey, None, &Debts::default()))?;
         }
         if has_publication {
             plan.publish(db, capture, noted.as_ref()).await?;
         }
-        let owed = plan.owed(capture, noted.as_ref());
+        let debts = if is_temporary { Debts::default() } else { Debts::find(db, capture).await? };
+        let owed = owed::tables(capture, &plan.survey, noted.as_ref(), &debts);
         require_readable(&owed)?;
+        if is_real && !is_first && !is_temporary && !plan.can_write_note() {
+            debts.add(db, capture, &owed).await?;
+        }
         plan.keep(db, capture, plan.note(capture, &owed)).await?;
         plan.snapshot = Some(owed).filter(|owed| is_first || !owed.is_empty());
         plan.end = match capture.once && plan.snapshot.is_none() && is_real {
@@ -190,40 +200,13 @@ impl Plan {
         };
         // The note comes first, or a crash would leave an added table looking as if taken over.
         if let Some(noted) = noted {
+            publication::release(db, capture, &self.survey, noted).await?;
             self.keep(db, capture, noted.clone()).await?;
         }
         if publication::complete(db, capture, &self.survey, &publication).await? {
             self.survey = Survey::take(db, capture, true).await?;
         }
         Ok(())
-    }
-
-    /// The tables that are owed a snapshot. With no note, this is a first start.
-    fn owed(&self, capture: &Capture, noted: Option<&Note>) -> Vec<Candidate> {
-        let Survey { captured, publication, .. } = &self.survey;
-        let may_repeat = !lock(&capture.memory).has_finished_snapshot;
-        // Under the same filters, a new table of these has been in the stream since its creation.
-        let has_all_tables = publication.as_ref().is_none_or(|found| found.has_all_tables);
-        let is_followed = |table: &Candidate, note: &Note| {
-            let ancestor = captured.iter().find(|above| Some(above.oid) == table.captured_ancestor);
-            has_all_tables && note.filters.is_some() && note.filters == capture.filters
-                || [Some(table), ancestor]
-                    .iter()
-                    .flatten()
-                    .any(|t| note.tables.contains(&t.token()))
-        };
-        let is_owed = |table: &&Candidate| {
-            let is_new = noted.is_none_or(|note| table.is_published && !is_followed(table, note));
-            let is_due = match capture.snapshot_mode {
-                SnapshotMode::NoData => false,
-                SnapshotMode::Always => is_new || may_repeat,
-                SnapshotMode::Initial | SnapshotMode::InitialOnly => is_new,
-            };
-            let connector = capture.connector.as_ref();
-            is_due && connector.is_none_or(|c| c.snapshots(&table.schema, &table.name))
-                || may_repeat && capture.tables_to_repeat.contains(&table.table_name())
-        };
-        captured.iter().filter(is_owed).cloned().collect()
     }
 
     fn note(&self, capture: &Capture, owed: &[Candidate]) -> Note {
@@ -267,6 +250,12 @@ impl Plan {
             tracing::info!("the first snapshot was not finished, and is taken again");
         } else if let Some(position) = self.confirmed {
             tracing::info!("slot \"{slot}\" exists, so reading goes on from {position}");
+            if self.is_adopted && capture.snapshot_mode != SnapshotMode::NoData {
+                tracing::info!(
+                    "whoever created the slot is taken to have sent the rows from before it; if not, \
+                     --snapshot sends them"
+                );
+            }
         }
         let problem = format!(
             "this route has no state store: if slot \"{slot}\" were dropped, that would look like \
@@ -308,6 +297,7 @@ impl Plan {
             // Otherwise the changes from before the snapshot would be sent again after it.
             slot::wait_until_confirmed(db, &self.slot, settled).await?;
             self.clone().keep(db, capture, self.note(capture, &[])).await?;
+            db.execute(Debts::clear_sql(capture)).await?;
         }
         if self.is_provisional {
             slot::make_permanent(db, capture).await?;
@@ -366,15 +356,4 @@ fn require_continuity(db: &Database, capture: &Capture, found: Option<&Found>) -
         }
         None => Ok(()),
     }
-}
-
-fn require_readable(tables: &[Candidate]) -> Result<()> {
-    tables.iter().find(|table| !table.is_readable).map_or(Ok(()), |table| {
-        let schema = postroom::Dialect::Postgres.identifier(&table.schema);
-        Err(Error::failed(format!("permission denied: the snapshot can't read \"{table}\""))
-            .with_help(format!(
-                "GRANT USAGE ON SCHEMA {schema} TO this role, and GRANT SELECT ON {} TO it",
-                table.quoted()
-            )))
-    })
 }

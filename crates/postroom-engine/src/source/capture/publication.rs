@@ -7,6 +7,7 @@ use postroom::Dialect;
 use postroom_debezium::PublicationMode;
 
 use super::Capture;
+use super::note::Note;
 use super::survey::{Candidate, Publication, Survey};
 use crate::db::Database;
 use crate::{Error, Result};
@@ -111,6 +112,47 @@ async fn may_publish(db: &Database, condition: &str, tables: &[Candidate]) -> Re
     Ok(db.query_one(sql).await?.is_true(0))
 }
 
+/// Unpublishes the tables that have left a `--capture`, so that they can lose their key unharmed.
+/// If all have, this is more likely another route under the same name, and would consume its changes.
+pub(super) async fn release(
+    db: &Database,
+    capture: &Capture,
+    survey: &Survey,
+    noted: &Note,
+) -> Result<()> {
+    let is_captured = |token: &&u32| survey.captured.iter().any(|table| table.token() == **token);
+    let left: Vec<_> =
+        noted.tables.iter().filter(|t| !is_captured(t)).map(u32::to_string).collect();
+    if !capture.is_plain() || left.is_empty() {
+        return Ok(());
+    }
+    let sql = format!(
+        "SELECT prrelid::regclass FROM pg_publication_rel WHERE oid IN ({})",
+        left.join(",")
+    );
+    let tables = db.query(sql).await?;
+    if let Some(table) =
+        tables.first().filter(|_| left.len() == noted.tables.len() && !capture.takes_over)
+    {
+        let (slot, table) = (&capture.slot, table.text(0));
+        return Err(Error::failed(format!(
+            "slot \"{slot}\" captures other tables, such as {table}"
+        ))
+        .with_help(
+            "give this route a name of its own with --name, or pass --take-over to give them up",
+        ));
+    }
+    let may_drop = survey.publication.as_ref().is_some_and(|p| p.is_own() && p.is_writable);
+    for table in
+        tables.iter().map(|row| row.text(0)).filter(|_| may_drop && !capture.is_rehearsal())
+    {
+        db.execute(format!("ALTER PUBLICATION {} DROP TABLE ONLY {table}", quoted(capture)))
+            .await?;
+        tracing::info!("took table {table} out of publication \"{}\"", capture.publication);
+    }
+    Ok(())
+}
+
 /// Adds what is missing, where that is allowed, and reports what is left. True if it added any.
 pub(super) async fn complete(
     db: &Database,
@@ -121,7 +163,7 @@ pub(super) async fn complete(
     let (name, mode) = (&capture.publication, capture.publication_mode);
     let may_add = !capture.is_shadow
         && match mode {
-            None => publication.comment.contains(OWN_COMMENT),
+            None => publication.is_own(),
             Some(mode) => mode == PublicationMode::Filtered,
         };
     let needs_identity = publication.updates || publication.deletes;
@@ -151,6 +193,24 @@ pub(super) async fn complete(
         tracing::info!("added table \"{table}\" to publication \"{name}\"");
         Ok(())
     };
+    let has_changes = publication.updates && publication.deletes || needs_only_inserts(capture);
+    if !has_changes && publication.is_own() {
+        let problem =
+            format!("publication \"{name}\" was created for an outbox, and has only inserts");
+        return Err(
+            Error::failed(problem).with_help("give this connector its own publication.name")
+        );
+    }
+    for table in survey.captured.iter().filter(|table| table.is_published && needs_identity) {
+        if let Some(table) = &table.without_identity {
+            let problem = format!(
+                "table {table} is published and has no replica identity, so its UPDATE and DELETE fail"
+            );
+            let fix =
+                format!("give it a primary key, or run ALTER TABLE {table} REPLICA IDENTITY FULL;");
+            capture.warn(&Error::failed(problem).with_help(fix));
+        }
+    }
     let (mut has_added, mut problems) = (false, Vec::new());
     for table in survey.captured.iter().filter(|t| !t.is_published && t.unlogged.is_none()) {
         match add(table).await {
@@ -159,7 +219,6 @@ pub(super) async fn complete(
             Err(error) => problems.push(error),
         }
     }
-    let has_changes = publication.updates && publication.deletes || needs_only_inserts(capture);
     let lacks_operations = (!publication.inserts || !has_changes).then(|| {
         Error::failed(format!("publication \"{name}\" leaves out inserts, updates or deletes"))
             .with_help(format!(

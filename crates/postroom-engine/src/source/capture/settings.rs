@@ -39,6 +39,7 @@ pub(crate) struct Settings {
     pub(crate) snapshot_mode: SnapshotMode,
     pub(crate) is_shadow: bool,
     pub(super) once: bool,
+    pub(super) takes_over: bool,
     max_event_bytes: usize,
     pub(super) shaper: Mutex<Shaper>,
     pub(super) memory: Mutex<Memory>,
@@ -107,6 +108,7 @@ impl Capture {
             snapshot_mode,
             is_shadow: route.shadow,
             once: route.once,
+            takes_over: route.take_over,
             max_event_bytes: route.max_event_bytes,
             memory: Mutex::default(),
         })))

@@ -61,6 +61,12 @@ pub(super) struct Candidate {
     pub(super) without_identity: Option<String>,
 }
 
+impl Publication {
+    pub(super) fn is_own(&self) -> bool {
+        self.comment.contains(super::publication::OWN_COMMENT)
+    }
+}
+
 impl Candidate {
     pub(super) fn quoted(&self) -> String {
         self.table_name().quoted(Dialect::Postgres)

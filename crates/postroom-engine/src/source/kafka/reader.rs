@@ -1,6 +1,6 @@
 //! The thread that polls the consumer, which is also what keeps it in its group.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use postroom_model::{Header, Record};
+use rdkafka::Offset;
 use rdkafka::consumer::{CommitMode, Consumer as _};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{BorrowedMessage, Headers, Message};
@@ -42,6 +43,8 @@ pub(super) struct Reader {
     flowed_at: Instant,
     is_paused: bool,
     has_ended: bool,
+    /// The latest checkpoint of each stream that has had one.
+    next_offsets: HashMap<StreamId, i64>,
     /// The last record's generation, partition, stream and topic. Records come in runs.
     last_place: Option<(u64, i32, StreamId, Arc<str>)>,
 }
@@ -81,6 +84,7 @@ impl Reader {
             flowed_at: Instant::now(),
             is_paused: false,
             has_ended: false,
+            next_offsets: HashMap::new(),
             last_place: None,
         }
     }
@@ -144,13 +148,40 @@ impl Reader {
         if self.has_ended {
             return Ok(());
         }
+        let is_idle = batches.is_empty();
         self.pending.extend(batches.into_iter().map(Report::Batch));
         polled?;
+        if is_idle {
+            self.pass_markers();
+        }
         if self.group.subscription.once && self.group.has_reached_the_end(&self.consumer) {
             self.pending.push_back(Report::End);
             self.has_ended = true;
         }
         Ok(())
+    }
+
+    /// A group that stayed before a transaction's marker would seem to have missed something, once
+    /// retention has emptied the partition.
+    fn pass_markers(&mut self) {
+        let Ok(positions) = self.consumer.position() else { return };
+        let mut current = HashMap::new();
+        for at in positions.elements() {
+            let Some((stream, _)) = self.group.stream_of(at.topic(), at.partition()) else {
+                continue;
+            };
+            // Before a stream's first record, the position may be that of an earlier assignment.
+            let Some(mut next) = self.next_offsets.remove(&stream) else { continue };
+            if let Offset::Offset(position) = at.offset()
+                && position > next
+            {
+                next = position;
+                let batch = Batch { stream, entries: Vec::new(), checkpoint: checkpoint(next) };
+                self.pending.push_back(Report::Batch(batch));
+            }
+            current.insert(stream, next);
+        }
+        self.next_offsets = current;
     }
 
     fn hand_over(&mut self) {
@@ -190,6 +221,7 @@ impl Reader {
             let mut entry = to_entry(&message, topic);
             self.group.subscription.ids.apply(&mut entry.record, partition, message.offset());
             weight_bytes += entry.weight_bytes();
+            self.next_offsets.insert(stream, message.offset() + 1);
             let checkpoint = checkpoint(message.offset() + 1);
             match batches.iter_mut().rfind(|batch| batch.stream == stream) {
                 Some(batch) => {

@@ -16,6 +16,7 @@
 
 mod cursor;
 pub(super) mod feed;
+mod held;
 pub(super) mod link;
 pub(crate) mod publication;
 mod reader;
@@ -23,11 +24,13 @@ pub(crate) mod slot;
 mod stream;
 pub(crate) mod unread;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use postroom_pgwal::{ConnectConfig, Connection, Lsn};
+use tokio::task::spawn_blocking;
 
 pub(super) use self::cursor::Place;
 use self::cursor::{Cursor, History};
@@ -37,7 +40,7 @@ use super::receipt::Receipt;
 use crate::config::OnSent;
 use crate::db::Database;
 use crate::db::postgres::explain_replication;
-use crate::outbox::Outbox;
+use crate::outbox::{Handle, Outbox};
 use crate::pipeline::{Batch, Checkpoint, Memo, Progress, Source, StreamId};
 use crate::retry::Backoff;
 use crate::state::{Phase, RouteState, Routes, SlotState};
@@ -85,7 +88,7 @@ pub(super) async fn connect_with(
 ) -> Result<Connection> {
     let owned = config.clone();
     let connect = move || Connection::connect(&owned, &[&SESSION_SETTINGS, settings].concat());
-    let connection = tokio::task::spawn_blocking(connect).await;
+    let connection = spawn_blocking(connect).await;
     connection.map_err(|error| Error::failed(error.to_string()))?.map_err(|error| {
         let lacks_right = matches!(&error, postroom_pgwal::Error::Server(e) if e.code == "42501");
         let error = explain_replication(error).context("cannot open a replication connection");
@@ -121,7 +124,7 @@ impl TailSource {
             }
             None => Beginning::NewSlot,
         };
-        let (mut cursor, mut sent) = (None, Vec::new());
+        let (mut cursor, mut sent, mut left_to_slot) = (None, Vec::new(), None);
         if let Some(earlier) = earlier {
             let history;
             (connection, history) = History::ask(connection).await?;
@@ -129,6 +132,12 @@ impl TailSource {
                 if let Beginning::Slot(confirmed) = beginning { confirmed } else { Lsn(0) };
             cursor = Some((history.first_cursor(confirmed).into(), Place::at(history.end)));
             sent = history.cursors_of(&earlier);
+            if slot.phase == Phase::Drain && matches!(beginning, Beginning::Slot(_)) {
+                let held;
+                (connection, held) =
+                    begin_second_drain(db, &outbox, connection, (state, slot)).await?;
+                left_to_slot = Some(held);
+            }
         }
         let reader = Reader {
             outbox: outbox.clone(),
@@ -138,6 +147,7 @@ impl TailSource {
             beginning,
             end,
             sent,
+            left_to_slot,
         };
         let reader =
             ReaderHandle::start(db, connection, |connection, link| reader.run(connection, link))
@@ -222,6 +232,27 @@ impl Source for TailSource {
         self.reader.finish().await;
         confirmed
     }
+}
+
+/// Leaves a snapshot open, and returns at least those of its rows that the slot holds too.
+async fn begin_second_drain(
+    db: &Database,
+    outbox: &Arc<Outbox>,
+    mut connection: Connection,
+    (state, slot): (&RouteState, &SlotState),
+) -> Result<(Connection, HashSet<Handle>)> {
+    let crashed = |error: tokio::task::JoinError| Error::failed(error.to_string());
+    let begin = move || {
+        connection.query("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")?;
+        connection.query("SELECT 1").map(|_| connection)
+    };
+    let connection = spawn_blocking(begin).await.map_err(crashed)?.map_err(explain_replication)?;
+    let end = present_position(db, &Routes::new(db, &outbox.table.name), &state.name).await?;
+    let server = db.server().ok_or_else(|| Error::failed("tailing needs the database's URL"))?;
+    let second = connect_with(server, &held::SESSION_SETTINGS).await?;
+    let (outbox, slot) = (outbox.clone(), slot.name.clone());
+    let held = spawn_blocking(move || held::rows(second, &outbox, &slot, end));
+    Ok((connection, held.await.map_err(crashed)??))
 }
 
 /// Another route's marks say nothing of what this one has sent.

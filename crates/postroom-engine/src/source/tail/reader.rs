@@ -1,5 +1,6 @@
 //! The reader's course: create the slot, drain the rows from before it, then stream.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use postroom_pgwal::{Connection, Lsn, Plugin};
@@ -10,7 +11,7 @@ use super::link::{Link, Report};
 use super::stream::Streamer;
 use crate::Result;
 use crate::db::postgres::explain_replication;
-use crate::outbox::Outbox;
+use crate::outbox::{Handle, Outbox};
 use crate::source::names;
 use crate::source::receipt::BatchBuilder;
 use crate::state::{Phase, SlotState};
@@ -31,10 +32,12 @@ pub(super) struct Reader {
     pub(super) end: Option<Lsn>,
     /// What earlier runs have sent, if it must not be sent again.
     pub(super) sent: Vec<Cursor>,
+    /// Rows that the drain must pass over. With these, its snapshot is open already.
+    pub(super) left_to_slot: Option<HashSet<Handle>>,
 }
 
 impl Reader {
-    pub(super) fn run(self, mut connection: Connection, link: &Link) -> Result<()> {
+    pub(super) fn run(mut self, mut connection: Connection, link: &Link) -> Result<()> {
         // A bytea arrives as hexadecimal text. The shape checks the exact size.
         connection.set_max_value_bytes(2 * self.outbox.shape.max_event_bytes + 2);
         let plugin = Plugin::pgoutput(&names::of_table(&self.outbox.table.name));
@@ -53,7 +56,7 @@ impl Reader {
             link.report(Report::Batch(batch.take()?), || Ok(()))?;
             return Err(error);
         }
-        if matches!(self.beginning, Beginning::NewSlot) {
+        if self.left_to_slot.take().is_some() || matches!(self.beginning, Beginning::NewSlot) {
             connection.query("COMMIT").map_err(explain_replication)?;
         }
         connection.allow_failover(&self.slot.name).map_err(explain_replication)?;
@@ -81,6 +84,14 @@ impl Reader {
         let mut rows = connection.query_rows(&outbox.select(&condition, None)).map_err(explain)?;
         while let Some(row) = rows.next().map_err(explain)? {
             let row = outbox.read_selected(row)?;
+            if self
+                .left_to_slot
+                .as_ref()
+                .zip(row.handle.as_ref())
+                .is_some_and(|(left, handle)| left.contains(handle))
+            {
+                continue;
+            }
             let handle = self.settles_rows.then(|| outbox.require_handle(row.handle));
             batch.push(row.entry, handle.transpose()?);
             if batch.is_full() {

@@ -4,6 +4,7 @@ use std::fmt;
 
 /// Whether readers of earlier versions can read the later ones, from best to worst.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum Verdict {
     /// Proved: whatever a version allows, every earlier one allows too.
     Compatible,

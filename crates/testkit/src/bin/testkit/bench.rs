@@ -109,6 +109,12 @@ impl Bench {
         Ok((bare, postroom))
     }
 
+    /// The rate of a poller that updates row by row. It only prints, which flatters it beside Kafka.
+    pub(crate) async fn row_by_row_rate(&self) -> Result<f64> {
+        let events = self.events.min(MOST_BASELINE_EVENTS);
+        Ok(events as f64 / self.poll(events, current_exe()?, ROW_BY_ROW).await?.seconds)
+    }
+
     /// A poller, whose last argument is the database's URL.
     async fn poll(&self, events: usize, program: PathBuf, arguments: &str) -> Result<Usage> {
         let database = self.empty_outbox().await?;
@@ -145,11 +151,13 @@ impl Bench {
     }
 }
 
-/// Inserts event number `n`, with 1 KB of JSON and one of 1,000 keys.
+/// Inserts event number `n`, with one of 1,000 keys, and 1 KB of JSON that compresses poorly.
 pub(crate) const INSERT: &str =
     "INSERT INTO outbox (aggregate_type, aggregate_id, event_type, payload)
      SELECT 'order', (n % 1000)::text, 'order.paid',
-            jsonb_build_object('number', n, 'note', repeat(md5(n::text), 31))";
+            jsonb_build_object('number', n, 'note', (
+                SELECT left(string_agg(encode(sha512(int8send(n * 8::bigint + i)), 'hex'), ''), 992)
+                FROM generate_series(0, 7) i))";
 
 /// Commits `events` transactions of one row each.
 pub(crate) async fn load(database: &Database, events: usize) -> Result<()> {

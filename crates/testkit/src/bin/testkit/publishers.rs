@@ -18,9 +18,12 @@ const IN_FLIGHT: usize = 2000;
 const REDIS_PIPELINE: usize = 500;
 
 pub(crate) async fn publish(url: &str, events: usize) -> Result<()> {
+    // Made beforehand, since making them would count against the client.
+    let note = |_| (0..31).map(|_| format!("{:032x}", fastrand::u128(..))).collect::<String>();
+    let notes: Vec<_> = (0..1000).map(note).collect();
     let rows = (1..=events).map(|n| {
         let row = Row::new("order", &(n % 1000).to_string());
-        let note = row.id.replace('-', "").repeat(31);
+        let note = &notes[n % notes.len()];
         Row { payload: format!(r#"{{"note": "{note}", "number": {n}}}"#), ..row }
     });
     match url.split_once("://") {

@@ -42,9 +42,15 @@ const FOR_RATE: Settings = &[
     ("producer.override.linger.ms", "20"),
     ("producer.override.compression.type", "lz4"),
 ];
+const FOR_MEMORY: Settings = &[
+    ("poll.interval.ms", "10"),
+    ("producer.override.batch.size", "262144"),
+    ("producer.override.buffer.memory", "8388608"),
+];
 const FOR_DELAY: Settings = &[("poll.interval.ms", "1"), ("producer.override.linger.ms", "0")];
 /// Kafka's own start script gives Connect this heap, and G1.
 const STOCK_JVM: (u32, &[&str]) = (2048, &["-Xms256m", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20"]);
+const SMALL_JVM: (u32, &[&str]) = (128, &["-XX:+UseSerialGC"]);
 const TUNED_JVM: (u32, &[&str]) = (1024, &["-XX:+UseParallelGC"]);
 
 /// Of a payload. It holds the event's number, and keeps millions of events in memory.
@@ -63,6 +69,7 @@ pub(super) enum Tuning {
     Stock,
     Rate,
     Delay,
+    Memory,
 }
 
 #[derive(Clone, Copy)]
@@ -102,6 +109,7 @@ impl Contender {
         let (tuned, (heap_mb, jvm_flags)) = match tuning {
             Tuning::Stock => (&[][..], STOCK_JVM),
             Tuning::Rate => (FOR_RATE, TUNED_JVM),
+            Tuning::Memory => (FOR_MEMORY, SMALL_JVM),
             Tuning::Delay => (FOR_DELAY, TUNED_JVM),
         };
         let mut connector =
@@ -130,16 +138,12 @@ impl Contender {
 }
 
 impl Entrant {
-    pub(super) fn is_postroom(&self) -> bool {
-        self.postroom.is_some()
-    }
-
-    /// Returns its process id. Only postroom can stop by itself, and is given `flags` for that.
-    pub(super) fn spawn(&self, flags: &[&str]) -> Result<u32> {
+    /// Returns its process id.
+    pub(super) fn spawn(&self) -> Result<u32> {
         let Some((program, arguments)) = &self.postroom else { return self.debezium.spawn() };
         let mut command = self.sandbox.command(program)?;
         command.args(["run", "--listen", "127.0.0.1:0"]).args(arguments.split_whitespace());
-        self.sandbox.start(command.args(flags), Signal::SIGKILL)
+        self.sandbox.start(&mut command, Signal::SIGKILL)
     }
 
     pub(super) fn log(&self) -> String {
@@ -147,13 +151,10 @@ impl Entrant {
     }
 
     pub(super) async fn stop(&self) -> Result<()> {
-        if !self.is_postroom() {
+        if self.postroom.is_none() {
             return self.debezium.stop().await;
         }
-        let status = match self.sandbox.status()? {
-            Some(status) => status,
-            None => self.sandbox.stop(Signal::SIGTERM).await?,
-        };
+        let status = self.sandbox.stop(Signal::SIGTERM).await?;
         ensure!(status.success(), "postroom ended with {status}:\n{}", self.log());
         Ok(())
     }

@@ -1,12 +1,12 @@
 //! How fast a contender works a backlog off, seen from the broker.
 //!
-//! Rates and processor time count from the first event in Kafka, which leaves start-up out. Debezium
-//! is done when its last event is there, and postroom only when it has also settled it and exited.
+//! Rates and processor time are those of the backlog's second half, which leaves out start-up and
+//! gives a JVM time to compile what it runs.
 
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use testkit::{Database, Kafka, wait_until};
 
 use super::contender::{Contender, Entrant};
@@ -88,7 +88,7 @@ pub(super) async fn introduce(
 ) -> Result<u32> {
     let first = format!("{INSERT} FROM (SELECT 0) first (n) WHERE NOT EXISTS (SELECT FROM outbox)");
     database.execute(&first).await?;
-    let (id, counter) = (entrant.spawn(&[])?, kafka.counter(&entrant.topic)?);
+    let (id, counter) = (entrant.spawn()?, kafka.counter(&entrant.topic)?);
     let is_streaming = || {
         let log = entrant.log();
         log.contains("Processing messages") || log.contains("relaying")
@@ -100,29 +100,29 @@ pub(super) async fn introduce(
 fn drain(entrant: &Entrant, kafka: &Kafka, events: usize) -> Result<Drained> {
     let counter = kafka.counter(&entrant.topic)?;
     let (before, started) = (counter.count()?, Instant::now());
-    let id = entrant.spawn(&["--once"])?;
-    let (mut first, mut peak_mb, mut latest) = (None, 0.0, (before, started));
-    let (ended, last) = loop {
+    let id = entrant.spawn()?;
+    let (mut first, mut half, mut peak_mb, mut latest) = (None, None, 0.0, (0, started));
+    let last = loop {
         std::thread::sleep(if first.is_none() { PAUSES.0 } else { PAUSES.1 });
-        let (count, now, sample) = (counter.count()?, Instant::now(), Sample::of(id)?);
+        let (sample, sent, now) = (Sample::of(id)?, counter.count()? - before, Instant::now());
         peak_mb = sample.peak_rss_mb.unwrap_or(peak_mb);
-        if count > latest.0 {
-            latest = (count, now);
-            first.get_or_insert((count - before, now, sample.cpu_seconds));
+        if sent >= events {
+            break (sent, now, sample.cpu_seconds);
         }
-        if sample.has_ended || !entrant.is_postroom() && count >= before + events {
-            break (now, sample);
+        if sent > latest.0 {
+            latest = (sent, now);
+            first.get_or_insert(now);
+            half = half.or((sent >= events / 2).then_some((sent, now, sample.cpu_seconds)));
         }
-        ensure!(now - latest.1 < LONGEST_SILENCE, "it sends nothing:\n{}", entrant.log());
+        let is_alive = !sample.has_ended && now - latest.1 < LONGEST_SILENCE;
+        ensure!(is_alive, "it sent only {sent} events:\n{}", entrant.log());
     };
-    let Some((sent_first, began, cpu_before)) = first.filter(|first| first.0 < events) else {
-        anyhow::bail!("it sent nothing, or all at once:\n{}", entrant.log());
-    };
-    let timed = (events - sent_first) as f64;
+    let (first, half) = first.zip(half).context("the backlog is too short to time")?;
+    let timed = (last.0 - half.0) as f64;
     Ok(Drained {
-        rate: timed / (ended - began).as_secs_f64(),
-        cpu_per_100k: (last.cpu_seconds - cpu_before) * 100_000.0 / timed,
+        rate: timed / (last.1 - half.1).as_secs_f64(),
+        cpu_per_100k: (last.2 - half.2) * 100_000.0 / timed,
         peak_mb,
-        first_ms: (began - started).as_secs_f64() * 1000.0,
+        first_ms: (first - started).as_secs_f64() * 1000.0,
     })
 }

@@ -29,6 +29,7 @@ pub(crate) async fn streams(bench: &Bench, runs: usize) -> Result<()> {
     let leaving_rows_alone = [
         ("Debezium, stock, outbox", Contender::Debezium(Job::Outbox, Tuning::Stock)),
         ("Debezium, tuned, outbox", Contender::Debezium(Job::Outbox, Tuning::Rate)),
+        ("Debezium, small heap, outbox", Contender::Debezium(Job::Outbox, Tuning::Memory)),
         ("postroom, that config", Contender::Connector(Job::Outbox)),
         ("Debezium, tuned, envelope", Contender::Debezium(Job::Envelope, Tuning::Rate)),
         ("postroom, that config", Contender::Connector(Job::Envelope)),
@@ -42,16 +43,22 @@ pub(crate) async fn streams(bench: &Bench, runs: usize) -> Result<()> {
     ];
     let polling = [("postroom, polling and marking", Contender::Outbox("--mode poll"))];
     let backlog = Backlog::Transactions(bench.events);
-    let [stock, tuned, outbox, tuned_envelope, envelope, tail, once, _] =
+    let [stock, tuned, small, outbox, tuned_envelope, envelope, tail, once, _] =
         table(bench, runs, backlog, leaving_rows_alone).await?;
     let [poll] = table(bench, runs, backlog, polling).await?;
 
-    let least = |figure: fn(&Drained) -> f64| figure(&stock).min(figure(&tuned));
+    let least =
+        |figure: fn(&Drained) -> f64| figure(&stock).min(figure(&tuned)).min(figure(&small));
+    let mut row_by_row = Vec::new();
+    for _ in 0..runs {
+        row_by_row.push(bench.row_by_row_rate().await?);
+    }
     at_least("outbox config, times tuned Debezium", outbox.rate / tuned.rate, 2.0);
     at_least("envelope config, times tuned Debezium", envelope.rate / tuned_envelope.rate, 2.0);
     at_least("times less CPU", least(|it| it.cpu_per_100k) / outbox.cpu_per_100k, 10.0);
     at_least("times less memory", least(|it| it.peak_mb) / outbox.peak_mb, 10.0);
     at_least("times sooner a first event", least(|it| it.first_ms) / outbox.first_ms, 20.0);
+    at_least("polling, times row by row", poll.rate / median(row_by_row.into_iter()), 10.0);
     at_least("polling, times tuned Debezium", poll.rate / tuned.rate, 1.0);
     at_least("--exactly-once, share of the rate without", once.rate / tail.rate, 0.8);
     Ok(())
@@ -69,7 +76,10 @@ pub(crate) async fn snapshot(bench: &Bench, runs: usize) -> Result<()> {
 }
 
 pub(crate) async fn memory(bench: &Bench, runs: usize) -> Result<()> {
-    let (rows, many) = ([("postroom, tailing", TAIL)], bench.events * LARGE_TIMES_EVENTS);
+    let (rows, many) = (
+        [("postroom, outbox config", Contender::Connector(Job::Outbox))],
+        bench.events * LARGE_TIMES_EVENTS,
+    );
     let [usual] = table(bench, runs, Backlog::Transactions(bench.events), rows).await?;
     for backlog in [Backlog::Transactions(many), Backlog::OneTransaction(many)] {
         let [large] = table(bench, runs, backlog, rows).await?;

@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 use testkit::{Database, Kafka};
 
 use super::contender::Contender;
-use super::{at_most, drain};
+use super::{at_least, at_most, drain};
 use crate::bench::{Bench, INSERT, median};
 use crate::measure::Sample;
 
@@ -25,8 +25,9 @@ pub(crate) async fn run(bench: &Bench, runs: usize) -> Result<()> {
     let (kafka, mut all) = (Kafka::for_benchmarks().await?, rows.map(|_| Vec::new()));
     for run in 1..=runs {
         eprintln!("writers: run {run} of {runs}");
-        for ((_, contender), results) in rows.iter().zip(&mut all) {
-            results.push(figures(bench, &kafka, *contender).await?);
+        // Each goes first in turn.
+        for index in (0..rows.len()).map(|place| (place + run) % rows.len()) {
+            all[index].push(figures(bench, &kafka, rows[index].1).await?);
         }
     }
     println!(
@@ -43,6 +44,16 @@ pub(crate) async fn run(bench: &Bench, runs: usize) -> Result<()> {
     }
     println!();
     for ((name, _), results) in rows.iter().zip(&all).skip(1) {
+        // Within noise, its best run is no slower than the worst with no relay.
+        for (column, load) in ["no events", "a few events"].into_iter().enumerate() {
+            let best = results.iter().map(|run| run[column]).fold(0.0, f64::max);
+            let worst = all[0].iter().map(|run| run[column]).fold(f64::MAX, f64::min);
+            at_least(
+                &format!("{name}, {load}, best run over the worst with no relay"),
+                best / worst,
+                1.0,
+            );
+        }
         at_most(
             &format!("{name}, idle, % of a core"),
             median(results.iter().map(|run| run[2])),
