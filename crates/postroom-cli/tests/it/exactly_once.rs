@@ -162,10 +162,13 @@ async fn the_checkpoint_topic_must_be_compacted_and_keeps_one_memo() -> Result<(
 
 #[tokio::test]
 async fn what_it_cannot_promise_is_refused() -> Result<()> {
-    let outbox = Outbox::existing(Source::Tail, BARE_COLUMNS).await?;
+    let mut outbox = Outbox::existing(Source::Tail, BARE_COLUMNS).await?;
     let kafka = outbox.kafka().await?;
+    outbox.write(1).await?;
     outbox.run().arg("--exactly-once").exits(2).await?.explains(&["needs Kafka"])?;
     run(&outbox, kafka).exits(1).await?.explains(&["--start now"])?;
+    outbox.database.execute("DELETE FROM outbox").await?;
+    run(&outbox, kafka).arg("--once").succeeds().await?;
     let polled = Outbox::new(Source::Poll).await?;
     run(&polled, kafka).args("--lanes 2").exits(2).await?.explains(&["--lanes"])
 }

@@ -1,10 +1,12 @@
 //! The outboxes for which `--exactly-once` can't be promised.
 
+use crate::db::Database;
 use crate::outbox::Outbox;
+use crate::source::tail::slot;
 use crate::state::{Phase, RouteState};
 use crate::{Error, Result};
 
-pub(super) fn require_fit(outbox: &Outbox, state: &RouteState) -> Result<()> {
+pub(super) async fn require_fit(db: &Database, outbox: &Outbox, state: &RouteState) -> Result<()> {
     // A new event that equals a deleted one in every byte would be taken for its repeat.
     if outbox.may_reuse_ids() {
         return Err(Error::failed(format!(
@@ -13,7 +15,15 @@ pub(super) fn require_fit(outbox: &Outbox, state: &RouteState) -> Result<()> {
         ))
         .with_help("give events a UUID, and name its column with --column id=NAME"));
     }
-    if !state.is_owner() && state.slot.as_ref().is_some_and(|slot| slot.phase == Phase::Drain) {
+    let draining = state.slot.as_ref().filter(|slot| slot.phase == Phase::Drain);
+    // The few rows that may come before the slot does fit one checkpoint.
+    if let Some(draining) = draining.filter(|_| !state.is_owner())
+        && slot::find(db, &draining.name).await?.is_none()
+        && db
+            .query_optional(format!("SELECT 1 FROM {} LIMIT 1", outbox.quoted_name()))
+            .await?
+            .is_some()
+    {
         return Err(Error::failed(format!(
             "the route marks no rows of \"{}\", so after a crash it couldn't tell which of those \
              that are there already it has sent",

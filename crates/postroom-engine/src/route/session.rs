@@ -119,7 +119,7 @@ async fn lead(
             replication.take_if(|_| plan.claim.state.slot.is_none());
         }
         if run.route.exactly_once {
-            exactly_once::require_fit(&plan.outbox, &plan.claim.state)?;
+            exactly_once::require_fit(db, &plan.outbox, &plan.claim.state).await?;
         }
         let routes = Routes::new(db, &plan.outbox.table.name);
         db.without_time_limit().execute_atomically(plan.claim_sql(&routes)).await?;

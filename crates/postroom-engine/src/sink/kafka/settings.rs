@@ -88,7 +88,7 @@ impl Settings {
         let defaults = [
             ("partitioner", JAVA_PARTITIONER),
             ("compression.codec", "lz4"),
-            ("queue.buffering.max.ms", "2"),
+            ("queue.buffering.max.ms", "0"),
             // The topic's own limit is the one that counts.
             ("message.max.bytes", &largest_record),
         ];

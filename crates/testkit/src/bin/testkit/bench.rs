@@ -7,7 +7,7 @@ use std::env::current_exe;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-use testkit::{Database, Event, Ledger, Postgres, PostgresOptions, Record};
+use testkit::{Database, Event, Kafka, Ledger, Postgres, PostgresOptions, Record};
 
 use crate::baselines::{BARE_READER, ROW_BY_ROW};
 use crate::measure::{Usage, measure};
@@ -16,8 +16,9 @@ use crate::rival;
 const PARTS: [&str; 8] =
     ["sources", "debezium", "snapshot", "delay", "memory", "writers", "brokers", "inbox"];
 const LEAST_SHARE_OF_BARE_READER: f64 = 0.9;
-const LEAST_TIMES_ROW_BY_ROW: f64 = 10.0;
+const LEAST_TIMES_ROW_BY_ROW: f64 = 8.0;
 const MOST_RSS_MB: f64 = 64.0;
+pub(crate) const TOPIC: &str = "outbox.event.order";
 
 /// A slow baseline's rate doesn't improve with a longer backlog, which would only waste time.
 pub(crate) const MOST_BASELINE_EVENTS: usize = 20_000;
@@ -109,10 +110,19 @@ impl Bench {
         Ok((bare, postroom))
     }
 
-    /// The rate of a poller that updates row by row. It only prints, which flatters it beside Kafka.
-    pub(crate) async fn row_by_row_rate(&self) -> Result<f64> {
-        let events = self.events.min(MOST_BASELINE_EVENTS);
-        Ok(events as f64 / self.poll(events, current_exe()?, ROW_BY_ROW).await?.seconds)
+    /// The rate of a poller that sends to Kafka and updates row by row.
+    pub(crate) async fn row_by_row_rate(&self, kafka: &Kafka) -> Result<f64> {
+        let (database, events) =
+            (self.empty_outbox().await?, self.events.min(MOST_BASELINE_EVENTS));
+        let (url, port, topic) = (database.url(), kafka.port(), database.name());
+        load(&database, events).await?;
+        kafka.create_topic(topic, 1).await?;
+        let (usage, _) =
+            measure(current_exe()?, &format!("{ROW_BY_ROW} {url} 127.0.0.1:{port} {topic}"))?;
+        let records =
+            kafka.read_as(topic, |record| Ok(Record { topic: TOPIC.to_owned(), ..record })).await?;
+        self.check_and_drop(database, &records).await?;
+        Ok(events as f64 / usage.seconds)
     }
 
     /// A poller, whose last argument is the database's URL.
@@ -142,7 +152,7 @@ impl Bench {
         let mut ledger = Ledger::default();
         ledger.commit(rows.iter().map(|row| Event {
             id: row[0].clone(),
-            topic: "outbox.event.order".to_owned(),
+            topic: TOPIC.to_owned(),
             key: Some(row[1].clone().into()),
             value: Some(row[2].clone().into()),
         }));

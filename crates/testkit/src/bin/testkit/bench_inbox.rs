@@ -13,13 +13,12 @@ use rdkafka::{ClientConfig, Message};
 use sqlx::{Connection, PgConnection};
 use testkit::Kafka;
 
-use crate::bench::{Bench, MOST_BASELINE_EVENTS, Series, load, print_table, verdict};
+use crate::bench::{Bench, MOST_BASELINE_EVENTS, Series, TOPIC, load, print_table, verdict};
 use crate::measure::{Usage, measure};
 
 pub(crate) const EVENT_BY_EVENT: &str = "event-by-event";
 
 const LEAST_TIMES_EVENT_BY_EVENT: f64 = 10.0;
-const TOPIC: &str = "outbox.event.order";
 const PARTITIONS: i32 = 4;
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 

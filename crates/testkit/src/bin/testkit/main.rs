@@ -26,7 +26,10 @@ async fn main() -> Result<()> {
         [baselines::BARE_READER, url, slot, events] => {
             baselines::read_slot(url, slot, events.parse()?)
         }
-        [baselines::ROW_BY_ROW, url] => baselines::poll_row_by_row(url).await,
+        [baselines::ROW_BY_ROW, url] => baselines::poll_row_by_row(url, None).await,
+        [baselines::ROW_BY_ROW, url, broker, topic] => {
+            baselines::poll_row_by_row(url, Some((broker, topic))).await
+        }
         [publishers::PUBLISH, url, events] => publishers::publish(url, events.parse()?).await,
         [bench_inbox::EVENT_BY_EVENT, ref arguments @ ..] => {
             bench_inbox::consume_event_by_event(arguments.try_into()?).await

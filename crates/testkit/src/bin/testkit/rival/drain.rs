@@ -86,14 +86,16 @@ pub(super) async fn introduce(
     database: &Database,
     kafka: &Kafka,
 ) -> Result<u32> {
+    let (id, counter) = (entrant.spawn()?, kafka.counter(&entrant.topic)?);
+    let is_streaming = async || {
+        let log = entrant.log();
+        ensure!(!Sample::of(id)?.has_ended, "it has ended:\n{log}");
+        Ok(log.contains("Processing messages") || log.contains("relaying"))
+    };
+    wait_until("it streams", is_streaming).await?;
     let first = format!("{INSERT} FROM (SELECT 0) first (n) WHERE NOT EXISTS (SELECT FROM outbox)");
     database.execute(&first).await?;
-    let (id, counter) = (entrant.spawn()?, kafka.counter(&entrant.topic)?);
-    let is_streaming = || {
-        let log = entrant.log();
-        log.contains("Processing messages") || log.contains("relaying")
-    };
-    let sent = wait_until("it streams", async || Ok(counter.count()? > 0 && is_streaming())).await;
+    let sent = wait_until("it has sent a row", async || Ok(counter.count()? > 0)).await;
     sent.map(|()| id).map_err(|error| error.context(entrant.log()))
 }
 

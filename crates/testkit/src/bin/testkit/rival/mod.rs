@@ -49,16 +49,18 @@ pub(crate) async fn streams(bench: &Bench, runs: usize) -> Result<()> {
 
     let least =
         |figure: fn(&Drained) -> f64| figure(&stock).min(figure(&tuned)).min(figure(&small));
-    let mut row_by_row = Vec::new();
+    let (kafka, mut row_by_row) = (Kafka::for_benchmarks().await?, Vec::new());
     for _ in 0..runs {
-        row_by_row.push(bench.row_by_row_rate().await?);
+        row_by_row.push(bench.row_by_row_rate(&kafka).await?);
     }
+    let row_by_row = median(row_by_row.into_iter());
+    println!("a poller that updates row by row: {row_by_row:.0} events/s\n");
     at_least("outbox config, times tuned Debezium", outbox.rate / tuned.rate, 2.0);
     at_least("envelope config, times tuned Debezium", envelope.rate / tuned_envelope.rate, 2.0);
     at_least("times less CPU", least(|it| it.cpu_per_100k) / outbox.cpu_per_100k, 10.0);
     at_least("times less memory", least(|it| it.peak_mb) / outbox.peak_mb, 10.0);
     at_least("times sooner a first event", least(|it| it.first_ms) / outbox.first_ms, 20.0);
-    at_least("polling, times row by row", poll.rate / median(row_by_row.into_iter()), 10.0);
+    at_least("polling, times row by row", poll.rate / row_by_row, 10.0);
     at_least("polling, times tuned Debezium", poll.rate / tuned.rate, 1.0);
     at_least("--exactly-once, share of the rate without", once.rate / tail.rate, 0.8);
     Ok(())
