@@ -26,25 +26,26 @@ const TAIL: Contender = Contender::Outbox("--mode tail --on-sent keep");
 
 /// The rows that read a backlog of one-row transactions.
 pub(crate) async fn streams(bench: &Bench, runs: usize) -> Result<()> {
-    let leaving_rows_alone = [
+    let reading_the_wal = [
+        // First, since it must begin on an empty table.
+        (
+            "postroom, --exactly-once",
+            Contender::Outbox("--mode tail --on-sent keep --exactly-once"),
+        ),
+        ("postroom, tailing", TAIL),
         ("Debezium, stock, outbox", Contender::Debezium(Job::Outbox, Tuning::Stock)),
         ("Debezium, tuned, outbox", Contender::Debezium(Job::Outbox, Tuning::Rate)),
         ("Debezium, small heap, outbox", Contender::Debezium(Job::Outbox, Tuning::Memory)),
         ("postroom, that config", Contender::Connector(Job::Outbox)),
         ("Debezium, tuned, envelope", Contender::Debezium(Job::Envelope, Tuning::Rate)),
         ("postroom, that config", Contender::Connector(Job::Envelope)),
-        ("postroom, tailing", TAIL),
-        (
-            "the same, --exactly-once",
-            Contender::Outbox("--mode tail --on-sent keep --exactly-once"),
-        ),
         // Last, since it changes the rows. The others have read theirs by then.
         ("postroom, tailing and marking", Contender::Outbox("--mode tail --on-sent mark")),
     ];
     let polling = [("postroom, polling and marking", Contender::Outbox("--mode poll"))];
     let backlog = Backlog::Transactions(bench.events);
-    let [stock, tuned, small, outbox, tuned_envelope, envelope, tail, once, _] =
-        table(bench, runs, backlog, leaving_rows_alone).await?;
+    let [once, tail, stock, tuned, small, outbox, tuned_envelope, envelope, _] =
+        table(bench, runs, backlog, reading_the_wal).await?;
     let [poll] = table(bench, runs, backlog, polling).await?;
 
     let least =
