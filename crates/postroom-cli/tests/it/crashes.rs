@@ -51,18 +51,28 @@ async fn twenty_kills_and_a_broker_restart_under_concurrent_writers(source: Sour
 
 async fn the_relay_outlives_a_database_crash(source: Source) -> Result<()> {
     let cluster = Postgres::private().await?;
-    let outbox = Outbox::on(&cluster, source).await?;
-    let relay = outbox.run().start().await?;
-    let workload = Workload { expect_outages: true, ..Workload::default() };
-    let mut writers = workload.start(&outbox.database).await?;
-    for is_clean in [false, true] {
-        outbox.wait_for_progress(&relay).await?;
+    let restart = async |is_clean| {
         if is_clean {
             cluster.stop().await?
         } else {
             cluster.crash().await?
         }
-        cluster.start().await?;
+        cluster.start().await
+    };
+    outlives_restarts(Outbox::on(&cluster, source).await?, restart).await
+}
+
+/// A crash of the server and then a clean restart, under load.
+pub(crate) async fn outlives_restarts(
+    outbox: Outbox,
+    restart: impl AsyncFn(bool) -> Result<()>,
+) -> Result<()> {
+    let relay = outbox.run().start().await?;
+    let workload = Workload { expect_outages: true, ..Workload::default() };
+    let mut writers = workload.start(&outbox.database).await?;
+    for is_clean in [false, true] {
+        outbox.wait_for_progress(&relay).await?;
+        restart(is_clean).await?;
         writers.wait_for_more(100).await?;
     }
     let ledger = writers.finish().await?;

@@ -1,7 +1,7 @@
 //! What is particular to MySQL and MariaDB.
 
 use anyhow::Result;
-use testkit::{Event, MySql, PASSWORD, USER, Workload, insert_sql, unique_name};
+use testkit::{Event, MySql, PASSWORD, USER, insert_sql, unique_name};
 
 use crate::fixture::{BARE_COLUMNS, Outbox, Source};
 
@@ -28,21 +28,15 @@ async fn the_relay_outlives_a_crash_of_the_server() -> Result<()> {
     let server = MySql::private().await?;
     let database = server.create_database().await?;
     let outbox = Outbox::in_database(database, Source::MySql).initialised().await?;
-    let relay = outbox.run().start().await?;
-    let workload = Workload { expect_outages: true, ..Workload::default() };
-    let mut writers = workload.start(&outbox.database).await?;
-    for is_clean in [false, true] {
-        outbox.wait_for_progress(&relay).await?;
+    let restart = async |is_clean| {
         if is_clean {
             server.stop().await?
         } else {
             server.crash().await?
         }
-        server.start().await?;
-        writers.wait_for_more(100).await?;
-    }
-    let ledger = writers.finish().await?;
-    ledger.check(&outbox.finish(relay).await?).map(drop)
+        server.start().await
+    };
+    crate::crashes::outlives_restarts(outbox, restart).await
 }
 
 #[tokio::test]

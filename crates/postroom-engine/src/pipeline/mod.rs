@@ -38,13 +38,16 @@ pub use source::{Batch, Checkpoint, Entry, Progress, Source, StreamId};
 
 /// Unsettled records may weigh this much before the source has to wait. One more batch may be
 /// under way, so an event of any permitted size gets through.
-pub const WINDOW_BYTES: usize = 12 << 20;
+pub const WINDOW_BYTES: usize = 6 << 20;
+/// A transactional sink takes one shipment at a time, at a cost that doesn't depend on its size.
+pub const TRANSACTIONAL_WINDOW_BYTES: usize = 2 * WINDOW_BYTES;
 
 /// A source ends a batch once it weighs this much.
-pub const BATCH_BYTES: usize = 3 << 20;
+pub const BATCH_BYTES: usize = WINDOW_BYTES / 4;
 
 /// What a record costs beside its own bytes, so that a bound in bytes bounds the count too.
 const RECORD_OVERHEAD_BYTES: usize = 512;
 
 /// The most records that can be unsettled at once. A poll may overshoot its batch by as much again.
-pub const MAX_UNSETTLED_RECORDS: usize = (WINDOW_BYTES + 2 * BATCH_BYTES) / RECORD_OVERHEAD_BYTES;
+pub const MAX_UNSETTLED_RECORDS: usize =
+    (TRANSACTIONAL_WINDOW_BYTES + 2 * BATCH_BYTES) / RECORD_OVERHEAD_BYTES;

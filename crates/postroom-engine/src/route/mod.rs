@@ -34,7 +34,9 @@ pub use self::check::Check;
 pub(crate) use self::continuity::foresee_gap;
 use self::validate::Origin;
 use crate::config::OnReject;
-use crate::pipeline::{ParkingLot, Pipeline, Screen, Sink, Source, WINDOW_BYTES};
+use crate::pipeline::{
+    ParkingLot, Pipeline, Screen, Sink, Source, TRANSACTIONAL_WINDOW_BYTES, WINDOW_BYTES,
+};
 use crate::retry::{Backoff, ONCE_PATIENCE, Trouble};
 use crate::sink::{Destination, Opened};
 use crate::state::{self, ParkedTable};
@@ -198,7 +200,11 @@ impl<'a> Run<'a> {
             parking_lot: parking_lot.filter(|_| self.route.on_reject != OnReject::Stop),
             lets_keys_pass: self.route.on_reject == OnReject::Pass,
             screen: self.schemas.as_ref().map(|schemas| schemas as &dyn Screen),
-            window_bytes: WINDOW_BYTES,
+            window_bytes: if self.route.exactly_once {
+                TRANSACTIONAL_WINDOW_BYTES
+            } else {
+                WINDOW_BYTES
+            },
             impatient: self.route.once,
             monitor: self.monitor,
         }

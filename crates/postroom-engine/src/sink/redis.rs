@@ -126,8 +126,8 @@ impl Redis {
     ) -> Result<Option<String>> {
         let mut ask = redis::cmd("CONFIG");
         let mut connection = connection.clone();
-        match ask.arg("GET").arg(name).query_async::<HashMap<_, _>>(&mut connection).await {
-            Ok(settings) => Ok(settings.into_iter().map(|(_, value): (String, _)| value).next()),
+        match ask.arg("GET").arg(name).query_async::<HashMap<String, _>>(&mut connection).await {
+            Ok(settings) => Ok(settings.into_values().next()),
             Err(error) if error.code().is_some() => Ok(None),
             Err(error) => Err(self.explain(&error)),
         }

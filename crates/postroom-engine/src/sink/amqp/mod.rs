@@ -61,8 +61,8 @@ pub(super) fn destination(scheme: &str, rest: &str, route: &Route) -> Result<Box
     let options = SinkOptions::new(form.broker, address.options.clone(), &["exchange"])?;
     let tls = Tls::new(scheme, "amqps", &options)?;
 
-    let mut uri = AMQPUri::default();
-    uri.scheme = if tls.is_some() { AMQPScheme::AMQPS } else { AMQPScheme::AMQP };
+    let scheme = if tls.is_some() { AMQPScheme::AMQPS } else { AMQPScheme::AMQP };
+    let mut uri = AMQPUri { scheme, ..AMQPUri::default() };
     (uri.authority.host, uri.authority.port) =
         address.only_server().ok_or_else(|| form.malformed())?;
     if !address.path.is_empty() {

@@ -29,10 +29,10 @@ const KINDS: [(Kind, &str, &str); 4] = [
 ];
 
 enum Broker {
-    Kafka(Kafka),
-    Nats(Nats),
-    RabbitMq(RabbitMq),
-    Redis(Redis),
+    Kafka(Box<Kafka>),
+    Nats(Box<Nats>),
+    RabbitMq(Box<RabbitMq>),
+    Redis(Box<Redis>),
 }
 
 pub(crate) async fn run(bench: &Bench, runs: usize) -> Result<()> {
@@ -86,10 +86,10 @@ async fn relay(bench: &Bench, broker: Broker) -> Result<Usage> {
 impl Broker {
     async fn start(kind: Kind) -> Result<Self> {
         let broker = match kind {
-            Kind::Kafka => Self::Kafka(Kafka::private().await?),
-            Kind::Nats => Self::Nats(Nats::plain().await?),
-            Kind::RabbitMq => Self::RabbitMq(RabbitMq::private().await?),
-            Kind::Redis => Self::Redis(Redis::new().await?),
+            Kind::Kafka => Self::Kafka(Kafka::private().await?.into()),
+            Kind::Nats => Self::Nats(Nats::plain().await?.into()),
+            Kind::RabbitMq => Self::RabbitMq(RabbitMq::private().await?.into()),
+            Kind::Redis => Self::Redis(Redis::new().await?.into()),
         };
         match &broker {
             Self::Kafka(kafka) => kafka.create_topic(TOPIC, KAFKA_PARTITIONS).await?,

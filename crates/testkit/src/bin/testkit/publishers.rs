@@ -61,7 +61,7 @@ async fn to_kafka(broker: &str, rows: impl Iterator<Item = Row>) -> Result<()> {
         producer.send(record, Timeout::Never).await.map(drop).map_err(|(error, _)| anyhow!(error))
     };
     // It batches by itself, so it gets as many as fill postroom's window.
-    await_all(rows.map(|row| send(row)), 4 * IN_FLIGHT).await
+    await_all(rows.map(send), 4 * IN_FLIGHT).await
 }
 
 async fn to_nats(url: &str, rows: impl Iterator<Item = Row>) -> Result<()> {
@@ -81,7 +81,7 @@ async fn to_nats(url: &str, rows: impl Iterator<Item = Row>) -> Result<()> {
         context.publish_with_headers(TOPIC, all, row.payload.into()).await?.await?;
         Ok(())
     };
-    await_all(rows.map(|row| send(row)), IN_FLIGHT).await
+    await_all(rows.map(send), IN_FLIGHT).await
 }
 
 async fn to_rabbitmq(url: &str, rows: impl Iterator<Item = Row>) -> Result<()> {
@@ -105,7 +105,7 @@ async fn to_rabbitmq(url: &str, rows: impl Iterator<Item = Row>) -> Result<()> {
         ensure!(sent.await?.await? == lapin::Confirmation::Ack(None), "a message was not taken");
         Ok(())
     };
-    await_all(rows.map(|row| send(row)), IN_FLIGHT).await
+    await_all(rows.map(send), IN_FLIGHT).await
 }
 
 async fn to_redis(url: &str, mut rows: impl Iterator<Item = Row>) -> Result<()> {
