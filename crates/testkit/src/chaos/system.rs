@@ -187,14 +187,28 @@ impl System {
         .await
     }
 
-    /// Waits until an event has been sent that isn't written yet.
+    /// Waits until an event has been sent that isn't written yet. However far behind the relay is,
+    /// it only has to keep moving.
     pub(super) async fn wait_for_progress(&self) -> Result<()> {
-        let newest = self.orders.value("SELECT coalesce(max(seq), 0) FROM outbox").await?;
-        let sent = format!(
-            "SELECT 1 FROM outbox WHERE seq > {newest} AND published_at IS NOT NULL LIMIT 1"
-        );
-        self.wait_until("events flow", async || Ok(!self.orders.rows(&sent).await?.is_empty()))
-            .await
+        let newest = async |rows: &str| {
+            let sql = format!("SELECT coalesce(max(seq), 0) FROM {rows}");
+            anyhow::Ok(self.orders.value(&sql).await?.parse::<u64>()?)
+        };
+        let newest_sent = async || newest("outbox WHERE published_at IS NOT NULL").await;
+        let goal = newest("outbox").await?;
+        loop {
+            let sent = newest_sent().await?;
+            if sent > goal {
+                return Ok(());
+            }
+            let moved =
+                self.wait_until("events flow", async || Ok(newest_sent().await? > sent)).await;
+            if let Err(error) = moved {
+                let sessions = "SELECT state, wait_event, now() - query_start, left(query, 90) FROM pg_stat_activity";
+                let sessions = self.orders.rows(sessions).await?;
+                return Err(error.context(format!("sent {sent} of {goal}; {sessions:#?}")));
+            }
+        }
     }
 
     pub(super) async fn judge(

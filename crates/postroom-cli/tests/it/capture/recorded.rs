@@ -71,8 +71,12 @@ async fn check(cluster: &Postgres, case: &Path) -> Result<()> {
         Err(_) => ensure!(exit.status.success(), "it stopped:\n{}", exit.stderr),
     }
     ensure!(differs || !case.join("expected.error").exists(), "Debezium stopped here");
-    let expected = masked(&read(if differs { "postroom.jsonl" } else { "expected.jsonl" })?)?;
+    let mut expected = masked(&read(if differs { "postroom.jsonl" } else { "expected.jsonl" })?)?;
     let actual = masked(&output)?;
+    // Other topics' records may or may not get out while a rejected one stops the route.
+    if read("postroom.error").is_ok_and(|words| words.contains("was rejected")) {
+        expected.truncate(actual.len());
+    }
     for (index, (actual, expected)) in actual.iter().zip(&expected).enumerate() {
         let same = actual.chars().zip(expected.chars()).take_while(|(a, b)| a == b).count();
         let around = |text: &str| text.chars().skip(same.saturating_sub(80)).take(200).collect();
