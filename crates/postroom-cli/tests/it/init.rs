@@ -132,7 +132,8 @@ async fn tables_of_a_newer_format_are_refused(source: Source) -> Result<()> {
 }
 
 async fn odd_table_names_stay_text(source: Source) -> Result<()> {
-    let long = "long".repeat(15);
+    // MySQL adds to a table's name to make those of its checks.
+    let long = "long".repeat(if source == Source::MySql { 14 } else { 15 });
     let mut names = vec![
         ("Order", r#""Order""#),
         (r#"out'box"; DROP TABLE x; --"#, r#""out'box""; DROP TABLE x; --""#),
