@@ -29,7 +29,6 @@ pub(crate) fn read_slot(url: &str, slot: &str, events: usize) -> Result<()> {
         match stream.next_buffered()? {
             Some(Message::Change { .. }) => seen += 1,
             Some(_) => {}
-            None if stream.fill(Duration::ZERO)? > 0 => {}
             None => {
                 std::thread::sleep(NAP);
                 ensure!(stream.fill(LONGEST_SILENCE)? > 0, "the slot held only {seen} events");

@@ -3,8 +3,9 @@
 //! Times include start-up and joining the group. A run counts only if every event took effect once.
 
 use std::env::current_exe;
+use std::iter::repeat_with;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -113,7 +114,10 @@ pub(crate) async fn consume_event_by_event(
     consumer.subscribe(&[TOPIC])?;
     let mut db = PgConnection::connect(url).await?;
     for _ in 0..events.parse::<usize>()? {
-        let message = consumer.poll(LONGEST_SILENCE).context("the topic has too few events")??;
+        // A poll that has handled a rebalance ends early, with nothing.
+        let (began, mut polls) = (Instant::now(), repeat_with(|| consumer.poll(LONGEST_SILENCE)));
+        let message = polls.find(|polled| polled.is_some() || began.elapsed() > LONGEST_SILENCE);
+        let message = message.flatten().context("the topic has too few events")??;
         let id = message.headers().and_then(|all| all.iter().find(|h| h.key == "id")?.value);
         let [id, key, payload] =
             [id, message.key(), message.payload()].map(|b| str::from_utf8(b.unwrap_or_default()));
