@@ -37,9 +37,13 @@ pub(super) async fn require_fit(db: &Database, outbox: &Outbox, state: &RouteSta
     Ok(())
 }
 
+fn deletes_rows(route: &Route, on_sent: OnSent) -> bool {
+    on_sent == OnSent::Delete || route.retention.and_then(Retention::age).is_some()
+}
+
 /// Fails if the destination would take new events for repeats of deleted ones.
 pub(super) fn require_lasting_ids(route: &Route, outbox: &Outbox, on_sent: OnSent) -> Result<()> {
-    let deletes = on_sent == OnSent::Delete || route.retention.and_then(Retention::age).is_some();
+    let deletes = deletes_rows(route, on_sent);
     let drops_repeats = route.to.as_ref().is_none_or(|to| {
         to.split().0 == "nats" || Address::parse(to, &route.to_options).is_ok_and(|db| db.is_some())
     });
@@ -208,8 +212,7 @@ async fn table_warnings(
         );
     }
     if db.dialect() != Dialect::Postgres {
-        let deletes =
-            on_sent == OnSent::Delete || route.retention.and_then(Retention::age).is_some();
+        let deletes = deletes_rows(route, on_sent);
         if db.dialect() == Dialect::Sqlite && may_fall.is_some() && deletes {
             warn(
                 format!(

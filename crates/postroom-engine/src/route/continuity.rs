@@ -66,7 +66,7 @@ impl Continuity<'_> {
                 None => start_anew(phase).await,
             };
         }
-        if route.accept_gap.is_none() || route.accept_gap != recorded.position {
+        if !self.is_accepted(recorded) {
             return Err(unaccepted(&gap, recorded));
         }
         tracing::warn!("{gap}; going on, since the gap was accepted");
@@ -118,10 +118,14 @@ impl Continuity<'_> {
                        application has deleted";
             return Ok(Some(Finding::warning(gap, fix)));
         }
-        match route.accept_gap.is_some() && route.accept_gap == recorded.position {
+        match self.is_accepted(recorded) {
             true => Ok(Some(Finding::warning(gap, "none is needed, since the gap is accepted"))),
             false => Err(unaccepted(&gap, recorded)),
         }
+    }
+
+    fn is_accepted(&self, recorded: &SlotState) -> bool {
+        self.route.accept_gap.is_some() && self.route.accept_gap == recorded.position
     }
 
     fn can_recover(&self, before: &RouteState, recorded: &SlotState) -> bool {
