@@ -136,7 +136,7 @@ impl Connection {
             b'E' => return Err(frame.server_error()?.into()),
             tag => return Err(Error::unexpected(tag, "in answer to START_REPLICATION")),
         }
-        Ok(ReplicationStream::new(self.wire, plugin))
+        Ok(ReplicationStream::new(self.wire, plugin, self.interrupter.address.gets_small_buffer()))
     }
 
     fn send_command(&mut self, sql: &str) -> Result<(), Error> {

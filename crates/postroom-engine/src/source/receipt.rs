@@ -7,6 +7,9 @@ use crate::outbox::Handle;
 use crate::pipeline::{BATCH_BYTES, Batch, Checkpoint, Entry, StreamId};
 use crate::{Error, Result};
 
+/// A stream's batch costs no query, so it is kept small: three of them wait outside the window.
+const STREAMED_BATCH_BYTES: usize = BATCH_BYTES / 3;
+
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Receipt {
     /// The rows to mark or delete.
@@ -83,7 +86,7 @@ impl BatchBuilder {
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.weight_bytes >= BATCH_BYTES
+        self.weight_bytes >= STREAMED_BATCH_BYTES
     }
 
     pub(super) fn take(&mut self) -> Result<Batch> {

@@ -8,8 +8,8 @@ use bytes::{Buf, Bytes, BytesMut};
 
 pub(super) const CHUNK_BYTES: usize = 256 * 1024;
 
-/// Reading into less room than this would not be worth the system call.
-const MIN_ROOM_BYTES: usize = 8 * 1024;
+/// Every read has this much room, so one that gives less has emptied the socket.
+pub(crate) const MIN_ROOM_BYTES: usize = 16 * 1024;
 
 #[derive(Default)]
 pub(super) struct ReadBuffer {

@@ -7,6 +7,7 @@ mod tls;
 mod transport;
 mod wire;
 
+pub(crate) use buffer::MIN_ROOM_BYTES;
 pub(crate) use frame::Frame;
 pub(crate) use socket::{Address, Socket};
 pub(crate) use transport::Transport;

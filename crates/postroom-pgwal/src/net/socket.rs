@@ -20,6 +20,9 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_interval(Duration::from_secs(5))
     .with_retries(3);
 
+/// Linux doubles this, to the size that a socket starts with, and then doesn't let it grow.
+const SMALL_BUFFER_BYTES: usize = 64 << 10;
+
 #[derive(Debug, Clone)]
 pub(crate) enum Address {
     Tcp(SocketAddr),
@@ -37,6 +40,12 @@ impl Address {
                 Ok(vec![Self::Unix(directory.join(format!(".s.PGSQL.{port}")))])
             }
         }
+    }
+
+    /// Whether the receive buffer is kept small. `stream::pace` says why.
+    pub(crate) fn gets_small_buffer(&self) -> bool {
+        cfg!(target_os = "linux")
+            && matches!(self, Self::Tcp(address) if address.ip().is_loopback())
     }
 }
 
@@ -69,6 +78,9 @@ impl Socket {
                 Address::Unix(path) => Self::Unix(UnixStream::connect(path)?),
             };
             socket.options().set_write_timeout(Some(WRITE_TIMEOUT))?;
+            if address.gets_small_buffer() {
+                socket.options().set_recv_buffer_size(SMALL_BUFFER_BYTES)?;
+            }
             Ok(socket)
         };
         connect().map_err(|error| explain(&error, format_args!("could not connect to {address}")))

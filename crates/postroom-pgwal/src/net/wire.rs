@@ -148,8 +148,14 @@ impl Wire {
     }
 
     /// Brings the body's next `count` bytes into the buffer, for the caller to remove.
+    #[inline]
     fn collect(&mut self, count: usize) -> Result<(), Error> {
         self.claim(count)?;
+        if self.buffer.received().len() < count { self.wait_for(count) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn wait_for(&mut self, count: usize) -> Result<(), Error> {
         while self.buffer.received().len() < count {
             self.buffer.reserve(count);
             self.wait_for_more()?;
@@ -157,6 +163,7 @@ impl Wire {
         Ok(())
     }
 
+    #[inline]
     fn claim(&mut self, count: usize) -> Result<(), Error> {
         self.unread_bytes = self
             .unread_bytes

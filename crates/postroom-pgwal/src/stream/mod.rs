@@ -3,6 +3,7 @@
 //! Reading the socket and decoding are separate calls, so that the caller decides when to wait,
 //! and can go on sending its status while it takes no more changes.
 
+mod pace;
 #[cfg(test)]
 mod tests;
 
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant, SystemTime};
 use bytes::{BufMut, BytesMut};
 use postgres_protocol::message::frontend::{self, CopyData};
 
+use self::pace::Pace;
 use crate::message::POSTGRES_EPOCH_UNIX_US;
 use crate::net::{Frame, Patience, Wire};
 use crate::{Error, Lsn, Message, Plugin, decoderbufs, pgoutput};
@@ -23,21 +25,32 @@ pub struct ReplicationStream {
     wire: Wire,
     /// `None` for pgoutput, whose messages stand alone.
     decoderbufs: Option<decoderbufs::Decoder>,
+    pace: Pace,
 }
 
 impl ReplicationStream {
-    pub(crate) fn new(mut wire: Wire, plugin: &Plugin) -> Self {
+    pub(crate) fn new(mut wire: Wire, plugin: &Plugin, has_small_buffer: bool) -> Self {
         wire.patience = Patience::EachRead(STALL_LIMIT);
-        Self { wire, decoderbufs: (*plugin == Plugin::Decoderbufs).then(Default::default) }
+        let decoderbufs = (*plugin == Plugin::Decoderbufs).then(Default::default);
+        Self { wire, decoderbufs, pace: Pace::new(has_small_buffer) }
     }
 
     /// Reads from the socket once, and returns the number of bytes: 0 if none came within
-    /// `timeout`, which may be zero. Repeating one timeout is cheaper than varying it.
+    /// `timeout`, which may be zero. While messages flow steadily, it first lets some gather.
     ///
     /// Call this once [`next_buffered`](Self::next_buffered) gives `None`; otherwise the buffer
     /// grows.
     pub fn fill(&mut self, timeout: Duration) -> Result<usize, Error> {
-        self.wire.fill(Some(timeout))
+        std::thread::sleep(self.pace.nap().min(timeout));
+        let began = Instant::now();
+        let read_bytes = self.wire.fill(Some(timeout))?;
+        self.pace.note_read(read_bytes, began.elapsed());
+        Ok(read_bytes)
+    }
+
+    /// Whether the last read may have left something in the socket.
+    pub fn may_have_more(&self) -> bool {
+        self.pace.may_have_more()
     }
 
     /// The next message that has been read, or `None` if more must be read first.
@@ -56,7 +69,7 @@ impl ReplicationStream {
         while let Some(mut frame) = self.wire.buffered_frame()? {
             match frame.tag {
                 b'd' => {
-                    if let Some(message) = copy_data(&mut frame, &mut decode)? {
+                    if let Some(message) = copy_data(&mut frame, &mut self.pace, &mut decode)? {
                         return Ok(Some(message));
                     }
                 }
@@ -113,18 +126,25 @@ impl ReplicationStream {
 
 fn copy_data(
     frame: &mut Frame<'_>,
+    pace: &mut Pace,
     decode: &mut impl FnMut(&mut Frame<'_>, Lsn) -> Result<Option<Message>, Error>,
 ) -> Result<Option<Message>, Error> {
     match frame.u8()? {
         b'w' => {
             let lsn = frame.lsn()?;
-            let (_wal_end, _send_time) = (frame.lsn()?, frame.i64()?);
-            decode(frame, lsn)
+            let (_wal_end, send_time) = (frame.lsn()?, frame.i64()?);
+            pace.note_sent(send_time.saturating_add(POSTGRES_EPOCH_UNIX_US));
+            let message = decode(frame, lsn)?;
+            if let Some(Message::Begin { commit_time_us, .. }) = message {
+                pace.note_commit(Some(commit_time_us));
+            }
+            Ok(message)
         }
         b'k' => {
             let (wal_end, _send_time) = (frame.lsn()?, frame.i64()?);
             let reply_requested = frame.u8()? != 0;
             frame.expect_end()?;
+            pace.note_commit(None);
             Ok(Some(Message::Keepalive { wal_end, reply_requested }))
         }
         tag => Err(Error::unexpected(tag, "as the kind of a replication message")),

@@ -89,7 +89,7 @@ fn samples() -> Vec<(Vec<u8>, Option<Message>)> {
 fn read_to_end(bytes: Vec<u8>, max_value_bytes: usize) -> (Vec<Message>, Error) {
     let mut wire = replay(bytes);
     wire.max_value_bytes = max_value_bytes;
-    let mut stream = ReplicationStream::new(wire, &Plugin::pgoutput("p"));
+    let mut stream = ReplicationStream::new(wire, &Plugin::pgoutput("p"), false);
     let mut messages = Vec::new();
     loop {
         let step = stream.next_buffered().and_then(|message| match message {
@@ -108,7 +108,7 @@ fn read_to_end(bytes: Vec<u8>, max_value_bytes: usize) -> (Vec<Message>, Error) 
 #[test]
 fn a_message_is_decoded_when_its_last_byte_arrives() {
     let (wire, mut server) = connected();
-    let mut stream = ReplicationStream::new(wire, &Plugin::pgoutput("p"));
+    let mut stream = ReplicationStream::new(wire, &Plugin::pgoutput("p"), false);
     for (bytes, expected) in samples() {
         for byte in bytes {
             assert_eq!(stream.next_buffered().unwrap(), None);
@@ -176,7 +176,9 @@ fn finishing_confirms_and_waits_for_the_server() {
     let (wire, mut server) = connected();
     let last_words = [wal_data(&[b"?"]), frame(b'c', &[]), frame(b'Z', &[b"I"])];
     server.write_all(&last_words.concat()).unwrap();
-    ReplicationStream::new(wire, &Plugin::pgoutput("p")).finish(Lsn(248), LONG_WAIT).unwrap();
+    ReplicationStream::new(wire, &Plugin::pgoutput("p"), false)
+        .finish(Lsn(248), LONG_WAIT)
+        .unwrap();
 
     let mut sent = Vec::new();
     server.read_to_end(&mut sent).unwrap();
@@ -187,7 +189,7 @@ fn finishing_confirms_and_waits_for_the_server() {
 #[test]
 fn finishing_without_an_answer_is_not_success() {
     let (wire, _server) = connected();
-    let result = ReplicationStream::new(wire, &Plugin::pgoutput("p"))
+    let result = ReplicationStream::new(wire, &Plugin::pgoutput("p"), false)
         .finish(Lsn(248), Duration::from_millis(10));
     assert!(matches!(result, Err(Error::Io(error)) if error.kind() == ErrorKind::TimedOut));
 }

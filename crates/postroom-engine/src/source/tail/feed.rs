@@ -15,11 +15,8 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 /// After this much silence the server is asked for a sign of life, and after the limit given up.
 const SILENCE_BEFORE_ASKING: Duration = Duration::from_secs(2);
 const SILENCE_LIMIT: Duration = Duration::from_secs(20);
-/// A read that was answered this fast, with less than this, means a steady trickle of messages. A
-/// nap then turns many small reads into one.
-const BUSY_WAIT: Duration = Duration::from_micros(500);
-const SMALL_READ_BYTES: usize = 128 << 10;
-const NAP: Duration = Duration::from_millis(1);
+/// What is waiting in the socket joins the batch, unless the last one left longer ago than this.
+const GATHERING_TIME: Duration = Duration::from_millis(25);
 
 /// The connection, and what the server has been told over it.
 struct Server {
@@ -33,7 +30,6 @@ pub(crate) struct Feed<'a> {
     link: &'a Link,
     server: Server,
     is_in_transaction: bool,
-    is_trickling: bool,
     /// Everything before this is in the batch or was handed over.
     position: Lsn,
     pub(in crate::source) batch: BatchBuilder,
@@ -49,7 +45,6 @@ impl<'a> Feed<'a> {
             link,
             server: Server { stream, told: position, told_at: now, heard_at: now },
             is_in_transaction: false,
-            is_trickling: false,
             position,
             batch: BatchBuilder::default(),
             handed_over_at: now,
@@ -58,22 +53,17 @@ impl<'a> Feed<'a> {
 
     /// Hands over what the last read gave, and waits a moment for more. False once the route stops.
     pub(crate) fn read(&mut self) -> Result<bool> {
-        let has_progress =
-            self.batch.receipt.lsn.is_some() && self.handed_over_at.elapsed() >= PROGRESS_INTERVAL;
-        if !self.batch.is_empty() || has_progress {
+        let waited = self.handed_over_at.elapsed();
+        let is_gathering = self.server.stream.may_have_more() && waited < GATHERING_TIME;
+        let has_progress = self.batch.receipt.lsn.is_some() && waited >= PROGRESS_INTERVAL;
+        if !is_gathering && (!self.batch.is_empty() || has_progress) {
             self.hand_over()?;
         }
         self.server.keep_informed(self.link)?;
-        if self.is_trickling {
-            std::thread::sleep(NAP);
-        }
         if self.link.is_stopping() {
             return Ok(false);
         }
-        let began = Instant::now();
-        let read_bytes = self.server.read()?;
-        self.is_trickling =
-            (1..SMALL_READ_BYTES).contains(&read_bytes) && began.elapsed() < BUSY_WAIT;
+        self.server.read(if is_gathering { Duration::ZERO } else { WAKE_INTERVAL })?;
         Ok(true)
     }
 
@@ -153,14 +143,13 @@ impl<'a> Feed<'a> {
 }
 
 impl Server {
-    fn read(&mut self) -> Result<usize> {
-        let read_bytes = self.stream.fill(WAKE_INTERVAL).map_err(lost)?;
-        if read_bytes > 0 {
+    fn read(&mut self, timeout: Duration) -> Result<()> {
+        if self.stream.fill(timeout).map_err(lost)? > 0 {
             self.heard_at = Instant::now();
         } else if self.heard_at.elapsed() >= SILENCE_LIMIT {
             return Err(Error::outage("the replication connection has gone silent"));
         }
-        Ok(read_bytes)
+        Ok(())
     }
 
     fn keep_informed(&mut self, link: &Link) -> Result<()> {

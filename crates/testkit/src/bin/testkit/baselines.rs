@@ -15,8 +15,6 @@ pub(crate) const BARE_READER: &str = "bare-reader";
 pub(crate) const ROW_BY_ROW: &str = "row-by-row";
 
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
-/// Letting messages gather saves wake-ups, which would take processor time from the walsender.
-const NAP: Duration = Duration::from_millis(1);
 
 /// The walsender's limit: counts a slot's changes and does nothing with them. It succeeds only if
 /// there are at least `events`.
@@ -30,7 +28,6 @@ pub(crate) fn read_slot(url: &str, slot: &str, events: usize) -> Result<()> {
             Some(Message::Change { .. }) => seen += 1,
             Some(_) => {}
             None => {
-                std::thread::sleep(NAP);
                 ensure!(stream.fill(LONGEST_SILENCE)? > 0, "the slot held only {seen} events");
             }
         }
