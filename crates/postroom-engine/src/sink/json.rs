@@ -1,5 +1,7 @@
 //! A record as a line of JSON. Bytes that aren't UTF-8 are given in base64.
 
+use std::collections::BTreeMap;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use postroom_model::{Header, Record};
@@ -72,9 +74,9 @@ pub(crate) fn header_object<'a>(
             Some(bytes) => Content::Binary { b64: STANDARD.encode(bytes) },
             None => Content::of(value),
         };
-        (name.replace('\0', "\u{fffd}"), serde_json::json!(content))
+        (name.replace('\0', "\u{fffd}"), content)
     };
-    serde_json::Value::Object(headers.map(member).collect()).to_string()
+    serde_json::to_string(&headers.map(member).collect::<BTreeMap<_, _>>()).unwrap_or_default()
 }
 
 pub(crate) fn headers_from_json(json: &str) -> Option<Vec<Header>> {

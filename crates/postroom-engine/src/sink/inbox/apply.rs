@@ -6,7 +6,7 @@ use postroom_model::Value;
 use sha2::{Digest, Sha256};
 
 use super::effect::{Effect, Failure, Transaction, claim};
-use super::store::{as_value, key_text};
+use super::text::{as_value, key_text};
 use crate::config::keywords;
 use crate::db::{self, Database, Driver};
 use crate::{Error, Result};

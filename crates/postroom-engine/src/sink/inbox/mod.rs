@@ -12,6 +12,7 @@ mod apply;
 mod effect;
 mod layout;
 mod store;
+mod text;
 mod transaction;
 mod worker;
 
@@ -29,7 +30,6 @@ use tracing::Instrument;
 use self::apply::Apply;
 use self::effect::{Effect, Handled};
 use self::layout::InboxLayout;
-use self::store::Store;
 use self::worker::{Job, Worker};
 use super::{Destination, Opened};
 use crate::config::Route;
@@ -95,17 +95,21 @@ impl SqlInbox {
         Ok(Self { apply: apply.transpose()?, address, settings: Settings::new(route) })
     }
 
-    async fn start<DB: Driver>(
+    async fn start<DB: Driver, Store: Effect<DB> + 'static>(
         &self,
         pool: &sqlx::Pool<DB>,
         db: &Database,
         layout: &InboxLayout,
+        store: fn(&Database, &InboxLayout, &str) -> Store,
     ) -> Result<Box<dyn Sink>> {
         let effect: Arc<dyn Effect<DB>> = match &self.apply {
             Some(statement) => {
                 Arc::new(Apply::prepare(db, statement, layout.claims(&self.settings)).await?)
             }
-            None => Arc::new(Store::new(db, layout, &self.settings.consumer).await?),
+            None => {
+                store::require_columns(layout)?;
+                Arc::new(store(db, layout, &self.settings.consumer))
+            }
         };
         Ok(self.settings.start(pool, effect))
     }
@@ -123,9 +127,9 @@ impl Destination for SqlInbox {
         let db = Database::connect(&self.address).await?;
         let layout = InboxLayout::find(&db, &self.settings.table).await?;
         let sink = match db.pool() {
-            Pool::Postgres(pool) => self.start(pool, &db, &layout).await?,
-            Pool::MySql(pool) => self.start(pool, &db, &layout).await?,
-            Pool::Sqlite(pool) => self.start(pool, &db, &layout).await?,
+            Pool::Postgres(pool) => self.start(pool, &db, &layout, store::Arrays::new).await?,
+            Pool::MySql(pool) => self.start(pool, &db, &layout, store::Literals::new).await?,
+            Pool::Sqlite(pool) => self.start(pool, &db, &layout, store::Literals::new).await?,
         };
         Ok(Opened { sink, home: Some((db, layout.table.name)) })
     }
