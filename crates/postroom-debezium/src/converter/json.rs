@@ -149,15 +149,16 @@ fn write_key(name: &[u8], out: &mut Vec<u8>) {
 }
 
 /// Whether a byte is a control, a quote or a backslash, or begins a character beyond the BMP.
-const NEEDS_A_LOOK: [bool; 256] = {
-    let mut table = [false; 256];
-    let mut byte = 0;
-    while byte < 256 {
-        table[byte] = matches!(byte as u8, ..0x20 | b'"' | b'\\' | 0xf0..);
-        byte += 1;
-    }
-    table
-};
+fn needs_a_look(byte: u8) -> bool {
+    !(0x20..0xf0).contains(&byte) | (byte == b'"') | (byte == b'\\')
+}
+
+/// Blocks are tested without a branch for each byte, which lets the compiler use vector instructions.
+fn next_to_look_at(text: &[u8]) -> Option<usize> {
+    let is_plain = |block: &&[u8; 16]| !block.iter().fold(false, |any, b| any | needs_a_look(*b));
+    let plain = 16 * text.as_chunks().0.iter().take_while(is_plain).count();
+    text[plain..].iter().position(|byte| needs_a_look(*byte)).map(|at| plain + at)
+}
 
 /// Jackson escapes characters beyond the BMP when it writes bytes, but not when it writes a string.
 pub(crate) fn write_string(mut text: &[u8], escapes_astral: bool, out: &mut Vec<u8>) {
@@ -166,7 +167,7 @@ pub(crate) fn write_string(mut text: &[u8], escapes_astral: bool, out: &mut Vec<
     };
     out.reserve(text.len() + 2);
     out.push(b'"');
-    while let Some(at) = text.iter().position(|byte| NEEDS_A_LOOK[usize::from(*byte)]) {
+    while let Some(at) = next_to_look_at(text) {
         out.extend_from_slice(&text[..at]);
         let mut end = at + 1;
         match text[at] {

@@ -70,7 +70,8 @@ pub(super) struct Queues {
     /// Whether a rejected record is parked by itself, without blocking its key.
     lets_keys_pass: bool,
     ordering: Ordering,
-    queues: HashMap<QueueId, Queue>,
+    /// Looked up several times for each record, hence the quicker hash.
+    queues: HashMap<QueueId, Queue, foldhash::fast::RandomState>,
     /// Queues whose front record may be sent, by that record's number.
     sendable: BTreeMap<u64, QueueId>,
     /// Queues that are to be parked whole, likewise.
@@ -87,7 +88,7 @@ impl Queues {
         Self {
             lets_keys_pass,
             ordering,
-            queues: HashMap::new(),
+            queues: HashMap::default(),
             sendable: BTreeMap::new(),
             parkable: BTreeMap::new(),
             blocked: HashSet::new(),
