@@ -1,18 +1,14 @@
 //! The tasks that need servers. `cargo xtask` builds this beside postroom, and runs it.
 
-mod baselines;
 mod bench;
-mod bench_inbox;
-mod brokers;
 mod chaos;
-mod measure;
-mod publishers;
-mod rival;
 mod up;
 
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
+
+use self::bench::{baselines, inbox, publishers};
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
@@ -20,7 +16,6 @@ async fn main() -> Result<()> {
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["up"] => up::run().await,
         ["bench", ref options @ ..] => bench::run(options).await,
-
         ["chaos", ref options @ ..] => chaos::run(options).await,
         // The bench runs its baselines as processes, to measure them just as it does postroom.
         [baselines::BARE_READER, url, slot, events] => {
@@ -31,8 +26,8 @@ async fn main() -> Result<()> {
             baselines::poll_row_by_row(url, Some((broker, topic))).await
         }
         [publishers::PUBLISH, url, events] => publishers::publish(url, events.parse()?).await,
-        [bench_inbox::EVENT_BY_EVENT, ref arguments @ ..] => {
-            bench_inbox::consume_event_by_event(arguments.try_into()?).await
+        [inbox::EVENT_BY_EVENT, ref arguments @ ..] => {
+            inbox::consume_event_by_event(arguments.try_into()?).await
         }
         _ => bail!("unknown task or option: see `cargo xtask help`"),
     }

@@ -7,8 +7,10 @@ use testkit::Kafka;
 use tokio::task::spawn_blocking;
 
 use super::contender::{Contender, Job, Tuning};
-use super::{TAIL, at_least, drain};
-use crate::bench::{Bench, INSERT, median};
+use super::{TAIL, drain};
+use crate::bench::Bench;
+use crate::bench::figures::{at_least, median};
+use crate::bench::load::INSERT;
 
 const EVENTS_PER_SECOND: u32 = 500;
 /// Time for a JVM to compile what it runs.

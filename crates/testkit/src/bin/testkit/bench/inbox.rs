@@ -14,8 +14,10 @@ use rdkafka::{ClientConfig, Message};
 use sqlx::{Connection, PgConnection};
 use testkit::Kafka;
 
-use crate::bench::{Bench, MOST_BASELINE_EVENTS, Series, TOPIC, load, print_table, verdict};
-use crate::measure::{Usage, measure};
+use crate::bench::figures::{Series, print_table, verdict};
+use crate::bench::load::load;
+use crate::bench::measure::{Usage, measure};
+use crate::bench::{Bench, MOST_BASELINE_EVENTS, TOPIC};
 
 pub(crate) const EVENT_BY_EVENT: &str = "event-by-event";
 

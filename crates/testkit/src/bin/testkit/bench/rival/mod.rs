@@ -10,7 +10,8 @@ use testkit::Kafka;
 
 use self::contender::{Contender, Job, Tuning};
 use self::drain::{Backlog, Drained};
-use crate::bench::{Bench, median, verdict};
+use crate::bench::Bench;
+use crate::bench::figures::{at_least, at_most, median};
 
 pub(crate) use self::delay::run as delay;
 pub(crate) use self::neighbour::run as neighbour;
@@ -121,12 +122,4 @@ async fn table<const N: usize>(
     });
     println!();
     Ok(medians)
-}
-
-fn at_least(what: &str, ratio: f64, target: f64) {
-    println!("{what}: {ratio:.2} (target: {target} or more, {})", verdict(ratio >= target));
-}
-
-fn at_most(what: &str, ratio: f64, target: f64) {
-    println!("{what}: {ratio:.2} (target: {target} or less, {})", verdict(ratio <= target));
 }

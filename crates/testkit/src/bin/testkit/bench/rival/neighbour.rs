@@ -4,23 +4,36 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
-use testkit::{Database, Kafka};
+use nix::sys::signal::Signal;
+use testkit::{Database, Kafka, Sandbox, wait_until};
 
 use super::contender::Contender;
-use super::{at_least, at_most, drain};
-use crate::bench::{Bench, INSERT, median};
-use crate::measure::Sample;
+use super::drain;
+use crate::bench::Bench;
+use crate::bench::baselines::BARE_READER;
+use crate::bench::figures::{at_least, at_most, median};
+use crate::bench::load::INSERT;
+use crate::bench::measure::Sample;
 
 const WRITERS: usize = 4;
 const WRITING_TIME: Duration = Duration::from_secs(4);
 const IDLE_TIME: Duration = Duration::from_secs(10);
 const TRICKLE_PER_SECOND: u32 = 15;
 
+#[derive(Clone, Copy)]
+enum Neighbour {
+    Nobody,
+    /// Shows what the server's own decoding costs.
+    BareReader,
+    Relay(Contender),
+}
+
 pub(crate) async fn run(bench: &Bench, runs: usize) -> Result<()> {
     let rows = [
-        ("no relay", None),
-        ("postroom, polling", Some(Contender::Outbox("--mode poll"))),
-        ("postroom, tailing", Some(Contender::Outbox("--mode tail"))),
+        ("no relay", Neighbour::Nobody),
+        ("bare reader of a slot", Neighbour::BareReader),
+        ("postroom, polling", Neighbour::Relay(Contender::Outbox("--mode poll"))),
+        ("postroom, tailing", Neighbour::Relay(Contender::Outbox("--mode tail"))),
     ];
     let (kafka, mut all) = (Kafka::for_benchmarks().await?, rows.map(|_| Vec::new()));
     for run in 1..=runs {
@@ -43,7 +56,7 @@ pub(crate) async fn run(bench: &Bench, runs: usize) -> Result<()> {
         println!("{name:24}{:>24}{:>24}", spread(0), spread(1));
     }
     println!();
-    for ((name, _), results) in rows.iter().zip(&all).skip(1) {
+    for ((name, _), results) in rows.iter().zip(&all).skip(2) {
         // Within noise, its best run is no slower than the worst with no relay.
         for (column, load) in ["no events", "a few events"].into_iter().enumerate() {
             let best = results.iter().map(|run| run[column]).fold(0.0, f64::max);
@@ -64,11 +77,15 @@ pub(crate) async fn run(bench: &Bench, runs: usize) -> Result<()> {
 }
 
 /// Commits a second with no events and with a few, and the idle relay's percentage of a core.
-async fn figures(bench: &Bench, kafka: &Kafka, contender: Option<Contender>) -> Result<[f64; 3]> {
+async fn figures(bench: &Bench, kafka: &Kafka, neighbour: Neighbour) -> Result<[f64; 3]> {
     let database = bench.empty_outbox().await?;
     database.execute("CREATE TABLE clicks (at timestamptz DEFAULT now())").await?;
     let (mut relay, mut idle_percent) = (None, 0.0);
-    if let Some(contender) = contender {
+    let reader = match neighbour {
+        Neighbour::BareReader => Some(start_bare_reader(&database).await?),
+        _ => None,
+    };
+    if let Neighbour::Relay(contender) = neighbour {
         let entrant = relay.insert(contender.enter(bench, &database, kafka).await?);
         let id = drain::introduce(entrant, &database, kafka).await?;
         let before = Sample::of(id)?.cpu_seconds;
@@ -79,12 +96,30 @@ async fn figures(bench: &Bench, kafka: &Kafka, contender: Option<Contender>) -> 
     let (busy, ()) = tokio::try_join!(commit_rate(&database), trickle(&database))?;
     if let Some(entrant) = relay {
         let is_sent = async || Ok(database.count("outbox WHERE published_at IS NULL").await? == 0);
-        testkit::wait_until("every event is sent", is_sent).await?;
+        wait_until("every event is sent", is_sent).await?;
         entrant.stop().await?;
         entrant.check(&database, kafka).await?;
     }
+    if let Some(reader) = reader {
+        reader.stop(Signal::SIGKILL).await?;
+        wait_for_readers(&database, 0).await?;
+    }
     bench.cluster.drop_database(database).await?;
     Ok([quiet, busy, idle_percent])
+}
+
+async fn start_bare_reader(database: &Database) -> Result<Sandbox> {
+    database.execute("SELECT pg_create_logical_replication_slot('bare', 'pgoutput')").await?;
+    let sandbox = Sandbox::new("bench")?;
+    let mut command = sandbox.command(std::env::current_exe()?)?;
+    command.args([BARE_READER, database.url(), "bare", &usize::MAX.to_string()]);
+    sandbox.start(&mut command, Signal::SIGKILL)?;
+    wait_for_readers(database, 1).await.map(|()| sandbox)
+}
+
+async fn wait_for_readers(database: &Database, count: usize) -> Result<()> {
+    let is_so = async || Ok(database.count("pg_replication_slots WHERE active").await? == count);
+    wait_until("the slot has changed hands", is_so).await
 }
 
 async fn commit_rate(database: &Database) -> Result<f64> {

@@ -10,8 +10,9 @@ use anyhow::{Context, Result, ensure};
 use testkit::{Database, Kafka, wait_until};
 
 use super::contender::{Contender, Entrant};
-use crate::bench::{Bench, INSERT, load, settle_down};
-use crate::measure::Sample;
+use crate::bench::Bench;
+use crate::bench::load::{INSERT, load, settle_down};
+use crate::bench::measure::Sample;
 
 const LONGEST_SILENCE: Duration = Duration::from_secs(300);
 /// Asking the broker costs processor time, so it is asked often only until the first event.

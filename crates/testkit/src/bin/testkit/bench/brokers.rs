@@ -5,9 +5,11 @@ use std::env::current_exe;
 use anyhow::{Context, Result};
 use testkit::{Kafka, Nats, RabbitMq, Record, Redis};
 
-use crate::bench::{Bench, Series, load, print_table, verdict};
-use crate::measure::{Usage, measure};
-use crate::publishers::{PUBLISH, TOPIC};
+use crate::bench::Bench;
+use crate::bench::figures::{Series, print_table, verdict};
+use crate::bench::load::load;
+use crate::bench::measure::{Usage, measure};
+use crate::bench::publishers::{PUBLISH, TOPIC};
 
 const LEAST_SHARE_OF_CLIENT: f64 = 0.5;
 const KAFKA_PARTITIONS: i32 = 4;

@@ -1,0 +1,93 @@
+//! `cargo xtask bench`: its parts, and the cluster that they share.
+
+pub(crate) mod baselines;
+mod brokers;
+mod figures;
+pub(crate) mod inbox;
+mod load;
+mod measure;
+pub(crate) mod publishers;
+mod rival;
+mod sources;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use testkit::{Database, Event, Ledger, Postgres, PostgresOptions, Record};
+
+use self::measure::measure;
+
+const PARTS: [&str; 8] =
+    ["sources", "debezium", "snapshot", "delay", "memory", "writers", "brokers", "inbox"];
+pub(crate) const TOPIC: &str = "outbox.event.order";
+
+/// A slow baseline's rate doesn't improve with a longer backlog, which would only waste time.
+pub(crate) const MOST_BASELINE_EVENTS: usize = 20_000;
+
+pub(crate) struct Bench {
+    pub(crate) postroom: PathBuf,
+    pub(crate) events: usize,
+    pub(crate) cluster: Postgres,
+}
+
+pub(crate) async fn run(options: &[&str]) -> Result<()> {
+    let (mut postroom, mut events, mut runs) = (crate::built_postroom()?, 200_000, 3);
+    let mut only = None;
+    for option in options.chunks(2) {
+        match option {
+            ["--events", count] => events = count.parse().context("--events takes a number")?,
+            ["--runs", count] => runs = count.parse().context("--runs takes a number")?,
+            ["--only", part] if PARTS.contains(part) => only = Some(*part),
+            ["--postroom", path] => postroom = std::path::absolute(path)?,
+            _ => bail!("unknown option {}: see `cargo xtask help`", option[0]),
+        }
+    }
+    ensure!(events > 0 && runs > 0, "--events and --runs must be at least 1");
+
+    // Commits are durable, as in production, and no checkpoint falls within a run.
+    let settings = &["fsync = on", "max_wal_size = 8GB", "checkpoint_timeout = 1h"];
+    let cluster = Postgres::with(PostgresOptions { settings, ..Default::default() }).await?;
+    let bench = Bench { postroom, events, cluster };
+    for part in PARTS.into_iter().filter(|part| only.is_none_or(|only| only == *part)) {
+        match part {
+            "sources" => sources::run(&bench, runs).await?,
+            "debezium" => rival::streams(&bench, runs).await?,
+            "snapshot" => rival::snapshot(&bench, runs).await?,
+            "delay" => rival::delay(&bench, runs).await?,
+            "memory" => rival::memory(&bench, runs).await?,
+            "writers" => rival::neighbour(&bench, runs).await?,
+            "brokers" => brokers::run(&bench, runs).await?,
+            _ => inbox::run(&bench, runs).await?,
+        }
+    }
+    if cfg!(debug_assertions) {
+        println!("\nThe baselines are a debug build, so these ratios prove nothing.");
+    }
+    Ok(())
+}
+
+impl Bench {
+    pub(crate) async fn empty_outbox(&self) -> Result<Database> {
+        let database = self.cluster.create_database().await?;
+        measure(&self.postroom, &format!("init {}", database.url()))?;
+        Ok(database)
+    }
+
+    pub(crate) async fn check_and_drop(
+        &self,
+        database: Database,
+        records: &[Record],
+    ) -> Result<()> {
+        let rows =
+            database.rows("SELECT id, aggregate_id, payload FROM outbox ORDER BY seq").await?;
+        let mut ledger = Ledger::default();
+        ledger.commit(rows.iter().map(|row| Event {
+            id: row[0].clone(),
+            topic: TOPIC.to_owned(),
+            key: Some(row[1].clone().into()),
+            value: Some(row[2].clone().into()),
+        }));
+        ledger.check_exactly_once(records)?;
+        self.cluster.drop_database(database).await
+    }
+}
