@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::builder::BoolishValueParser;
 use clap::{Args, Parser, Subcommand};
 
+use crate::failure::Failure;
 use crate::listen::ListenArgs;
 use crate::logging;
 use crate::status::StatusArgs;
@@ -15,7 +16,7 @@ use crate::status::StatusArgs;
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub(crate) command: Command,
-    /// Log the Kafka client's own messages too
+    /// Log details too, such as the Kafka client's own messages
     #[arg(long, short, global = true, env = "POSTROOM_VERBOSE", value_parser = BoolishValueParser::new())]
     pub(crate) verbose: bool,
     /// How logs are written to stderr
@@ -82,11 +83,14 @@ pub(crate) struct SchemaArgs {
 #[derive(Args)]
 pub(crate) struct InitArgs {
     /// postgres://…, mysql://… or sqlite://FILE; with --print, also just `postgres`, `mysql` or `sqlite`
-    #[arg(env = "POSTROOM_FROM", hide_env_values = true)]
-    url: String,
+    /// [env: POSTROOM_FROM, or with --inbox POSTROOM_TO]
+    url: Option<String>,
     /// Create a consumer's inbox instead of an outbox
     #[arg(long)]
     pub(crate) inbox: bool,
+    /// The inbox's table [default: --table, else inbox]
+    #[arg(long, value_name = "TABLE", env = "POSTROOM_INBOX_TABLE")]
+    inbox_table: Option<String>,
     /// Give a new outbox on PostgreSQL a partition for each day, so that old rows are dropped whole
     #[arg(long, value_name = "daily", value_parser = ["daily"], hide_possible_values = true)]
     pub(crate) partition: Option<String>,
@@ -142,7 +146,7 @@ pub(crate) struct RouteArgs {
     /// The header `source`, which tells apart outboxes whose ids aren't UUIDs [default: DATABASE.TABLE]
     #[arg(long, value_name = "TEXT", env = "POSTROOM_SOURCE_NAME")]
     source_name: Option<String>,
-    /// The name under which the route keeps its state [default: the table's]
+    /// The name under which the route keeps its state [default: the group's, the connector's, capture, or the table's]
     #[arg(long, value_name = "ROUTE", env = "POSTROOM_NAME")]
     pub(crate) name: Option<String>,
     /// On a first start, send the rows that are there, or pass over them
@@ -297,8 +301,16 @@ impl TableArgs {
 }
 
 impl InitArgs {
+    /// An inbox is a route's destination, and must not land in its source by default.
+    pub(crate) fn url(&self) -> Result<String, Failure> {
+        let variable = if self.inbox { "POSTROOM_TO" } else { "POSTROOM_FROM" };
+        self.url.clone().or_else(|| std::env::var(variable).ok()).ok_or_else(|| {
+            Failure::usage("no database was given", format!("give its URL, or set {variable}"))
+        })
+    }
+
     pub(crate) fn settings(&self) -> Vec<(&'static str, &str)> {
-        let settings = self.table.settings().values("from", [&self.url]);
+        let settings = self.table.settings().values("inbox_table", &self.inbox_table);
         settings.values("mode", &self.mode).switch("notify", self.notify).0
     }
 }

@@ -9,7 +9,7 @@ use postroom_engine::Route;
 use toml::{Table, Value};
 
 use crate::args::RouteArgs;
-use crate::config_file::{self, CONNECTOR_KEY};
+use crate::config_file::CONNECTOR_KEY;
 use crate::failure::Failure;
 
 /// The variables that stand for secrets, which are never printed.
@@ -33,7 +33,7 @@ impl Variables {
 }
 
 pub(crate) fn print(args: &RouteArgs) -> Result<ExitCode, Failure> {
-    let Some((path, properties)) = config_file::read_connector(args)? else {
+    let Some((path, properties)) = crate::connector_file::read(args)? else {
         return Err(Failure::usage(
             "no connector's file was given, or it doesn't exist",
             "give Kafka Connect's JSON or .properties, Debezium Server's properties or Strimzi's YAML",

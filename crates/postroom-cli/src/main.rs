@@ -3,6 +3,7 @@
 mod args;
 mod check;
 mod config_file;
+mod connector_file;
 mod convert;
 mod demo;
 mod failure;
@@ -15,6 +16,7 @@ mod replay;
 mod routes;
 mod run;
 mod schema;
+mod signals;
 mod status;
 mod teardown;
 mod usage;
@@ -69,6 +71,7 @@ fn execute(command: Command) -> Result<ExitCode, Failure> {
 
 async fn init(args: InitArgs) -> Result<ExitCode, Failure> {
     let mut route = Route::default();
+    route.set("from", &args.url()?)?;
     for (key, value) in args.settings() {
         route.set(key, value)?;
     }

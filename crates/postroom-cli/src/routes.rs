@@ -26,7 +26,7 @@ pub(crate) fn load(args: &RouteArgs) -> Result<Vec<Route>, Failure> {
     args.settings()
         .into_iter()
         .try_for_each(|(key, value)| by_flags.set(key, value).map(|_| ()))?;
-    let mut routes = match config_file::read_connector(args)? {
+    let mut routes = match crate::connector_file::read(args)? {
         Some((path, properties)) => {
             let mut route = Route::default();
             route
@@ -43,6 +43,9 @@ pub(crate) fn load(args: &RouteArgs) -> Result<Vec<Route>, Failure> {
             let problem = format!("the config file has no route \"{name}\"");
             return Err(Failure::usage(problem, format!("it has {names}")));
         }
+    }
+    for (key, _) in args.settings() {
+        routes.iter_mut().for_each(|route| route.clear(key));
     }
     for (key, value) in args.settings() {
         if routes.len() > 1 && !FOR_ALL_ROUTES.contains(&key) {

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use postroom_engine::watch::Monitor;
 use postroom_engine::{CancellationToken, Route, Summary};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use crate::failure::Failure;
 use crate::listen::{self, ListenArgs};
+use crate::signals::StopSignals;
 
 const EXIT_PARKED: u8 = 3;
 /// Routes stop well within this. Leaving without them loses nothing.
@@ -25,8 +25,7 @@ pub(crate) async fn all(routes: Vec<Route>, listening: &ListenArgs) -> Result<Ex
     };
     routes.iter().try_for_each(|route| route.validate().map_err(|error| blame(route, error)))?;
 
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut signals = StopSignals::catch()?;
     let stop = CancellationToken::new();
     let mut running = JoinSet::new();
     let routes: Vec<_> = routes.into_iter().map(|route| (route, Arc::default())).collect();
@@ -47,12 +46,11 @@ pub(crate) async fn all(routes: Vec<Route>, listening: &ListenArgs) -> Result<Ex
     });
     loop {
         tokio::select! {
-            _ = terminate.recv() => stop.cancel(),
-            _ = interrupt.recv() => stop.cancel(),
+            () = signals.next() => stop.cancel(),
             () = &mut overdue => break,
             ended = running.join_next() => match ended.map(|e| e.map_err(std::io::Error::from)?) {
                 None => break,
-                Some(Ok(summary)) => has_parked |= summary.parked > 0,
+                Some(Ok(summary)) => has_parked |= summary.still_parked > Some(0),
                 Some(Err(failure)) => {
                     failed = Some(failure.report());
                     // A process that ran on with one route dead would look healthy to its supervisor.
@@ -69,11 +67,11 @@ async fn one(
     stop: &CancellationToken,
     monitor: &Monitor,
 ) -> postroom_engine::Result<Summary> {
-    let summary = route.run_monitored(stop, monitor).await?;
+    let summary = route.run(stop, monitor).await?;
     let ending = if stop.is_cancelled() { "stopped" } else { "done" };
     tracing::info!("{ending}; events delivered: {}", summary.delivered);
-    if summary.parked > 0 {
-        tracing::warn!("events parked: {}; `postroom parked list` shows them", summary.parked);
+    if let Some(parked @ 1..) = summary.still_parked {
+        tracing::warn!("events parked: {parked}; `postroom parked list` shows them");
     }
     Ok(summary)
 }

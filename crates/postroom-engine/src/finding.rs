@@ -24,11 +24,11 @@ pub enum Severity {
 }
 
 impl Finding {
-    pub fn warning(message: impl Into<String>, fix: impl Into<String>) -> Self {
+    pub(crate) fn warning(message: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { severity: Severity::Warning, message: message.into(), fix: Some(fix.into()) }
     }
 
-    pub fn failure(message: impl Into<String>, fix: impl Into<String>) -> Self {
+    pub(crate) fn failure(message: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { severity: Severity::Failure, ..Self::warning(message, fix) }
     }
 

@@ -37,8 +37,8 @@ mod init;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod outbox;
-#[doc(hidden)]
-pub mod pipeline;
+mod pipeline;
+mod record_json;
 mod relay;
 mod retry;
 mod route;

@@ -1,4 +1,6 @@
 //! A record as a line of JSON. Bytes that aren't UTF-8 are given in base64.
+//!
+//! Parked records store their headers in this form, so it can't change.
 
 use std::collections::BTreeMap;
 

@@ -1,13 +1,16 @@
 //! A route that runs inside a service.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use postroom::Handler;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::Instrument;
 
 use crate::config::HandlerSetting;
+use crate::config::url::SecretUrl;
 use crate::sink::inbox::handler_factory;
 use crate::status::Monitor;
 use crate::{Error, Result, Route, SqlDatabase, Status, Summary};
@@ -15,7 +18,8 @@ use crate::{Error, Result, Route, SqlDatabase, Status, Summary};
 impl Route {
     /// A route from the outbox in the service's own database, on its own pool.
     ///
-    /// The relay polls, and borrows a connection for one statement at a time.
+    /// The relay polls. It borrows up to five connections, each for one statement, and with
+    /// `notify` it keeps one. If the pool has none for it for some seconds, it pauses and retries.
     pub fn from_pool<DB: SqlDatabase>(pool: sqlx::Pool<DB>) -> Self {
         Self { from_pool: Some(DB::pool(pool)), ..Self::default() }
     }
@@ -24,6 +28,9 @@ impl Route {
     pub fn from_kafka(url: &str, topics: &[&str], group: &str) -> Result<Self> {
         let mut route = Self::default();
         route.set("from", url)?.set("group", group)?;
+        if !route.reads_kafka() {
+            return Err(SecretUrl::new(url).unknown_scheme("the source", "kafka://HOST:PORT"));
+        }
         topics.iter().try_for_each(|topic| route.set("subscribe", topic).map(|_| ()))?;
         Ok(route)
     }
@@ -75,7 +82,10 @@ impl Route {
                 stop.cancel();
                 std::future::pending().await
             };
-            let ending = tokio::select! { ending = self.run_monitored(&stop, &monitor) => ending, never = signal => never };
+            // Or a health check would go on seeing the last status.
+            let run = AssertUnwindSafe(self.run(&stop, &monitor)).catch_unwind();
+            let ending = tokio::select! { ending = run => ending, never = signal => never };
+            let ending = ending.unwrap_or_else(|_| Err(Error::failed("the relay panicked")));
             if let Err(error) = &ending {
                 tracing::error!("{error}");
             }

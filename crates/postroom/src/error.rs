@@ -22,7 +22,7 @@ pub enum Error {
     Table(String),
 
     /// The database refused a statement, or could not be reached.
-    #[cfg(feature = "sqlx")]
+    #[cfg(feature = "_sqlx")]
     #[error("a statement on the outbox or inbox failed: {0}")]
     Sqlx(#[from] sqlx::Error),
 
@@ -34,7 +34,7 @@ pub enum Error {
 
 impl Error {
     /// The driver's own error, if that is what this is.
-    #[cfg(feature = "sqlx")]
+    #[cfg(feature = "_sqlx")]
     pub fn into_sqlx(self) -> Result<sqlx::Error, Self> {
         match self {
             Self::Sqlx(error) => Ok(error),

@@ -8,4 +8,4 @@ pub(crate) const TRACESTATE: &str = "tracestate";
 pub(crate) const ID: &str = "id";
 
 /// The relay sets these, and lets no row override them.
-pub(crate) const RESERVED: [&str; 4] = [ID, TYPE, SOURCE, SCHEMA_VERSION];
+pub const RESERVED: [&str; 4] = [ID, TYPE, SOURCE, SCHEMA_VERSION];

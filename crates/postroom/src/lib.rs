@@ -47,7 +47,8 @@ pub mod ddl;
 mod dialect;
 mod driver;
 mod error;
-mod header;
+#[doc(hidden)]
+pub mod header;
 mod inbox;
 mod outbox;
 #[cfg(feature = "schemas")]
@@ -59,12 +60,12 @@ pub mod testing;
 mod trace;
 
 pub use dialect::Dialect;
-#[cfg(feature = "sqlx")]
+#[cfg(feature = "_sqlx")]
 pub use driver::SqlxDatabase;
 pub use driver::Transaction;
 pub use error::Error;
 pub use inbox::{ClaimId, Inbox, Received};
-#[cfg(feature = "sqlx")]
+#[cfg(feature = "_sqlx")]
 pub use inbox::{Handler, HandlerError};
 pub use outbox::{Event, IntoOutgoing, Outbox, Outgoing};
 pub use statement::{Param, Statement};

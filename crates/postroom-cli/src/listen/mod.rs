@@ -18,11 +18,11 @@ use clap::Args;
 use postroom_engine::Route;
 use postroom_engine::watch::Monitor;
 use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
 
 use self::access::Access;
 use self::watched::Watched;
 use crate::failure::Failure;
+use crate::signals::StopSignals;
 
 const CONSOLE_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8150);
 
@@ -57,11 +57,10 @@ pub(crate) async fn beside_relays(
 
 /// `postroom console`, which shows routes that run elsewhere, or nowhere.
 pub(crate) async fn alone(args: &ListenArgs, routes: Vec<Route>) -> Result<ExitCode, Failure> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut signals = StopSignals::catch()?;
     let routes = routes.into_iter().map(|route| (route, None)).collect();
     start(args.listen.unwrap_or(CONSOLE_ADDRESS), args, routes).await?;
-    tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+    signals.next().await;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -133,3 +133,34 @@ async fn flags_beside_several_routes_are_refused() -> Result<()> {
     let (once, _folder) = once_with(&format!("{ROUTE}{}", ROUTE.replace("till", "shop")))?;
     once.args("--topic everything").exits(2).await?.explains(&["--topic"])
 }
+
+#[tokio::test]
+async fn a_setting_that_would_do_nothing_is_refused() -> Result<()> {
+    let kafka = testkit::Kafka::shared().await?.url();
+    let from_kafka = &*format!("run --from {kafka} --subscribe t --group g --to stdout");
+    for (route, flag) in [
+        ("run --from sqlite://absent --to stdout", "--workers 2"),
+        ("run --from sqlite://absent --to stdout", "--consumer kitchen"),
+        ("run --from sqlite://absent --to sqlite://other", "--create-topics 3"),
+        (from_kafka, "--poll-interval 1s"),
+        (from_kafka, "--column key=customer"),
+    ] {
+        let name = flag.split(' ').next().unwrap_or_default();
+        postroom(route).args(flag).exits(2).await?.explains(&[name, "is only for"])?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn by_variables_an_inbox_is_made_at_the_destination() -> Result<()> {
+    let (shop, kitchen) = (Source::Sqlite.database().await?, Source::Sqlite.database().await?);
+    let init = postroom("init").env("POSTROOM_FROM", shop.url()).env("POSTROOM_TABLE", "events");
+    init.clone().arg("--inbox").exits(2).await?.explains(&["POSTROOM_TO"])?;
+    let init = init.env("POSTROOM_TO", kitchen.url()).env("POSTROOM_INBOX_TABLE", "received");
+    init.succeeds().await?;
+    init.arg("--inbox").succeeds().await?;
+    let tables = "SELECT name FROM sqlite_master WHERE name IN ('events', 'received', 'inbox')";
+    assert_eq!(shop.column(tables).await?, ["events"]);
+    assert_eq!(kitchen.column(tables).await?, ["received"]);
+    Ok(())
+}

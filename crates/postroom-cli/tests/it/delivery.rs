@@ -148,3 +148,21 @@ async fn with_notify_the_trigger_calls_the_channel_that_the_poller_listens_on() 
     relay.wait_until("the trigger notifies", notified).await?;
     outbox.ledger.check_exactly_once(&outbox.finish(relay).await?)
 }
+
+#[tokio::test]
+async fn half_a_line_in_the_output_file_spoils_no_event() -> Result<()> {
+    let (mut outbox, folder) =
+        (Outbox::new(Source::Sqlite).await?, testkit::Sandbox::new("output")?);
+    let file = folder.write("events.jsonl", r#"{"topic":"cut o"#)?;
+    let script = r#"exec "$0" run --once --to stdout --from "$1" >> "$2""#;
+    let shell =
+        testkit::Postroom::new("sh").arg("-c").arg(script).arg(env!("CARGO_BIN_EXE_postroom"));
+    for _ in 0..2 {
+        outbox.write(2).await?;
+        shell.clone().arg(&outbox.url).arg(&file).succeeds().await?;
+    }
+    let text = std::fs::read_to_string(file)?;
+    let whole = text.strip_prefix("{\"topic\":\"cut o\n").unwrap_or(&text);
+    assert_eq!(whole.lines().count(), 4);
+    outbox.ledger.check_exactly_once(&testkit::parse_lines(whole.as_bytes())?)
+}

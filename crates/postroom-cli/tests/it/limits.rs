@@ -10,7 +10,7 @@ from_every_source!(
     memory_does_not_grow_with_a_transaction,
 );
 
-/// The budget in docs/parked.md, for events of up to 1 MB.
+/// Well above the limit in docs/guarantees.md, to leave room for the allocator and the sink's copy.
 const MEMORY_BUDGET_BYTES: usize = 64 << 20;
 
 async fn a_payload_over_the_limit_is_parked_by_reference_to_its_row(source: Source) -> Result<()> {
@@ -72,6 +72,30 @@ async fn memory_does_not_grow_with_a_transaction(source: Source) -> Result<()> {
     let rows: Vec<_> =
         rows.into_iter().map(|row| Row { payload: payload.clone(), ..row }).collect();
     ledger_of(&rows).check_exactly_once(&records)
+}
+
+#[tokio::test]
+async fn memory_does_not_grow_with_the_number_of_rows_in_a_transaction() -> Result<()> {
+    const STEP: usize = 25_000;
+    const STEPS: usize = 8;
+    // Its own, since so much WAL would slow down every other test's slot.
+    let cluster = testkit::Postgres::private().await?;
+    let outbox = Outbox::on(&cluster, Source::Tail).await?;
+    outbox.drain().await?;
+    let insert = format!(
+        "INSERT INTO outbox (aggregate_type, aggregate_id, event_type)
+         SELECT 'a', n, 'e' FROM generate_series(1, {}) n",
+        STEP * STEPS
+    );
+    outbox.database.execute(&insert).await?;
+    let (relay, mut pipe) = outbox.run().spawn_piped()?;
+    let mut peaks = Vec::new();
+    for _ in 0..STEPS {
+        pipe.read(STEP).await?;
+        peaks.push(relay.peak_memory_bytes()?);
+    }
+    assert!(peaks[STEPS - 1] - peaks[1] < 8 << 20, "{peaks:?}");
+    Ok(())
 }
 
 #[tokio::test]

@@ -114,3 +114,32 @@ async fn mistakes_are_named() -> Result<()> {
     }
     Ok(())
 }
+
+/// A statement's locks can be seen only while it runs, so a trigger holds the relay within one.
+#[tokio::test]
+async fn settling_locks_no_gap_that_a_writer_needs() -> Result<()> {
+    for (on_sent, change) in [("mark", "UPDATE"), ("delete", "DELETE")] {
+        let mut outbox = Outbox::new(Source::MySql).await?;
+        let (name, mut holder) = (unique_name("gate"), outbox.database.session().await?);
+        let gate = format!(
+            "CREATE TRIGGER gate AFTER {change} ON outbox FOR EACH ROW
+             SET @passed = IF(OLD.seq = 10, GET_LOCK('{name}', 100) + RELEASE_LOCK('{name}'), 0)"
+        );
+        outbox.database.execute(&gate).await?;
+        holder.execute(&format!("DO GET_LOCK('{name}', 0)")).await?;
+        outbox.write(10).await?;
+        let relay = outbox.run().flag("--on-sent", on_sent).start().await?;
+        let held = "information_schema.processlist WHERE db = database() AND state = 'User lock'";
+        relay
+            .wait_until("it is settling", async || Ok(outbox.database.count(held).await? > 0))
+            .await?;
+
+        let rows = outbox.rows(1);
+        let insert = insert_sql("outbox", &rows);
+        outbox.database.execute(&format!("SET innodb_lock_wait_timeout = 1; {insert}")).await?;
+        outbox.ledger.commit(&rows);
+        drop(holder);
+        outbox.ledger.check_exactly_once(&outbox.finish(relay).await?)?;
+    }
+    Ok(())
+}

@@ -15,7 +15,7 @@ in_both_modes!(
 );
 
 /// Puts a fault proxy between the outbox's relays and the shared cluster.
-async fn behind_proxy(outbox: &mut Outbox) -> Result<Proxy> {
+pub(crate) async fn behind_proxy(outbox: &mut Outbox) -> Result<Proxy> {
     let port = Postgres::shared().await?.port();
     let proxy = Proxy::start(port).await?;
     outbox.url = outbox.url.replace(&format!(":{port}/"), &format!(":{}/", proxy.port()));

@@ -70,6 +70,12 @@ async fn an_open_transaction_elsewhere_does_not_stop_delivery(source: Source) ->
     let mut elsewhere = outbox.database.session().await?;
     elsewhere.execute("BEGIN; CREATE TABLE report AS SELECT 1").await?;
     deliver_later_events(&mut outbox, &relay).await?;
+    if source == Source::Poll {
+        // Only this keeps polls from slowing down over the dead rows that the transaction keeps.
+        let floored = r#"pg_stat_activity WHERE query ~ 'SELECT .*"seq" >=? [1-9]'"#;
+        let has_floor = async || Ok(outbox.database.count(floored).await? > 0);
+        relay.wait_until("polls begin above the sent rows", has_floor).await?;
+    }
     outbox.ledger.check_exactly_once(&outbox.finish(relay).await?)
 }
 

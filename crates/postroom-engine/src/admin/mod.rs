@@ -33,7 +33,7 @@ impl Admin {
     /// Writes nothing. The handle may be kept: each call reads the route's state anew.
     pub async fn open(route: &Route) -> Result<Self> {
         let (address, name) = match Address::of_lot(route)? {
-            Some(inbox) => (inbox, route.inbox_table(!route.reads_kafka())),
+            Some(inbox) => (inbox, route.inbox_table()),
             None if route.reads_kafka() => return Err(no_inbox()),
             None => (Address::of_source(route)?, route.table.clone()),
         };
@@ -110,7 +110,7 @@ impl Admin {
 
     /// The condition for a row of a state table being this route's.
     fn is_own_sql(&self) -> String {
-        format!("route = {}", self.db.literal(self.route_name()))
+        format!("route = {}", self.db.literal(&self.route.state_key()))
     }
 }
 

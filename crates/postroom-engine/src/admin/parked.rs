@@ -10,7 +10,7 @@ use super::Admin;
 use crate::config::OnSent;
 use crate::db::Fields;
 use crate::outbox::Handle;
-use crate::sink::json;
+use crate::record_json;
 use crate::state::{DROPPED, PARKED, ParkedTable};
 use crate::{Error, Result};
 
@@ -88,7 +88,7 @@ impl Admin {
         let (lot, mut shown) = (ParkedTable::new(&self.db, &self.home, &self.route), Vec::new());
         for (n, event) in self.parked_events(&self.selected_sql(selection), limit).await? {
             if let Some(record) = lot.record(n).await? {
-                shown.push(ParkedRecord { event, record: json::to_value(&record) });
+                shown.push(ParkedRecord { event, record: record_json::to_value(&record) });
             }
         }
         Ok(shown)

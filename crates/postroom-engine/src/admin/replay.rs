@@ -5,7 +5,8 @@
 //!
 //! # Why it can't disturb the order
 //!
-//! Order is a promise about first deliveries, and every event that a replay sends has had its first.
+//! Order is a promise about first deliveries. Every event that a replay sends has had its first,
+//! unless the operator passed over it, with `--start now` or `--accept-gap`.
 //! Rows are listed, then those that are parked or were dropped are taken off the list, and only then
 //! are the rest read.
 
@@ -14,7 +15,6 @@ use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use async_trait::async_trait;
-use postroom_model::Record;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -23,8 +23,7 @@ use crate::config::OnSent;
 use crate::db::Database;
 use crate::outbox::{Handle, Outbox, OutboxRow};
 use crate::pipeline::{
-    BATCH_BYTES, Batch, Checkpoint, OrderKey, ParkedId, Parking, ParkingLot, Pipeline, Source,
-    StreamId, WINDOW_BYTES,
+    BATCH_BYTES, Batch, Checkpoint, Discard, Pipeline, Source, StreamId, WINDOW_BYTES,
 };
 use crate::source::tail::unread::{self, IdleSlot};
 use crate::state::{RouteState, Undelivered};
@@ -42,6 +41,12 @@ pub struct Replayed {
     /// Events that the sink or the route's limits refused. Each is logged.
     pub rejected: u64,
 }
+
+/// Parking a repeat would hold up its key's new events, so a rejected one is only reported.
+const PASS_OVER: Discard = Discard(|record, reason| {
+    let id = String::from_utf8_lossy(record.header("id").map_or(&[], |id| id));
+    tracing::warn!("event {id:.80} was not replayed: {reason}");
+});
 
 impl Admin {
     pub async fn replay(&self, filter: &ReplayFilter) -> Result<Replayed> {
@@ -72,7 +77,7 @@ impl Admin {
         let pipeline = Pipeline {
             source: &source,
             sink: &mut *opened.sink,
-            parking_lot: Some(&PassOver),
+            parking_lot: Some(&PASS_OVER),
             lets_keys_pass: true,
             screen: None,
             window_bytes: WINDOW_BYTES,
@@ -217,31 +222,5 @@ impl Source for Retained<'_> {
 
     async fn settle(&self, _: Vec<(StreamId, Checkpoint)>) -> Result<()> {
         Ok(())
-    }
-}
-
-/// Parking a repeat would hold up its key's new events, so a rejected one is only reported.
-struct PassOver;
-
-#[async_trait]
-impl ParkingLot for PassOver {
-    async fn blocked_keys(&self) -> Result<Vec<OrderKey>> {
-        Ok(Vec::new())
-    }
-
-    async fn park(&self, records: Vec<Parking>) -> Result<()> {
-        for Parking { record, reason, .. } in records {
-            let id = String::from_utf8_lossy(record.header("id").map_or(&[], |id| id));
-            tracing::warn!("event {id:.80} was not replayed: {}", reason.unwrap_or_default());
-        }
-        Ok(())
-    }
-
-    async fn free_records(&self) -> Result<Vec<(ParkedId, Record)>> {
-        Ok(Vec::new())
-    }
-
-    async fn remove(&self, _: Vec<ParkedId>, _: Vec<OrderKey>) -> Result<Vec<OrderKey>> {
-        Ok(Vec::new())
     }
 }

@@ -11,7 +11,8 @@ use crate::db::postgres::do_block;
 use crate::outbox::catalog;
 use crate::source::capture::Capture;
 use crate::source::names;
-use crate::source::tail::{slot, unread};
+use crate::source::tail::unread;
+use crate::source::wal::slot;
 use crate::state::{self, FORMATS, Leases, ROUTES, RouteState, Routes, WRITTEN_TABLES};
 use crate::{Error, Result};
 
@@ -278,7 +279,7 @@ impl Admin {
 
     fn plan_own_rows(&self, plan: &mut Teardown) {
         let delete = |table| match table {
-            ROUTES => Routes::new(&self.db, &self.home).delete_sql(self.route_name()),
+            ROUTES => Routes::new(&self.db, &self.home).delete_sql(&self.route.state_key()),
             _ => format!("DELETE FROM {} WHERE {};", self.state_table(table), self.is_own_sql()),
         };
         let removes = "the route's rows in postroom's own tables".to_owned();

@@ -21,7 +21,7 @@ use crate::db::Database;
 use crate::outbox::Outbox;
 use crate::retry::Trouble;
 use crate::source::tail::unread::IdleSlot;
-use crate::state::{Formats, ROUTES, RouteState, Routes};
+use crate::state::{Formats, RouteState, Routes};
 use crate::{Error, Result, Route};
 
 const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 24 * 60 * 60);
@@ -49,18 +49,14 @@ async fn retention(
     outbox: &Outbox,
     state: &RouteState,
 ) -> Result<Option<Duration>> {
-    let table = &outbox.table.name;
     if let Some(retention) = route.retention {
-        let note = format!("retention = '{retention}'");
-        db.execute(Routes::new(db, table).update_sql(&state.name, &note)).await?;
         return Ok(retention.age());
     }
-    if !state.is_owner() || !outbox.was_made_by_init(&Formats::read(db, table).await?) {
+    if !state.is_owner() || !outbox.was_made_by_init(&Formats::read(db, &outbox.table.name).await?)
+    {
         return Ok(None);
     }
-    let (routes, name) = (table.sibling(ROUTES).quoted(db.dialect()), db.literal(&state.name));
-    let last = db.query_one(format!("SELECT max(retention) FROM {routes} WHERE name = {name}"));
-    let last = last.await?.parse_optional(0)?.unwrap_or(Retention::For(DEFAULT_RETENTION));
+    let last = state.retention.unwrap_or(Retention::For(DEFAULT_RETENTION));
     Ok(last.age().map(|age| age.max(DEFAULT_RETENTION)))
 }
 
@@ -143,8 +139,7 @@ impl OutboxChores {
             None => Ok(()),
         };
         let Some(age) = *retention else { return created };
-        let mut readers = Routes::new(db, &outbox.table.name).all().await?;
-        readers.retain(|reader| reader.outbox == route.outbox);
+        let readers = Routes::new(db, &outbox.table.name).of_table(&route.outbox).await?;
         if !purge::is_allowed(route, &readers)? {
             return created;
         }

@@ -127,8 +127,7 @@ impl Purge<'_> {
     async fn delete(&self, mut candidates: Vec<Listed>) -> Result<u64> {
         let Self { db, outbox, route, .. } = self;
         if !route.is_owner() {
-            let mut readers = Routes::new(db, &outbox.table.name).all().await?;
-            readers.retain(|reader| reader.outbox == route.outbox);
+            let readers = Routes::new(db, &outbox.table.name).of_table(&route.outbox).await?;
             is_allowed(route, &readers)?;
             for reader in readers {
                 unread::wait_until_settled(db, outbox, &reader.name, self.idle_slot).await?;

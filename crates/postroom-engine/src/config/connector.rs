@@ -45,7 +45,7 @@ impl Route {
 
     /// Whether the route reads tables' changes, rather than an outbox or topics.
     #[doc(hidden)]
-    pub fn is_capture(&self) -> bool {
+    pub(crate) fn is_capture(&self) -> bool {
         self.connector.is_some() || !self.capture.is_empty()
     }
 

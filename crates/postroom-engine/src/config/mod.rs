@@ -1,18 +1,21 @@
 //! A route's settings. Flags, files and programs all set them here, by the same keys.
 
 mod connector;
+mod keywords;
 mod options;
+mod parse;
 mod producer;
 mod retention;
 pub(crate) mod url;
 
-use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use postroom::TableName;
 
 use self::connector::ConnectorSetting;
+use self::keywords::Switch;
+pub(crate) use self::keywords::{Mode, OnReject, OnSent, Start, keywords};
 pub(crate) use self::options::Options;
 pub(crate) use self::retention::Retention;
 use self::url::SecretUrl;
@@ -63,54 +66,6 @@ const KEYS: &[&str] = &[
     "shadow",
 ];
 
-const LONGEST_POLL_INTERVAL: Duration = Duration::from_secs(24 * 60 * 60);
-/// Twice this, as hexadecimal text, is the most that PostgreSQL can send.
-const LARGEST_EVENT_BYTES: u64 = 256 << 20;
-
-/// Defines an enum whose variants are spelt the same in settings and in the state table.
-macro_rules! keywords {
-    ($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal),+ }) => {
-        $(#[$doc])*
-        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-        pub(crate) enum $name { $($variant),+ }
-
-        impl std::str::FromStr for $name {
-            type Err = $crate::Error;
-
-            fn from_str(word: &str) -> $crate::Result<Self> {
-                match word {
-                    $($word => Ok(Self::$variant),)+
-                    _ => Err($crate::Error::config(format!("{word:?} is not one of its values"))
-                        .with_help($crate::error::suggest(word, [$($word),+]))),
-                }
-            }
-        }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.write_str(match self { $(Self::$variant => $word),+ })
-            }
-        }
-    };
-}
-pub(crate) use keywords;
-
-keywords!(Mode { Poll = "poll", Tail = "tail" });
-keywords!(
-    /// What a first start does with the rows that are there.
-    Start { All = "all", Now = "now" }
-);
-keywords!(
-    /// What becomes of a row once its event is durable.
-    OnSent { Mark = "mark", Delete = "delete", Keep = "keep" }
-);
-keywords!(
-    /// What becomes of a rejected event: it is parked with its key's later events behind it, it is
-    /// parked and they go on, or the route stops.
-    OnReject { Park = "park", Pass = "pass", Stop = "stop" }
-);
-keywords!(Switch { On = "true", Off = "false" });
-
 #[derive(Clone)]
 pub(crate) struct HandlerSetting(pub(crate) HandlerFactory);
 
@@ -136,7 +91,7 @@ pub struct Route {
     pub(crate) on_sent: Option<OnSent>,
     pub(crate) once: bool,
     pub(crate) take_over: bool,
-    pub(crate) poll_interval: Duration,
+    pub(crate) poll_interval: Option<Duration>,
     pub(crate) notify: bool,
     /// How many partitions to give a missing topic.
     pub(crate) create_topics: Option<i32>,
@@ -159,7 +114,7 @@ pub struct Route {
     pub(crate) apply: Option<String>,
     pub(crate) workers: Option<usize>,
     /// How often an event's effect may fail before the event is parked.
-    pub(crate) attempts: u32,
+    pub(crate) attempts: Option<u32>,
     pub(crate) schemas: Option<PathBuf>,
     pub(crate) capture: Vec<TableName>,
     /// Captured tables to read again.
@@ -184,7 +139,7 @@ impl Default for Route {
             on_sent: None,
             once: false,
             take_over: false,
-            poll_interval: Duration::from_millis(100),
+            poll_interval: None,
             notify: false,
             create_topics: None,
             mapping: Mapping::default(),
@@ -204,7 +159,7 @@ impl Default for Route {
             consumer: None,
             apply: None,
             workers: None,
-            attempts: 5,
+            attempts: None,
             schemas: None,
             capture: Vec::new(),
             snapshot: Vec::new(),
@@ -226,6 +181,17 @@ impl Route {
         Ok(self)
     }
 
+    /// Empties a list of topics or tables, for a flag that replaces a file's.
+    #[doc(hidden)]
+    pub fn clear(&mut self, key: &str) {
+        match key {
+            "subscribe" => self.subscribe.clear(),
+            "capture" => self.capture.clear(),
+            "snapshot" => self.snapshot.clear(),
+            _ => {}
+        }
+    }
+
     fn set_known(&mut self, key: &str, value: &str) -> Result<()> {
         if value.is_empty() {
             return Err(Error::config("it is empty").with_help("give it a value, or leave it out"));
@@ -234,56 +200,67 @@ impl Route {
         match key {
             "from" => self.from = Some(SecretUrl::new(value)),
             "to" => self.to = Some(SecretUrl::new(value)),
-            "from_option" => self.from_options.insert(split_pair(value)?),
-            "to_option" => self.to_options.insert(split_pair(value)?),
+            "from_option" => self.from_options.insert(parse::pair(value)?),
+            "to_option" => self.to_options.insert(parse::pair(value)?),
             "name" => self.name = Some(value.to_owned()),
-            "table" => self.table = parse_table(value)?,
+            "table" => self.table = parse::table(value)?,
             "mode" => self.mode = Some(value.parse()?),
             "topic" => self.topic = Some(value.parse()?),
-            "source_name" => {
-                self.source_name = Some(value.to_owned()).filter(|name| !name.is_empty())
-            }
+            "source_name" => self.source_name = Some(value.to_owned()),
             "start" => self.start = Some(value.parse()?),
             "on_sent" => self.on_sent = Some(value.parse()?),
             "once" => self.once = is_on()?,
             "take_over" => self.take_over = is_on()?,
-            "poll_interval" => self.poll_interval = parse_interval(value)?,
+            "poll_interval" => self.poll_interval = Some(parse::interval(value)?),
             "notify" => self.notify = is_on()?,
-            "create_topics" => self.create_topics = Some(parse_count(value, 1..=100_000)?),
+            "create_topics" => self.create_topics = Some(parse::count(value, 1..=100_000)?),
             "subscribe" => {
                 self.subscribe.extend(value.split(',').map(|topic| topic.trim().to_owned()))
             }
             "on_reject" => self.on_reject = value.parse()?,
             "retention" => self.retention = Some(value.parse()?),
             "inbox_retention" => self.inbox_retention = Some(value.parse()?),
-            "lanes" => self.lanes = Some(parse_count(value, 1..=256)?),
+            "lanes" => self.lanes = Some(parse::count(value, 1..=256)?),
             "exactly_once" => self.exactly_once = is_on()?,
-            "accept_gap" => self.accept_gap = Some(parse_position(value)?),
+            "accept_gap" => self.accept_gap = Some(parse::position(value)?),
             "group" => self.group = Some(value.to_owned()),
             "id_from" => self.id_from = Some(value.to_owned()),
-            "inbox_table" => self.inbox_table = Some(parse_table(value)?),
+            "inbox_table" => self.inbox_table = Some(parse::table(value)?),
             "consumer" => self.consumer = Some(value.to_owned()),
             "apply" => self.apply = Some(value.to_owned()),
-            "workers" => self.workers = Some(parse_count(value, 1..=64)?),
-            "attempts" => self.attempts = parse_count(value, 2..=1_000_000)?,
+            "workers" => self.workers = Some(parse::count(value, 1..=64)?),
+            "attempts" => self.attempts = Some(parse::count(value, 2..=1_000_000)?),
             "schemas" => self.schemas = Some(value.into()),
-            "capture" => self.capture.extend(parse_tables(value)?),
-            "snapshot" => self.snapshot.extend(parse_tables(value)?),
+            "capture" => self.capture.extend(parse::tables(value)?),
+            "snapshot" => self.snapshot.extend(parse::tables(value)?),
             "shadow" => self.shadow = is_on()?,
-            "column" => self.mapping.assign(split_pair(value)?)?,
+            "column" => self.mapping.assign(parse::pair(value)?)?,
             "sent_status" => self.mapping.sent_status = Some(value.to_owned()),
             "unsent_status" => self.mapping.unsent_status = Some(value.to_owned()),
-            _ => self.max_event_bytes = parse_size(value)?,
+            "max_event_size" => self.max_event_bytes = parse::size(value)?,
+            _ => return Err(Error::config("nothing reads it")),
         }
         Ok(())
     }
 
-    /// The name under which the route keeps its state: the group's or the table's, unless one was set.
+    /// The name under which the route keeps its state. Unless one was set, it is the group's, the
+    /// connector's, `capture` or the table's.
     pub fn name(&self) -> &str {
         let of_connector = self.connector.as_ref().map(|setting| setting.connector.name.as_str());
         let usual =
             if self.is_capture() { crate::source::names::CAPTURE } else { self.table.name() };
         self.name.as_deref().or(self.group.as_deref()).or(of_connector).unwrap_or(usual)
+    }
+
+    /// What its rows in the state tables go by. A service's relay and its consumer may share both a
+    /// name and a database, and must not take each other's parked events.
+    pub(crate) fn state_key(&self) -> String {
+        let kind = match self.reads_kafka() {
+            _ if self.reads_outbox() => "",
+            true => "kafka:",
+            false => "capture:",
+        };
+        format!("{kind}{}", self.name())
     }
 
     /// The name under which its events are claimed in an inbox.
@@ -299,73 +276,21 @@ impl Route {
         self.from.as_ref().is_some_and(|url| url.split().0 == "kafka")
     }
 
-    /// Where there is no outbox, `table` can only mean the inbox.
-    pub(crate) fn inbox_table(&self, has_outbox: bool) -> TableName {
-        let named =
-            Some(&self.table).filter(|table| !has_outbox && **table != Self::default().table);
+    /// For a route from Kafka, `table` can only mean the inbox.
+    pub(crate) fn inbox_table(&self) -> TableName {
+        self.inbox_table_or(self.reads_kafka().then_some(&self.table))
+    }
+
+    pub(crate) fn inbox_table_or(&self, table: Option<&TableName>) -> TableName {
+        let named = table.filter(|table| **table != Self::default().table);
         self.inbox_table.as_ref().or(named).cloned().unwrap_or(TableName::new(None, "inbox"))
     }
 }
 
-/// The pair is not shown in the error, as it may be a password.
-fn split_pair(pair: &str) -> Result<(&str, &str)> {
-    let split = pair.split_once('=').map(|(name, value)| (name.trim(), value));
-    split
-        // In `NAME: VALUE==`, what comes before the `=` is no name.
-        .filter(|(name, _)| !name.is_empty() && !name.contains([':', ' ']))
-        .ok_or_else(|| Error::config("it has no name before a `=`").with_help("write NAME=VALUE"))
-}
-
-fn parse_interval(value: &str) -> Result<Duration> {
-    let allowed = Duration::from_millis(1)..=LONGEST_POLL_INTERVAL;
-    humantime::parse_duration(value).ok().filter(|interval| allowed.contains(interval)).ok_or_else(
-        || {
-            Error::config(format!("{value:?} is not a time between 1ms and 24h"))
-                .with_help("write a number with its unit, such as 100ms or 2s")
-        },
-    )
-}
-
-fn parse_position(value: &str) -> Result<postroom_pgwal::Lsn> {
-    value.parse().map_err(|_| {
-        Error::config(format!("{value:?} is not a WAL position"))
-            .with_help("copy it from the message with which the route stopped, such as 0/1A2B3C0")
-    })
-}
-
-fn parse_table(value: &str) -> Result<TableName> {
-    value.parse().map_err(|error: postroom::InvalidTableName| Error::config(error.to_string()))
-}
-
-/// A comma within double quotes is part of a name.
-fn parse_tables(list: &str) -> Result<Vec<TableName>> {
-    let mut is_quoted = false;
-    let names = list.split(|c| {
-        is_quoted ^= c == '"';
-        c == ',' && !is_quoted
-    });
-    names.map(|name| parse_table(name.trim())).collect()
-}
-
-fn parse_count<T>(value: &str, allowed: RangeInclusive<T>) -> Result<T>
-where
-    T: std::str::FromStr + std::fmt::Display + PartialOrd,
-{
-    value.parse().ok().filter(|count| allowed.contains(count)).ok_or_else(|| {
-        Error::config(format!("{value:?} is not a count that it can take")).with_help(format!(
-            "give a whole number from {} to {}",
-            allowed.start(),
-            allowed.end()
-        ))
-    })
-}
-
-fn parse_size(value: &str) -> Result<usize> {
-    let bytes = value.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
-    let bytes = bytes.filter(|bytes| (1..=LARGEST_EVENT_BYTES).contains(bytes));
-    bytes.and_then(|bytes| usize::try_from(bytes).ok()).ok_or_else(|| {
-        Error::config(format!("{value:?} is not a size of up to 256MiB"))
-            .with_help("write a number with its unit, such as 16MiB")
+/// Fails if any of these flags is set, since it would do nothing.
+pub(crate) fn refuse(flags: &[(&str, bool)], purpose: &str) -> Result<()> {
+    flags.iter().find(|(_, is_set)| *is_set).map_or(Ok(()), |(flag, _)| {
+        Err(Error::config(format!("{flag} is only for {purpose}")).with_help("leave it out"))
     })
 }
 

@@ -32,7 +32,8 @@ pub struct Init {
 
 impl Init {
     fn table(&self) -> postroom::TableName {
-        if self.inbox { self.route.inbox_table(false) } else { self.route.table.clone() }
+        let table = &self.route.table;
+        if self.inbox { self.route.inbox_table_or(Some(table)) } else { table.clone() }
     }
 
     /// The SQL, for a migration tool. Changes nothing.

@@ -33,6 +33,10 @@ pub(crate) struct Mapping {
 }
 
 impl Mapping {
+    pub(crate) fn has_columns(&self) -> bool {
+        !self.columns.is_empty()
+    }
+
     pub(crate) fn assign(&mut self, (role, column): (&str, &str)) -> Result<()> {
         let role = if role == "aggregate_id" { Role::Key } else { role.parse()? };
         self.columns.retain(|(other, _)| *other != role);

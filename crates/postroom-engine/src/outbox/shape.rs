@@ -17,9 +17,6 @@ use crate::error::suggest;
 use crate::pipeline::Entry;
 use crate::{Error, Result};
 
-/// Consumers rely on these, so a row's own headers can't replace them.
-const RESERVED_HEADERS: [&str; 4] = ["id", "type", "source", "schema-version"];
-
 /// A place in a row whose values are in the order of [`Shape::columns`].
 type Field = usize;
 
@@ -91,14 +88,14 @@ impl Shape {
     pub(crate) fn entry(&self, row: &[Value], handle: Option<&str>) -> Result<Entry> {
         let id = self.id_text(row)?;
         let bytes = |field: Option<Field>| field.map_or(Ok(None), |field| self.bytes(row, field));
-        let mut headers = Vec::with_capacity(RESERVED_HEADERS.len());
+        let mut headers = Vec::with_capacity(postroom::header::RESERVED.len());
         let values = [
             id.clone(),
             bytes(self.event_type)?,
             Some(self.source.clone()),
             bytes(self.schema_version)?,
         ];
-        for (name, value) in RESERVED_HEADERS.into_iter().zip(values) {
+        for (name, value) in postroom::header::RESERVED.into_iter().zip(values) {
             headers.extend(value.map(|value| Header { name: name.into(), value: Some(value) }));
         }
         if let (Some(field), Some(own)) = (self.headers, bytes(self.headers)?) {
@@ -232,7 +229,8 @@ fn own_headers(column: &str, content: Bytes) -> Vec<Header> {
     else {
         return vec![Header { name: Cow::Owned(column.to_owned()), value: Some(content) }];
     };
-    let is_free = |name: &str| !RESERVED_HEADERS.iter().any(|r| r.eq_ignore_ascii_case(name));
+    let is_free =
+        |name: &str| !postroom::header::RESERVED.iter().any(|r| r.eq_ignore_ascii_case(name));
     let header = |(name, json): (String, &RawValue)| {
         let text = serde_json::from_str::<Option<String>>(json.get());
         let value = text.unwrap_or_else(|_| Some(json.get().to_owned()));

@@ -31,22 +31,22 @@ const PARKING_LOT_LOOK_INTERVAL: Duration = Duration::from_secs(1);
 /// Blocked keys are kept in memory, and this many means that something is wrong with all events.
 const MAX_BLOCKED_KEYS: usize = 100_000;
 
-pub struct Pipeline<'a> {
-    pub source: &'a dyn Source,
-    pub sink: &'a mut dyn Sink,
+pub(crate) struct Pipeline<'a> {
+    pub(crate) source: &'a dyn Source,
+    pub(crate) sink: &'a mut dyn Sink,
     /// Without one, a rejected record stops the route.
-    pub parking_lot: Option<&'a dyn ParkingLot>,
+    pub(crate) parking_lot: Option<&'a dyn ParkingLot>,
     /// Whether later records of a parked record's key go on without it.
-    pub lets_keys_pass: bool,
-    pub screen: Option<&'a dyn Screen>,
-    pub window_bytes: usize,
+    pub(crate) lets_keys_pass: bool,
+    pub(crate) screen: Option<&'a dyn Screen>,
+    pub(crate) window_bytes: usize,
     /// Gives up on a sink that has never worked or that needs a person, as `--once` does.
-    pub impatient: bool,
-    pub monitor: &'a Monitor,
+    pub(crate) impatient: bool,
+    pub(crate) monitor: &'a Monitor,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Ending {
+pub(crate) enum Ending {
     /// The source had no more, and everything is settled.
     Finished,
     Stopped,
@@ -94,7 +94,7 @@ impl Pipeline<'_> {
     ///
     /// The sink's outages are waited out here. The source's end the run at once, for the caller to
     /// open it anew.
-    pub async fn run(self, stop: &CancellationToken) -> Result<Ending> {
+    pub(crate) async fn run(self, stop: &CancellationToken) -> Result<Ending> {
         let (profile, mut memory) = (self.sink.profile(), None);
         if profile.commits_checkpoints {
             let parked = OptionFuture::from(self.parking_lot.map(|lot| lot.latest_fingerprints()));
@@ -356,5 +356,5 @@ fn nowhere_to_park(records: &[Parking]) -> Error {
 
 fn too_many_blocked_keys() -> Error {
     Error::failed(format!("more than {MAX_BLOCKED_KEYS} keys wait behind parked events"))
-        .with_help("fix the cause that postroom_parked gives in `reason`, then retry those events")
+        .with_help("fix the cause that `postroom parked list` gives, then retry those events")
 }

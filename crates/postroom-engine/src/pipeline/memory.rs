@@ -26,10 +26,10 @@ use super::{ParkedId, Progress};
 const FORMAT: u8 = 1;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Fingerprint(pub u128);
+pub(crate) struct Fingerprint(pub(crate) u128);
 
 impl Fingerprint {
-    pub fn of(record: &Record) -> Self {
+    pub(crate) fn of(record: &Record) -> Self {
         let headers = record.headers.iter();
         let headers = headers.flat_map(|h| [Some(h.name.as_bytes()), h.value.as_deref()]);
         let own = [Some(record.topic.as_bytes()), record.key.as_deref(), record.value.as_deref()];
@@ -49,15 +49,15 @@ impl Fingerprint {
 
 /// What one run leaves for the next.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Memo {
+pub(crate) struct Memo {
     /// As in [`Progress::position`].
-    pub position: Bytes,
-    pub fingerprints: Vec<Fingerprint>,
+    pub(crate) position: Bytes,
+    pub(crate) fingerprints: Vec<Fingerprint>,
 }
 
 impl Memo {
     /// The format's number, the position's length in four bytes, the position, and the fingerprints.
-    pub fn encode(&self) -> Bytes {
+    pub(crate) fn encode(&self) -> Bytes {
         let mut bytes = vec![FORMAT];
         bytes.put_u32(self.position.len() as u32);
         bytes.put_slice(&self.position);
@@ -65,7 +65,7 @@ impl Memo {
         bytes.into()
     }
 
-    pub fn decode(mut bytes: &[u8]) -> Option<Self> {
+    pub(crate) fn decode(mut bytes: &[u8]) -> Option<Self> {
         bytes.try_get_u8().ok().filter(|format| *format == FORMAT)?;
         let length = bytes.try_get_u32().ok()?;
         let (position, rest) = bytes.split_at_checked(length as usize)?;
@@ -80,13 +80,13 @@ impl Memo {
 
 /// What a transactional sink commits with a shipment.
 #[derive(Debug)]
-pub struct Commitment {
+pub(crate) struct Commitment {
     /// The run's memo, as it stands without the shipment.
-    pub memo: Memo,
+    pub(crate) memo: Memo,
     /// One for each record. The sink adds those of the records that it commits to the memo.
-    pub fingerprints: Vec<Fingerprint>,
+    pub(crate) fingerprints: Vec<Fingerprint>,
     /// Whether to delete the memos of earlier runs.
-    pub replaces_earlier: bool,
+    pub(crate) replaces_earlier: bool,
 }
 
 /// The part of a run's memo that belongs to no batch, and what the run has inherited.

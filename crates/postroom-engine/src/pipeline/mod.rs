@@ -1,4 +1,4 @@
-//! The one path from any source to any sink. Internal: it may change in any release.
+//! The one path from any source to any sink.
 //!
 //! # Why nothing is lost
 //!
@@ -19,6 +19,7 @@
 //! Retrying a whole batch, or stopping every key for one key's failure, would be simpler, but one
 //! bad record would then hold up or repeat all its neighbours.
 
+mod discard;
 mod driver;
 mod memory;
 mod parking;
@@ -30,24 +31,25 @@ mod streams;
 mod tests;
 mod window;
 
-pub use driver::{Ending, Pipeline};
-pub use memory::{Commitment, Fingerprint, Memo};
-pub use parking::{OrderKey, ParkedId, Parking, ParkingLot};
-pub use sink::{Answer, Ordering, Screen, Shipment, Sink, SinkProfile};
-pub use source::{Batch, Checkpoint, Entry, Progress, Source, StreamId};
+pub(crate) use discard::Discard;
+pub(crate) use driver::{Ending, Pipeline};
+pub(crate) use memory::{Commitment, Fingerprint, Memo};
+pub(crate) use parking::{OrderKey, ParkedId, Parking, ParkingLot};
+pub(crate) use sink::{Answer, Ordering, Screen, Shipment, Sink, SinkProfile};
+pub(crate) use source::{Batch, Checkpoint, Entry, Progress, Source, StreamId};
 
 /// Unsettled records may weigh this much before the source has to wait. One more batch may be
 /// under way, so an event of any permitted size gets through.
-pub const WINDOW_BYTES: usize = 6 << 20;
+pub(crate) const WINDOW_BYTES: usize = 6 << 20;
 /// A transactional sink takes one shipment at a time, at a cost that doesn't depend on its size.
-pub const TRANSACTIONAL_WINDOW_BYTES: usize = 2 * WINDOW_BYTES;
+pub(crate) const TRANSACTIONAL_WINDOW_BYTES: usize = 2 * WINDOW_BYTES;
 
 /// A source ends a batch once it weighs this much.
-pub const BATCH_BYTES: usize = WINDOW_BYTES / 4;
+pub(crate) const BATCH_BYTES: usize = WINDOW_BYTES / 4;
 
 /// What a record costs beside its own bytes, so that a bound in bytes bounds the count too.
 const RECORD_OVERHEAD_BYTES: usize = 512;
 
 /// The most records that can be unsettled at once. A poll may overshoot its batch by as much again.
-pub const MAX_UNSETTLED_RECORDS: usize =
+pub(crate) const MAX_UNSETTLED_RECORDS: usize =
     (TRANSACTIONAL_WINDOW_BYTES + 2 * BATCH_BYTES) / RECORD_OVERHEAD_BYTES;

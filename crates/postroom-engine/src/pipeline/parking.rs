@@ -15,35 +15,35 @@ use crate::Result;
 
 /// What order is kept by. A record with no key has none, and waits for no other.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct OrderKey {
-    pub topic: Arc<str>,
-    pub key: Bytes,
+pub(crate) struct OrderKey {
+    pub(crate) topic: Arc<str>,
+    pub(crate) key: Bytes,
 }
 
 impl OrderKey {
-    pub fn of(record: &Record) -> Option<Self> {
+    pub(crate) fn of(record: &Record) -> Option<Self> {
         Some(Self { topic: record.topic.clone(), key: record.key.clone()? })
     }
 }
 
 /// A record's place in the parking lot.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct ParkedId(pub i64);
+pub(crate) struct ParkedId(pub(crate) i64);
 
 #[derive(Debug)]
-pub struct Parking {
-    pub record: Arc<Record>,
+pub(crate) struct Parking {
+    pub(crate) record: Arc<Record>,
     /// As in [`Entry::row`](super::Entry::row).
-    pub row: Option<String>,
+    pub(crate) row: Option<String>,
     /// `None` for a record that only waits behind another.
-    pub reason: Option<String>,
+    pub(crate) reason: Option<String>,
     /// Set if the record is parked already and was tried again. It keeps its place.
-    pub place: Option<ParkedId>,
+    pub(crate) place: Option<ParkedId>,
 }
 
 /// But for `blocked_keys`, the pipeline makes one call at a time.
 #[async_trait]
-pub trait ParkingLot: Send + Sync {
+pub(crate) trait ParkingLot: Send + Sync {
     async fn blocked_keys(&self) -> Result<Vec<OrderKey>>;
 
     /// Of the last [`MAX_UNSETTLED_RECORDS`](super::MAX_UNSETTLED_RECORDS) records that were parked.

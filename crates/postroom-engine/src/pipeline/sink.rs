@@ -10,7 +10,7 @@ use crate::Error;
 
 /// A sink's word on one record.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Answer {
+pub(crate) enum Answer {
     /// The other side has it and will not lose it.
     Durable,
     /// It may or may not have arrived, and the record is not to blame.
@@ -26,7 +26,7 @@ pub enum Answer {
 
 /// How a sink lets the pipeline keep each key in order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Ordering {
+pub(crate) enum Ordering {
     /// The sink promises nothing, and gets one unanswered record of a key at a time.
     OnePerKey,
     /// The sink delivers a key's records in the order it got them. Once one of them has failed, no
@@ -35,32 +35,32 @@ pub enum Ordering {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct SinkProfile {
-    pub ordering: Ordering,
-    pub max_shipments_in_flight: usize,
-    pub max_records_per_shipment: usize,
+pub(crate) struct SinkProfile {
+    pub(crate) ordering: Ordering,
+    pub(crate) max_shipments_in_flight: usize,
+    pub(crate) max_records_per_shipment: usize,
     /// Whether shipments should carry a [`Commitment`]. Such a sink takes one shipment at a time. If
     /// it can't tell whether one was committed, it answers [`Answer::Fatal`] with an outage.
-    pub commits_checkpoints: bool,
+    pub(crate) commits_checkpoints: bool,
 }
 
 #[derive(Debug)]
-pub struct Shipment {
+pub(crate) struct Shipment {
     /// Goes up after a failure, once every earlier shipment has been answered.
-    pub round: u64,
+    pub(crate) round: u64,
     /// In source order.
-    pub records: Vec<Arc<Record>>,
+    pub(crate) records: Vec<Arc<Record>>,
     /// To be committed together with the records, of which there may then be none.
-    pub commitment: Option<Commitment>,
+    pub(crate) commitment: Option<Commitment>,
 }
 
 /// A route's own test of each record, before the sink sees it. A retried record takes it again.
-pub trait Screen: Sync {
+pub(crate) trait Screen: Sync {
     /// Why the record is rejected, if it is.
     fn refusal(&self, record: &Record) -> Option<String>;
 }
 
-pub trait Sink: Send {
+pub(crate) trait Sink: Send {
     fn profile(&self) -> SinkProfile;
 
     /// Takes a shipment without blocking. Shipments are ordered by these calls.

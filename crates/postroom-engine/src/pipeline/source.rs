@@ -11,54 +11,54 @@ use crate::Result;
 ///
 /// All of a key's records are in one stream. An id is never used again after it was revoked.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct StreamId(pub u64);
+pub(crate) struct StreamId(pub(crate) u64);
 
 /// What the source needs to hear to forget a batch. Only the source reads it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Checkpoint(pub Bytes);
+pub(crate) struct Checkpoint(pub(crate) Bytes);
 
 /// The records of some events, in order. An event may give any number of records, and a batch with
 /// none reports progress alone.
 #[derive(Debug)]
-pub struct Batch {
-    pub stream: StreamId,
-    pub entries: Vec<Entry>,
-    pub checkpoint: Checkpoint,
+pub(crate) struct Batch {
+    pub(crate) stream: StreamId,
+    pub(crate) entries: Vec<Entry>,
+    pub(crate) checkpoint: Checkpoint,
 }
 
 #[derive(Debug)]
-pub struct Entry {
-    pub record: Record,
+pub(crate) struct Entry {
+    pub(crate) record: Record,
     /// Why no sink may have this record. It is then treated as rejected, when its turn comes.
-    pub refusal: Option<String>,
+    pub(crate) refusal: Option<String>,
     /// For a refused record whose payload was too large to load: the row that still holds it.
-    pub row: Option<String>,
+    pub(crate) row: Option<String>,
 }
 
 impl Entry {
-    pub fn new(record: Record, refusal: Option<String>) -> Self {
+    pub(crate) fn new(record: Record, refusal: Option<String>) -> Self {
         Self { record, refusal, row: None }
     }
 
     /// What the entry counts for against the bounds in bytes.
-    pub fn weight_bytes(&self) -> usize {
+    pub(crate) fn weight_bytes(&self) -> usize {
         self.record.size_bytes() + RECORD_OVERHEAD_BYTES
     }
 }
 
 /// How far a source is settled, for a sink that commits checkpoints.
 #[derive(Debug, Clone, Default)]
-pub struct Progress {
+pub(crate) struct Progress {
     /// Stored for the next run's source, if settled records can come again.
-    pub position: Bytes,
+    pub(crate) position: Bytes,
     /// Whether everything that an earlier run can have read is settled.
-    pub has_caught_up: bool,
+    pub(crate) has_caught_up: bool,
 }
 
 /// At most one call of each method runs at a time, but different methods overlap. After an error,
 /// or a `read` that was cancelled, nothing more is read.
 #[async_trait]
-pub trait Source: Send + Sync {
+pub(crate) trait Source: Send + Sync {
     /// Waits for the next batch. `None` means that a bounded run has read everything.
     ///
     /// A payload's size is checked before the payload is loaded.

@@ -35,7 +35,7 @@ pub(super) async fn decide(
     }
 }
 
-/// Rows that were never sent are not deleted, whatever happens to sent ones.
+/// The rows are marked even by a route that deletes what it sends. Only retention removes them.
 fn pass_over(outbox: &Outbox, claim: &Claim) -> Result<Backlog> {
     if claim.state.is_owner() && !outbox.layout.markers.is_empty() {
         return Ok(Backlog::Mark(outbox.settle_sql(OnSent::Mark, &outbox.unsent_sql())));

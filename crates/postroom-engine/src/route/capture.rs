@@ -2,22 +2,25 @@
 
 use std::time::Duration;
 
-use async_trait::async_trait;
 use postroom_debezium::SnapshotMode;
-use postroom_model::Record;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::{CLOSE_TIME_LIMIT, Run};
+use crate::chores::Chores;
 use crate::db::Database;
-use crate::pipeline::{Ending, OrderKey, ParkedId, Parking, ParkingLot, Pipeline, Source};
+use crate::pipeline::{Discard, Ending, ParkingLot, Pipeline, Source};
 use crate::source::capture::{Capture, CaptureSource, Outlook, Plan};
-use crate::{Error, Result, State};
+use crate::{Error, Result};
 
 const SLOT_POLL_INTERVAL: Duration = Duration::from_millis(250);
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 /// While a snapshot is read or the sink is slow, nothing else notices a server that has gone silent.
 const SILENCE_LIMIT: Duration = Duration::from_secs(20);
+
+const TOLERANCE: Discard = Discard(|record, reason| {
+    tracing::warn!("dropped a record for {:?}, as errors.tolerance is all: {reason}", record.topic);
+});
 
 /// Returns how many records are parked, if the source came to an end.
 pub(super) async fn session(run: &Run<'_>, capture: &Capture) -> Result<u64> {
@@ -57,17 +60,14 @@ pub(super) async fn session(run: &Run<'_>, capture: &Capture) -> Result<u64> {
 }
 
 async fn wait_for_slot(run: &Run<'_>, db: &Database, capture: &Capture) -> Result<Box<Plan>> {
+    let began = Instant::now();
     loop {
         let in_use = match Plan::make(db, capture).await? {
             Outlook::Go(plan) => return Ok(plan),
             Outlook::Wait(in_use) => in_use,
         };
-        if run.monitor.status().state != State::StandingBy {
-            run.note_reached();
-            run.monitor.note_state(State::StandingBy, None);
-            let help = "if that is Debezium, stop the connector; the route then takes over";
-            tracing::info!("standing by, and waiting: {}", in_use.with_help(help));
-        }
+        let help = "if that is Debezium, stop the connector; the route then takes over";
+        run.stand_by(in_use.with_help(help), began.elapsed())?;
         sleep(SLOT_POLL_INTERVAL).await;
     }
 }
@@ -81,9 +81,10 @@ async fn relay(
 ) -> Result<(Ending, u64)> {
     let open = async {
         let (opened, lot) = run.open_with_lot().await?;
-        Ok((opened, lot, CaptureSource::open(db, capture, plan).await?))
+        let chores = Chores::of_inbox(run.route, opened.home.as_ref()).await?;
+        Ok((opened, lot, chores, CaptureSource::open(db, capture, plan).await?))
     };
-    let Some((mut opened, lot, source)) = run.unless_stopped(open).await? else {
+    let Some((mut opened, lot, chores, source)) = run.unless_stopped(open).await? else {
         return Ok((Ending::Stopped, 0));
     };
     if run.is_first_session() {
@@ -95,7 +96,7 @@ async fn relay(
     let parking_lot = lot.as_ref().map(|lot| lot as &dyn ParkingLot);
     let mut pipeline = run.pipeline(&source, &mut *opened.sink, parking_lot);
     if lot.is_none() && capture.connector.as_ref().is_some_and(|c| c.skips_rejected) {
-        pipeline = Pipeline { parking_lot: Some(&Tolerance), lets_keys_pass: true, ..pipeline };
+        pipeline = Pipeline { parking_lot: Some(&TOLERANCE), lets_keys_pass: true, ..pipeline };
     }
     let stop = run.stop.child_token();
     let work = async {
@@ -108,6 +109,7 @@ async fn relay(
     let ending: Result<Ending> = tokio::select! {
         ending = work => ending,
         error = watch(db, capture, plan, &stop) => Err(error),
+        never = chores.repeat(run.route) => match never {},
     };
     if !ending.as_ref().is_err_and(|error| error.is_outage()) {
         // What is left undone costs a few repeats.
@@ -116,6 +118,9 @@ async fn relay(
     match (ending, lot) {
         (Ok(Ending::Finished), lot) => {
             plan.tidy_up(db).await;
+            if run.route.once {
+                run.stop.run_until_cancelled(chores.once()).await;
+            }
             Ok((Ending::Finished, if let Some(lot) = lot { lot.count().await? } else { 0 }))
         }
         (Err(error), _) if !error.is_outage() => {
@@ -155,31 +160,5 @@ async fn watch(db: &Database, capture: &Capture, plan: &Plan, stop: &Cancellatio
                 Ok(false) | Err(_) => stop.cancel(),
             }
         }
-    }
-}
-
-/// `errors.tolerance=all`: a lot that keeps nothing.
-struct Tolerance;
-
-#[async_trait]
-impl ParkingLot for Tolerance {
-    async fn blocked_keys(&self) -> Result<Vec<OrderKey>> {
-        Ok(Vec::new())
-    }
-
-    async fn park(&self, records: Vec<Parking>) -> Result<()> {
-        for Parking { record, reason, .. } in records {
-            let (topic, reason) = (&record.topic, reason.unwrap_or_default());
-            tracing::warn!("dropped a record for {topic:?}, as errors.tolerance is all: {reason}");
-        }
-        Ok(())
-    }
-
-    async fn free_records(&self) -> Result<Vec<(ParkedId, Record)>> {
-        Ok(Vec::new())
-    }
-
-    async fn remove(&self, _: Vec<ParkedId>, _: Vec<OrderKey>) -> Result<Vec<OrderKey>> {
-        Ok(Vec::new())
     }
 }

@@ -12,17 +12,18 @@ use tokio_util::sync::CancellationToken;
 
 use super::plan::Plan;
 use super::validate::Origin;
-use super::{Run, checks};
+use super::{Run, guards, risks, warnings};
 use crate::config::Mode;
 use crate::db::{Address, Database};
 use crate::outbox::Outbox;
 use crate::sink::{Destination, Opened};
 use crate::source::capture::Capture;
 use crate::source::names;
-use crate::source::tail::{self, publication, slot};
+use crate::source::tail::publication;
+use crate::source::wal::{self, slot};
 use crate::state::{self, ParkedTable};
 use crate::status::Monitor;
-use crate::watch::{Condition, Inspector, Limits, risks, survey};
+use crate::watch::{Condition, Inspector, Limits, survey};
 use crate::{Error, Finding, Result, Route, Severity};
 
 const DESTINATION_TIME_LIMIT: Duration = Duration::from_secs(30);
@@ -148,7 +149,7 @@ async fn check_capture(capture: &Capture, db: &Database, list: &mut Checklist) {
     if let Some(config) = db.server()
         && list.require("replication", publication::require_logical_wal(db).await).is_some()
     {
-        list.require("replication", tail::connect(config).await);
+        list.require("replication", wal::connect(config).await);
         list.add("tables", capture.rehearse(db).await);
     }
     list.add("durability", risks::of_durability(db).await);
@@ -168,7 +169,7 @@ async fn check_outbox(
         return Vec::new();
     };
     // A role that can't read the state tables is told so by the plan.
-    let before = survey::recorded(db, &outbox.table.name, route).await.ok().flatten();
+    let before = state::recorded(db, &outbox.table.name, route).await.ok().flatten();
     if let Some(before) = before.as_ref().filter(|_| !has_destination) {
         run.destination = Box::new(Unnamed(before.destination.clone()));
     }
@@ -186,15 +187,17 @@ async fn check_outbox(
 
     if let (Some(config), Mode::Tail) = (db.server(), mode) {
         if list.require("replication", publication::require_logical_wal(db).await).is_some() {
-            list.require("replication", tail::connect(config).await);
+            list.require("replication", wal::connect(config).await);
         }
-        list.require("publication", require_publication(db, &outbox).await);
+        let published = publication::inspect(db, &outbox).await;
+        list.require("publication", require_publication(db, &outbox, published.clone()).await);
         list.require("slot", require_room_for_slot(db, &slot_name).await);
         if let Some(plan) = &plan {
-            list.add("slot", super::foresee_gap(db, route, &outbox, &plan.claim.state).await);
+            let state = &plan.claim.state;
+            list.add("slot", super::foresee_gap(db, route, &outbox, state, published).await);
         }
     }
-    let warnings = checks::warnings(db, route, &outbox, (mode, on_sent), &slot_name).await;
+    let warnings = warnings::all(db, route, &outbox, (mode, on_sent), &slot_name).await;
     match warnings {
         Ok(checks) => checks.into_iter().for_each(|c| list.add(c.subject, Ok(c.findings))),
         // It is most likely the missing privilege that is listed already.
@@ -208,7 +211,7 @@ async fn check_outbox(
 async fn require_writable(db: &Database, route: &Route, outbox: &Outbox) -> Result<()> {
     let table = &outbox.table.name;
     if state::tables_exist(db, table).await? {
-        return checks::require_nothing_parked(route, Some(&ParkedTable::new(db, table, route)))
+        return guards::require_nothing_parked(route, Some(&ParkedTable::new(db, table, route)))
             .await;
     }
     let sql = format!(
@@ -222,13 +225,17 @@ async fn require_writable(db: &Database, route: &Route, outbox: &Outbox) -> Resu
         .with_help("as the table's owner, run `postroom init URL --relay-role ROLE`"))
 }
 
-async fn require_publication(db: &Database, outbox: &Outbox) -> Result<()> {
+async fn require_publication(
+    db: &Database,
+    outbox: &Outbox,
+    published: Result<Option<String>>,
+) -> Result<()> {
     let sql = format!(
         "SELECT has_database_privilege(current_database(), 'CREATE') AND pg_has_role(relowner, 'USAGE')
          FROM pg_class WHERE oid = {}",
         outbox.table.oid
     );
-    if publication::inspect(db, outbox).await?.is_some() || db.query_one(sql).await?.is_true(0) {
+    if published?.is_some() || db.query_one(sql).await?.is_true(0) {
         return Ok(());
     }
     let sql = publication::create_sql(&outbox.table.name);

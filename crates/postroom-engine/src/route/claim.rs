@@ -78,6 +78,7 @@ pub(super) fn decide(wish: &Wish<'_>, recorded: &[RouteState]) -> Result<Claim> 
         destination: wish.destination.clone(),
         delivered: before.is_some_and(|state| state.delivered),
         slot: before.and_then(|state| state.slot.clone()),
+        retention: wish.route.retention.or(displaced.or(before).and_then(|state| state.retention)),
     };
     Ok(Claim {
         state,
@@ -104,6 +105,21 @@ fn choose_on_sent(wish: &Wish<'_>, mode: Mode, before: Option<OnSent>) -> Result
         (None, _, true) => Ok(OnSent::Mark),
         (None, ..) => Ok(OnSent::Keep),
     }
+}
+
+pub(super) fn require_lanes_fit(route: &Route, mode: Option<Mode>) -> Result<()> {
+    if route.lanes.is_none_or(|lanes| lanes == 1) {
+        return Ok(());
+    }
+    if route.exactly_once {
+        return Err(Error::config("--exactly-once has one relay publish at a time")
+            .with_help("leave out --lanes; further relays stand by"));
+    }
+    if mode == Some(Mode::Tail) {
+        return Err(Error::config("the WAL is one stream, so only polling has lanes")
+            .with_help("pass --mode poll, or leave out --lanes"));
+    }
+    Ok(())
 }
 
 pub(super) fn polling_cannot_keep() -> Error {
@@ -145,6 +161,12 @@ mod tests {
             let taken = claim(&format!("{settings} take_over=true"), &running("")).unwrap();
             assert!(!taken.meets_unknown_rows());
         }
+    }
+
+    #[test]
+    fn a_route_that_takes_over_keeps_rows_as_long_as_the_last() {
+        let taken = claim("name=other take_over=true", &running("retention=off")).unwrap();
+        assert_eq!(taken.state.retention, Some(crate::config::Retention::Off));
     }
 
     #[test]

@@ -4,34 +4,37 @@
 //! rows: what is unsent there is then what was missed. Otherwise the route stops until someone accepts
 //! the gap. They name it by its position, so that a flag left in a unit file accepts no later one.
 
-use super::claim::Claim;
 use super::cluster::{self, Change};
 use crate::config::{Mode, Start};
 use crate::db::Database;
 use crate::outbox::Outbox;
 use crate::source::names;
 use crate::source::tail::publication;
-use crate::source::tail::slot::{self, Slot};
+use crate::source::wal::slot::{self, Slot};
+use crate::state;
 use crate::state::{Phase, RouteState, Routes, SlotState};
-use crate::watch::survey;
 use crate::{Error, Finding, Result, Route};
 
 pub(super) struct Continuity<'a> {
     pub(super) db: &'a Database,
     pub(super) route: &'a Route,
     pub(super) outbox: &'a Outbox,
-    pub(super) claim: &'a Claim,
+    /// The route as it is to be.
+    pub(super) state: &'a RouteState,
     pub(super) change: Change,
 }
 
 impl Continuity<'_> {
     /// The slot to read, and how to begin. `None` if a route that is to poll has nothing to read first.
-    pub(super) async fn slot_to_read(&self, first_phase: Phase) -> Result<Option<SlotState>> {
-        let (Self { db, route, .. }, state) = (self, &self.claim.state);
+    pub(super) async fn slot_to_read(
+        &self,
+        before: Option<&RouteState>,
+        first_phase: Phase,
+    ) -> Result<Option<SlotState>> {
+        let Self { db, route, state, .. } = self;
         let name = self.free_name().await?;
-        let published = self.membership().await?;
+        let published = self.membership(before).await?;
         let fresh = SlotState { name, phase: first_phase, published, position: None };
-        let before = self.claim.before.as_ref();
         let Some((before, recorded)) = before.and_then(|b| Some((b, b.slot.as_ref()?))) else {
             return Ok(Some(fresh));
         };
@@ -79,7 +82,7 @@ impl Continuity<'_> {
 
     /// The usual name may have passed, with its slot, to a route that took this one's place.
     async fn free_name(&self) -> Result<String> {
-        let (table, state) = (&self.outbox.table, &self.claim.state);
+        let (table, state) = (&self.outbox.table, self.state);
         let usual = names::of_slot(&table.database, &table.name, &state.name);
         let is_holder = |other: &RouteState| {
             other.id != state.id && other.slot.as_ref().is_some_and(|slot| slot.name == usual)
@@ -95,21 +98,20 @@ impl Continuity<'_> {
     }
 
     /// What [`Self::slot_to_read`] would make of a gap, with nothing written.
-    async fn foresee(&self) -> Result<Option<Finding>> {
+    async fn foresee(&self, published: Result<Option<String>>) -> Result<Option<Finding>> {
         let Self { db, outbox, route, .. } = self;
-        let Some(known) = self.claim.state.slot.as_ref() else {
+        let Some(known) = self.state.slot.as_ref() else {
             return Ok(None);
         };
         let found = slot::find(db, &known.name).await?;
         // After the slot, since a running relay records each position before it confirms it.
-        let Some(before) = survey::recorded(db, &outbox.table.name, route).await? else {
+        let Some(before) = state::recorded(db, &outbox.table.name, route).await? else {
             return Ok(None);
         };
         let Some(recorded) = before.slot.as_ref().filter(|slot| slot.phase == Phase::Stream) else {
             return Ok(None);
         };
         // A publication that is unsound now is reported by itself.
-        let published = publication::inspect(db, outbox).await;
         let published =
             published.map_or_else(|_| recorded.published.clone(), Option::unwrap_or_default);
         let Some(gap) = self.gap(recorded, found.as_ref(), &published) else { return Ok(None) };
@@ -129,20 +131,20 @@ impl Continuity<'_> {
     }
 
     fn can_recover(&self, before: &RouteState, recorded: &SlotState) -> bool {
-        before.is_owner() || recorded.phase != Phase::Stream || self.claim.state.mode == Mode::Poll
+        before.is_owner() || recorded.phase != Phase::Stream || self.state.mode == Mode::Poll
     }
 
     /// As [`publication::inspect`] gives it. Empty if a route that is to poll has no sound publication.
-    async fn membership(&self) -> Result<String> {
-        let Self { db, outbox, claim, .. } = self;
+    async fn membership(&self, before: Option<&RouteState>) -> Result<String> {
+        let Self { db, outbox, state, .. } = self;
         match publication::inspect(db, outbox).await {
             Ok(Some(published)) => Ok(published),
             Err(error) if error.is_outage() => Err(error),
-            _ if claim.state.mode == Mode::Poll => Ok(String::new()),
+            _ if state.mode == Mode::Poll => Ok(String::new()),
             Ok(None) => publication::create(db, outbox).await,
             Err(trap) => {
                 // Its cure may leave no trace, so the gap is recorded while it shows.
-                if let Some(before) = claim.before.as_ref().filter(|b| b.slot.is_some()) {
+                if let Some(before) = before.filter(|b| b.slot.is_some()) {
                     Routes::new(db, &outbox.table.name).note_unpublished(&before.name).await?;
                 }
                 Err(trap)
@@ -182,16 +184,16 @@ impl Continuity<'_> {
 }
 
 /// Fails if a route in this state would stop at a gap, and warns of one that it would get over.
+/// `published` is what [`publication::inspect`] gave.
 pub(crate) async fn foresee_gap(
     db: &Database,
     route: &Route,
     outbox: &Outbox,
     state: &RouteState,
+    published: Result<Option<String>>,
 ) -> Result<Option<Finding>> {
     let change = Change::between(state.cluster.as_deref(), cluster::identify(db).await?.as_deref());
-    let claim =
-        &Claim { state: state.clone(), before: None, displaced: None, is_beside_owner: false };
-    Continuity { db, route, outbox, claim, change }.foresee().await
+    Continuity { db, route, outbox, state, change }.foresee(published).await
 }
 
 fn unaccepted(gap: &str, recorded: &SlotState) -> Error {

@@ -2,7 +2,7 @@
 
 use crate::db::Database;
 use crate::outbox::Outbox;
-use crate::source::tail::slot;
+use crate::source::wal::slot;
 use crate::state::{Phase, RouteState};
 use crate::{Error, Result};
 

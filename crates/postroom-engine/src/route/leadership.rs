@@ -17,9 +17,8 @@ use super::{Run, identity};
 use crate::db::Database;
 use crate::outbox::Outbox;
 use crate::outbox::catalog::Column;
-use crate::retry::ONCE_PATIENCE;
 use crate::state::{Lane, Leases};
-use crate::{Error, Result, State};
+use crate::{Error, Result};
 
 const STANDBY_INTERVAL: Duration = Duration::from_millis(200);
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
@@ -74,7 +73,8 @@ impl<'a> Leadership<'a> {
                 }
             }
             if let Some(leader) = leader {
-                self.stand_by(leader, began.elapsed())?;
+                let obstacle = Error::failed(format!("relay {leader} is running this route"));
+                self.run.stand_by(obstacle, began.elapsed())?;
             }
             tokio::time::sleep(STANDBY_INTERVAL).await;
         }
@@ -91,19 +91,6 @@ impl<'a> Leadership<'a> {
             }
         }
         Ok(lanes)
-    }
-
-    fn stand_by(&self, leader: &str, waited: Duration) -> Result<()> {
-        if self.run.route.once && waited >= ONCE_PATIENCE {
-            return Err(Error::failed(format!("relay {leader} is running this route"))
-                .with_help("it will deliver the events; stop it to run with --once"));
-        }
-        if self.run.monitor.status().state != State::StandingBy {
-            self.run.note_reached();
-            self.run.monitor.note_state(State::StandingBy, None);
-            tracing::info!("standing by: relay {leader} is running this route");
-        }
-        Ok(())
     }
 
     /// How many lanes are this relay's due. The shares of all relays add up to all the lanes.

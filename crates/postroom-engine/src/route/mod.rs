@@ -6,19 +6,21 @@
 mod backlog;
 mod capture;
 mod check;
-mod checks;
 mod claim;
 mod cluster;
 #[cfg(feature = "kafka")]
 mod consume;
 mod continuity;
 mod exactly_once;
+mod guards;
 mod identity;
 mod leadership;
 mod peek;
 mod plan;
+mod risks;
 mod session;
 mod validate;
+mod warnings;
 mod watchdog;
 
 use std::sync::Mutex;
@@ -43,7 +45,7 @@ use crate::state::{self, ParkedTable};
 use crate::status::Monitor;
 use crate::threads::lock;
 use crate::watch::lookout;
-use crate::{Result, Route, State};
+use crate::{Error, Result, Route, State};
 
 const FIRST_RECONNECT: Duration = Duration::from_millis(50);
 const LONGEST_RECONNECT: Duration = Duration::from_secs(1);
@@ -58,8 +60,9 @@ const CLOSE_TIME_LIMIT: Duration = Duration::from_secs(5);
 pub struct Summary {
     /// Records that the sink took, repeats included.
     pub delivered: u64,
-    /// Records that were parked when a `once` run finished. Zero for a run that was stopped.
-    pub parked: u64,
+    /// The route's parked records when a `once` run finished, whichever run parked them. A run that
+    /// was stopped doesn't count them.
+    pub still_parked: Option<u64>,
 }
 
 /// What lasts from one session to the next.
@@ -84,22 +87,14 @@ impl Route {
     /// Relays until `stop` is cancelled or, with `once`, until what was there is delivered.
     /// Outages are waited out. Dropping the future loses nothing, but may repeat some events.
     #[doc(hidden)]
-    pub async fn run(&self, stop: &CancellationToken) -> Result<Summary> {
-        self.run_monitored(stop, &Monitor::default()).await
-    }
-
-    #[doc(hidden)]
-    pub async fn run_monitored(
-        &self,
-        stop: &CancellationToken,
-        monitor: &Monitor,
-    ) -> Result<Summary> {
+    pub async fn run(&self, stop: &CancellationToken, monitor: &Monitor) -> Result<Summary> {
         let (origin, run) = Run::new(self, stop, monitor)?;
         let parked = tokio::select! {
             parked = run.sessions(&origin) => parked?,
             never = lookout::keep(self, &*run.destination, monitor).boxed() => match never {},
         };
-        Ok(Summary { delivered: monitor.delivered(), parked })
+        let still_parked = (parked > 0 || !stop.is_cancelled()).then_some(parked);
+        Ok(Summary { delivered: monitor.delivered(), still_parked })
     }
 }
 
@@ -172,6 +167,20 @@ impl<'a> Run<'a> {
         self.monitor.note_state(State::Relaying, None);
     }
 
+    /// Notes that another relay or reader is in the way. A bounded run doesn't wait for it long.
+    fn stand_by(&self, obstacle: Error, waited: Duration) -> Result<()> {
+        if self.route.once && waited >= ONCE_PATIENCE {
+            let help = "it will deliver the events; stop it to run with --once";
+            return Err(obstacle.given_up().with_help(help));
+        }
+        if self.monitor.status().state != State::StandingBy {
+            self.note_reached();
+            self.monitor.note_state(State::StandingBy, None);
+            tracing::info!("standing by: {obstacle}");
+        }
+        Ok(())
+    }
+
     async fn unless_stopped<T>(&self, work: impl Future<Output = Result<T>>) -> Result<Option<T>> {
         self.stop.run_until_cancelled(work).await.transpose()
     }
@@ -184,7 +193,7 @@ impl<'a> Run<'a> {
             state::create_tables(db, inbox).await?;
         }
         let lot = ParkedTable::new(db, inbox, self.route);
-        checks::require_nothing_parked(self.route, Some(&lot)).await?;
+        guards::require_nothing_parked(self.route, Some(&lot)).await?;
         Ok((opened, Some(lot)))
     }
 

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use crate::db::{Address, Database};
 use crate::outbox::Outbox;
-use crate::sink::json;
+use crate::record_json;
 use crate::{Error, Result, Route};
 
 impl Route {
@@ -29,7 +29,8 @@ impl Route {
                     row.entry
                         .refusal
                         .inspect(|why| tracing::warn!("the next event would be parked: {why}"));
-                    written = json::write_line(out, &row.entry.record).and_then(|()| out.flush());
+                    written =
+                        record_json::write_line(out, &row.entry.record).and_then(|()| out.flush());
                 }
                 Err(error) => tracing::warn!("{error}"),
             }

@@ -2,7 +2,7 @@
 
 use super::backlog::{self, Backlog};
 use super::claim::{self, Claim, Wish};
-use super::{Run, checks};
+use super::{Run, guards};
 use crate::config::{Mode, OnSent};
 use crate::db::{Address, Database};
 use crate::outbox::Outbox;
@@ -43,8 +43,8 @@ impl Plan {
             ))
             .with_help("if it is the right one, start the relay again, which makes a first start"));
         }
-        checks::require_fit(db, &outbox, &claim.state).await?;
-        checks::require_lasting_ids(route, &outbox, claim.state.on_sent)?;
+        guards::require_fit(db, &outbox, &claim.state).await?;
+        guards::require_lasting_ids(route, &outbox, claim.state.on_sent)?;
         crate::chores::require_possible(route, &outbox)?;
         let backlog = backlog::decide(db, route, &outbox, &claim, &formats).await?;
         let plan = Self { outbox, claim, backlog, has_state_tables };
@@ -55,14 +55,7 @@ impl Plan {
             }
             publication::require_logical_wal(db).await?;
         }
-        if route.exactly_once && route.lanes.is_some_and(|lanes| lanes > 1) {
-            return Err(Error::config("--exactly-once has one relay publish at a time")
-                .with_help("leave out --lanes; further relays stand by"));
-        }
-        if plan.claim.state.mode == Mode::Tail && route.lanes.is_some_and(|lanes| lanes > 1) {
-            return Err(Error::config("the WAL is one stream, so only polling has lanes")
-                .with_help("pass --mode poll, or leave out --lanes"));
-        }
+        claim::require_lanes_fit(route, Some(plan.claim.state.mode))?;
         Ok(plan)
     }
 

@@ -5,19 +5,19 @@ use std::time::Duration;
 use postroom::Dialect;
 use sqlx::postgres::PgListener;
 
-use super::slot::{WAL_END, no_cap};
-use super::spell_bytes;
 use crate::config::{Mode, OnSent};
 use crate::db::{Database, Pool, postgres};
 use crate::outbox::Outbox;
 use crate::outbox::catalog::Column;
+use crate::watch::slot::{WAL_END, no_cap};
+use crate::watch::spell_bytes;
 use crate::{Finding, Result};
 
 const MAX_SLOTS_NAMED: usize = 3;
 const NOTIFICATION_TIME_LIMIT: Duration = Duration::from_secs(3);
 
 /// An event can be read, and sent, before a commit that a crash then takes back is on disk.
-pub(crate) async fn of_durability(db: &Database) -> Result<Vec<Finding>> {
+pub(super) async fn of_durability(db: &Database) -> Result<Vec<Finding>> {
     let sql = match db.dialect() {
         Dialect::Postgres => {
             "SELECT 'fsync is off', 'ALTER SYSTEM SET fsync = on; SELECT pg_reload_conf();'
@@ -48,7 +48,7 @@ pub(crate) async fn of_durability(db: &Database) -> Result<Vec<Finding>> {
 }
 
 /// PostgreSQL's WAL: what may fill the disk with it, and what a failover does to its reader.
-pub(crate) async fn of_wal(db: &Database, mode: Mode, own_slot: &str) -> Result<Vec<Finding>> {
+pub(super) async fn of_wal(db: &Database, mode: Mode, own_slot: &str) -> Result<Vec<Finding>> {
     let mut found = Vec::from_iter(abandoned_slots(db, own_slot).await?);
     if mode != Mode::Tail {
         return Ok(found);
@@ -97,7 +97,7 @@ async fn abandoned_slots(db: &Database, own_slot: &str) -> Result<Option<Finding
 }
 
 /// Without an index, each poll or mark reads the whole table.
-pub(crate) async fn of_indexes(
+pub(super) async fn of_indexes(
     db: &Database,
     outbox: &Outbox,
     (mode, on_sent): (Mode, OnSent),
@@ -157,7 +157,7 @@ async fn is_indexed(db: &Database, outbox: &Outbox, column: &Column) -> Result<b
 }
 
 /// What PostgreSQL does to a table without a word.
-pub(crate) async fn of_storage(db: &Database, outbox: &Outbox, mode: Mode) -> Result<Vec<Finding>> {
+pub(super) async fn of_storage(db: &Database, outbox: &Outbox, mode: Mode) -> Result<Vec<Finding>> {
     let sql = format!(
         "SELECT (SELECT min(oid::regclass::text) FROM pg_class WHERE relpersistence = 'u' AND relkind = 'r'
                  AND oid IN (SELECT relid FROM pg_partition_tree({oid}) UNION ALL SELECT {oid})),
@@ -201,7 +201,7 @@ pub(crate) async fn of_storage(db: &Database, outbox: &Outbox, mode: Mode) -> Re
 }
 
 /// A pooler in transaction mode accepts LISTEN, and then never passes a notification on.
-pub(crate) async fn of_notifications(db: &Database) -> Result<Option<Finding>> {
+pub(super) async fn of_notifications(db: &Database) -> Result<Option<Finding>> {
     let Pool::Postgres(pool) = db.pool() else { return Ok(None) };
     let channel = format!("postroom_{}", uuid::Uuid::new_v4().simple());
     let mut listener = PgListener::connect_with(pool).await.map_err(postgres::explain)?;

@@ -11,7 +11,7 @@ use super::continuity::Continuity;
 use super::leadership::Leadership;
 use super::plan::Plan;
 use super::watchdog::Watchdog;
-use super::{Run, checks, exactly_once};
+use super::{Run, exactly_once, guards, warnings};
 use crate::Result;
 use crate::chores::Chores;
 use crate::config::Mode;
@@ -19,7 +19,8 @@ use crate::db::{Address, Database};
 use crate::outbox::Outbox;
 use crate::pipeline::{Ending, Sink, Source};
 use crate::source::poll::PollSource;
-use crate::source::tail::{self, TailSource, slot};
+use crate::source::tail::TailSource;
+use crate::source::wal::{self, slot};
 use crate::state::{self, ParkedTable, Phase, RouteState, Routes};
 
 pub(super) struct Session<'a> {
@@ -85,7 +86,7 @@ async fn prepare(run: &Run<'_>, db: &Database, address: &Address) -> Result<(Pla
 
 async fn connect_to_slot(plan: &Plan, db: &Database) -> Result<Option<Connection>> {
     match db.server() {
-        Some(server) if plan.reads_a_slot() => tail::connect(server).await.map(Some),
+        Some(server) if plan.reads_a_slot() => wal::connect(server).await.map(Some),
         _ => Ok(None),
     }
 }
@@ -113,9 +114,10 @@ async fn lead(
         let mut replication = connect_to_slot(&plan, db).await?;
         if replication.is_some() {
             let phase = if plan.backlog == Backlog::Skip { Phase::Skip } else { Phase::Drain };
-            let (route, outbox, claim) = (run.route, &plan.outbox, &plan.claim);
-            let continuity = Continuity { db, route, outbox, claim, change };
-            plan.claim.state.slot = continuity.slot_to_read(phase).await?;
+            let (route, outbox, state) = (run.route, &plan.outbox, &plan.claim.state);
+            let continuity = Continuity { db, route, outbox, state, change };
+            plan.claim.state.slot =
+                continuity.slot_to_read(plan.claim.before.as_ref(), phase).await?;
             replication.take_if(|_| plan.claim.state.slot.is_none());
         }
         if run.route.exactly_once {
@@ -138,12 +140,12 @@ async fn lead(
             tracing::info!("took the table over from route \"{}\"", displaced.name);
         }
         if run.is_first_session() {
-            checks::warn(db, run.route, &outbox, &claim.state).await?;
+            warnings::warn(db, run.route, &outbox, &claim.state).await?;
         }
         let (outbox, state) = (Arc::new(outbox), claim.state);
         let lot = ParkedTable::new(db, &outbox.table.name, run.route)
             .of_outbox(outbox.clone(), state.on_sent);
-        checks::require_nothing_parked(run.route, Some(&lot)).await?;
+        guards::require_nothing_parked(run.route, Some(&lot)).await?;
         let chores = match leadership.has_first_lane() {
             true => chores.and_outbox(run.route, db, &outbox, &state).await?,
             false => Chores::default(),

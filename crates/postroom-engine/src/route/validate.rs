@@ -4,7 +4,7 @@ use postroom::Dialect;
 use postroom::schemas::Schemas;
 
 use super::claim;
-use crate::config::{Mode, OnSent};
+use crate::config::{Mode, OnSent, refuse};
 use crate::db::Address;
 use crate::sink::{self, Destination};
 use crate::source::capture::Capture;
@@ -42,6 +42,7 @@ impl Route {
         let of_capture = [("--snapshot", !self.snapshot.is_empty()), ("--shadow", self.shadow)];
         refuse(&of_capture, "--capture or a connector's config")?;
         if self.reads_kafka() {
+            self.refuse_settings_of_tables()?;
             let of_outboxes = [
                 ("--mode", self.mode.is_some()),
                 ("--topic", self.topic.is_some()),
@@ -62,7 +63,9 @@ impl Route {
             ("--group", self.group.is_some()),
             ("--id-from", self.id_from.is_some()),
         ];
-        refuse(&of_kafka, "a route that reads from Kafka")?;
+        refuse(&of_kafka, "a route that reads from Kafka")
+            .map_err(|error| error.with_help("pass --from kafka://HOST:PORT, or leave it out"))?;
+        claim::require_lanes_fit(self, self.mode)?;
         let address = Address::of_source(self)?;
         let can_tail = matches!(address, Address::Postgres(_));
         if !can_tail && self.mode == Some(Mode::Tail)
@@ -77,6 +80,16 @@ impl Route {
             return Err(claim::polling_cannot_keep());
         }
         Ok(Origin::Outbox(address))
+    }
+
+    fn refuse_settings_of_tables(&self) -> Result<()> {
+        let settings = [
+            ("--column", self.mapping.has_columns()),
+            ("--sent-status", self.mapping.sent_status.is_some()),
+            ("--unsent-status", self.mapping.unsent_status.is_some()),
+            ("--poll-interval", self.poll_interval.is_some()),
+        ];
+        refuse(&settings, "a route that reads an outbox")
     }
 
     fn capture_origin(&self) -> Result<Origin> {
@@ -95,6 +108,7 @@ impl Route {
             ("--id-from", self.id_from.is_some()),
         ];
         refuse(&of_others, "a route that doesn't capture tables")?;
+        self.refuse_settings_of_tables()?;
         if self.connector.is_some() {
             let of_plain =
                 [("--capture", !self.capture.is_empty()), ("--topic", self.topic.is_some())];
@@ -128,10 +142,4 @@ impl Route {
     fn subscription(&self) -> Result<Origin> {
         Err(Error::built_without_kafka())
     }
-}
-
-fn refuse(settings: &[(&str, bool)], purpose: &str) -> Result<()> {
-    settings.iter().find(|(_, is_set)| *is_set).map_or(Ok(()), |(flag, _)| {
-        Err(Error::config(format!("{flag} is only for {purpose}")).with_help("leave it out"))
-    })
 }

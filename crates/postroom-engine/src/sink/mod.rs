@@ -1,9 +1,8 @@
-//! Where records go. A new sink is a module here, and one arm of [`of_route`].
+//! Where records go. A new sink is a module, and this file is the only other that names it.
 
 #[cfg(feature = "amqp")]
 mod amqp;
 pub(crate) mod inbox;
-pub(crate) mod json;
 #[cfg(feature = "kafka")]
 mod kafka;
 #[cfg(feature = "nats")]
@@ -20,8 +19,9 @@ use std::fmt;
 
 use async_trait::async_trait;
 use postroom::TableName;
+use postroom_model::Record;
 
-use crate::config::Route;
+use crate::config::{Route, refuse};
 use crate::db::{Address, Database};
 use crate::pipeline::Sink;
 use crate::{Error, Finding, Result};
@@ -64,6 +64,12 @@ fn size_warning(setting: &str, limit_bytes: usize, max_event_bytes: usize) -> Op
     })
 }
 
+/// The `id` header, as text.
+fn event_id(record: &Record) -> Option<String> {
+    let id = record.header("id").filter(|id| !id.is_empty())?;
+    Some(str::from_utf8(id).map_or_else(|_| crate::outbox::spell_binary_id(id), str::to_owned))
+}
+
 pub(crate) struct Opened {
     pub(crate) sink: Box<dyn Sink>,
     /// An inbox's database and table. A source with no database keeps its state there.
@@ -92,9 +98,12 @@ pub(crate) fn of_route(route: &Route) -> Result<Box<dyn Destination>> {
         return Err(Error::config("--apply needs a database as the destination")
             .with_help("pass --to with the URL of the database that has the inbox"));
     }
-    if route.inbox_retention.is_some() && to_inbox.is_none() && route.handler.is_none() {
-        return Err(Error::config("--inbox-retention is only for a route into an inbox")
-            .with_help("for an outbox's sent rows, pass --retention"));
+    if to_inbox.is_none() && route.handler.is_none() {
+        refuse_settings_of_inboxes(route)?;
+    }
+    // Stdout is how a route is tried out, with the settings that it will have.
+    if route.to.as_ref().is_none_or(|url| !matches!(url.split().0, "kafka" | "stdout")) {
+        refuse(&[("--create-topics", route.create_topics.is_some())], "a route into Kafka")?;
     }
     let url = match (&route.handler, &route.to, to_inbox) {
         (Some(handler), None, _) => return Ok((handler.0)(inbox::Settings::new(route))),
@@ -127,6 +136,19 @@ pub(crate) fn of_route(route: &Route) -> Result<Box<dyn Destination>> {
                 .unwrap_or_else(|| url.unknown_scheme("the destination", FORMS)))
         }
     }
+}
+
+fn refuse_settings_of_inboxes(route: &Route) -> Result<()> {
+    let purpose = "a route into an inbox";
+    refuse(&[("--inbox-retention", route.inbox_retention.is_some())], purpose)
+        .map_err(|error| error.with_help("for an outbox's sent rows, pass --retention"))?;
+    let settings = [
+        ("--inbox-table", route.inbox_table.is_some()),
+        ("--consumer", route.consumer.is_some()),
+        ("--workers", route.workers.is_some()),
+        ("--attempts", route.attempts.is_some()),
+    ];
+    refuse(&settings, purpose)
 }
 
 /// For a scheme whose sink was left out of this build.

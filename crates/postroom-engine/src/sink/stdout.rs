@@ -7,16 +7,17 @@ use std::fmt;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
 use std::sync::mpsc;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 
-use super::{Destination, Opened, json};
+use super::{Destination, Opened};
 use crate::config::Route;
 use crate::pipeline::{Answer, Ordering, Shipment, Sink, SinkProfile};
-use crate::{Error, Result, threads};
+use crate::{Error, Result, record_json, threads};
 
 const WRITE_BYTES: usize = 64 << 10;
 
@@ -77,18 +78,20 @@ impl Sink for StdoutSink {
 struct Output {
     file: File,
     is_regular_file: bool,
+    has_written: bool,
     lines: Vec<u8>,
 }
 
 impl Output {
     fn open() -> io::Result<Self> {
         let file = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-        Ok(Self { is_regular_file: file.metadata()?.is_file(), file, lines: Vec::new() })
+        let is_regular_file = file.metadata()?.is_file();
+        Ok(Self { file, is_regular_file, has_written: false, lines: Vec::new() })
     }
 
     fn write(&mut self, shipment: &Shipment) -> io::Result<()> {
         for record in &shipment.records {
-            json::write_line(&mut self.lines, record)?;
+            record_json::write_line(&mut self.lines, record)?;
             if self.lines.len() >= WRITE_BYTES {
                 self.flush()?;
             }
@@ -100,11 +103,23 @@ impl Output {
     /// The lock keeps the lines of several routes whole.
     fn flush(&mut self) -> io::Result<()> {
         let _lock = io::stdout().lock();
+        // A run that was cut off in a write left part of a line, which would spoil the next one.
+        let is_first = !std::mem::replace(&mut self.has_written, true);
+        if is_first && self.is_regular_file && last_byte().is_some_and(|byte| byte != b'\n') {
+            self.file.write_all(b"\n")?;
+        }
         self.file.write_all(&self.lines)?;
         self.lines.clear();
         self.lines.shrink_to(2 * WRITE_BYTES);
         Ok(())
     }
+}
+
+/// Of the file that is standard output. The shell opens that only for writing.
+fn last_byte() -> Option<u8> {
+    let (file, mut byte) = (File::open("/dev/stdout").ok()?, [0]);
+    file.read_exact_at(&mut byte, file.metadata().ok()?.len().checked_sub(1)?).ok()?;
+    Some(byte[0])
 }
 
 fn unwritable(error: io::Error) -> Error {

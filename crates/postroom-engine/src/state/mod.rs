@@ -10,7 +10,7 @@ use postroom::{Dialect, TableName, ddl};
 
 pub(crate) use self::leases::{Lane, Leases};
 pub(crate) use self::parked::ParkedTable;
-pub(crate) use self::routes::{Phase, RouteState, Routes, SlotState};
+pub(crate) use self::routes::{Phase, RouteState, Routes, SlotState, recorded};
 pub(crate) use self::schema::{record_formats_sql, tables_sql};
 pub(crate) use self::undelivered::Undelivered;
 use crate::db::Database;

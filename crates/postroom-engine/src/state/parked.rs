@@ -20,7 +20,7 @@ use crate::outbox::{Handle, Outbox};
 use crate::pipeline::{
     BATCH_BYTES, Fingerprint, MAX_UNSETTLED_RECORDS, OrderKey, ParkedId, Parking, ParkingLot,
 };
-use crate::sink::json::{headers_from_json, headers_to_json};
+use crate::record_json::{headers_from_json, headers_to_json};
 use crate::{Error, Result};
 
 const RELEASE_BATCH_RECORDS: usize = 500;
@@ -28,7 +28,9 @@ const RELEASE_BATCH_RECORDS: usize = 500;
 pub(crate) struct ParkedTable {
     db: Database,
     table: String,
+    /// As a literal, and as a hash.
     route: String,
+    route_hash: String,
     lets_keys_pass: bool,
     outbox: Option<(Arc<Outbox>, OnSent)>,
 }
@@ -38,7 +40,8 @@ impl ParkedTable {
         Self {
             db: db.clone(),
             table: beside.sibling(PARKED).quoted(db.dialect()),
-            route: db.literal(route.name()),
+            route: db.literal(&route.state_key()),
+            route_hash: hash([route.state_key().as_bytes()]),
             lets_keys_pass: route.on_reject == OnReject::Pass,
             outbox: None,
         }
@@ -78,9 +81,10 @@ impl ParkedTable {
         // After a crash the source repeats what was parked but not settled. Only an id tells such a
         // repeat from a second record that is just like the first.
         let may_reuse_ids = self.outbox.as_ref().is_some_and(|(outbox, _)| outbox.may_reuse_ids());
-        let record_hash = id.as_ref().filter(|_| !may_reuse_ids).map(|_| {
-            format!("{:032x}/{}", Fingerprint::of(record).0, hash([self.route.as_bytes()]))
-        });
+        let record_hash = id
+            .as_ref()
+            .filter(|_| !may_reuse_ids)
+            .map(|_| format!("{:032x}/{}", Fingerprint::of(record).0, self.route_hash));
         let blocked_key = OrderKey::of(record).filter(|_| !self.lets_keys_pass || reason.is_none());
         let values = [
             self.route.clone(),
@@ -290,4 +294,16 @@ fn hash<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> String {
         hasher.update(part);
     }
     hex::encode(&hasher.finalize()[..16])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Stored hashes must match in every later release.
+    #[test]
+    fn the_stored_hash_is_fixed() {
+        let key = OrderKey { topic: "t".into(), key: "k".into() };
+        assert_eq!(key_hash(&key), "083f911db87e6b64f0eecbf597d2ac2c");
+    }
 }

@@ -4,9 +4,10 @@ use postroom::TableName;
 use postroom_pgwal::Lsn;
 
 use super::{DROPPED, PARKED, ROUTES};
-use crate::config::{Mode, OnSent, keywords};
+use crate::config::{Mode, OnSent, Retention, keywords};
 use crate::db::{Database, Fields};
-use crate::{Error, Result};
+use crate::outbox::catalog;
+use crate::{Error, Result, Route};
 
 keywords!(
     /// How far a tailing route's first start has got: the rows in the table are still to be sent,
@@ -29,13 +30,16 @@ pub(crate) struct RouteState {
     pub(crate) delivered: bool,
     /// Recorded before the slot is created, and until it is dropped, so none is ever forgotten.
     pub(crate) slot: Option<SlotState>,
+    /// The last that was asked for, by this route or by the one whose place it took.
+    pub(crate) retention: Option<Retention>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct SlotState {
     pub(crate) name: String,
     pub(crate) phase: Phase,
-    /// Stands for the table's unbroken membership of the publication.
+    /// Stands for the table's unbroken membership of the publication, as `TABLE/PUBLICATION.XMIN/ENTRY`:
+    /// three catalog rows' oids, and the publication's version. Cut at the dot, it records a break.
     pub(crate) published: String,
     /// The slot has never been told of a position after this one.
     pub(crate) position: Option<Lsn>,
@@ -66,8 +70,21 @@ impl RouteState {
             destination: row.text(4).to_owned(),
             delivered: row.is_true(5),
             slot: slot.transpose()?,
+            retention: row.parse_optional(12)?,
         })
     }
+}
+
+/// The route as it last ran.
+pub(crate) async fn recorded(
+    db: &Database,
+    beside: &TableName,
+    route: &Route,
+) -> Result<Option<RouteState>> {
+    if !catalog::exists(db, &beside.sibling(ROUTES)).await? {
+        return Ok(None);
+    }
+    Routes::new(db, beside).named(route.name()).await
 }
 
 /// The table of routes beside one outbox.
@@ -87,11 +104,29 @@ impl Routes {
     pub(crate) async fn all(&self) -> Result<Vec<RouteState>> {
         let sql = format!(
             "SELECT name, outbox, mode, on_sent, destination, delivered, slot, slot_phase, published, slot_position,
-                    id, cluster
+                    id, cluster, retention
              FROM {}",
             self.table
         );
         self.db.query(sql).await?.iter().map(RouteState::from_row).collect()
+    }
+
+    pub(crate) async fn named(&self, name: &str) -> Result<Option<RouteState>> {
+        Ok(self.all().await?.into_iter().find(|state| state.name == name))
+    }
+
+    pub(crate) async fn of_table(&self, outbox: &str) -> Result<Vec<RouteState>> {
+        Ok(self.all().await?.into_iter().filter(|state| state.outbox == outbox).collect())
+    }
+
+    /// A WAL position after every commit so far. A stream is sure to pass it, since this statement's
+    /// own commit comes after it.
+    pub(crate) async fn present_position(&self, route: &str) -> Result<Lsn> {
+        let write = self.update_sql(route, "delivered = delivered");
+        let sql = format!(
+            "SET LOCAL synchronous_commit = local; {write} SELECT pg_current_wal_insert_lsn()"
+        );
+        self.db.query_one(sql).await?.parse(0)
     }
 
     /// Of two routes that both set out to own a table, the unique `owns` column lets one through.
@@ -106,6 +141,7 @@ impl Routes {
             ("mode", format!("'{}'", route.mode)),
             ("on_sent", format!("'{}'", route.on_sent)),
             ("destination", db.literal(&route.destination)),
+            ("retention", db.optional_literal(route.retention.map(|r| r.to_string()).as_deref())),
             ("delivered", route.delivered.to_string()),
             ("slot", db.optional_literal(slot.map(|slot| &*slot.name))),
             ("slot_phase", slot.map_or("NULL".to_owned(), |slot| format!("'{}'", slot.phase))),
@@ -146,7 +182,7 @@ impl Routes {
         self.parked_tables.each_ref().map(update).concat()
     }
 
-    pub(crate) fn update_sql(&self, route: &str, assignments: &str) -> String {
+    fn update_sql(&self, route: &str, assignments: &str) -> String {
         format!("UPDATE {} SET {assignments} WHERE name = {};", self.table, self.db.literal(route))
     }
 

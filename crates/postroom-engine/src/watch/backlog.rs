@@ -8,9 +8,9 @@ use crate::db::Database;
 use crate::outbox::catalog::{Column, Kind};
 use crate::outbox::{Handle, Outbox};
 
-/// Counting further would load a database that is in trouble already.
 /// A time that is further in the future was written in another zone than was assumed.
 const MAX_SKEW_SECONDS: f64 = 60.0;
+/// Counting further would load a database that is in trouble already.
 const MAX_ROWS_COUNTED: u64 = 100_000;
 
 #[derive(Debug, Clone, Serialize)]

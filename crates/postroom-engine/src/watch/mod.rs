@@ -6,9 +6,8 @@ mod delays;
 mod link;
 pub(crate) mod lookout;
 mod report;
-pub(crate) mod risks;
 mod search;
-mod slot;
+pub(crate) mod slot;
 pub(crate) mod survey;
 
 use std::time::Duration;
@@ -51,11 +50,6 @@ impl Inspector {
 
     pub fn route(&self) -> &Route {
         &self.route
-    }
-
-    /// Where the route reads, with no secret.
-    pub fn source(&self) -> &str {
-        &self.source
     }
 
     /// How the route is doing. What keeps it from finding that out is among the report's findings.

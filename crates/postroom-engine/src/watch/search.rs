@@ -9,6 +9,8 @@ use crate::config::OnSent;
 use crate::db::{Database, Fields};
 use crate::outbox::catalog::{self, Column, Kind, Table};
 use crate::outbox::{Outbox, spell_binary_id};
+use crate::sink::inbox::ID_COLUMNS;
+use crate::state;
 use crate::state::{DROPPED, PARKED};
 use crate::{Result, Route};
 
@@ -95,7 +97,7 @@ async fn in_outbox(
     text: &str,
 ) -> Result<Vec<Sighting>> {
     let layout = &outbox.layout;
-    let state = survey::recorded(db, &outbox.table.name, route).await?;
+    let state = state::recorded(db, &outbox.table.name, route).await?;
     let fates = match survey::on_sent(route, state.as_ref(), outbox) {
         OnSent::Keep => ("1 = 1".to_owned(), Fate::Written, Fate::Written),
         _ => (outbox.unsent_sql(), Fate::Waiting, Fate::Sent),
@@ -121,10 +123,9 @@ async fn in_inbox(
     table: &Table,
     text: &str,
 ) -> Result<Vec<Sighting>> {
-    let id = ["event_id", "message_id", "id"].into_iter().find_map(|name| table.column(name));
+    let id = ID_COLUMNS.into_iter().find_map(|name| table.column(name));
     let Some(id) = id else { return Ok(Vec::new()) };
-    let consumer =
-        db.literal(route.consumer.as_deref().or(route.group.as_deref()).unwrap_or_default());
+    let consumer = db.literal(route.consumer_name());
     let shelf = Shelf {
         table,
         id,
@@ -163,7 +164,7 @@ async fn in_parking_lot(
         reason: table.column("reason"),
         time: table.column("parked_at"),
         order: table.column("n"),
-        is_own: format!("route = {}", db.literal(route.name())),
+        is_own: format!("route = {}", db.literal(&route.state_key())),
         fates: ("reason IS NOT NULL".to_owned(), Fate::Parked, Fate::Held),
     };
     shelf.find(db, text).await
@@ -184,7 +185,7 @@ async fn mark_dropped(
     let sql = format!(
         "SELECT event_id FROM {} WHERE route = {} AND event_id IN ({})",
         table.quoted(db.dialect()),
-        db.literal(route.name()),
+        db.literal(&route.state_key()),
         ids.join(", ")
     );
     for dropped in db.query(sql).await? {

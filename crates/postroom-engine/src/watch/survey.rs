@@ -23,16 +23,16 @@ pub(super) async fn fill(db: &Database, route: &Route, report: &mut Report) -> R
     }
     let outbox = Outbox::find(db, route).await?;
     let table = &outbox.table.name;
-    let state = recorded(db, table, route).await?;
+    let state = state::recorded(db, table, route).await?;
     report.mode = state.as_ref().map(|state| state.mode).or(route.mode).map(|m| m.to_string());
     report.destination =
         state.as_ref().map(|s| s.destination.clone()).or(report.destination.take());
     report.slot = slot_of(db, state.as_ref()).await?;
 
     if let Some(state) = state.as_ref().filter(|state| state.mode == Mode::Tail) {
-        let published = publication::inspect(db, &outbox).await.map(|_| None);
-        report.note_outlook(published)?;
-        report.note_outlook(foresee_gap(db, route, &outbox, state).await)?;
+        let published = publication::inspect(db, &outbox).await;
+        report.note_outlook(published.clone().map(|_| None))?;
+        report.note_outlook(foresee_gap(db, route, &outbox, state, published).await)?;
     }
     if state.is_none() && route.name.is_none() {
         require_no_other_name(db, table).await?;
@@ -67,8 +67,7 @@ async fn require_no_other_name(db: &Database, table: &TableName) -> Result<()> {
     if !catalog::exists(db, &table.sibling(state::ROUTES)).await? {
         return Ok(());
     }
-    let routes = Routes::new(db, table).all().await?;
-    routes.iter().find(|other| other.outbox == table.name()).map_or(Ok(()), |other| {
+    Routes::new(db, table).of_table(table.name()).await?.first().map_or(Ok(()), |other| {
         Err(Error::failed(format!("table \"{table}\" is read by route \"{}\"", other.name))
             .with_help("name that route with --name, or give its config file"))
     })
@@ -128,23 +127,11 @@ fn is_plain(value: &str) -> bool {
 }
 
 pub(super) async fn inbox(db: &Database, route: &Route) -> Result<Table> {
-    let name = route.inbox_table(!route.reads_kafka());
+    let name = route.inbox_table();
     catalog::describe(db, &name).await?.ok_or_else(|| {
         Error::failed(format!("inbox table \"{name}\" does not exist"))
             .with_help("`postroom check` tells what the route lacks")
     })
-}
-
-/// The route as it last ran.
-pub(crate) async fn recorded(
-    db: &Database,
-    beside: &TableName,
-    route: &Route,
-) -> Result<Option<RouteState>> {
-    if !catalog::exists(db, &beside.sibling(state::ROUTES)).await? {
-        return Ok(None);
-    }
-    Ok(Routes::new(db, beside).all().await?.into_iter().find(|state| state.name == route.name()))
 }
 
 pub(super) async fn slot(db: &Database, route: &Route) -> Result<Option<SlotHealth>> {
@@ -152,7 +139,7 @@ pub(super) async fn slot(db: &Database, route: &Route) -> Result<Option<SlotHeal
         return slot_of_capture(db, &Capture::new(route)?).await;
     }
     let Some(table) = catalog::describe(db, &route.table).await? else { return Ok(None) };
-    slot_of(db, recorded(db, &table.name, route).await?.as_ref()).await
+    slot_of(db, state::recorded(db, &table.name, route).await?.as_ref()).await
 }
 
 async fn slot_of(db: &Database, state: Option<&RouteState>) -> Result<Option<SlotHealth>> {
@@ -193,7 +180,8 @@ async fn parked(db: &Database, beside: &TableName, route: &Route) -> Result<Park
     if !catalog::exists(db, &table).await? {
         return Ok(Parked::default());
     }
-    let own = format!("{} WHERE route = {}", table.quoted(db.dialect()), db.literal(route.name()));
+    let key = db.literal(&route.state_key());
+    let own = format!("{} WHERE route = {key}", table.quoted(db.dialect()));
     let sql = format!(
         "SELECT count(reason), count(*) - count(reason),
                 (SELECT substr(reason, 1, {MAX_REASON_CHARS}) FROM {own} AND reason IS NOT NULL ORDER BY n LIMIT 1)

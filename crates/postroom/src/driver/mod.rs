@@ -3,12 +3,12 @@
 //! Statements are never prepared under a name, and nothing is set on the session, so a pooler in
 //! transaction mode makes no difference.
 
-#[cfg(feature = "sqlx")]
+#[cfg(feature = "_sqlx")]
 mod sqlx;
 #[cfg(feature = "tokio-postgres")]
 mod tokio_postgres;
 
-#[cfg(feature = "sqlx")]
+#[cfg(feature = "_sqlx")]
 pub use self::sqlx::SqlxDatabase;
 use sealed::Driver;
 

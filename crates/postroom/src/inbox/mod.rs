@@ -10,14 +10,14 @@
 //! gets an upsert that reports a duplicate through its insert id, and all go as one script.
 
 mod claim_id;
-#[cfg(feature = "sqlx")]
+#[cfg(feature = "_sqlx")]
 mod handler;
 mod received;
 
 use std::collections::{BTreeSet, HashSet};
 
 pub use claim_id::ClaimId;
-#[cfg(feature = "sqlx")]
+#[cfg(feature = "_sqlx")]
 pub use handler::{Handler, HandlerError};
 pub use received::Received;
 

@@ -27,11 +27,11 @@
 //! # Ok(()) }
 //! ```
 
-#[cfg(feature = "sqlx")]
+#[cfg(feature = "_sqlx")]
 mod deliver;
 mod enqueued;
 
-#[cfg(feature = "sqlx")]
+#[cfg(feature = "_sqlx")]
 pub use deliver::{Delivery, deliver};
 pub use enqueued::{assert_enqueued, enqueued};
 

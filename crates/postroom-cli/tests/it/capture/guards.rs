@@ -107,3 +107,21 @@ async fn mistakes_are_refused_before_anything_is_created() -> Result<()> {
     assert_eq!((shop.database.count("pg_publication").await?, shop.slots().await?.len()), (0, 0));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_bounded_run_does_not_wait_for_ever_for_the_slot() -> Result<()> {
+    let shop = Shop::new().await?;
+    let first = shop.capture("orders").start().await?;
+    shop.wait_until_confirmed(&first).await?;
+    shop.capture("orders").arg("--once").exits(1).await?.explains(&["is in use", "stop it"])
+}
+
+#[tokio::test]
+async fn a_flag_replaces_the_tables_of_a_file() -> Result<()> {
+    let shop = Shop::new().await?;
+    shop.fill("orders", 1).await?;
+    shop.fill("items", 1).await?;
+    let file = shop.files.write("routes.toml", "[routes.shop]\ncapture = ['items', 'orders']")?;
+    assert_eq!(outline(&drain(&shop.capture("orders").arg(file)).await?), "snapshot orders 1");
+    Ok(())
+}

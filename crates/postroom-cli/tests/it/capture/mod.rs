@@ -5,6 +5,7 @@ mod cutover;
 mod fold;
 mod format;
 mod guards;
+mod inbox;
 mod membership;
 mod publication;
 mod recorded;

@@ -196,3 +196,19 @@ async fn a_transactions_marker_that_has_expired_is_no_gap() -> Result<()> {
     kitchen.cook_from(kafka, &topic).arg("--once").succeeds().await?;
     outbox.ledger.check_exactly_once(&kitchen.meals().await?)
 }
+
+#[tokio::test]
+async fn a_relay_of_the_same_name_leaves_a_consumers_parked_events_alone() -> Result<()> {
+    let (mut orders, kitchen) = (Orders::new().await?, Kitchen::new(Source::Poll).await?);
+    orders.place(1).await?;
+    let failing = orders.stored_by(&kitchen).args("--once --attempts 2");
+    failing.flag("--apply", "SELECT 1 / (length(:id) * 0)").exits(3).await?;
+    kitchen.database.execute("UPDATE postroom_parked SET reason = NULL").await?;
+
+    let url = kitchen.database.url();
+    crate::fixture::postroom("init").arg(url).succeeds().await?;
+    let relay = crate::fixture::postroom("run --once --to stdout").flag("--from", url);
+    assert_eq!(relay.flag("--name", kitchen.group()).succeeds().await?.text(), "");
+    orders.cooked_by(&kitchen).arg("--once").succeeds().await?;
+    orders.ledger.check_exactly_once(&kitchen.meals().await?)
+}

@@ -45,14 +45,14 @@ mod a_handler_that_ends_the_transaction_harms_no_neighbour {
 }
 
 /// Lets one handler run SQL on any driver.
-trait Driver: SqlDatabase + postroom::SqlxDatabase {
+trait Driver: SqlDatabase {
     fn run_sql(
         tx: &mut Transaction<'static, Self>,
         sql: String,
     ) -> impl Future<Output = sqlx::Result<()>> + Send;
 }
 
-impl<DB: SqlDatabase + postroom::SqlxDatabase> Driver for DB
+impl<DB: SqlDatabase> Driver for DB
 where
     for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
 {
@@ -136,7 +136,7 @@ async fn a_failure_or_a_panic_is_retried_and_then_parked<DB: Driver>(source: Sou
     outbox.write(40).await?;
 
     let route = once_from(&outbox)?.with("attempts", "3")?.to_handler(pool, Cook::default());
-    assert_eq!(route.start()?.wait().await?.parked, 3);
+    assert_eq!(route.start()?.wait().await?.still_parked, Some(3));
     for (row, reason) in stuck.iter().zip(["no such dish", "NULL", "panicked: the pan is on fire"])
     {
         let query = format!("SELECT reason FROM postroom_parked WHERE event_id = '{}'", row.id);
@@ -160,7 +160,10 @@ async fn a_handler_that_ends_the_transaction_harms_no_neighbour<DB: Driver>(
     outbox.write(20).await?;
 
     let route = once_from(&outbox)?.with("attempts", "2")?.with("workers", "1")?;
-    assert_eq!(route.to_handler(pool, Cook::default()).start()?.wait().await?.parked, 1);
+    assert_eq!(
+        route.to_handler(pool, Cook::default()).start()?.wait().await?.still_parked,
+        Some(1)
+    );
     outbox.ledger.check_exactly_once(&kitchen.meals().await?)
 }
 

@@ -12,6 +12,7 @@ on_every_database!(
     existing_inboxes_need_only_a_unique_id,
     an_inbox_that_would_not_notice_a_repeat_is_refused,
     parameters_stay_text,
+    what_is_no_text_is_stored_too,
     a_wrong_statement_stops_the_start,
     an_event_that_fails_is_parked_and_its_neighbours_go_on,
 );
@@ -220,4 +221,34 @@ async fn an_inbox_whose_key_leaves_out_its_consumer_is_refused() -> Result<()> {
     let kitchen = Kitchen::without_inbox(Source::Sqlite.database().await?).await?;
     kitchen.database.create_table("inbox", "event_id text PRIMARY KEY, consumer text").await?;
     cook(&outbox, &kitchen).exits(1).await?.explains(&["unique", "consumer"])
+}
+
+#[tokio::test]
+async fn every_worker_that_is_asked_for_has_a_connection() -> Result<()> {
+    const WORKERS: usize = 12;
+    let (mut outbox, kitchen) =
+        (Outbox::new(Source::Sqlite).await?, Kitchen::new(Source::Poll).await?);
+    outbox.commit(&Vec::from_iter((0..500).map(|key| outbox.row(&key.to_string())))).await?;
+    let mut holder = kitchen.database.session().await?;
+    holder.execute("SELECT pg_advisory_lock(1)").await?;
+    let run = outbox.run_to(kitchen.database.url()).args(&format!("--once --workers {WORKERS}"));
+    let relay = run.flag("--apply", "SELECT pg_advisory_xact_lock_shared(1)").spawn()?;
+    let waiting = "pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'";
+    let all_wait = async || Ok(kitchen.database.count(waiting).await? == WORKERS);
+    relay.wait_until("every worker is in its statement", all_wait).await?;
+    drop(holder);
+    relay.exits(0).await.map(drop)
+}
+
+async fn what_is_no_text_is_stored_too(source: Source) -> Result<()> {
+    let (outbox, kitchen) = (Outbox::new(Source::Sqlite).await?, Kitchen::new(source).await?);
+    let insert = "INSERT INTO outbox (aggregate_type, aggregate_id, event_type, payload, payload_bytes)
+                  VALUES ('a', 'k', 'first', '1', NULL), ('a', 'k', 'nul' || char(0), NULL, x'00ff'),
+                         ('a', 'k', 'empty', NULL, NULL)";
+    outbox.database.execute(insert).await?;
+    outbox.run_to(kitchen.database.url()).arg("--once").succeeds().await?;
+    let sizes = "SELECT coalesce(length(payload), 0), coalesce(length(payload_bytes), 0)
+                 FROM inbox ORDER BY seq";
+    assert_eq!(kitchen.database.rows(sizes).await?, [["1", "0"], ["0", "2"], ["0", "0"]]);
+    Ok(())
 }

@@ -68,14 +68,14 @@ async fn only_four_statuses_reject_an_event_and_no_redirect_is_followed() -> Res
     let (mut outbox, webhook) = outbox_and_webhook().await?;
     let rows =
         |statuses: &[u16]| Vec::from_iter(statuses.iter().map(|s| outbox.row(&s.to_string())));
-    let (taken, rejected) = (rows(&[200, 202, 299]), rows(&[400, 413, 415, 422]));
+    let (taken, rejected) = (rows(&[200, 202, 299]), rows(&[400, 413, 415, 422, 431]));
     let retried = rows(&[301, 302, 303, 307, 308, 401, 403, 404, 408, 409, 410, 429, 500, 503]);
     outbox.commit(&[&taken[..], &rejected, &retried].concat()).await?;
     let mut answered = HashSet::new();
     webhook.answer(move |request| {
         let status = request.header("postroom-key").parse().unwrap_or(200);
         match (status, answered.insert(status)) {
-            (200..=299 | 400 | 413 | 415 | 422, _) => Reply::Status(status),
+            (200..=299 | 400 | 413 | 415 | 422 | 431, _) => Reply::Status(status),
             (_, true) => Reply::WithHeader(status, "location", "/elsewhere".to_owned()),
             (_, false) => Reply::Status(200),
         }

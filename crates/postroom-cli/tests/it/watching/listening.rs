@@ -96,3 +96,23 @@ async fn logs_come_as_json_and_a_trace_context_reaches_the_consumer() -> Result<
     }
     Ok(())
 }
+
+in_both_modes!(a_black_hole_makes_a_relay_unready_until_it_heals);
+
+async fn a_black_hole_makes_a_relay_unready_until_it_heals(source: Source) -> Result<()> {
+    let mut outbox = Outbox::new(source).await?;
+    let proxy = crate::outages::behind_proxy(&mut outbox).await?;
+    let relay = outbox.run().args(LISTEN).start().await?;
+    let ready = address_of(&relay).await? + "readyz";
+    let answers = async |status| {
+        let what = format!("/readyz answers {status}");
+        relay.wait_until(&what, async || Ok(get(&ready).await?.0 == status)).await
+    };
+    answers(200).await?;
+    proxy.black_hole();
+    outbox.write(5).await?;
+    answers(503).await?;
+    proxy.heal();
+    answers(200).await?;
+    outbox.ledger.check(&outbox.finish(relay).await?).map(drop)
+}

@@ -47,7 +47,6 @@ pub(crate) struct Column {
 pub(crate) enum Kind {
     Integer,
     Uuid,
-    Json,
     Bytes,
     Boolean,
     Bit,

@@ -48,7 +48,6 @@ pub(super) async fn describe(db: &Database, name: &TableName) -> Result<Option<T
 fn column(row: &Fields) -> Column {
     let kind = match row.text(1) {
         "uuid" => Kind::Uuid,
-        "json" => Kind::Json,
         "bit" => Kind::Bit,
         "timestamp" | "datetime" | "date" => Kind::Time,
         name if name.ends_with("int") && name != "point" => Kind::Integer,

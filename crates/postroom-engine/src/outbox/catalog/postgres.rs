@@ -73,7 +73,6 @@ fn column(row: &Fields) -> Result<Column> {
     let kind = match row.text(1) {
         "int2" | "int4" | "int8" => Kind::Integer,
         "uuid" => Kind::Uuid,
-        "json" | "jsonb" => Kind::Json,
         "bytea" => Kind::Bytes,
         "bool" => Kind::Boolean,
         "bit" => Kind::Bit,

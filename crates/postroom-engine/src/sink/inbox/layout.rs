@@ -8,7 +8,7 @@ use crate::outbox::catalog::{self, Table};
 use crate::state::Formats;
 use crate::{Error, Result};
 
-const ID_COLUMNS: [&str; 5] = ["event_id", "message_id", "eventid", "messageid", "id"];
+pub(crate) const ID_COLUMNS: [&str; 5] = ["event_id", "message_id", "eventid", "messageid", "id"];
 
 pub(super) struct InboxLayout {
     pub(super) table: Table,

@@ -29,6 +29,7 @@ use tracing::Instrument;
 
 use self::apply::Apply;
 use self::effect::{Effect, Handled};
+pub(crate) use self::layout::ID_COLUMNS;
 use self::layout::InboxLayout;
 use self::worker::{Job, Worker};
 use super::{Destination, Opened};
@@ -38,6 +39,7 @@ use crate::pipeline::{Answer, Ordering, Shipment, Sink, SinkProfile};
 use crate::{Error, Result};
 
 const DEFAULT_WORKERS: usize = 4;
+const DEFAULT_ATTEMPTS: u32 = 5;
 
 /// What every inbox needs to know.
 pub(crate) struct Settings {
@@ -50,10 +52,10 @@ pub(crate) struct Settings {
 impl Settings {
     pub(crate) fn new(route: &Route) -> Self {
         Self {
-            table: route.inbox_table(!route.reads_kafka()),
+            table: route.inbox_table(),
             consumer: route.consumer_name().to_owned(),
             workers: route.workers,
-            attempts: route.attempts,
+            attempts: route.attempts.unwrap_or(DEFAULT_ATTEMPTS),
         }
     }
 
@@ -68,6 +70,11 @@ impl Settings {
             Dialect::Sqlite => 1,
             _ => self.workers.unwrap_or(DEFAULT_WORKERS).min(spare),
         };
+        if self.workers.is_some_and(|asked| asked > workers) {
+            tracing::warn!(
+                "the inbox's database or pool has room for only {workers} of the workers"
+            );
+        }
         let worker = |_| {
             let (jobs, receiver) = mpsc::unbounded_channel();
             let worker = Worker::new(pool.clone(), effect.clone(), self.attempts);
@@ -111,7 +118,11 @@ impl SqlInbox {
                 Arc::new(store(db, layout, &self.settings.consumer))
             }
         };
-        Ok(self.settings.start(pool, effect))
+        // The workers have a pool to themselves, of the size that they need.
+        let connections = self.settings.workers.unwrap_or(DEFAULT_WORKERS) as u32 + 1;
+        let options = pool.options().clone().max_connections(connections);
+        let pool = options.connect_lazy_with((*pool.connect_options()).clone());
+        Ok(self.settings.start(&pool, effect))
     }
 }
 

@@ -14,6 +14,7 @@ use super::transaction;
 use crate::Error;
 use crate::db::Driver;
 use crate::pipeline::{Answer, OrderKey};
+use crate::sink::event_id;
 
 const MAX_BATCH_EVENTS: usize = 500;
 const MAX_BATCH_BYTES: usize = 2 << 20;
@@ -223,10 +224,7 @@ const NO_ID: &str = "it has no id, so a repeat could not be told from it; see --
 
 /// `None` for a record that has no id.
 fn received(record: &Record) -> Option<Received> {
-    let id = record.header("id").filter(|id| !id.is_empty())?;
-    let id =
-        std::str::from_utf8(id).map_or_else(|_| crate::outbox::spell_binary_id(id), str::to_owned);
-    let mut event = Received::new(id, &*record.topic);
+    let mut event = Received::new(event_id(record)?, &*record.topic);
     if let Some(key) = &record.key {
         event = event.with_key(key.clone());
     }

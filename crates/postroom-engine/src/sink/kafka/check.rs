@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use futures_executor::block_on;
-use rdkafka::admin::{AdminClient, ResourceSpecifier};
+use rdkafka::admin::AdminClient;
 
 use super::client::Reporter;
 use super::settings::Settings;
-use super::topics::{admin_options, check_name};
+use super::topics::{check_name, describe};
 use crate::kafka::{Health, explain_config};
 use crate::pipeline::Answer;
 use crate::{Error, Finding, Result};
@@ -59,9 +58,7 @@ fn judge_topic(
     name: &str,
     copies: Option<(usize, usize)>,
 ) -> Vec<Finding> {
-    let (topic, options) = (ResourceSpecifier::Topic(name), admin_options());
-    let described = block_on(admin.describe_configs([&topic], &options));
-    let config = described.ok().and_then(|mut configs| configs.pop()?.ok());
+    let config = describe(admin, name).ok().flatten();
     let number = |setting| config.as_ref()?.get(setting)?.value.as_ref()?.parse::<usize>().ok();
     let Some((limit, least)) = number("max.message.bytes").zip(number("min.insync.replicas"))
     else {

@@ -122,3 +122,15 @@ impl Settings {
         config
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// librdkafka's own limit is five minutes, which no test of an outage outlasts.
+    #[test]
+    fn no_outage_is_long_enough_to_give_a_record_up() {
+        let config = Settings::new("h:1", &Route::default()).unwrap().producer_config(1024);
+        assert_eq!(config.create_native_config().unwrap().get("message.timeout.ms").unwrap(), "0");
+    }
+}

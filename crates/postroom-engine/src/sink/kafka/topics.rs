@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_executor::block_on;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, ConfigResource, NewTopic, ResourceSpecifier, TopicReplication,
+};
 use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
@@ -97,7 +99,7 @@ impl Topics {
             Err(error) if error.is_outage() => return Err(error),
             Err(error) => return Err(error.with_help(format!("create the topic; {}", help()))),
         }
-        match self.setting(name, "cleanup.policy") {
+        match self.setting(name, "cleanup.policy")? {
             Some(policy) if policy != "compact" => Err(Error::failed(format!(
                 "Kafka topic {name:?} has cleanup.policy={policy}, so it would lose checkpoints"
             ))
@@ -166,19 +168,28 @@ impl Topics {
     }
 
     fn size_limit(&self, name: &str) -> Option<usize> {
-        self.setting(name, "max.message.bytes")?.parse().ok()
+        self.setting(name, "max.message.bytes").ok()??.parse().ok()
     }
 
     /// `None` if this user may not ask.
-    fn setting(&self, name: &str, setting: &str) -> Option<String> {
-        let (topic, options) = (ResourceSpecifier::Topic(name), admin_options());
-        let request = self.admin.describe_configs([&topic], &options);
-        let config = block_on(request).ok()?.pop()?.ok()?;
-        config.get(setting)?.value.clone()
+    fn setting(&self, name: &str, setting: &str) -> Result<Option<String>> {
+        Ok(describe(&self.admin, name)?.and_then(|config| config.get(setting)?.value.clone()))
     }
 }
 
-pub(super) fn admin_options() -> AdminOptions {
+/// A topic's settings. `None` if the broker answered, but would not tell.
+pub(super) fn describe(
+    admin: &AdminClient<Reporter>,
+    name: &str,
+) -> Result<Option<ConfigResource>> {
+    let (topic, options) = (ResourceSpecifier::Topic(name), admin_options());
+    let mut configs = block_on(admin.describe_configs([&topic], &options)).map_err(|error| {
+        Error::outage(format!("cannot read the settings of Kafka topic {name:?}: {error}"))
+    })?;
+    Ok(configs.pop().and_then(Result::ok))
+}
+
+fn admin_options() -> AdminOptions {
     AdminOptions::new()
         .request_timeout(Some(REQUEST_TIME_LIMIT))
         .operation_timeout(Some(REQUEST_TIME_LIMIT))

@@ -34,9 +34,8 @@ pub(super) const KEY_HEADER: &str = "postroom-key";
 /// The event's id as an inbox claims it. A receiver that drops repeats by the bare id would take
 /// event 17 of one outbox for event 17 of another.
 pub(super) fn unique_id(record: &Record) -> Option<ClaimId> {
-    let filled = |name| record.header(name).map(|value| &**value).filter(|value| !value.is_empty());
-    let id = str::from_utf8(filled("id")?).ok()?;
-    Some(ClaimId::new(filled("source").unwrap_or(record.topic.as_bytes()), id))
+    let source = record.header("source").map(|value| &**value).filter(|value| !value.is_empty());
+    Some(ClaimId::new(source.unwrap_or(record.topic.as_bytes()), &super::event_id(record)?))
 }
 
 /// A header's value, for a protocol that can't tell none from an empty one.
@@ -50,4 +49,16 @@ pub(super) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
     causes.map(ToString::to_string).fold(error.to_string(), |text, cause| {
         if text.contains(&cause) { text } else { format!("{text}: {cause}") }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_binary_id_is_spelt_as_an_inbox_spells_it() {
+        let id = Header { name: "id".into(), value: Some(vec![0xff; 16].into()) };
+        let record = Record { headers: vec![id], ..Record::default() };
+        assert_eq!(unique_id(&record).unwrap().as_str(), "ffffffff-ffff-ffff-ffff-ffffffffffff");
+    }
 }

@@ -55,6 +55,10 @@ impl Tls {
     pub(crate) fn pem(&self) -> Result<Pem> {
         // Such a library panics if two providers are linked and none has been chosen.
         _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        self.read_files()
+    }
+
+    fn read_files(&self) -> Result<Pem> {
         let identity =
             self.identity.as_ref().map(|(cert, key)| Ok((read(CERT, cert)?, read(KEY, key)?)));
         Ok(Pem {
@@ -64,7 +68,7 @@ impl Tls {
     }
 
     pub(crate) fn client_config(&self) -> Result<ClientConfig> {
-        let Pem { ca, identity } = self.pem()?;
+        let Pem { ca, identity } = self.read_files()?;
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(match ca {
             Some(pem) => certificates(CA, &pem)?,

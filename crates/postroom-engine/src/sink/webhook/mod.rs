@@ -202,7 +202,7 @@ impl Sender {
         let body = read_body(response).await;
         match status.as_u16() {
             200..=299 => Answer::Durable,
-            400 | 413 | 415 | 422 => {
+            400 | 413 | 415 | 422 | 431 => {
                 let body = text::shown(&String::from_utf8_lossy(&body));
                 Answer::Rejected(format!("the webhook answered {status}: {body}"))
             }

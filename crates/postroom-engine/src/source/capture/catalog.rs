@@ -53,7 +53,7 @@ struct DescribedType {
 }
 
 /// For the rest of the transaction.
-pub(super) fn settings_sql() -> String {
+fn settings_sql() -> String {
     let set = |(name, value)| format!("SET LOCAL {name} = {};", Dialect::Postgres.literal(value));
     SESSION_SETTINGS.map(set).concat()
 }

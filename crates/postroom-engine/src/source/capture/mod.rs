@@ -43,7 +43,7 @@ pub(crate) use self::plan::{Outlook, Plan};
 use self::reader::Reader;
 pub(crate) use self::settings::Capture;
 use super::receipt::Receipt;
-use super::tail::link::ReaderHandle;
+use super::wal::link::ReaderHandle;
 use crate::Result;
 use crate::db::Database;
 use crate::db::postgres::explain_replication;

@@ -14,7 +14,7 @@ use super::survey::{Candidate, Survey};
 use super::{Capture, publication};
 use crate::db::Database;
 use crate::error::nearest;
-use crate::source::tail;
+use crate::source::wal;
 use crate::threads::lock;
 use crate::{Error, Result};
 
@@ -65,7 +65,7 @@ impl Plan {
             return Ok(Outlook::Wait(in_use));
         }
         if own.is_some() && provisional.is_some() && is_real {
-            tail::slot::drop(db, &provisional_name).await?;
+            wal::slot::drop(db, &provisional_name).await?;
         }
         let takes_snapshots = capture.snapshot_mode != SnapshotMode::NoData;
         let is_provisional = own.is_none()
@@ -309,7 +309,7 @@ impl Plan {
     /// After that, once the slot is let go. What fails here is left to the next plan.
     pub(crate) async fn tidy_up(&self, db: &Database) {
         if self.is_provisional {
-            _ = tail::slot::drop(db, &self.slot).await;
+            _ = wal::slot::drop(db, &self.slot).await;
         }
     }
 }

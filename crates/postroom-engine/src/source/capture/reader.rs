@@ -12,8 +12,9 @@ use super::{Capture, Plan, slot, snapshot};
 use crate::Result;
 use crate::db::Database;
 use crate::db::postgres::explain_replication;
-use crate::source::tail::feed::Feed;
-use crate::source::tail::link::{Link, Report};
+use crate::source::reports::Report;
+use crate::source::wal::feed::Feed;
+use crate::source::wal::link::Link;
 use crate::threads::lock;
 
 const DUPLICATE_OBJECT: &str = "42710";
@@ -43,7 +44,7 @@ impl Reader {
         let (_, position) = self.create_slot(&mut first, is_temporary)?;
         let moment = Moment::of(&mut first, position)?;
         let Some(second) = second else {
-            link.report(Report::SlotExists, || Ok(()))?;
+            link.report(Report::Ready, || Ok(()))?;
             snapshot::send(&self.capture, first, link, tables, &moment)?;
             return link.report(Report::End, || Ok(()));
         };
@@ -138,7 +139,7 @@ impl Reader {
         let stream = stream.map_err(|e| explain_replication(e).context("cannot read the slot"))?;
         lock(&self.capture.memory).has_seen_slot = true;
         let feed = Feed::new(stream, link, confirmed);
-        link.report(Report::SlotExists, || Ok(()))?;
+        link.report(Report::Ready, || Ok(()))?;
         Ok(feed)
     }
 }

@@ -15,7 +15,7 @@ use super::note::Note;
 use super::shape::Shaper;
 use crate::config::Start;
 use crate::db::{Address, Database};
-use crate::source::{names, tail};
+use crate::source::{names, wal};
 use crate::threads::lock;
 use crate::{Error, Result, Route};
 
@@ -117,9 +117,8 @@ impl Capture {
     /// To the same host as `db`, of those that the URL names.
     pub(super) async fn connect(&self, db: &Database) -> Result<Connection> {
         let server = db.server().unwrap_or(&self.config);
-        let mut connection = tail::connect_with(server, &SESSION_SETTINGS).await?;
-        // A bytea arrives as hexadecimal text.
-        connection.set_max_value_bytes(2 * self.max_event_bytes + 2);
+        let mut connection = wal::connect_with(server, &SESSION_SETTINGS).await?;
+        wal::limit_values(&mut connection, self.max_event_bytes);
         Ok(connection)
     }
 

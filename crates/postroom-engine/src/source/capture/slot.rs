@@ -7,7 +7,7 @@ use postroom_pgwal::Lsn;
 
 use super::Capture;
 use crate::db::Database;
-use crate::source::tail::slot;
+use crate::source::wal::slot;
 use crate::{Error, Result};
 
 const CONFIRMATION_POLL: Duration = Duration::from_millis(20);

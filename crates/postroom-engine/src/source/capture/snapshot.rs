@@ -15,7 +15,8 @@ use super::survey::Candidate;
 use crate::db::Fields;
 use crate::db::postgres::explain_replication;
 use crate::source::receipt::BatchBuilder;
-use crate::source::tail::link::{Link, Report};
+use crate::source::reports::Report;
+use crate::source::wal::link::Link;
 use crate::threads::lock;
 use crate::{Error, Result};
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use postroom::{Dialect, TableName};
 use postroom_model::{Event, Relation, Table, Value};
@@ -14,9 +14,8 @@ use super::reader::Reader;
 use super::shape::Shaper;
 use super::snapshot::Moment;
 use crate::db::Database;
-use crate::retry::Backoff;
-use crate::source::tail::feed::Feed;
-use crate::source::tail::is_visible;
+use crate::source::wal::feed::Feed;
+use crate::source::wal::{is_visible, wait_until_visible};
 use crate::threads::lock;
 use crate::{Error, Result};
 
@@ -160,7 +159,8 @@ impl<'a, 'link> Streamer<'a, 'link> {
             let planned = planned.filter(|table| table.oid == oid).map(|t| t.table_name()).next();
             let (db, capture, relation) = (db.clone(), capture.clone(), known.relation.clone());
             let work = async move {
-                wait_until_visible(&db, xid).await?;
+                // The transaction may have made the table or its types.
+                wait_until_visible(&db, &[xid]).await?;
                 resolve(&db, &capture, &relation, planned).await
             };
             let (table, is_part) = wait_for(self.reader, self.feed, work)?.unzip();
@@ -193,15 +193,6 @@ fn wait_for<T: Send + 'static>(
     lock(&answer)
         .take()
         .unwrap_or(Err(Error::failed("the route stopped while reading the catalog")))
-}
-
-/// A commit is in the WAL before it is visible, and it may have made the table or its types.
-async fn wait_until_visible(db: &Database, xid: u32) -> Result<()> {
-    let mut backoff = Backoff::new(Duration::from_millis(1), Duration::from_millis(500));
-    while !is_visible(xid, db.query_one("SELECT pg_current_snapshot()".to_owned()).await?.text(0)) {
-        tokio::time::sleep(backoff.next_delay()).await;
-    }
-    Ok(())
 }
 
 /// The captured table that the relation belongs to, and whether as a partition.

@@ -16,7 +16,6 @@ mod reader;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::thread::Thread;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -25,7 +24,8 @@ use tokio::sync::{Mutex, mpsc};
 
 use self::group::Group;
 use self::ids::IdSource;
-use self::reader::{Reader, Report};
+use self::reader::Reader;
+use super::reports::Reports;
 use crate::config::Route;
 use crate::kafka::{Requirement, check_options, client_config, explain_config, parse_brokers};
 use crate::pipeline::{Batch, Checkpoint, Source, StreamId};
@@ -104,9 +104,8 @@ impl fmt::Display for Subscription {
 
 pub(crate) struct KafkaSource {
     group: Arc<Group>,
-    reports: Mutex<mpsc::Receiver<Report>>,
+    reports: Reports,
     revocations: Mutex<mpsc::UnboundedReceiver<StreamId>>,
-    thread: Thread,
 }
 
 impl KafkaSource {
@@ -118,25 +117,15 @@ impl KafkaSource {
         let (sender, reports) = mpsc::channel(1);
         let reader = Reader::new(consumer.map_err(explain_config)?, group.clone(), sender);
         let thread = threads::spawn("kafka-reader", move || reader.run())?;
-        let source =
-            Self { group, reports: reports.into(), revocations: revocations.into(), thread };
-        source.next_report().await?;
+        let reports = Reports::new(reports, thread);
+        let source = Self { group, reports, revocations: revocations.into() };
+        source.reports.next().await?;
         Ok(source)
-    }
-
-    async fn next_report(&self) -> Result<Report> {
-        let report = self.reports.lock().await.recv().await;
-        self.thread.unpark();
-        match report {
-            Some(Report::Failure(error)) => Err(error),
-            Some(report) => Ok(report),
-            None => Err(Error::failed("the Kafka consumer ended unexpectedly")),
-        }
     }
 
     fn stop(&self) {
         self.group.stopping.store(true, SeqCst);
-        self.thread.unpark();
+        self.reports.wake();
     }
 }
 
@@ -147,10 +136,7 @@ impl Source for KafkaSource {
     }
 
     async fn read(&self) -> Result<Option<Batch>> {
-        match self.next_report().await? {
-            Report::Batch(batch) => Ok(Some(batch)),
-            _ => Ok(None),
-        }
+        self.reports.next().await
     }
 
     async fn settle(&self, checkpoints: Vec<(StreamId, Checkpoint)>) -> Result<()> {
@@ -168,11 +154,7 @@ impl Source for KafkaSource {
     /// If the last commit fails, the next run repeats a few events.
     async fn close(&self) -> Result<()> {
         self.stop();
-        let mut reports = self.reports.lock().await;
-        _ = tokio::time::timeout(CLOSE_TIME_LIMIT, async {
-            while reports.recv().await.is_some() {}
-        })
-        .await;
+        self.reports.wait_for_end(CLOSE_TIME_LIMIT).await;
         Ok(())
     }
 }

@@ -17,6 +17,7 @@ use tokio::sync::mpsc::{self, error::TrySendError};
 use super::group::{Consumer, Group, checkpoint};
 use crate::pipeline::{BATCH_BYTES, Batch, Entry, StreamId};
 use crate::retry::Trouble;
+use crate::source::reports::Report;
 use crate::threads::lock;
 use crate::{Error, Result};
 
@@ -25,13 +26,6 @@ const COMMIT_INTERVAL: Duration = Duration::from_millis(200);
 const HEALTH_INTERVAL: Duration = Duration::from_secs(1);
 /// Pausing throws away what was fetched ahead, so a short wait for room is just sat out.
 const WAIT_BEFORE_PAUSING: Duration = Duration::from_secs(2);
-
-pub(super) enum Report {
-    Subscribed,
-    Batch(Batch),
-    End,
-    Failure(Error),
-}
 
 pub(super) struct Reader {
     // First, so that the consumer has left its group by the time the channel closes.
@@ -90,7 +84,7 @@ impl Reader {
     }
 
     pub(super) fn run(mut self) {
-        let subscribed = self.subscribe().map(|()| Report::Subscribed);
+        let subscribed = self.subscribe().map(|()| Report::Ready);
         self.has_ended = subscribed.is_err();
         self.pending.push_back(subscribed.unwrap_or_else(Report::Failure));
         let mut trouble = Trouble::new("source");

@@ -12,6 +12,7 @@ use crate::source::names;
 use crate::{Error, Result};
 
 /// Lets a busy outbox gather some rows, so that the database isn't asked for each one.
+const USUAL_LONGEST_PAUSE: Duration = Duration::from_millis(100);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
 
 pub(super) struct Pace {
@@ -32,7 +33,8 @@ impl Pace {
                 .await
                 .map_err(postgres::explain)?;
         }
-        let backoff = Backoff::new(SHORTEST_PAUSE, route.poll_interval);
+        let backoff =
+            Backoff::new(SHORTEST_PAUSE, route.poll_interval.unwrap_or(USUAL_LONGEST_PAUSE));
         Ok(Self { backoff, pause: Duration::ZERO, listener })
     }
 

@@ -11,7 +11,7 @@ use postroom_pgwal::{Connection, Lsn, Message, Plugin};
 
 use crate::db::postgres::explain_replication;
 use crate::outbox::{Handle, Outbox};
-use crate::source::names;
+use crate::source::{names, wal};
 use crate::{Error, Result};
 
 /// The reader never answers the server, so that it moves nothing.
@@ -31,7 +31,7 @@ pub(super) fn rows(
     connection
         .query(&format!("SELECT pg_copy_logical_replication_slot({slot}, '{copy}', true)"))
         .map_err(explain)?;
-    connection.set_max_value_bytes(2 * outbox.shape.max_event_bytes + 2);
+    wal::limit_values(&mut connection, outbox.shape.max_event_bytes);
     let plugin = Plugin::pgoutput(&names::of_table(&outbox.table.name));
     let mut stream = connection.start_replication(&copy, &plugin).map_err(explain)?;
     let (name, oid) = (&outbox.handle_column()?.name, outbox.table.oid);

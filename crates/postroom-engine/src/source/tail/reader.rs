@@ -6,14 +6,16 @@ use std::sync::Arc;
 use postroom_pgwal::{Connection, Lsn, Plugin};
 
 use super::cursor::Cursor;
-use super::feed::Feed;
-use super::link::{Link, Report};
 use super::stream::Streamer;
 use crate::Result;
 use crate::db::postgres::explain_replication;
 use crate::outbox::{Handle, Outbox};
 use crate::source::names;
 use crate::source::receipt::BatchBuilder;
+use crate::source::reports::Report;
+use crate::source::wal::feed::Feed;
+use crate::source::wal::limit_values;
+use crate::source::wal::link::Link;
 use crate::state::{Phase, SlotState};
 
 pub(super) enum Beginning {
@@ -39,7 +41,7 @@ pub(super) struct Reader {
 impl Reader {
     pub(super) fn run(mut self, mut connection: Connection, link: &Link) -> Result<()> {
         // A bytea arrives as hexadecimal text. The shape checks the exact size.
-        connection.set_max_value_bytes(2 * self.outbox.shape.max_event_bytes + 2);
+        limit_values(&mut connection, self.outbox.shape.max_event_bytes);
         let plugin = Plugin::pgoutput(&names::of_table(&self.outbox.table.name));
         let position = match self.beginning {
             Beginning::Slot(confirmed) => confirmed,
@@ -47,7 +49,7 @@ impl Reader {
                 .create_slot_with_snapshot(&self.slot.name, &plugin, false)
                 .map_err(|error| explain_replication(error).context("cannot create the slot"))?,
         };
-        link.report(Report::SlotExists, || Ok(()))?;
+        link.report(Report::Ready, || Ok(()))?;
 
         let mut batch = BatchBuilder::default();
         if self.slot.phase == Phase::Drain

@@ -4,9 +4,9 @@ use postroom_model::{Change, Relation, Row, Value};
 use postroom_pgwal::Message;
 
 use super::cursor::Place;
-use super::feed::Feed;
 use super::reader::Reader;
 use crate::outbox::catalog::Column;
+use crate::source::wal::feed::Feed;
 use crate::{Error, Result};
 
 /// Where the columns of interest are in the stream's rows. A change to the table can move them.

@@ -12,10 +12,11 @@ use postroom::TableName;
 use postroom_pgwal::Lsn;
 use tokio::time::Instant;
 
-use super::{publication, slot};
+use super::publication;
 use crate::db::Database;
 use crate::outbox::Outbox;
 use crate::source::names;
+use crate::source::wal::slot;
 use crate::state::{Phase, RouteState, Routes};
 use crate::{Error, Result};
 
@@ -66,14 +67,9 @@ pub(crate) async fn wait_until_settled(
     idle_slot: IdleSlot,
 ) -> Result<()> {
     let routes = Routes::new(db, &outbox.table.name);
-    // The write's commit puts the position on disk, where a reader can get to it.
-    let sql = format!(
-        "SET LOCAL synchronous_commit = local; {} SELECT pg_current_wal_insert_lsn()",
-        routes.update_sql(route, "delivered = delivered")
-    );
-    let (position, began) = (db.query_one(sql).await?.parse(0)?, Instant::now());
+    let (position, began) = (routes.present_position(route).await?, Instant::now());
     while began.elapsed() < PATIENCE {
-        let Some(state) = routes.all().await?.into_iter().find(|state| state.name == route) else {
+        let Some(state) = routes.named(route).await? else {
             break;
         };
         match has_settled(db, outbox, &state, position, idle_slot).await? {

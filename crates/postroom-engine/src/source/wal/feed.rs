@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use postroom_pgwal::{Lsn, Message, ReplicationStream};
 
-use super::link::{FINISH_TIME_LIMIT, Link, Report, WAKE_INTERVAL};
+use super::link::{FINISH_TIME_LIMIT, Link, WAKE_INTERVAL};
 use crate::db::postgres::explain_replication;
 use crate::source::receipt::BatchBuilder;
+use crate::source::reports::Report;
 use crate::{Error, Result};
 
 const STATUS_INTERVAL: Duration = Duration::from_secs(1);

@@ -5,29 +5,22 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::thread::Thread;
 use std::time::Duration;
 
 use postroom_pgwal::{Connection, Interrupter, Lsn};
+use tokio::sync::mpsc;
 use tokio::sync::mpsc::error::TrySendError;
-use tokio::sync::{Mutex, mpsc};
 
 use crate::db::Database;
 use crate::db::postgres::explain_replication;
 use crate::pipeline::Batch;
-use crate::{Error, Result, threads};
+use crate::source::reports::{Report, Reports};
+use crate::{Result, threads};
 
 /// How long the server gets to take the last position and release the slot.
 pub(super) const FINISH_TIME_LIMIT: Duration = Duration::from_secs(3);
 /// The longest that the reader goes without looking up from a wait.
 pub(super) const WAKE_INTERVAL: Duration = Duration::from_millis(100);
-
-pub(crate) enum Report {
-    SlotExists,
-    Batch(Batch),
-    End,
-    Failure(Error),
-}
 
 #[derive(Default)]
 struct Shared {
@@ -44,9 +37,8 @@ pub(crate) struct Link {
 
 /// The route's end. Dropping it cuts the connection.
 pub(crate) struct ReaderHandle {
-    reports: Mutex<mpsc::Receiver<Report>>,
+    reports: Reports,
     shared: Arc<Shared>,
-    thread: Thread,
     interrupter: Interrupter,
 }
 
@@ -114,17 +106,7 @@ impl ReaderHandle {
             }
         };
         let thread = threads::spawn("wal-reader", run)?;
-        Ok(Self { reports: Mutex::new(reports), shared, thread, interrupter })
-    }
-
-    async fn next_report(&self) -> Result<Report> {
-        let report = self.reports.lock().await.recv().await;
-        self.thread.unpark();
-        match report {
-            Some(Report::Failure(error)) => Err(error),
-            Some(report) => Ok(report),
-            None => Err(Error::failed("the WAL reader ended unexpectedly")),
-        }
+        Ok(Self { reports: Reports::new(reports, thread), shared, interrupter })
     }
 
     /// Waits for the reader's first report.
@@ -139,37 +121,32 @@ impl ReaderHandle {
             }
         }
         let mut guard = CancelOnDrop(Some(self.interrupter.clone()));
-        let report = self.next_report().await;
+        let report = self.reports.next().await;
         guard.0 = None;
         report.map(|_| ())
     }
 
     pub(crate) async fn next_batch(&self) -> Result<Option<Batch>> {
-        match self.next_report().await? {
-            Report::Batch(batch) => Ok(Some(batch)),
-            _ => Ok(None),
-        }
+        self.reports.next().await
     }
 
     pub(crate) fn confirm(&self, position: Lsn) {
         self.shared.confirmed.fetch_max(position.0, SeqCst);
-        self.thread.unpark();
+        self.reports.wake();
     }
 
     /// If this fails, the slot stays a little behind, and the next run repeats a few events.
     pub(crate) async fn finish(&self) {
         self.stop();
         if self.shared.streaming.load(SeqCst) {
-            let mut reports = self.reports.lock().await;
-            let ended = async { while reports.recv().await.is_some() {} };
-            _ = tokio::time::timeout(FINISH_TIME_LIMIT + WAKE_INTERVAL, ended).await;
+            self.reports.wait_for_end(FINISH_TIME_LIMIT + WAKE_INTERVAL).await;
         }
         self.interrupter.interrupt();
     }
 
     fn stop(&self) {
         self.shared.stopping.store(true, SeqCst);
-        self.thread.unpark();
+        self.reports.wake();
     }
 }
 

@@ -16,7 +16,7 @@ pub(super) use self::arrays::Arrays;
 pub(super) use self::literals::Literals;
 use super::layout::InboxLayout;
 use super::text::{as_text, key_text};
-use crate::sink::json::header_object;
+use crate::record_json::header_object;
 use crate::{Error, Result};
 
 const COLUMNS: [&str; 8] =

@@ -1,0 +1,167 @@
+//! The user's statement, with its named parameters found.
+
+use postroom::{Dialect, Received};
+use postroom_model::Value;
+
+use crate::config::keywords;
+use crate::sink::inbox::text::{as_value, key_text};
+use crate::{Error, Result};
+
+keywords!(Parameter { Id = "id", Key = "key", Type = "type", Payload = "payload", Topic = "topic" });
+
+/// Other statements may commit, which would part an effect from its claim.
+const OPENING_WORDS: [&str; 9] =
+    ["INSERT", "UPDATE", "DELETE", "MERGE", "REPLACE", "WITH", "SELECT", "CALL", "("];
+
+/// A statement with the database's own placeholders, one for each use of a name.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(in crate::sink::inbox) struct Statement {
+    pub(super) sql: String,
+    pub(super) parameters: Vec<Parameter>,
+}
+
+impl Statement {
+    pub(in crate::sink::inbox) fn parse(sql: &str, dialect: Dialect) -> Result<Self> {
+        let bad = |error: Error| error.context("bad `apply`");
+        let mut statement = Self { sql: String::new(), parameters: Vec::new() };
+        let (mut rest, mut has_ended) = (sql, false);
+        while !rest.is_empty() {
+            let (token, after) = rest.split_at(
+                token_length(rest, dialect)
+                    .ok_or_else(|| bad(Error::config("a quote or a comment is not closed")))?,
+            );
+            rest = after;
+            let is_blank = token.trim().is_empty() || is_comment(token, dialect);
+            match token
+                .strip_prefix(':')
+                .filter(|name| name.starts_with(|c: char| c.is_alphabetic()))
+            {
+                _ if is_blank => statement.sql.push(' '),
+                _ if token == ";" => has_ended = true,
+                _ if has_ended => {
+                    return Err(bad(Error::config("it has several statements").with_help(
+                        "give one; a trigger, a procedure or a WITH clause can do more",
+                    )));
+                }
+                _ if statement.sql.trim().is_empty()
+                    && !OPENING_WORDS.contains(&&*token.to_uppercase()) =>
+                {
+                    return Err(bad(Error::config(format!(
+                        "{token:.40} can't run in the claim's transaction"
+                    ))
+                    .with_help("give an INSERT, UPDATE, DELETE or SELECT")));
+                }
+                // It would be NULL, or take a named parameter's value.
+                _ if is_placeholder(token, rest, dialect) => {
+                    return Err(bad(Error::config("it has a parameter that is given no value")
+                        .with_help("write :id, :key, :type, :payload or :topic")));
+                }
+                Some(name) => {
+                    statement
+                        .parameters
+                        .push(name.parse().map_err(|e: Error| bad(e.context("a parameter")))?);
+                    statement.sql += &match dialect {
+                        Dialect::Postgres => format!("${}", statement.parameters.len()),
+                        _ => "?".to_owned(),
+                    };
+                }
+                None => statement.sql += token,
+            }
+        }
+        if statement.sql.trim().is_empty() {
+            Err(bad(Error::config("it has no statement")))
+        } else {
+            Ok(statement)
+        }
+    }
+
+    pub(super) fn values(&self, event: &Received) -> Vec<Value> {
+        let value = |parameter: &Parameter| match parameter {
+            Parameter::Id => as_value(Some(event.id().as_bytes())),
+            Parameter::Key => as_value(event.key().map(key_text).as_ref().map(String::as_bytes)),
+            Parameter::Type => as_value(event.event_type().map(str::as_bytes)),
+            Parameter::Payload => as_value(event.payload()),
+            Parameter::Topic => as_value(Some(event.topic().as_bytes())),
+        };
+        self.parameters.iter().map(value).collect()
+    }
+}
+
+fn is_placeholder(token: &str, rest: &str, dialect: Dialect) -> bool {
+    match token {
+        "?" => dialect != Dialect::Postgres,
+        "$" | "@" if dialect == Dialect::Sqlite => true,
+        "$" => rest.starts_with(|c: char| c.is_ascii_digit()),
+        _ => false,
+    }
+}
+
+fn is_comment(sql: &str, dialect: Dialect) -> bool {
+    sql.starts_with("--")
+        || sql.starts_with("/*")
+        || dialect == Dialect::MySql && sql.starts_with('#')
+}
+
+/// The length of a string, a comment, a word or a sign. A colon inside the first two is just text.
+fn token_length(sql: &str, dialect: Dialect) -> Option<usize> {
+    let word =
+        |text: &str| text.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(text.len());
+    let through = |from: usize, end: &str| sql[from..].find(end).map(|at| from + at + end.len());
+    let quoted = |from: usize, quote: char, has_escapes: bool| {
+        let mut is_escaped = false;
+        let closes = |c: char| {
+            let closes = c == quote && !is_escaped;
+            is_escaped = has_escapes && c == '\\' && !is_escaped;
+            closes
+        };
+        sql[from..].find(closes).map(|at| from + at + 1)
+    };
+    let is_postgres = dialect == Dialect::Postgres;
+    match sql.chars().next()? {
+        '/' if sql.starts_with("/*") => through(2, "*/"),
+        _ if is_comment(sql, dialect) => through(1, "\n").or(Some(sql.len())),
+        'e' | 'E' if is_postgres && sql[1..].starts_with('\'') => quoted(2, '\'', true),
+        quote @ ('\'' | '"' | '`') => quoted(1, quote, dialect == Dialect::MySql && quote != '`'),
+        '$' if is_postgres && sql[1 + word(&sql[1..])..].starts_with('$') => {
+            let tag = &sql[..2 + word(&sql[1..])];
+            through(tag.len(), tag)
+        }
+        ':' if sql.starts_with("::") => Some(2),
+        ':' => Some(1 + word(&sql[1..])),
+        first => Some(word(sql).max(first.len_utf8())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_bare_names_are_parameters() {
+        let sql = "SELECT :id::uuid, ':key', E'\\':key', $a$:key$a$, \":key\", a[1:2], :id /* :key */; -- :key";
+        let statement = Statement::parse(sql, Dialect::Postgres).unwrap();
+        let expected = "SELECT $1::uuid, ':key', E'\\':key', $a$:key$a$, \":key\", a[1:2], $2";
+        assert_eq!(
+            (statement.sql.trim(), statement.parameters),
+            (expected, vec![Parameter::Id; 2])
+        );
+        let statement =
+            Statement::parse(r"SELECT 'it\'s :key', `:key`, :type", Dialect::MySql).unwrap();
+        assert_eq!(statement.parameters, [Parameter::Type]);
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        for (sql, named) in [
+            ("SELECT :paylod", "did you mean `payload`"),
+            ("SELECT 1; SELECT 2", "several"),
+            ("SELECT 'x", "not closed"),
+            (" ;", "no statement"),
+        ] {
+            assert!(
+                Statement::parse(sql, Dialect::Sqlite).unwrap_err().to_string().contains(named),
+                "{sql}"
+            );
+        }
+    }
+}
