@@ -20,7 +20,8 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 /// there are at least `events`.
 pub(crate) fn read_slot(url: &str, slot: &str, events: usize) -> Result<()> {
     let config = ConnectConfig::resolve(url, &[], &|_| None)?;
-    let connection = Connection::connect(&config, &[("wal_sender_timeout", "0")])?;
+    // It never answers. With no limit at all, the server would take a slower path for each message.
+    let connection = Connection::connect(&config, &[("wal_sender_timeout", "1h")])?;
     let mut stream = connection.start_replication(slot, &Plugin::pgoutput("postroom_outbox"))?;
     let mut seen = 0;
     while seen < events {

@@ -1,6 +1,7 @@
 //! How fast postroom drains a Kafka topic into an inbox, against one transaction per event.
 //!
-//! Times include start-up and joining the group. A run counts only if every event took effect once.
+//! Times include start-up and joining the group, which is about the same share of each run, since
+//! the baselines get a tenth of the events. A run counts only if every event took effect once.
 
 use std::env::current_exe;
 use std::iter::repeat_with;
@@ -12,7 +13,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::message::Headers;
 use rdkafka::{ClientConfig, Message};
 use sqlx::{Connection, PgConnection};
-use testkit::Kafka;
+use testkit::{Database, Kafka, Ledger, Record};
 
 use crate::bench::figures::{Series, print_table, verdict};
 use crate::bench::load::load;
@@ -29,12 +30,15 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 const APPLY: &str = "--apply INSERT/**/INTO/**/meals(event,customer)VALUES(:id,:key)";
 
 pub(crate) async fn run(bench: &Bench, runs: usize) -> Result<()> {
-    let kafka = Kafka::private().await?;
+    let kafka = Kafka::for_benchmarks().await?;
     kafka.create_topic(TOPIC, PARTITIONS).await?;
     let orders = bench.empty_outbox().await?;
     load(&orders, bench.events).await?;
     let (brokers, postroom) = (kafka.url(), &bench.postroom);
     measure(postroom, &format!("run --once --from {} --to {brokers}", orders.url()))?;
+    let mut ledger = Ledger::default();
+    ledger
+        .commit(&ids_and_keys(&orders, "SELECT id, aggregate_id FROM outbox ORDER BY seq").await?);
     bench.cluster.drop_database(orders).await?;
 
     let (events, few) = (bench.events, bench.events.min(MOST_BASELINE_EVENTS));
@@ -58,7 +62,7 @@ pub(crate) async fn run(bench: &Bench, runs: usize) -> Result<()> {
     for run in 1..=runs {
         eprintln!("inbox: run {run} of {runs}");
         for (series, contender) in &mut contenders {
-            series.runs.push(contender.run(bench, series.events).await?);
+            series.runs.push(contender.run(bench, series.events, &ledger).await?);
         }
     }
 
@@ -84,17 +88,38 @@ struct Contender {
 }
 
 impl Contender {
-    async fn run(&self, bench: &Bench, events: usize) -> Result<Usage> {
+    async fn run(&self, bench: &Bench, events: usize, ledger: &Ledger) -> Result<Usage> {
         let kitchen = bench.cluster.create_database().await?;
         measure(&bench.postroom, &format!("init --inbox {}", kitchen.url()))?;
-        kitchen.execute("CREATE TABLE meals (event text, customer text); CHECKPOINT").await?;
+        kitchen
+            .execute("CREATE TABLE meals (n bigserial, event text, customer text); CHECKPOINT")
+            .await?;
         let arguments = self.arguments.replace("{group}", kitchen.name());
         let (usage, _) = measure(&self.program, &format!("{arguments} {}", kitchen.url()))?;
         let counts = [kitchen.count("inbox").await?, kitchen.count(self.table).await?];
         ensure!(counts == [events; 2], "`{arguments}` made {counts:?} claims and effects");
+        // A baseline that stops early has read whichever partitions came first.
+        if events == bench.events {
+            let effects = match self.table {
+                "inbox" => "SELECT event_id, key FROM inbox ORDER BY seq",
+                _ => "SELECT event, customer FROM meals ORDER BY n",
+            };
+            ledger.check_exactly_once(&ids_and_keys(&kitchen, effects).await?)?;
+        }
         bench.cluster.drop_database(kitchen).await?;
         Ok(usage)
     }
+}
+
+async fn ids_and_keys(database: &Database, sql: &str) -> Result<Vec<Record>> {
+    let record = |row: &Vec<String>| Record {
+        topic: TOPIC.to_owned(),
+        partition: None,
+        key: Some(row[1].clone().into()),
+        value: None,
+        headers: vec![("id".to_owned(), Some(row[0].clone().into()))],
+    };
+    Ok(database.rows(sql).await?.iter().map(record).collect())
 }
 
 /// The consumer that teams write for themselves. Its offsets are committed in the background.

@@ -1,7 +1,7 @@
 //! The time, processor time and memory that one process takes, as Linux's /proc reports them.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -18,13 +18,13 @@ pub(crate) struct Usage {
     pub(crate) peak_rss_mb: f64,
 }
 
-/// Runs a program to its end, and returns the records that it printed too. They go to a file,
-/// which costs less than a pipe and its reader would.
+/// Runs a program to its end, and returns the records that it printed too. They go to a file in
+/// memory, which costs less than a pipe and its reader would, and keeps the disk out of the figure.
 pub(crate) fn measure(program: impl AsRef<OsStr>, arguments: &str) -> Result<(Usage, Vec<Record>)> {
     let sandbox = Sandbox::new("bench")?;
-    let output = sandbox.path().join("stdout");
+    let output = tempfile::NamedTempFile::new_in("/dev/shm").context("the bench needs /dev/shm")?;
     let mut command = sandbox.command(program)?;
-    command.args(arguments.split_whitespace()).stdout(File::create(&output)?);
+    command.args(arguments.split_whitespace()).stdout(output.reopen()?);
 
     let started = Instant::now();
     let id = sandbox.start(&mut command, Signal::SIGKILL)?;

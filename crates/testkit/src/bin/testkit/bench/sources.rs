@@ -16,7 +16,7 @@ use super::measure::{Usage, measure};
 use super::{Bench, MOST_BASELINE_EVENTS, TOPIC};
 
 const LEAST_SHARE_OF_BARE_READER: f64 = 0.9;
-const LEAST_TIMES_ROW_BY_ROW: f64 = 8.0;
+const LEAST_TIMES_ROW_BY_ROW: f64 = 10.0;
 const MOST_RSS_MB: f64 = 64.0;
 
 pub(super) async fn run(bench: &Bench, runs: usize) -> Result<()> {

@@ -57,13 +57,13 @@ pub(crate) async fn run(bench: &Bench, runs: usize) -> Result<()> {
     }
     println!();
     for ((name, _), results) in rows.iter().zip(&all).skip(2) {
-        // Within noise, its best run is no slower than the worst with no relay.
+        // Within noise, its median is no slower than the worst with no relay.
         for (column, load) in ["no events", "a few events"].into_iter().enumerate() {
-            let best = results.iter().map(|run| run[column]).fold(0.0, f64::max);
+            let usual = median(results.iter().map(|run| run[column]));
             let worst = all[0].iter().map(|run| run[column]).fold(f64::MAX, f64::min);
             at_least(
-                &format!("{name}, {load}, best run over the worst with no relay"),
-                best / worst,
+                &format!("{name}, {load}, median over the worst run with no relay"),
+                usual / worst,
                 1.0,
             );
         }
@@ -91,6 +91,8 @@ async fn figures(bench: &Bench, kafka: &Kafka, neighbour: Neighbour) -> Result<[
         let before = Sample::of(id)?.cpu_seconds;
         tokio::time::sleep(IDLE_TIME).await;
         idle_percent = (Sample::of(id)?.cpu_seconds - before) * 100.0 / IDLE_TIME.as_secs_f64();
+    } else {
+        tokio::time::sleep(IDLE_TIME).await;
     }
     let quiet = commit_rate(&database).await?;
     let (busy, ()) = tokio::try_join!(commit_rate(&database), trickle(&database))?;
