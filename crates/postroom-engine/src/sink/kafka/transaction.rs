@@ -24,6 +24,8 @@ use crate::pipeline::{Answer, Commitment, Memo};
 use crate::{Error, Result};
 
 const COORDINATOR_TIME_LIMIT: Duration = Duration::from_secs(8);
+const QUEUE_LOOK_INTERVAL: Duration = Duration::from_micros(200);
+const MOST_QUEUE_LOOKS: usize = 100;
 
 impl Worker {
     /// Fences earlier runs, and returns their memos.
@@ -96,6 +98,9 @@ impl Worker {
         if !self.await_answers(&all_answered, is_abandoned) {
             return Err(Error::outage("the route has stopped"));
         }
+        // A report is handled a moment before the producer stops counting its record.
+        let looks = (0..MOST_QUEUE_LOOKS).take_while(|_| self.producer.in_flight_count() > 0);
+        looks.for_each(|_| std::thread::sleep(QUEUE_LOOK_INTERVAL));
         let answers = answers.try_recv().unwrap_or_default();
         if answers.len() == records.len() && answers.iter().all(|a| *a == Answer::Durable) {
             let committed = self.producer.commit_transaction(COORDINATOR_TIME_LIMIT);
