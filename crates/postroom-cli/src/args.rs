@@ -301,17 +301,27 @@ impl TableArgs {
 }
 
 impl InitArgs {
-    /// An inbox is a route's destination, and must not land in its source by default.
-    pub(crate) fn url(&self) -> Result<String, Failure> {
-        let variable = if self.inbox { "POSTROOM_TO" } else { "POSTROOM_FROM" };
-        self.url.clone().or_else(|| std::env::var(variable).ok()).ok_or_else(|| {
-            Failure::usage("no database was given", format!("give its URL, or set {variable}"))
-        })
-    }
-
-    pub(crate) fn settings(&self) -> Vec<(&'static str, &str)> {
-        let settings = self.table.settings().values("inbox_table", &self.inbox_table);
-        settings.values("mode", &self.mode).switch("notify", self.notify).0
+    pub(crate) fn settings(&self) -> Result<Vec<(&'static str, String)>, Failure> {
+        let given = self.table.settings().values("inbox_table", &self.inbox_table);
+        let given = given.values("mode", &self.mode).switch("notify", self.notify).0;
+        let mut settings = Vec::from_iter(given.into_iter().map(|(key, v)| (key, v.to_owned())));
+        let variable = |name| std::env::var(name).ok();
+        // An inbox is the destination of the route that the variables describe. What they say of
+        // its source doesn't apply.
+        if self.inbox && self.url.is_none() {
+            let is_about_outbox =
+                !variable("POSTROOM_FROM").is_some_and(|url| url.starts_with("kafka:"));
+            let outbox = variable("POSTROOM_TABLE").filter(|_| is_about_outbox);
+            let of_source = [("table", outbox), ("from_option", variable("POSTROOM_FROM_OPTION"))];
+            settings.retain(|(key, value)| !of_source.contains(&(key, Some(value.clone()))));
+            settings.extend(variable("POSTROOM_TO_OPTION").map(|option| ("from_option", option)));
+        }
+        let name = if self.inbox { "POSTROOM_TO" } else { "POSTROOM_FROM" };
+        let url = self.url.clone().or_else(|| variable(name)).ok_or_else(|| {
+            Failure::usage("no database was given", format!("give its URL, or set {name}"))
+        })?;
+        settings.push(("from", url));
+        Ok(settings)
     }
 }
 

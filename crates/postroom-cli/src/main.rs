@@ -71,9 +71,8 @@ fn execute(command: Command) -> Result<ExitCode, Failure> {
 
 async fn init(args: InitArgs) -> Result<ExitCode, Failure> {
     let mut route = Route::default();
-    route.set("from", &args.url()?)?;
-    for (key, value) in args.settings() {
-        route.set(key, value)?;
+    for (key, value) in args.settings()? {
+        route.set(key, &value)?;
     }
     let init = Init {
         route,

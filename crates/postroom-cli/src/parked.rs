@@ -144,7 +144,7 @@ async fn list(admin: &Admin, args: &ListArgs) -> Result<(), Failure> {
     tracing::info!("route \"{route}\": {rejected} rejected, {waiting} waiting{more}");
     if parked.events.is_empty() && args.route.config.is_none() {
         for other in admin.others_with_parked().await? {
-            tracing::warn!("route \"{other}\" has parked events; name it with --name");
+            tracing::warn!("{other} has parked events; give its flags, and name it with --name");
         }
     }
     Ok(())

@@ -18,7 +18,7 @@ use crate::{Error, Result, Route, SqlDatabase, Status, Summary};
 impl Route {
     /// A route from the outbox in the service's own database, on its own pool.
     ///
-    /// The relay polls. It borrows up to five connections, each for one statement, and with
+    /// The relay polls. It borrows a few connections, each for one statement, and with
     /// `notify` it keeps one. If the pool has none for it for some seconds, it pauses and retries.
     pub fn from_pool<DB: SqlDatabase>(pool: sqlx::Pool<DB>) -> Self {
         Self { from_pool: Some(DB::pool(pool)), ..Self::default() }

@@ -27,7 +27,6 @@ pub struct ServerError {
     pub code: String,
     pub message: String,
     pub detail: Option<String>,
-    pub hint: Option<String>,
 }
 
 impl Error {

@@ -12,7 +12,7 @@ pub struct Statement {
     params: Vec<Param>,
 }
 
-/// The value of one placeholder. None is NULL.
+/// The value of one placeholder. No parameter is ever NULL.
 ///
 /// This list is closed, so that a driver's `match` stays complete.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -161,6 +161,19 @@ async fn an_inbox_forgets_only_its_consumers_old_processed_rows(source: Source) 
 }
 
 #[tokio::test]
+async fn a_route_that_takes_over_keeps_what_the_last_one_kept() -> Result<()> {
+    let mut outbox = Outbox::new(Source::Sqlite).await?;
+    outbox.write(3).await?;
+    outbox.once().args("--retention off").succeeds().await?;
+    outbox.age_rows().await?;
+    for flags in ["--name heir --take-over", "--name heir"] {
+        outbox.once().args(flags).succeeds().await?;
+        assert_eq!(outbox.row_count().await?, 3);
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_retention_that_cannot_work_is_refused() -> Result<()> {
     let mut outbox =
         Outbox::existing(Source::Poll, &format!("{BARE_COLUMNS}, sent boolean")).await?;

@@ -138,9 +138,10 @@ async fn flags_beside_several_routes_are_refused() -> Result<()> {
 async fn a_setting_that_would_do_nothing_is_refused() -> Result<()> {
     let kafka = testkit::Kafka::shared().await?.url();
     let from_kafka = &*format!("run --from {kafka} --subscribe t --group g --to stdout");
+    let to_kafka = &*format!("run --from sqlite://absent --to {kafka}");
     for (route, flag) in [
-        ("run --from sqlite://absent --to stdout", "--workers 2"),
-        ("run --from sqlite://absent --to stdout", "--consumer kitchen"),
+        (to_kafka, "--workers 2"),
+        (to_kafka, "--consumer kitchen"),
         ("run --from sqlite://absent --to sqlite://other", "--create-topics 3"),
         (from_kafka, "--poll-interval 1s"),
         (from_kafka, "--column key=customer"),
@@ -156,11 +157,14 @@ async fn by_variables_an_inbox_is_made_at_the_destination() -> Result<()> {
     let (shop, kitchen) = (Source::Sqlite.database().await?, Source::Sqlite.database().await?);
     let init = postroom("init").env("POSTROOM_FROM", shop.url()).env("POSTROOM_TABLE", "events");
     init.clone().arg("--inbox").exits(2).await?.explains(&["POSTROOM_TO"])?;
-    let init = init.env("POSTROOM_TO", kitchen.url()).env("POSTROOM_INBOX_TABLE", "received");
+    let init = init.env("POSTROOM_TO", kitchen.url());
     init.succeeds().await?;
-    init.arg("--inbox").succeeds().await?;
-    let tables = "SELECT name FROM sqlite_master WHERE name IN ('events', 'received', 'inbox')";
+    let of_inbox = init.arg("--inbox").env("POSTROOM_FROM_OPTION", "sslmode=require");
+    of_inbox.succeeds().await?;
+    of_inbox.env("POSTROOM_INBOX_TABLE", "received").succeeds().await?;
+    let tables =
+        "SELECT name FROM sqlite_master WHERE name IN ('events', 'received', 'inbox') ORDER BY 1";
     assert_eq!(shop.column(tables).await?, ["events"]);
-    assert_eq!(kitchen.column(tables).await?, ["received"]);
+    assert_eq!(kitchen.column(tables).await?, ["inbox", "received"]);
     Ok(())
 }

@@ -205,6 +205,22 @@ async fn polling_runs_through_pgbouncer_in_transaction_mode() -> Result<()> {
 }
 
 #[tokio::test]
+async fn an_inbox_is_filled_through_pgbouncer_in_transaction_mode() -> Result<()> {
+    let pgbouncer = PgBouncer::start(Postgres::shared().await?).await?;
+    let (mut outbox, kitchen) =
+        (Outbox::new(Source::Sqlite).await?, Source::Poll.database().await?);
+    crate::fixture::postroom("init --inbox").arg(kitchen.url()).succeeds().await?;
+    // The second run meets rows that are there, in the same batch as new ones.
+    for total in [100, 200] {
+        outbox.write(100).await?;
+        outbox.database.execute("UPDATE outbox SET published_at = NULL").await?;
+        outbox.run_to(&pgbouncer.url(&kitchen)).arg("--once").succeeds().await?;
+        assert_eq!(kitchen.count("inbox").await?, total);
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn tailing_through_pgbouncer_asks_for_a_direct_connection() -> Result<()> {
     let pgbouncer = PgBouncer::start(Postgres::shared().await?).await?;
     let mut outbox = Outbox::new(Source::Tail).await?;

@@ -140,7 +140,8 @@ impl Admin {
         }
         let (table, is_own) = (self.state_table(PARKED), self.is_own_sql());
         let sql = format!("SELECT DISTINCT route FROM {table} WHERE NOT ({is_own}) ORDER BY route");
-        Ok(self.db.query(sql).await?.iter().map(|row| row.text(0).to_owned()).collect())
+        let describe = |row: &Fields| crate::config::describe_state_key(row.text(0));
+        Ok(self.db.query(sql).await?.iter().map(describe).collect())
     }
 
     /// A row that is parked by reference is still unsent, and would be read and parked again.

@@ -263,8 +263,9 @@ impl Admin {
 
     async fn other_user_of_state(&self, others: &[RouteState]) -> Result<Option<String>> {
         let with_parked = self.others_with_parked().await?;
-        if let Some(route) = others.iter().map(|other| &other.name).chain(&with_parked).next() {
-            return Ok(Some(format!("route \"{route}\"")));
+        let others = others.iter().map(|other| format!("route \"{}\"", other.name));
+        if let Some(route) = others.chain(with_parked).next() {
+            return Ok(Some(route));
         }
         // An inbox that `init` created may have consumers, of which there is no other record.
         let sql = format!("SELECT table_name FROM {}", self.state_table(FORMATS));

@@ -49,11 +49,12 @@ async fn retention(
     outbox: &Outbox,
     state: &RouteState,
 ) -> Result<Option<Duration>> {
+    let table = &outbox.table.name;
     if let Some(retention) = route.retention {
+        db.execute(Routes::new(db, table).retention_sql(&state.name, retention)).await?;
         return Ok(retention.age());
     }
-    if !state.is_owner() || !outbox.was_made_by_init(&Formats::read(db, &outbox.table.name).await?)
-    {
+    if !state.is_owner() || !outbox.was_made_by_init(&Formats::read(db, table).await?) {
         return Ok(None);
     }
     let last = state.retention.unwrap_or(Retention::For(DEFAULT_RETENTION));

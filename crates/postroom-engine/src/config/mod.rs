@@ -66,6 +66,10 @@ const KEYS: &[&str] = &[
     "shadow",
 ];
 
+/// These begin the state keys of routes that read no outbox.
+const OF_KAFKA: &str = "kafka:";
+const OF_CAPTURE: &str = "capture:";
+
 #[derive(Clone)]
 pub(crate) struct HandlerSetting(pub(crate) HandlerFactory);
 
@@ -202,6 +206,10 @@ impl Route {
             "to" => self.to = Some(SecretUrl::new(value)),
             "from_option" => self.from_options.insert(parse::pair(value)?),
             "to_option" => self.to_options.insert(parse::pair(value)?),
+            "name" if [OF_KAFKA, OF_CAPTURE].iter().any(|kind| value.starts_with(kind)) => {
+                return Err(Error::config("its beginning is reserved")
+                    .with_help("leave out the colon and what comes before it"));
+            }
             "name" => self.name = Some(value.to_owned()),
             "table" => self.table = parse::table(value)?,
             "mode" => self.mode = Some(value.parse()?),
@@ -257,8 +265,8 @@ impl Route {
     pub(crate) fn state_key(&self) -> String {
         let kind = match self.reads_kafka() {
             _ if self.reads_outbox() => "",
-            true => "kafka:",
-            false => "capture:",
+            true => OF_KAFKA,
+            false => OF_CAPTURE,
         };
         format!("{kind}{}", self.name())
     }
@@ -284,6 +292,15 @@ impl Route {
     pub(crate) fn inbox_table_or(&self, table: Option<&TableName>) -> TableName {
         let named = table.filter(|table| **table != Self::default().table);
         self.inbox_table.as_ref().or(named).cloned().unwrap_or(TableName::new(None, "inbox"))
+    }
+}
+
+/// The route that a [state key](Route::state_key) stands for, in words.
+pub(crate) fn describe_state_key(key: &str) -> String {
+    match (key.strip_prefix(OF_KAFKA), key.strip_prefix(OF_CAPTURE)) {
+        (Some(name), _) => format!("route \"{name}\" from Kafka"),
+        (_, Some(name)) => format!("capturing route \"{name}\""),
+        _ => format!("route \"{key}\""),
     }
 }
 

@@ -92,7 +92,8 @@ impl Route {
         let mut route = self.clone();
         let has_destination = self.with_connectors_sink()?.to.is_some() || self.handler.is_some();
         if !has_destination {
-            (route.exactly_once, route.to_options) = Default::default();
+            (route.exactly_once, route.to_options, route.apply, route.inbox_retention) =
+                Default::default();
             route.set("to", "stdout")?;
         }
         let (stop, monitor) = (CancellationToken::new(), Monitor::default());

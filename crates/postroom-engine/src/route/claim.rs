@@ -1,5 +1,7 @@
 //! What a route is to be, given its settings and what all routes have recorded. No I/O.
 
+use std::time::Duration;
+
 use crate::config::{Mode, OnSent};
 use crate::state::RouteState;
 use crate::{Error, Result, Route};
@@ -78,7 +80,9 @@ pub(super) fn decide(wish: &Wish<'_>, recorded: &[RouteState]) -> Result<Claim> 
         destination: wish.destination.clone(),
         delivered: before.is_some_and(|state| state.delivered),
         slot: before.and_then(|state| state.slot.clone()),
-        retention: wish.route.retention.or(displaced.or(before).and_then(|state| state.retention)),
+        retention: (own.into_iter().chain(displaced))
+            .filter_map(|state| state.retention)
+            .max_by_key(|retention| retention.age().unwrap_or(Duration::MAX)),
     };
     Ok(Claim {
         state,
@@ -164,9 +168,21 @@ mod tests {
     }
 
     #[test]
-    fn a_route_that_takes_over_keeps_rows_as_long_as_the_last() {
-        let taken = claim("name=other take_over=true", &running("retention=off")).unwrap();
-        assert_eq!(taken.state.retention, Some(crate::config::Retention::Off));
+    fn a_route_that_takes_over_keeps_rows_as_long_as_either_did() {
+        let with = |retention: &str, state: &RouteState| RouteState {
+            retention: retention.parse().ok(),
+            ..state.clone()
+        };
+        let [owner] = running("");
+        let [second] = running("name=second mode=tail on_sent=keep");
+        for recorded in [
+            vec![with("off", &owner)],
+            vec![with("off", &owner), with("30d", &second)],
+            vec![owner.clone(), with("off", &second)],
+        ] {
+            let taken = claim("name=second on_sent=mark take_over=true", &recorded).unwrap();
+            assert_eq!(taken.state.retention, "off".parse().ok());
+        }
     }
 
     #[test]

@@ -85,6 +85,9 @@ impl Plan {
         // A route counts as tailing until it has read its slot to the end.
         let mode = if self.was_tailing() && state.slot.is_some() { Mode::Tail } else { state.mode };
         sql += &routes.save_sql(&RouteState { mode, ..state.clone() });
+        if let Some(inherited) = state.retention.filter(|_| displaced.is_some()) {
+            sql += &routes.retention_sql(&state.name, inherited);
+        }
         if let Backlog::Mark(mark) = &self.backlog {
             sql += mark;
         }

@@ -32,7 +32,8 @@ impl Route {
     pub(super) fn parts(&self) -> Result<(Origin, Box<dyn Destination>, Option<Schemas>)> {
         let schemas = self.schemas.as_ref().map(Schemas::load).transpose();
         let schemas = schemas.map_err(|error| Error::config(format!("bad `schemas`: {error}")))?;
-        Ok((self.origin()?, sink::of_route(self)?, schemas))
+        let parts = (self.origin()?, sink::of_route(self)?, schemas);
+        sink::refuse_idle_settings(self).map(|()| parts)
     }
 
     pub(super) fn origin(&self) -> Result<Origin> {

@@ -98,12 +98,9 @@ pub(crate) fn of_route(route: &Route) -> Result<Box<dyn Destination>> {
         return Err(Error::config("--apply needs a database as the destination")
             .with_help("pass --to with the URL of the database that has the inbox"));
     }
-    if to_inbox.is_none() && route.handler.is_none() {
-        refuse_settings_of_inboxes(route)?;
-    }
-    // Stdout is how a route is tried out, with the settings that it will have.
-    if route.to.as_ref().is_none_or(|url| !matches!(url.split().0, "kafka" | "stdout")) {
-        refuse(&[("--create-topics", route.create_topics.is_some())], "a route into Kafka")?;
+    if route.inbox_retention.is_some() && to_inbox.is_none() && route.handler.is_none() {
+        return Err(Error::config("--inbox-retention is only for a route into an inbox")
+            .with_help("for an outbox's sent rows, pass --retention"));
     }
     let url = match (&route.handler, &route.to, to_inbox) {
         (Some(handler), None, _) => return Ok((handler.0)(inbox::Settings::new(route))),
@@ -138,17 +135,27 @@ pub(crate) fn of_route(route: &Route) -> Result<Box<dyn Destination>> {
     }
 }
 
-fn refuse_settings_of_inboxes(route: &Route) -> Result<()> {
-    let purpose = "a route into an inbox";
-    refuse(&[("--inbox-retention", route.inbox_retention.is_some())], purpose)
-        .map_err(|error| error.with_help("for an outbox's sent rows, pass --retention"))?;
+/// Stdout takes any, since that is how a route is tried out with the settings that it will have.
+pub(crate) fn refuse_idle_settings(route: &Route) -> Result<()> {
+    let route = &*route.with_connectors_sink()?;
+    let scheme = route.to.as_ref().map(|url| url.split().0);
+    if scheme == Some("stdout") {
+        return Ok(());
+    }
+    if scheme != Some("kafka") {
+        refuse(&[("--create-topics", route.create_topics.is_some())], "a route into Kafka")?;
+    }
+    let Some(url) = &route.to else { return Ok(()) };
+    if Address::parse(url, &route.to_options)?.is_some() {
+        return Ok(());
+    }
     let settings = [
         ("--inbox-table", route.inbox_table.is_some()),
         ("--consumer", route.consumer.is_some()),
         ("--workers", route.workers.is_some()),
         ("--attempts", route.attempts.is_some()),
     ];
-    refuse(&settings, purpose)
+    refuse(&settings, "a route into an inbox")
 }
 
 /// For a scheme whose sink was left out of this build.

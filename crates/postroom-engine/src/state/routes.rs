@@ -30,7 +30,8 @@ pub(crate) struct RouteState {
     pub(crate) delivered: bool,
     /// Recorded before the slot is created, and until it is dropped, so none is ever forgotten.
     pub(crate) slot: Option<SlotState>,
-    /// The last that was asked for, by this route or by the one whose place it took.
+    /// The last that was asked for, by this route or by the one whose place it took. Saving the state
+    /// leaves it alone, since another relay of the route may have just been given a new one.
     pub(crate) retention: Option<Retention>,
 }
 
@@ -141,7 +142,6 @@ impl Routes {
             ("mode", format!("'{}'", route.mode)),
             ("on_sent", format!("'{}'", route.on_sent)),
             ("destination", db.literal(&route.destination)),
-            ("retention", db.optional_literal(route.retention.map(|r| r.to_string()).as_deref())),
             ("delivered", route.delivered.to_string()),
             ("slot", db.optional_literal(slot.map(|slot| &*slot.name))),
             ("slot_phase", slot.map_or("NULL".to_owned(), |slot| format!("'{}'", slot.phase))),
@@ -169,6 +169,10 @@ impl Routes {
                 ""
             },
         )
+    }
+
+    pub(crate) fn retention_sql(&self, route: &str, retention: Retention) -> String {
+        self.update_sql(route, &format!("retention = '{retention}'"))
     }
 
     pub(crate) fn delete_sql(&self, route: &str) -> String {

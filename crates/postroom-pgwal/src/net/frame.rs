@@ -87,7 +87,6 @@ impl<'a> Frame<'a> {
                 b'C' => error.code = text,
                 b'M' => error.message = text,
                 b'D' => error.detail = Some(text),
-                b'H' => error.hint = Some(text),
                 _ => {}
             }
         }

@@ -141,7 +141,7 @@ fn the_end_of_the_stream_is_an_error() {
     let (_, error) = read_to_end(frame(b'E', &[b"SFATAL\0C57P01\0Mbye\0Hwait\0\0"]), usize::MAX);
     let Error::Server(error) = error else { panic!("{error:?}") };
     assert_eq!((&*error.code, &*error.message), ("57P01", "bye"));
-    assert_eq!((error.detail, error.hint.as_deref()), (None, Some("wait")));
+    assert_eq!(error.detail, None);
 }
 
 #[test]

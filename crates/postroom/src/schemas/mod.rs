@@ -41,7 +41,7 @@ impl Schemas {
     }
 
     /// Lets through the events whose type has no schema at all. By default they are refused, since
-    /// a misspelt type would escape validation.
+    /// a misspelt type would escape validation. A route's `--schemas` always rejects them.
     #[must_use]
     pub fn allow_unknown_types(self) -> Self {
         Self { allows_unknown_types: true, ..self }

@@ -12,8 +12,8 @@ use crate::source::names;
 use crate::{Error, Result};
 
 /// Lets a busy outbox gather some rows, so that the database isn't asked for each one.
-const USUAL_LONGEST_PAUSE: Duration = Duration::from_millis(100);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
+const USUAL_LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) struct Pace {
     backoff: Backoff,
