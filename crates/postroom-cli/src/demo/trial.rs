@@ -73,7 +73,7 @@ impl Trial<'_> {
         let _lifeline = child.stdin.take();
         let mut stdout = BufReader::new(child.stdout.take().ok_or("a child has no stdout")?);
         let (mut is_doomed, mut is_killed) = (!matches!(part, Part::LastRelay), false);
-        let (mut death, mut line) = (None, Vec::new());
+        let (mut death, mut line, mut heard) = (None, Vec::new(), Vec::new());
         loop {
             tokio::select! {
                 biased;
@@ -87,15 +87,15 @@ impl Trial<'_> {
                     if !line.ends_with(b"\n") {
                         break;
                     }
-                    let lifetime = Duration::from_micros(fastrand::u64(LIFETIME_US));
-                    death.get_or_insert(Instant::now() + lifetime);
-                    if is_heard {
-                        let record: serde_json::Value = serde_json::from_slice(&line)?;
-                        cook(&mut kitchen, record["key"].as_str().unwrap_or_default()).await?;
-                    }
-                    line.clear();
+                    death.get_or_insert(Instant::now() + lifetime(part));
+                    heard.push(std::mem::take(&mut line));
                 }
             }
+        }
+        // Afterwards, since cooking would put off the kill.
+        for line in heard.iter().filter(|_| is_heard) {
+            let record: serde_json::Value = serde_json::from_slice(line)?;
+            cook(&mut kitchen, record["key"].as_str().unwrap_or_default()).await?;
         }
         let mut log = String::new();
         child.stderr.take().ok_or("a child has no stderr")?.read_to_string(&mut log).await?;
@@ -131,6 +131,13 @@ impl Trial<'_> {
     }
 }
 
+/// A relay works in short bursts and mostly sleeps, so half of its lives end within the first burst.
+fn lifetime(part: Part) -> Duration {
+    match matches!(part, Part::Relay) && fastrand::bool() {
+        true => Duration::ZERO,
+        false => Duration::from_micros(fastrand::u64(LIFETIME_US)),
+    }
+}
 /// How a value is spelt on the command line.
 fn word(value: impl ValueEnum) -> String {
     value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
