@@ -181,3 +181,20 @@ async fn setups_in_which_events_would_silently_never_arrive_are_refused() -> Res
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_stop_within_a_backlog_ends_between_transactions() -> Result<()> {
+    let mut outbox = Outbox::new(Source::Tail).await?;
+    outbox.drain().await?;
+    // More than the relay's window, in transactions that each take several reads.
+    for _ in 0..40 {
+        outbox.commit(&outbox.large_rows(251)).await?;
+    }
+    let (relay, mut pipe) = outbox.run().spawn_piped()?;
+    let mut records = pipe.read(1).await?;
+    let (_, rest) = tokio::try_join!(relay.terminate(), pipe.read_to_end())?;
+    records.extend(rest);
+    assert_eq!(records.len() % 251, 0);
+    records.extend(outbox.drain().await?);
+    outbox.ledger.check_exactly_once(&records)
+}

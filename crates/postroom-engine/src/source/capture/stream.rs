@@ -145,7 +145,7 @@ impl<'a, 'link> Streamer<'a, 'link> {
 
     fn emit(&mut self, event: &Event) -> Result<()> {
         self.shaper.shape(event, &mut self.feed.batch)?;
-        self.feed.hand_over_if_full()
+        self.feed.hand_over_if_overfull()
     }
 
     fn table(&mut self, oid: u32) -> Result<Option<Arc<Table>>> {

@@ -140,6 +140,6 @@ impl<'a> Streamer<'a> {
             true => batch.pass_over(&entry, handle.transpose()?),
             false => batch.push(entry, handle.transpose()?),
         }
-        self.feed.hand_over_if_full()
+        self.feed.hand_over_if_overfull()
     }
 }

@@ -1,4 +1,7 @@
 //! A slot's stream on one side and batches on the other, while the server is kept informed.
+//!
+//! Batches end between transactions, unless one is large or slow to arrive. A position can be
+//! confirmed only there, so a stop after part of a transaction would repeat that part.
 
 use std::time::{Duration, Instant};
 
@@ -6,6 +9,7 @@ use postroom_pgwal::{Lsn, Message, ReplicationStream};
 
 use super::link::{FINISH_TIME_LIMIT, Link, WAKE_INTERVAL};
 use crate::db::postgres::explain_replication;
+use crate::pipeline::BATCH_BYTES;
 use crate::source::receipt::BatchBuilder;
 use crate::source::reports::Report;
 use crate::{Error, Result};
@@ -18,6 +22,11 @@ const SILENCE_BEFORE_ASKING: Duration = Duration::from_secs(2);
 const SILENCE_LIMIT: Duration = Duration::from_secs(20);
 /// What is waiting in the socket joins the batch, unless the last one left longer ago than this.
 const GATHERING_TIME: Duration = Duration::from_millis(25);
+/// How long a batch waits for the rest of its last transaction.
+const LONGEST_HOLD: Duration = Duration::from_secs(1);
+/// With fewer events than this in hand, that rest is read without a nap, which would only delay them.
+const FEW_EVENTS: usize = 16;
+const NO_TIME_TO_NAP: Duration = Duration::from_micros(10);
 
 /// The connection, and what the server has been told over it.
 struct Server {
@@ -30,7 +39,8 @@ struct Server {
 pub(crate) struct Feed<'a> {
     link: &'a Link,
     server: Server,
-    is_in_transaction: bool,
+    /// When the transaction that is being read began to arrive.
+    transaction_began_at: Option<Instant>,
     /// Everything before this is in the batch or was handed over.
     position: Lsn,
     pub(in crate::source) batch: BatchBuilder,
@@ -45,7 +55,7 @@ impl<'a> Feed<'a> {
         Self {
             link,
             server: Server { stream, told: position, told_at: now, heard_at: now },
-            is_in_transaction: false,
+            transaction_began_at: None,
             position,
             batch: BatchBuilder::default(),
             handed_over_at: now,
@@ -57,14 +67,20 @@ impl<'a> Feed<'a> {
         let waited = self.handed_over_at.elapsed();
         let is_gathering = self.server.stream.may_have_more() && waited < GATHERING_TIME;
         let has_progress = self.batch.receipt.lsn.is_some() && waited >= PROGRESS_INTERVAL;
-        if !is_gathering && (!self.batch.is_empty() || has_progress) {
+        let is_midway = !self.batch.is_empty()
+            && self.transaction_began_at.is_some_and(|at| at.elapsed() < LONGEST_HOLD);
+        if !is_gathering && !is_midway && (!self.batch.is_empty() || has_progress) {
             self.hand_over()?;
         }
         self.server.keep_informed(self.link)?;
         if self.link.is_stopping() {
             return Ok(false);
         }
-        self.server.read(if is_gathering { Duration::ZERO } else { WAKE_INTERVAL })?;
+        self.server.read(match is_gathering {
+            true => Duration::ZERO,
+            false if is_midway && self.batch.len() < FEW_EVENTS => NO_TIME_TO_NAP,
+            false => WAKE_INTERVAL,
+        })?;
         Ok(true)
     }
 
@@ -73,11 +89,18 @@ impl<'a> Feed<'a> {
     pub(crate) fn next_message(&mut self) -> Result<Option<Message>> {
         let message = self.server.stream.next_buffered().map_err(lost)?;
         match message {
-            Some(Message::Begin { .. }) => self.is_in_transaction = true,
-            Some(Message::Commit { .. }) => self.is_in_transaction = false,
+            Some(Message::Begin { .. }) => {
+                let is_due =
+                    self.batch.is_full() || self.handed_over_at.elapsed() >= GATHERING_TIME;
+                if is_due && !self.batch.is_empty() {
+                    self.hand_over()?;
+                }
+                self.transaction_began_at = Some(Instant::now());
+            }
+            Some(Message::Commit { .. }) => self.transaction_began_at = None,
             Some(Message::Keepalive { wal_end, reply_requested }) => {
                 // This is what lets the slot of an idle route follow other tables' WAL.
-                if !self.is_in_transaction {
+                if self.transaction_began_at.is_none() {
                     self.advance(wal_end);
                 }
                 if reply_requested && self.server.told_at.elapsed() >= PROGRESS_INTERVAL {
@@ -101,8 +124,9 @@ impl<'a> Feed<'a> {
         }
     }
 
-    pub(crate) fn hand_over_if_full(&mut self) -> Result<()> {
-        if self.batch.is_full() { self.hand_over() } else { Ok(()) }
+    /// To be called after each event, so that no transaction's size can make a batch grow without bound.
+    pub(crate) fn hand_over_if_overfull(&mut self) -> Result<()> {
+        if self.batch.weight_bytes() >= BATCH_BYTES { self.hand_over() } else { Ok(()) }
     }
 
     /// After its last report the reader stays, to pass on the positions that are still to settle.
