@@ -73,6 +73,15 @@ impl Connection {
         std::iter::from_fn(|| rows.next().transpose()).collect()
     }
 
+    /// Like [`query`](Self::query), for a command that waits for nothing. Silence for the connect
+    /// timeout fails it: behind a proxy, nothing else shows that this one connection is dead.
+    pub fn ask(&mut self, sql: &str) -> Result<Vec<Row>, Error> {
+        self.wire.patience = Patience::EachRead(self.interrupter.config.connect_timeout);
+        let rows = self.query(sql);
+        self.wire.patience = Patience::Unlimited;
+        rows
+    }
+
     /// Like [`query`](Self::query), in bounded memory. If the rows are dropped before their end,
     /// the next command first waits for the rest, and discards it.
     pub fn query_rows(&mut self, sql: &str) -> Result<Rows<'_>, Error> {
@@ -91,7 +100,7 @@ impl Connection {
         plugin: &Plugin,
         is_temporary: bool,
     ) -> Result<Lsn, Error> {
-        self.query("BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ")?;
+        self.ask("BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ")?;
         // The parenthesised options that replace this syntax need PostgreSQL 15.
         let (slot, plugin) = (quote::identifier(slot), plugin.name());
         let kind = if is_temporary { "TEMPORARY LOGICAL" } else { "LOGICAL" };
@@ -110,7 +119,7 @@ impl Connection {
 
     /// Lets standbys keep a copy of the slot, where the server is new enough for that.
     pub fn allow_failover(&mut self, slot: &str) -> Result<(), Error> {
-        let lacking = self.query(&format!(
+        let lacking = self.ask(&format!(
             "SELECT 1 FROM pg_replication_slots s \
              WHERE slot_name = {} AND to_jsonb(s) ->> 'failover' = 'false'",
             quote::literal(slot)
@@ -129,6 +138,7 @@ impl Connection {
         slot: &str,
         plugin: &Plugin,
     ) -> Result<ReplicationStream, Error> {
+        self.wire.patience = Patience::EachRead(self.interrupter.config.connect_timeout);
         self.send_command(&start_command(slot, &plugin.options()))?;
         let mut frame = self.wire.next_frame()?;
         match frame.tag {
@@ -219,7 +229,29 @@ fn data_row(frame: &mut Frame<'_>) -> Result<Row, Error> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::test_server::{frame, replay, sized, text};
+    use crate::test_server::{connected, frame, replay, sized, text};
+
+    #[test]
+    fn a_first_command_does_not_wait_for_ever_on_a_dead_connection() {
+        let commands: [fn(Connection) -> Result<(), Error>; 3] = [
+            |mut it| it.ask("IDENTIFY_SYSTEM").map(drop),
+            |mut it| it.create_slot_with_snapshot("s", &Plugin::Decoderbufs, false).map(drop),
+            |it| it.start_replication("s", &Plugin::Decoderbufs).map(drop),
+        ];
+        let mut config = ConnectConfig::resolve("postgres://u@unused/d", &[], &|_| None).unwrap();
+        config.connect_timeout = std::time::Duration::from_millis(10);
+        for command in commands {
+            let (wire, _silent_server) = connected();
+            let interrupter = Interrupter {
+                socket: std::sync::Weak::new(),
+                config: Arc::new(config.clone()),
+                address: Address::Unix("unused".into()),
+                key: Default::default(),
+            };
+            let error = command(Connection { wire, interrupter, is_ready: true }).unwrap_err();
+            assert!(matches!(error, Error::Io(e) if e.kind() == std::io::ErrorKind::TimedOut));
+        }
+    }
 
     #[test]
     fn handles_can_cross_threads() {

@@ -61,7 +61,7 @@ impl Reader {
             Some(confirmed) => (self.plan.slot.clone(), confirmed),
             None => {
                 let created = self.create_slot(&mut connection, self.plan.is_temporary)?;
-                connection.query("COMMIT").map_err(explain_replication)?;
+                connection.ask("COMMIT").map_err(explain_replication)?;
                 created
             }
         };

@@ -57,7 +57,7 @@ impl History {
 
     fn read(connection: &mut Connection) -> Result<Self> {
         let mut ask = |command: &str| {
-            let row = connection.query(command).map_err(explain_replication)?.pop();
+            let row = connection.ask(command).map_err(explain_replication)?.pop();
             Ok::<_, Error>(crate::db::Fields(row.unwrap_or_default()))
         };
         let system = ask("IDENTIFY_SYSTEM")?;

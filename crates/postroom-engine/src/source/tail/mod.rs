@@ -202,8 +202,8 @@ async fn begin_second_drain(
 ) -> Result<(Connection, HashSet<Handle>)> {
     let crashed = |error: tokio::task::JoinError| Error::failed(error.to_string());
     let begin = move || {
-        connection.query("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")?;
-        connection.query("SELECT 1").map(|_| connection)
+        connection.ask("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")?;
+        connection.ask("SELECT 1").map(|_| connection)
     };
     let connection = spawn_blocking(begin).await.map_err(crashed)?.map_err(explain_replication)?;
     let end = Routes::new(db, &outbox.table.name).present_position(&state.name).await?;

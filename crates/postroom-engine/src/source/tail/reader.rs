@@ -59,7 +59,7 @@ impl Reader {
             return Err(error);
         }
         if self.left_to_slot.take().is_some() || matches!(self.beginning, Beginning::NewSlot) {
-            connection.query("COMMIT").map_err(explain_replication)?;
+            connection.ask("COMMIT").map_err(explain_replication)?;
         }
         connection.allow_failover(&self.slot.name).map_err(explain_replication)?;
         if self.slot.phase != Phase::Stream {
