@@ -40,6 +40,9 @@ use crate::{Error, Result};
 
 const DEFAULT_WORKERS: usize = 4;
 const DEFAULT_ATTEMPTS: u32 = 5;
+/// The workers limit how many connections are in use. But one that has gone silent keeps its place
+/// in the pool, so a pool that only just fitted them would have no room for replacements.
+const WORKERS_POOL_SIZE: u32 = 1024;
 
 /// What every inbox needs to know.
 pub(crate) struct Settings {
@@ -118,9 +121,7 @@ impl SqlInbox {
                 Arc::new(store(db, layout, &self.settings.consumer))
             }
         };
-        // The workers have a pool to themselves, of the size that they need.
-        let connections = self.settings.workers.unwrap_or(DEFAULT_WORKERS) as u32 + 1;
-        let options = pool.options().clone().max_connections(connections);
+        let options = pool.options().clone().max_connections(WORKERS_POOL_SIZE);
         let pool = options.connect_lazy_with((*pool.connect_options()).clone());
         Ok(self.settings.start(&pool, effect))
     }
