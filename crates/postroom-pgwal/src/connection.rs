@@ -8,7 +8,7 @@ use postroom_model::{Row, Value};
 
 use crate::net::{Address, Frame, Patience, Socket, Transport, Wire};
 use crate::startup::start_session;
-use crate::{ConnectConfig, Error, Interrupter, Lsn, Plugin, ReplicationStream, quote};
+use crate::{ConnectConfig, Error, Interrupter, Lsn, Plugin, ReplicationStream, Silence, quote};
 
 pub struct Connection {
     wire: Wire,
@@ -63,8 +63,12 @@ impl Connection {
         self.wire.max_value_bytes = limit;
     }
 
-    pub fn interrupter(&self) -> Result<Interrupter, Error> {
-        Ok(self.interrupter.clone())
+    pub fn interrupter(&self) -> Interrupter {
+        self.interrupter.clone()
+    }
+
+    pub fn silence(&self) -> Silence {
+        self.wire.silence.clone()
     }
 
     /// Runs SQL or a replication command, with no time limit, and returns all its rows as text.
@@ -109,7 +113,7 @@ impl Connection {
             .inspect_err(|error| {
                 if matches!(error, Error::Server(_)) {
                     // If this fails too, the next command will show it.
-                    let _ = self.query("ROLLBACK");
+                    let _ = self.ask("ROLLBACK");
                 }
             })?;
         rows.first()
@@ -126,7 +130,7 @@ impl Connection {
         ))?;
         if !lacking.is_empty() {
             let slot = quote::identifier(slot);
-            self.query(&format!("ALTER_REPLICATION_SLOT {slot} (FAILOVER true)"))?;
+            self.ask(&format!("ALTER_REPLICATION_SLOT {slot} (FAILOVER true)"))?;
         }
         Ok(())
     }

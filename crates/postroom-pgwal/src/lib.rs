@@ -18,6 +18,7 @@ mod net;
 mod pgoutput;
 mod plugin;
 mod quote;
+mod silence;
 mod startup;
 mod stream;
 #[cfg(test)]
@@ -30,4 +31,5 @@ pub use interrupt::Interrupter;
 pub use lsn::{Lsn, ParseLsnError};
 pub use message::Message;
 pub use plugin::Plugin;
+pub use silence::Silence;
 pub use stream::ReplicationStream;

@@ -3,7 +3,7 @@
 use std::io;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use anyhow::Result;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -25,6 +25,7 @@ pub struct Proxy {
 enum Fault {
     #[default]
     None,
+    SwallowReplicationReplies,
     SwallowReplies,
     SwallowAll,
     Cut,
@@ -80,6 +81,11 @@ impl Proxy {
         self.strike(Fault::SwallowReplies);
     }
 
+    /// The same, for PostgreSQL's replication connections alone.
+    pub fn withhold_replication(&self) {
+        self.strike(Fault::SwallowReplicationReplies);
+    }
+
     /// Lets new connections work again.
     pub fn heal(&self) {
         self.shared.fault.send_replace(watch::Sender::default());
@@ -112,26 +118,40 @@ async fn carry(
     let (from_client, to_client) = client.split();
     let (from_server, to_server) = server.split();
     let mut changes = fault.subscribe();
+    let is_replication = AtomicBool::new(false);
+    let swallows_request = |bytes: &[u8]| {
+        // A startup message has its length, then the protocol's major version.
+        if bytes.get(4..6) == Some(&[0, 3]) {
+            let asks_for_it = bytes.split(|byte| *byte == 0).any(|word| word == b"replication");
+            is_replication.fetch_or(asks_for_it, Ordering::Relaxed);
+        }
+        *fault.borrow() >= Fault::SwallowAll
+    };
+    let swallows_reply = |_: &[u8]| match *fault.borrow() {
+        Fault::SwallowReplicationReplies => is_replication.load(Ordering::Relaxed),
+        other => other >= Fault::SwallowReplies,
+    };
     tokio::select! {
         biased;
         _ = changes.wait_for(|fault| *fault == Fault::Cut) => Ok(()),
-        ended = copy(from_client, to_server, || *fault.borrow() >= Fault::SwallowAll) => ended,
-        ended = copy(from_server, to_client, || *fault.borrow() >= Fault::SwallowReplies) => ended,
+        ended = copy(from_client, to_server, swallows_request) => ended,
+        ended = copy(from_server, to_client, swallows_reply) => ended,
     }
 }
 
 async fn copy(
     mut from: ReadHalf<'_>,
     mut to: WriteHalf<'_>,
-    is_swallowed: impl Fn() -> bool,
+    is_swallowed: impl Fn(&[u8]) -> bool,
 ) -> io::Result<()> {
     let mut buffer = vec![0; 64 * 1024];
     loop {
-        match (from.read(&mut buffer).await, is_swallowed()) {
-            (Ok(0) | Err(_), true) => std::future::pending().await,
-            (Ok(0) | Err(_), false) => return Ok(()),
-            (Ok(_), true) => {}
-            (Ok(length), false) => to.write_all(&buffer[..length]).await?,
+        let length = from.read(&mut buffer).await.unwrap_or(0);
+        match (length, is_swallowed(&buffer[..length])) {
+            (0, true) => std::future::pending().await,
+            (0, false) => return Ok(()),
+            (_, true) => {}
+            (_, false) => to.write_all(&buffer[..length]).await?,
         }
     }
 }

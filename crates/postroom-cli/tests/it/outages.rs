@@ -16,7 +16,11 @@ in_both_modes!(
 
 /// Puts a fault proxy between the outbox's relays and the shared cluster.
 pub(crate) async fn behind_proxy(outbox: &mut Outbox) -> Result<Proxy> {
-    let port = Postgres::shared().await?.port();
+    behind_proxy_of(Postgres::shared().await?, outbox).await
+}
+
+async fn behind_proxy_of(cluster: &Postgres, outbox: &mut Outbox) -> Result<Proxy> {
+    let port = cluster.port();
     let proxy = Proxy::start(port).await?;
     outbox.url = outbox.url.replace(&format!(":{port}/"), &format!(":{}/", proxy.port()));
     Ok(proxy)
@@ -84,6 +88,47 @@ async fn a_black_holed_database_connection_is_replaced(source: Source) -> Result
 
     proxy.black_hole();
     proxy.heal();
+    outbox.write(10).await?;
+    outbox.ledger.check(&outbox.finish(relay).await?).map(drop)
+}
+
+#[tokio::test]
+async fn a_first_drain_whose_connection_goes_silent_is_begun_again() -> Result<()> {
+    let mut outbox = Outbox::new(Source::Tail).await?;
+    let proxy = behind_proxy(&mut outbox).await?;
+    // More than the relay and the sockets hold together.
+    let rows: Vec<_> = outbox.rows(250).into_iter().map(|row| row.with_size(100_000)).collect();
+    outbox.commit(&rows).await?;
+    let (relay, mut stdout) = outbox.run().spawn_piped()?;
+    let first = stdout.read(1).await?;
+    proxy.withhold_replication();
+    proxy.heal();
+    let finish = async {
+        relay.wait_for_log("gone silent").await?;
+        outbox.finish(relay).await
+    };
+    let (rest, _) = tokio::try_join!(stdout.read_to_end(), finish)?;
+    outbox.ledger.check(&[first, rest].concat()).map(drop)
+}
+
+#[tokio::test]
+async fn a_new_slot_is_waited_for_as_long_as_the_server_works_on_it() -> Result<()> {
+    let cluster = Postgres::private().await?;
+    let mut outbox = Outbox::on(&cluster, Source::Tail).await?;
+    let proxy = behind_proxy_of(&cluster, &mut outbox).await?;
+    let mut writer = outbox.database.session().await?;
+    writer.execute("BEGIN; SELECT pg_current_xact_id()").await?;
+    let relay = outbox.run().spawn()?;
+    let patient = "pg_stat_activity WHERE backend_type = 'walsender' AND wait_event_type = 'Lock'
+                   AND backend_start < now() - interval '26 s'";
+    let has_waited = async || Ok(outbox.database.count(patient).await? == 1);
+    relay.wait_until("its silence is long", has_waited).await?;
+    assert!(!relay.log().contains("gone silent"));
+
+    proxy.withhold_replication();
+    proxy.heal();
+    writer.execute("COMMIT").await?;
+    relay.wait_for_log("gone silent").await?;
     outbox.write(10).await?;
     outbox.ledger.check(&outbox.finish(relay).await?).map(drop)
 }

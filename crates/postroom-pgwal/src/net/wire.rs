@@ -10,7 +10,7 @@ use bytes::{Bytes, BytesMut};
 use super::buffer::{CHUNK_BYTES, ReadBuffer};
 use super::transport::{no_answer, time_left};
 use super::{Frame, Transport};
-use crate::Error;
+use crate::{Error, Silence};
 
 const HEADER_BYTES: usize = 5;
 
@@ -31,6 +31,7 @@ pub(crate) struct Wire {
     /// What is left of the current frame's body, whether or not it has been received.
     unread_bytes: usize,
     pub(crate) patience: Patience,
+    pub(crate) silence: Silence,
     pub(crate) max_value_bytes: usize,
 }
 
@@ -41,6 +42,7 @@ impl Wire {
             buffer: ReadBuffer::default(),
             unread_bytes: 0,
             patience,
+            silence: Silence::default(),
             max_value_bytes: usize::MAX,
         }
     }
@@ -178,7 +180,10 @@ impl Wire {
             Patience::Until(deadline) => Some(time_left(deadline)?),
             Patience::EachRead(timeout) => Some(timeout),
         };
-        match self.fill(timeout)? {
+        self.silence.set(timeout.is_none().then(Instant::now));
+        let received = self.fill(timeout);
+        self.silence.set(None);
+        match received? {
             0 => Err(no_answer()),
             _ => Ok(()),
         }

@@ -46,7 +46,6 @@ use super::receipt::Receipt;
 use super::wal::link::ReaderHandle;
 use crate::Result;
 use crate::db::Database;
-use crate::db::postgres::explain_replication;
 use crate::pipeline::{Batch, Checkpoint, Source, StreamId};
 
 /// Ends after its plan's snapshot, if that has one.
@@ -72,8 +71,7 @@ impl CaptureSource {
             true => Some(capture.connect(db).await?),
             false => None,
         };
-        let interrupter = second.as_ref().map(|connection| connection.interrupter());
-        let cut = interrupter.transpose().map_err(explain_replication)?.map(CutOnDrop);
+        let cut = second.as_ref().map(|connection| CutOnDrop(connection.interrupter()));
         let reader = Reader {
             db: db.clone(),
             runtime: tokio::runtime::Handle::current(),

@@ -67,7 +67,7 @@ impl Reader {
         };
         if self.plan.enables_failover {
             let slot = Dialect::Postgres.identifier(&slot);
-            let altered = connection.query(&format!("ALTER_REPLICATION_SLOT {slot} (FAILOVER)"));
+            let altered = connection.ask(&format!("ALTER_REPLICATION_SLOT {slot} (FAILOVER)"));
             altered.map_err(|e| explain_replication(e).context("cannot apply slot.failover"))?;
         }
         let mut feed = self.open_feed(connection, &slot, confirmed, link)?;

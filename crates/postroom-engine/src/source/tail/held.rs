@@ -29,7 +29,7 @@ pub(super) fn rows(
     let copy = format!("postroom_copy_{}", connection.backend_pid());
     let slot = postroom::Dialect::Postgres.literal(slot);
     connection
-        .query(&format!("SELECT pg_copy_logical_replication_slot({slot}, '{copy}', true)"))
+        .ask(&format!("SELECT pg_copy_logical_replication_slot({slot}, '{copy}', true)"))
         .map_err(explain)?;
     wal::limit_values(&mut connection, outbox.shape.max_event_bytes);
     let plugin = Plugin::pgoutput(&names::of_table(&outbox.table.name));

@@ -7,12 +7,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use postroom_pgwal::{Connection, Interrupter, Lsn};
+use postroom_pgwal::{Connection, Interrupter, Lsn, Silence};
 use tokio::sync::mpsc;
 use tokio::sync::mpsc::error::TrySendError;
 
 use crate::db::Database;
-use crate::db::postgres::explain_replication;
 use crate::pipeline::Batch;
 use crate::source::reports::{Report, Reports};
 use crate::{Result, threads};
@@ -40,6 +39,9 @@ pub(crate) struct ReaderHandle {
     reports: Reports,
     shared: Arc<Shared>,
     interrupter: Interrupter,
+    db: Database,
+    backend_pid: i32,
+    silence: Silence,
 }
 
 impl Link {
@@ -83,20 +85,21 @@ impl ReaderHandle {
         connection: Connection,
         read: impl FnOnce(Connection, &Link) -> Result<()> + Send + 'static,
     ) -> Result<Self> {
-        let backend_pid = connection.backend_pid();
-        let mut handle = Self::spawn(connection, read)?;
+        let handle = Self::spawn(db, connection, read)?;
         tokio::select! {
             ready = handle.slot_exists() => ready?,
-            error = super::slot::report_blockers(db, backend_pid) => return Err(error),
+            error = super::slot::report_blockers(db, handle.backend_pid) => return Err(error),
         }
         Ok(handle)
     }
 
     fn spawn(
+        db: &Database,
         connection: Connection,
         read: impl FnOnce(Connection, &Link) -> Result<()> + Send + 'static,
     ) -> Result<Self> {
-        let interrupter = connection.interrupter().map_err(explain_replication)?;
+        let (interrupter, silence) = (connection.interrupter(), connection.silence());
+        let backend_pid = connection.backend_pid();
         let (sender, reports) = mpsc::channel(1);
         let shared = Arc::new(Shared::default());
         let link = Link { reports: sender, shared: shared.clone() };
@@ -106,11 +109,12 @@ impl ReaderHandle {
             }
         };
         let thread = threads::spawn("wal-reader", run)?;
-        Ok(Self { reports: Reports::new(reports, thread), shared, interrupter })
+        let reports = Reports::new(reports, thread);
+        Ok(Self { reports, shared, interrupter, db: db.clone(), backend_pid, silence })
     }
 
     /// Waits for the reader's first report.
-    async fn slot_exists(&mut self) -> Result<()> {
+    async fn slot_exists(&self) -> Result<()> {
         // The server goes on waiting to create a slot for a client that has left, unless told.
         struct CancelOnDrop(Option<Interrupter>);
         impl Drop for CancelOnDrop {
@@ -121,13 +125,17 @@ impl ReaderHandle {
             }
         }
         let mut guard = CancelOnDrop(Some(self.interrupter.clone()));
-        let report = self.reports.next().await;
+        let report = self.next_batch().await;
         guard.0 = None;
         report.map(|_| ())
     }
 
     pub(crate) async fn next_batch(&self) -> Result<Option<Batch>> {
-        self.reports.next().await
+        tokio::select! {
+            biased;
+            report = self.reports.next() => report,
+            lost = super::silence::until_lost(&self.db, self.backend_pid, &self.silence) => Err(lost),
+        }
     }
 
     pub(crate) fn confirm(&self, position: Lsn) {

@@ -3,6 +3,7 @@
 pub(super) mod feed;
 pub(super) mod link;
 mod session;
+mod silence;
 pub(crate) mod slot;
 mod visibility;
 
