@@ -174,6 +174,33 @@ async fn a_route_that_takes_over_keeps_what_the_last_one_kept() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_retention_is_remembered_from_a_relay_that_does_no_cleanup() -> Result<()> {
+    let mut outbox = Outbox::new(Source::Poll).await?;
+    let first = outbox.run().args("--lanes 2").start().await?;
+    let second = outbox.run().args("--retention off").start().await?;
+    outbox.write(3).await?;
+    outbox.wait_until_sent(&first).await?;
+    second.terminate().await?;
+    first.terminate().await?;
+    outbox.age_rows().await?;
+    outbox.drain().await?;
+    assert_eq!(outbox.row_count().await?, 3);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_relay_stops_purging_once_another_has_recorded_that_rows_are_kept() -> Result<()> {
+    let mut outbox = Outbox::new(Source::Poll).await?;
+    let relay = outbox.run().args("--retention 1s").start().await?;
+    outbox.database.execute("UPDATE postroom_routes SET retention = 'off'").await?;
+    outbox.write(3).await?;
+    let expired = "outbox WHERE published_at < now() - interval '5 s'";
+    relay
+        .wait_until("they have expired", async || Ok(outbox.database.count(expired).await? == 3))
+        .await
+}
+
+#[tokio::test]
 async fn a_retention_that_cannot_work_is_refused() -> Result<()> {
     let mut outbox =
         Outbox::existing(Source::Poll, &format!("{BARE_COLUMNS}, sent boolean")).await?;

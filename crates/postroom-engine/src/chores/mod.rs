@@ -51,7 +51,6 @@ async fn retention(
 ) -> Result<Option<Duration>> {
     let table = &outbox.table.name;
     if let Some(retention) = route.retention {
-        db.execute(Routes::new(db, table).retention_sql(&state.name, retention)).await?;
         return Ok(retention.age());
     }
     if !state.is_owner() || !outbox.was_made_by_init(&Formats::read(db, table).await?) {
@@ -141,6 +140,11 @@ impl OutboxChores {
         };
         let Some(age) = *retention else { return created };
         let readers = Routes::new(db, &outbox.table.name).of_table(&route.outbox).await?;
+        // Another lane's relay may have been told to keep rows longer since this one began.
+        let recorded = readers.iter().find(|it| it.name == route.name).and_then(|it| it.retention);
+        let Some(age) = recorded.map_or(Some(age), |told| Some(told.age()?.max(age))) else {
+            return created;
+        };
         if !purge::is_allowed(route, &readers)? {
             return created;
         }

@@ -70,6 +70,12 @@ pub(super) fn decide(wish: &Wish<'_>, recorded: &[RouteState]) -> Result<Claim> 
         ))
         .with_help("pass --take-over to change its destination; `postroom peek` only looks"));
     }
+    // A new owner takes on the cleanup of rows that any earlier one meant to keep.
+    let begins_to_own = on_sent != OnSent::Keep && own.is_none_or(|own| !own.is_owner());
+    let longest_retention = (recorded.iter())
+        .filter(|state| state.name == name || begins_to_own && is_rival(state))
+        .filter_map(|state| state.retention)
+        .max_by_key(|retention| retention.age().unwrap_or(Duration::MAX));
     let state = RouteState {
         name: name.to_owned(),
         id: before.map_or_else(|| uuid::Uuid::new_v4().simple().to_string(), |b| b.id.clone()),
@@ -80,9 +86,7 @@ pub(super) fn decide(wish: &Wish<'_>, recorded: &[RouteState]) -> Result<Claim> 
         destination: wish.destination.clone(),
         delivered: before.is_some_and(|state| state.delivered),
         slot: before.and_then(|state| state.slot.clone()),
-        retention: (own.into_iter().chain(displaced))
-            .filter_map(|state| state.retention)
-            .max_by_key(|retention| retention.age().unwrap_or(Duration::MAX)),
+        retention: wish.route.retention.or(longest_retention),
     };
     Ok(Claim {
         state,
@@ -183,6 +187,14 @@ mod tests {
             let taken = claim("name=second on_sent=mark take_over=true", &recorded).unwrap();
             assert_eq!(taken.state.retention, "off".parse().ok());
         }
+    }
+
+    #[test]
+    fn a_new_owner_keeps_rows_as_long_as_one_that_stepped_down_did() {
+        let former = running("mode=tail on_sent=keep retention=off");
+        assert_eq!(claim("name=next", &former).unwrap().state.retention, "off".parse().ok());
+        let told = claim("name=next retention=1d", &former).unwrap();
+        assert_eq!(told.state.retention, "1d".parse().ok());
     }
 
     #[test]

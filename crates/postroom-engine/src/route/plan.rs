@@ -85,8 +85,10 @@ impl Plan {
         // A route counts as tailing until it has read its slot to the end.
         let mode = if self.was_tailing() && state.slot.is_some() { Mode::Tail } else { state.mode };
         sql += &routes.save_sql(&RouteState { mode, ..state.clone() });
-        if let Some(inherited) = state.retention.filter(|_| displaced.is_some()) {
-            sql += &routes.retention_sql(&state.name, inherited);
+        // Only a change is written, or this could undo what another lane's relay has just recorded.
+        let recorded = before.as_ref().filter(|b| b.name == state.name).and_then(|b| b.retention);
+        if let Some(retention) = state.retention.filter(|_| state.retention != recorded) {
+            sql += &routes.retention_sql(&state.name, retention);
         }
         if let Backlog::Mark(mark) = &self.backlog {
             sql += mark;
