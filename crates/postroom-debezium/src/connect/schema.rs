@@ -48,9 +48,14 @@ pub(crate) struct Field {
     pub(crate) schema: Arc<Schema>,
 }
 
-/// The schema as JSON, for each `decimal.format`. A copy starts empty, since it is made to be changed.
+/// What the JSON converter works out only once. A copy starts empty, since it is made to be changed.
 #[derive(Debug, Default)]
-pub(crate) struct Rendered(pub(crate) [OnceLock<Bytes>; 2]);
+pub(crate) struct Rendered {
+    /// The schema itself, for each `decimal.format`.
+    pub(crate) json: [OnceLock<Bytes>; 2],
+    /// Whether no field's name needs an escape.
+    pub(crate) has_plain_names: OnceLock<bool>,
+}
 
 impl Clone for Rendered {
     fn clone(&self) -> Self {

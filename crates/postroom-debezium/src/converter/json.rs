@@ -5,7 +5,7 @@ use base64::prelude::BASE64_STANDARD;
 
 use super::text::write_scalar;
 use super::write_list;
-use crate::connect::{Datum, Kind, Schema};
+use crate::connect::{Datum, Field, Kind, Schema};
 
 const ARRAY: [&str; 3] = ["[", ",", "]"];
 const OBJECT: [&str; 3] = ["{", ",", "}"];
@@ -34,7 +34,7 @@ impl Json {
 
     /// The schema as JSON, which is written once and kept with it.
     pub(crate) fn rendered(self, schema: &Schema) -> &bytes::Bytes {
-        schema.rendered.0[usize::from(self.numeric_decimals)].get_or_init(|| {
+        schema.rendered.json[usize::from(self.numeric_decimals)].get_or_init(|| {
             let mut out = Vec::new();
             self.write_schema(schema, None, &mut out);
             out.into()
@@ -119,8 +119,17 @@ impl Json {
                 });
             }
             (Datum::Struct(values), Kind::Struct(fields)) => {
+                let is_plain = |field: &Field| next_to_look_at(&field.name).is_none();
+                let are_plain =
+                    *schema.rendered.has_plain_names.get_or_init(|| fields.iter().all(is_plain));
                 write_list(out, OBJECT, fields.iter().zip(values), |(field, value), out| {
-                    write_key(&field.name, out);
+                    if are_plain {
+                        out.push(b'"');
+                        out.extend_from_slice(&field.name);
+                        out.extend_from_slice(b"\":");
+                    } else {
+                        write_key(&field.name, out);
+                    }
                     self.write_datum(&field.schema, value, out);
                 });
             }
@@ -154,6 +163,7 @@ fn needs_a_look(byte: u8) -> bool {
 }
 
 /// Blocks are tested without a branch for each byte, which lets the compiler use vector instructions.
+#[inline]
 fn next_to_look_at(text: &[u8]) -> Option<usize> {
     let is_plain = |block: &&[u8; 16]| !block.iter().fold(false, |any, b| any | needs_a_look(*b));
     let plain = 16 * text.as_chunks().0.iter().take_while(is_plain).count();

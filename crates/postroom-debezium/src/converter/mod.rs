@@ -146,6 +146,7 @@ impl Converter {
 }
 
 /// Writes `items` between two marks, with a separator between them.
+#[inline]
 fn write_list<T>(
     out: &mut Vec<u8>,
     [open, separator, close]: [&str; 3],
