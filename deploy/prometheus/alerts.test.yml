@@ -60,7 +60,7 @@ tests:
 
   - interval: 1m
     input_series:
-      - series: postroom_parked_events{route="orders"}
+      - series: postroom_rejected_events{route="orders"}
         values: 0x9 2x10
     alert_rule_test:
       - { alertname: PostroomParkedEvents, eval_time: 9m }

@@ -38,7 +38,7 @@ groups:
           action: Run `postroom status`, which gives the cause.
 
       - alert: PostroomParkedEvents
-        expr: max by (route) (postroom_parked_events) > 0
+        expr: max by (route) (postroom_rejected_events) > 0
         for: 1m
         labels: { severity: ticket }
         annotations:

@@ -152,10 +152,11 @@ pub(crate) struct RouteArgs {
     /// On a first start, send the rows that are there, or pass over them
     #[arg(long, value_name = "all|now", env = "POSTROOM_START")]
     start: Option<String>,
-    /// What becomes of a sent row [default: mark, if the table has a column for it]
+    /// What becomes of a sent row [default: as the route last ran, else mark, if the table has a column for it]
     #[arg(long, value_name = "mark|delete|keep", env = "POSTROOM_ON_SENT")]
     on_sent: Option<String>,
-    /// Delete sent rows after this long, such as 30d [default: 7d on a table that `init` created, else off]
+    /// Delete sent rows after this long, such as 30d [default: on a table that `init` created 7d, or longer
+    /// if the route last ran so; else off]
     #[arg(long, value_name = "TIME|off", env = "POSTROOM_RETENTION")]
     retention: Option<String>,
     /// Deliver what was committed before the start, then exit

@@ -58,7 +58,7 @@ struct Line {
     route: Option<String>,
     message: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    help: Option<String>,
+    fix: Option<String>,
 }
 
 struct JsonLines;
@@ -82,7 +82,7 @@ where
             route.and_then(|span| Some(span.extensions().get::<FormattedFields<N>>()?.to_string()));
         let Finding { message, fix, .. } = Finding::from_text(Severity::Warning, &text);
         let level = event.metadata().level().as_str().to_lowercase();
-        let line = Line { time, level, route, message, help: fix };
+        let line = Line { time, level, route, message, fix };
         writeln!(writer, "{}", serde_json::to_string(&line).map_err(|_| fmt::Error)?)
     }
 }

@@ -7,11 +7,13 @@ mod connector_file;
 mod convert;
 mod demo;
 mod failure;
+mod init;
 mod listen;
 mod listing;
 mod logging;
 mod manual;
 mod parked;
+mod peek;
 mod replay;
 mod routes;
 mod run;
@@ -21,15 +23,18 @@ mod status;
 mod teardown;
 mod usage;
 
-use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Parser;
-use postroom_engine::{Init, Route};
 
-use self::args::{Cli, Command, InitArgs, PeekArgs, SchemaCommand};
+use self::args::{Cli, Command, SchemaCommand};
 use self::failure::Failure;
+
+/// A record is allocated on one thread and freed on another, which glibc's allocator is slow at.
+#[cfg(target_os = "linux")]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Background work that is still going on at the end gets this long.
 const SHUTDOWN_TIME_LIMIT: Duration = Duration::from_secs(1);
@@ -50,14 +55,14 @@ fn execute(command: Command) -> Result<ExitCode, Failure> {
     let result = runtime.block_on(async {
         match command {
             Command::Demo(args) => demo::run(args).await,
-            Command::Init(args) => init(args).await,
+            Command::Init(args) => init::execute(args).await,
             Command::Run(args) => run::all(routes::load(&args)?, &args.listening).await,
             Command::Check(args) => check::all(routes::load(&args)?).await,
             Command::Status(args) => status::all(args).await,
             Command::Console(args) => listen::alone(&args.listening, routes::load(&args)?).await,
             Command::Completions { shell } => manual::completions(shell),
             Command::Man { folder } => manual::man_pages(&folder),
-            Command::Peek(args) => peek(args).await,
+            Command::Peek(args) => peek::print(args).await,
             Command::Convert(args) => convert::print(&args),
             Command::Parked(command) => parked::execute(command).await,
             Command::Replay(args) => replay::execute(args).await,
@@ -67,31 +72,4 @@ fn execute(command: Command) -> Result<ExitCode, Failure> {
     });
     runtime.shutdown_timeout(SHUTDOWN_TIME_LIMIT);
     result
-}
-
-async fn init(args: InitArgs) -> Result<ExitCode, Failure> {
-    let mut route = Route::default();
-    for (key, value) in args.settings()? {
-        route.set(key, &value)?;
-    }
-    let init = Init {
-        route,
-        inbox: args.inbox,
-        daily_partitions: args.partition.is_some(),
-        app_role: args.app_role,
-        relay_role: args.relay_role,
-    };
-    if args.print {
-        std::io::stdout().write_all(init.script().await?.as_bytes())?;
-    } else {
-        init.apply().await?;
-    }
-    Ok(ExitCode::SUCCESS)
-}
-
-async fn peek(args: PeekArgs) -> Result<ExitCode, Failure> {
-    for route in routes::load(&args.route)? {
-        route.peek(args.limit, &mut std::io::stdout()).await?;
-    }
-    Ok(ExitCode::SUCCESS)
 }

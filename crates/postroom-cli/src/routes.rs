@@ -57,7 +57,10 @@ pub(crate) fn load(args: &RouteArgs) -> Result<Vec<Route>, Failure> {
                 format!("set `{key}` in the file, or pick one route with --name"),
             ));
         }
-        routes.iter_mut().try_for_each(|route| route.set(key, value).map(|_| ()))?;
+        let is_alone = routes.len() == 1;
+        // Where a consumer starts is its group's to say.
+        let takes_it = |route: &&mut Route| is_alone || key != "start" || !route.reads_kafka();
+        routes.iter_mut().filter(takes_it).try_for_each(|route| route.set(key, value).map(drop))?;
     }
     Ok(routes)
 }

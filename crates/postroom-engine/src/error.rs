@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+/// A result whose error is, unless named, this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a route could not go on. Its text never holds a password.
@@ -12,6 +13,7 @@ pub struct Error {
     help: Option<String>,
 }
 
+/// What it takes to get over an [`Error`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {

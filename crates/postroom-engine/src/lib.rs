@@ -24,7 +24,10 @@
 //! # }
 //! ```
 //!
-//! Without the default feature `kafka`, the crate builds no Kafka client.
+//! Without the default feature `kafka`, the crate builds no Kafka client. The drivers of all three
+//! databases are always built.
+
+#![warn(missing_docs)]
 
 #[doc(hidden)]
 pub mod admin;
@@ -32,7 +35,10 @@ mod chores;
 mod config;
 mod db;
 mod error;
+mod event_id;
+#[doc(hidden)]
 mod finding;
+#[doc(hidden)]
 mod init;
 #[cfg(feature = "kafka")]
 mod kafka;

@@ -35,18 +35,6 @@ impl Route {
         Ok(route)
     }
 
-    /// The folder of payload schemas, if the route has one.
-    #[doc(hidden)]
-    pub fn schemas(&self) -> Option<&std::path::Path> {
-        self.schemas.as_deref()
-    }
-
-    /// Like [`set`](Self::set), for a chain of calls.
-    pub fn with(mut self, key: &str, value: &str) -> Result<Self> {
-        self.set(key, value)?;
-        Ok(self)
-    }
-
     /// Delivers to a handler in this process, through the inbox in `pool`'s database.
     ///
     /// Each event is claimed and handled in one transaction, which it may share with others. If

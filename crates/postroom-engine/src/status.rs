@@ -13,6 +13,7 @@ use crate::watch::Delays;
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Status {
+    /// What it is doing.
     pub state: State,
     /// Records that the sink has taken since the start, repeats included.
     pub delivered: u64,
@@ -31,8 +32,11 @@ pub enum State {
     Connecting,
     /// Another relay is running the route.
     StandingBy,
+    /// This relay is running the route. [`Status::problem`] says if events are held up.
     Relaying,
+    /// It has ended cleanly.
     Stopped,
+    /// It has ended with an error, and doesn't restart itself.
     Failed,
 }
 

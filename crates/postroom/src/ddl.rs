@@ -1,4 +1,7 @@
-//! The SQL that creates postroom's tables, for a migration tool. `postroom init` runs the same.
+//! The SQL that creates postroom's tables, for a migration tool.
+//!
+//! `postroom init --print` gives the same tables, and also records the outbox as postroom's own.
+//! Without that record, sent rows are purged only if the route has a `retention`.
 //!
 //! ```
 //! use postroom::{Dialect, ddl};
@@ -12,9 +15,11 @@ use crate::outbox::key_lock;
 use crate::{Dialect, TableName};
 
 /// The format version of the table that [`outbox`] creates.
+#[doc(hidden)]
 pub const OUTBOX_FORMAT: u32 = 1;
 
 /// The format version of the table that [`inbox`] creates.
+#[doc(hidden)]
 pub const INBOX_FORMAT: u32 = 1;
 
 const UNSENT_INDEX: (&str, &str) = ("unsent", "(seq) WHERE published_at IS NULL");

@@ -31,14 +31,3 @@ pub enum Error {
     #[error("a statement on the outbox or inbox failed: {0}")]
     TokioPostgres(#[from] tokio_postgres::Error),
 }
-
-impl Error {
-    /// The driver's own error, if that is what this is.
-    #[cfg(feature = "_sqlx")]
-    pub fn into_sqlx(self) -> Result<sqlx::Error, Self> {
-        match self {
-            Self::Sqlx(error) => Ok(error),
-            other => Err(other),
-        }
-    }
-}

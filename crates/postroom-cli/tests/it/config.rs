@@ -135,6 +135,18 @@ async fn flags_beside_several_routes_are_refused() -> Result<()> {
 }
 
 #[tokio::test]
+async fn start_beside_several_routes_passes_over_those_that_read_kafka() -> Result<()> {
+    let mut outbox = Outbox::new(Source::Sqlite).await?;
+    let (url, brokers, topic) = (outbox.url.clone(), outbox.kafka().await?.url(), outbox.topic());
+    let (once, _folder) = once_with(&format!(
+        "[routes.orders]\nfrom = '{url}'\nto = 'stdout'\n\
+         [routes.kitchen]\nfrom = '{brokers}'\nsubscribe = ['{topic}']\ngroup = '{topic}'\nto = 'stdout'"
+    ))?;
+    outbox.write(3).await?;
+    outbox.ledger.check_exactly_once(&once.args("--start all").succeeds().await?.records()?)
+}
+
+#[tokio::test]
 async fn a_setting_that_would_do_nothing_is_refused() -> Result<()> {
     let kafka = testkit::Kafka::shared().await?.url();
     let from_kafka = &*format!("run --from {kafka} --subscribe t --group g --to stdout");
@@ -145,6 +157,7 @@ async fn a_setting_that_would_do_nothing_is_refused() -> Result<()> {
         ("run --from sqlite://absent --to sqlite://other", "--create-topics 3"),
         (from_kafka, "--poll-interval 1s"),
         (from_kafka, "--column key=customer"),
+        (&from_kafka.replace("stdout", &kafka), "--on-reject pass"),
     ] {
         let name = flag.split(' ').next().unwrap_or_default();
         postroom(route).args(flag).exits(2).await?.explains(&[name, "is only for"])?;

@@ -28,7 +28,7 @@ use crate::pipeline::{
 use crate::source::tail::unread::{self, IdleSlot};
 use crate::state::{RouteState, Undelivered};
 use crate::status::Monitor;
-use crate::{Error, Result, Route, sink};
+use crate::{Error, Result, Route, event_id, sink};
 
 const ROWS_PER_LIST: usize = 50_000;
 const ROWS_PER_BATCH: usize = 1000;
@@ -44,7 +44,7 @@ pub struct Replayed {
 
 /// Parking a repeat would hold up its key's new events, so a rejected one is only reported.
 const PASS_OVER: Discard = Discard(|record, reason| {
-    let id = String::from_utf8_lossy(record.header("id").map_or(&[], |id| id));
+    let id = event_id::of(record).unwrap_or_default();
     tracing::warn!("event {id:.80} was not replayed: {reason}");
 });
 

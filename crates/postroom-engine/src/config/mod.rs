@@ -185,6 +185,18 @@ impl Route {
         Ok(self)
     }
 
+    /// Like [`set`](Self::set), for a chain of calls.
+    pub fn with(mut self, key: &str, value: &str) -> Result<Self> {
+        self.set(key, value)?;
+        Ok(self)
+    }
+
+    /// The folder of payload schemas, if the route has one.
+    #[doc(hidden)]
+    pub fn schemas(&self) -> Option<&std::path::Path> {
+        self.schemas.as_deref()
+    }
+
     /// Empties a list of topics or tables, for a flag that replaces a file's.
     #[doc(hidden)]
     pub fn clear(&mut self, key: &str) {
@@ -280,7 +292,8 @@ impl Route {
         !self.reads_kafka() && !self.is_capture()
     }
 
-    pub(crate) fn reads_kafka(&self) -> bool {
+    #[doc(hidden)]
+    pub fn reads_kafka(&self) -> bool {
         self.from.as_ref().is_some_and(|url| url.split().0 == "kafka")
     }
 

@@ -50,7 +50,9 @@ impl Address {
             "postgres://USER@HOST/DATABASE, mysql://USER@HOST/DATABASE or sqlite://FILE";
         let route = &*route.with_connectors_source()?;
         match (&route.from_pool, &route.from) {
-            (Some(pool), None) => Ok(Self::Pool(pool.clone())),
+            (Some(pool), None) => {
+                route.from_options.require_none("a pool").map(|()| Self::Pool(pool.clone()))
+            }
             (Some(_), Some(_)) => Err(Error::config("a route has a pool or `from`, not both")),
             (None, Some(url)) => Self::parse(url, &route.from_options)?
                 .ok_or_else(|| url.unknown_scheme("the database", FORMS)),

@@ -4,6 +4,7 @@ use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 
 use crate::config::Options;
+use crate::config::url::host_and_port;
 use crate::error::nearest;
 use crate::{Error, Result};
 
@@ -96,10 +97,7 @@ pub(crate) fn parse_brokers(list: &str) -> Result<String> {
         ));
     }
     let broker = |broker: &str| {
-        let (host, port) = match broker.rsplit_once(':').filter(|_| !broker.ends_with(']')) {
-            Some((host, port)) => (host, port.parse().ok().filter(|port| *port != 0)?),
-            None => (broker, DEFAULT_PORT),
-        };
+        let (host, port) = host_and_port(broker, DEFAULT_PORT)?;
         let marks = if host.starts_with('[') && host.ends_with(']') { "[]:." } else { ".-_" };
         let is_host = !host.is_empty()
             && host.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c));

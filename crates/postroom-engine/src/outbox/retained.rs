@@ -3,9 +3,9 @@
 use postroom_model::Value;
 
 use super::catalog::Kind;
-use super::{Handle, Outbox, spell_binary_id};
-use crate::Result;
+use super::{Handle, Outbox};
 use crate::db::{Fields, time};
+use crate::{Result, event_id};
 
 /// A row without its payload.
 pub(crate) struct Listed {
@@ -24,7 +24,7 @@ impl Outbox {
         let is_binary =
             self.layout.id.kind == Kind::Bytes || matches!(row.0.get(1), Some(Value::Binary(_)));
         let event_id = match is_binary {
-            true => row.binary(1, self.dialect())?.map(|id| spell_binary_id(&id)),
+            true => row.binary(1, self.dialect())?.map(|id| event_id::of_binary(&id)),
             false => row.optional_text(1).map(str::to_owned),
         };
         let handle = self.require_handle(row.optional_text(0).map(str::to_owned))?;

@@ -15,7 +15,7 @@ use crate::config::Route;
 use crate::db::postgres::decode_bytea;
 use crate::error::suggest;
 use crate::pipeline::Entry;
-use crate::{Error, Result};
+use crate::{Error, Result, event_id};
 
 /// A place in a row whose values are in the order of [`Shape::columns`].
 type Field = usize;
@@ -162,7 +162,7 @@ impl Shape {
             || matches!(row.get(self.id), Some(Value::Binary(_)));
         Ok(self
             .bytes(row, self.id)?
-            .map(|id| if is_binary { spell_binary_id(&id).into() } else { id }))
+            .map(|id| if is_binary { event_id::of_binary(&id).into() } else { id }))
     }
 
     /// The columns that fill the topic's placeholders, in their order.
@@ -196,11 +196,6 @@ impl Shape {
         }
         Ok(topic)
     }
-}
-
-/// As a UUID if it has that length, and otherwise in hexadecimal.
-pub(crate) fn spell_binary_id(id: &[u8]) -> String {
-    uuid::Uuid::from_slice(id).map_or_else(|_| hex::encode(id), |uuid| uuid.to_string())
 }
 
 /// A placeholder is a part that a column plays, or the name of any column.

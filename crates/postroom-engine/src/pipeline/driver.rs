@@ -17,7 +17,7 @@ use super::{
 };
 use crate::retry::{Backoff, ONCE_PATIENCE, Trouble};
 use crate::status::Monitor;
-use crate::{Error, Result};
+use crate::{Error, Result, event_id};
 
 const FIRST_RETRY: Duration = Duration::from_millis(20);
 const LONGEST_RETRY: Duration = Duration::from_secs(3);
@@ -345,9 +345,9 @@ impl<'a> Driver<'a> {
 fn nowhere_to_park(records: &[Parking]) -> Error {
     let rejected =
         records.iter().find_map(|parking| Some((&parking.record, parking.reason.as_ref()?)));
-    let (id, reason) = rejected
-        .map_or_else(Default::default, |(record, reason)| (record.header("id"), reason.as_str()));
-    let id = String::from_utf8_lossy(id.map_or(&[], |id| id));
+    let (id, reason) = rejected.map_or_else(Default::default, |(record, reason)| {
+        (event_id::of(record).unwrap_or_default(), reason.as_str())
+    });
     Error::failed(format!(
         "event {id:.80} was rejected, and this route doesn't park events: {reason}"
     ))

@@ -6,8 +6,9 @@ use postroom_debezium::SnapshotMode;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::{CLOSE_TIME_LIMIT, Run};
+use super::{CLOSE_TIME_LIMIT, Run, risks};
 use crate::chores::Chores;
+use crate::config::Mode;
 use crate::db::Database;
 use crate::pipeline::{Discard, Ending, ParkingLot, Pipeline, Source};
 use crate::source::capture::{Capture, CaptureSource, Outlook, Plan};
@@ -89,6 +90,9 @@ async fn relay(
     };
     if run.is_first_session() {
         plan.explain(capture);
+        let durability = risks::of_durability(db).await?;
+        let wal = risks::of_wal(db, Mode::Tail, &capture.slot).await?;
+        durability.iter().chain(&wal).for_each(|risk| tracing::warn!("{risk}"));
     }
     let how = if capture.is_shadow { "as a shadow of slot" } else { "slot" };
     run.note_relaying(format!("{capture} to {} ({how} \"{}\")", run.destination, capture.slot));

@@ -5,6 +5,7 @@
 
 mod backlog;
 mod capture;
+#[doc(hidden)]
 mod check;
 mod claim;
 mod cluster;
@@ -18,6 +19,7 @@ mod leadership;
 mod peek;
 mod plan;
 mod risks;
+mod screen;
 mod session;
 mod validate;
 mod warnings;
@@ -28,7 +30,6 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use postroom::schemas::Schemas;
-use postroom_model::Record;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -217,17 +218,5 @@ impl<'a> Run<'a> {
             impatient: self.route.once,
             monitor: self.monitor,
         }
-    }
-}
-
-impl Screen for Schemas {
-    fn refusal(&self, record: &Record) -> Option<String> {
-        let text = |name| record.header(name).map(|value| String::from_utf8_lossy(value));
-        let Ok(version) = text("schema-version").map(|version| version.parse()).transpose() else {
-            return Some("its schema-version is not a whole number".to_owned());
-        };
-        let checked =
-            self.validate(&text("type").unwrap_or_default(), version, record.value.as_deref());
-        checked.err().map(|violation| violation.to_string())
     }
 }

@@ -19,9 +19,8 @@ use std::fmt;
 
 use async_trait::async_trait;
 use postroom::TableName;
-use postroom_model::Record;
 
-use crate::config::{Route, refuse};
+use crate::config::{OnReject, Route, refuse};
 use crate::db::{Address, Database};
 use crate::pipeline::Sink;
 use crate::{Error, Finding, Result};
@@ -64,12 +63,6 @@ fn size_warning(setting: &str, limit_bytes: usize, max_event_bytes: usize) -> Op
     })
 }
 
-/// The `id` header, as text.
-fn event_id(record: &Record) -> Option<String> {
-    let id = record.header("id").filter(|id| !id.is_empty())?;
-    Some(str::from_utf8(id).map_or_else(|_| crate::outbox::spell_binary_id(id), str::to_owned))
-}
-
 pub(crate) struct Opened {
     pub(crate) sink: Box<dyn Sink>,
     /// An inbox's database and table. A source with no database keeps its state there.
@@ -103,7 +96,10 @@ pub(crate) fn of_route(route: &Route) -> Result<Box<dyn Destination>> {
             .with_help("for an outbox's sent rows, pass --retention"));
     }
     let url = match (&route.handler, &route.to, to_inbox) {
-        (Some(handler), None, _) => return Ok((handler.0)(inbox::Settings::new(route))),
+        (Some(handler), None, _) => {
+            route.to_options.require_none("a handler")?;
+            return Ok((handler.0)(inbox::Settings::new(route)));
+        }
         (Some(_), Some(_), _) => {
             return Err(Error::config("a route has a handler or `to`, not both"));
         }
@@ -154,6 +150,8 @@ pub(crate) fn refuse_idle_settings(route: &Route) -> Result<()> {
         ("--consumer", route.consumer.is_some()),
         ("--workers", route.workers.is_some()),
         ("--attempts", route.attempts.is_some()),
+        // With no outbox either, there is no database to park events in.
+        ("--on-reject pass", route.on_reject == OnReject::Pass && !route.reads_outbox()),
     ];
     refuse(&settings, "a route into an inbox")
 }

@@ -21,7 +21,7 @@ use crate::pipeline::{
     BATCH_BYTES, Fingerprint, MAX_UNSETTLED_RECORDS, OrderKey, ParkedId, Parking, ParkingLot,
 };
 use crate::record_json::{headers_from_json, headers_to_json};
-use crate::{Error, Result};
+use crate::{Error, Result, event_id};
 
 const RELEASE_BATCH_RECORDS: usize = 500;
 
@@ -77,7 +77,7 @@ impl ParkedTable {
     fn insert_sql(&self, Parking { record, reason, row, .. }: &Parking) -> String {
         let db = &self.db;
         let headers = headers_to_json(&record.headers).to_string();
-        let id = event_id(record);
+        let id = event_id::of(record);
         // After a crash the source repeats what was parked but not settled. Only an id tells such a
         // repeat from a second record that is just like the first.
         let may_reuse_ids = self.outbox.as_ref().is_some_and(|(outbox, _)| outbox.may_reuse_ids());
@@ -140,7 +140,7 @@ impl ParkedTable {
             return Ok(());
         }
         let (id, reason) = (
-            event_id(&parking.record).unwrap_or_default(),
+            event_id::of(&parking.record).unwrap_or_default(),
             parking.reason.as_deref().unwrap_or_default(),
         );
         Err(Error::failed(format!(
@@ -227,7 +227,7 @@ impl ParkingLot for ParkedTable {
         }
         let mut rejected = records.iter().filter_map(|p| Some((&p.record, p.reason.as_ref()?)));
         if let Some((record, reason)) = rejected.next() {
-            let id = event_id(record).unwrap_or_default();
+            let id = event_id::of(record).unwrap_or_default();
             let others = match rejected.count() {
                 0 => String::new(),
                 count => format!(" and {count} more"),
@@ -277,10 +277,6 @@ impl ParkingLot for ParkedTable {
         let left: HashSet<&str> = rows.iter().map(|row| row.text(0)).collect();
         Ok(keys.into_iter().filter(|key| left.contains(key_hash(key).as_str())).collect())
     }
-}
-
-fn event_id(record: &Record) -> Option<String> {
-    Some(String::from_utf8_lossy(record.header("id")?).into_owned())
 }
 
 fn key_hash(key: &OrderKey) -> String {

@@ -7,12 +7,12 @@ use super::backlog::age_sql;
 use super::{TIME_LIMIT, survey};
 use crate::config::OnSent;
 use crate::db::{Database, Fields};
+use crate::outbox::Outbox;
 use crate::outbox::catalog::{self, Column, Kind, Table};
-use crate::outbox::{Outbox, spell_binary_id};
 use crate::sink::inbox::ID_COLUMNS;
 use crate::state;
 use crate::state::{DROPPED, PARKED};
-use crate::{Result, Route};
+use crate::{Result, Route, event_id};
 
 const MAX_SIGHTINGS: usize = 50;
 const MAX_PAYLOAD_CHARS: usize = 4000;
@@ -245,13 +245,9 @@ impl Shelf<'_> {
             };
             let text =
                 |index| bytes(index).map(|b| b.map(|b| String::from_utf8_lossy(&b).into_owned()));
-            let id = match bytes(0)? {
-                Some(id) if str::from_utf8(&id).is_err() => Some(spell_binary_id(&id)),
-                _ => text(0)?,
-            };
             let payload = text(4)?.or(text(5)?);
             Ok(Sighting {
-                id: id.unwrap_or_default(),
+                id: event_id::as_text(&bytes(0)?.unwrap_or_default()),
                 key: text(1)?,
                 event_type: text(2)?,
                 reason: text(3)?,

@@ -43,6 +43,12 @@ impl ClaimId {
         Self(format!("{}{ending}", &usable[..kept]))
     }
 
+    /// `source` is the event's header of that name.
+    #[doc(hidden)]
+    pub fn of_event(id: &str, source: Option<&[u8]>, topic: &str) -> Self {
+        Self::new(source.filter(|source| !source.is_empty()).unwrap_or(topic.as_bytes()), id)
+    }
+
     /// The text that is stored in the inbox.
     pub fn as_str(&self) -> &str {
         &self.0

@@ -110,8 +110,7 @@ impl Received {
 
     /// What an inbox knows this event by. Its scope is the `source` header, or else the topic.
     pub fn claim_id(&self) -> ClaimId {
-        let source = self.header(header::SOURCE).filter(|source| !source.is_empty());
-        ClaimId::new(source.unwrap_or(self.topic.as_bytes()), &self.id)
+        ClaimId::of_event(&self.id, self.header(header::SOURCE), &self.topic)
     }
 
     fn text_header(&self, name: &str) -> Option<&str> {

@@ -98,6 +98,6 @@ async fn a_refused_row_is_an_error_and_not_a_duplicate<DB: Kind>(db: Db<DB>) -> 
     let inbox = inbox.without_consumer_column().without_processed_at();
     let error = inbox.claim_all(&mut db.begin().await?, &ids([1, 2])).await.unwrap_err();
     assert!(error.source().is_some_and(|source| source.is::<sqlx::Error>()));
-    assert!(matches!(error.into_sqlx(), Ok(sqlx::Error::Database(_))));
+    assert!(matches!(error, postroom::Error::Sqlx(sqlx::Error::Database(_))));
     Ok(())
 }

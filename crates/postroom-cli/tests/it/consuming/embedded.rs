@@ -1,5 +1,7 @@
 //! The relay inside a service.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use postroom_engine::{CancellationToken, ErrorKind, Relay, Route, SqlDatabase, State};
 use sqlx::pool::PoolOptions;
@@ -55,14 +57,19 @@ async fn waking_it_has_it_poll_without_waiting() -> Result<()> {
     let (mut outbox, pool, kitchen) = service().await?;
     let relay = to_kitchen(&pool, &kitchen)?.with("poll_interval", "24h")?.start()?;
     wait_for(&relay, State::Relaying).await?;
-    // Each empty poll doubles the pause, so these take it far beyond the test's patience.
-    for _ in 0..100 {
-        relay.wake();
-        outbox.unsent().await?;
-    }
-    outbox.write(1).await?;
+    // Each empty poll doubles the pause. Only wakes can make it long this soon after an event.
+    let is_asleep = async || {
+        for _ in 0..100 {
+            relay.wake();
+            outbox.unsent().await?;
+        }
+        outbox.write(1).await?;
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        Ok(outbox.unsent().await? > 0)
+    };
+    wait_until("an event is left lying", is_asleep).await?;
     relay.handle().wake();
-    wait_until("the event is delivered", async || Ok(relay.status().delivered == 1)).await?;
+    wait_until("it is delivered", async || Ok(outbox.unsent().await? == 0)).await?;
     Ok(relay.stop().await.map(drop)?)
 }
 

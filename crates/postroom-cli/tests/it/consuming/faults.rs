@@ -13,6 +13,8 @@ on_every_database!(
 
 with_sources!(while_the_database_is_down_no_offset_is_committed: postgres Poll, mysql MySql);
 
+with_sources!(a_long_lock_parks_nothing_and_leaks_no_connection: postgres Poll, mysql MySql);
+
 /// A server of the test's own. SQLite's is whichever process has the file open.
 enum Server {
     Postgres(Postgres),
@@ -150,6 +152,48 @@ async fn while_the_database_is_down_no_offset_is_committed(source: Source) -> Re
     survivor.terminate().await?;
     assert_eq!(kitchen.database.count("postroom_parked").await?, 0);
     orders.ledger.check_exactly_once(&kitchen.meals().await?)
+}
+
+/// As during a migration. It outlasts the time that an event may take.
+async fn a_long_lock_parks_nothing_and_leaks_no_connection(source: Source) -> Result<()> {
+    let (mut outbox, server) = (Outbox::new(Source::Sqlite).await?, Server::new(source).await?);
+    let kitchen = Kitchen::in_database(server.create_database().await?).await?;
+    let cook = outbox.run_to(kitchen.database.url()).flag("--apply", super::COOK);
+    let relay = cook.args("--attempts 2").start().await?;
+    let (lock, waiters) = match source {
+        Source::MySql => (
+            "LOCK TABLES meals WRITE",
+            "information_schema.processlist WHERE state LIKE 'Waiting for table%' AND time > 60",
+        ),
+        _ => (
+            "BEGIN; LOCK meals",
+            "pg_stat_activity WHERE wait_event_type = 'Lock' AND query_start < now() - interval '60 s'",
+        ),
+    };
+    let mut migration = kitchen.database.session().await?;
+    migration.execute(lock).await?;
+    outbox.write(1).await?;
+    relay.wait_for_log("the inbox's database: handling it took over 60 s").await?;
+    let has_left = async || Ok(kitchen.database.count(waiters).await? == 0);
+    relay.wait_until("the statement that was given up has ended", has_left).await?;
+
+    drop(migration);
+    outbox.finish(relay).await?;
+    assert_eq!(outbox.parked().await?, 0);
+    outbox.ledger.check_exactly_once(&kitchen.meals().await?)
+}
+
+/// The server would otherwise keep the claims of a frozen consumer, or of a lost connection.
+#[tokio::test]
+async fn a_transaction_that_is_left_open_is_ended_by_the_server() -> Result<()> {
+    let mut outbox = Outbox::new(Source::Sqlite).await?;
+    let kitchen = Kitchen::new(Source::Poll).await?;
+    outbox.write(1).await?;
+    let note =
+        "INSERT INTO meals (dish) SELECT current_setting('idle_in_transaction_session_timeout')";
+    outbox.run_to(kitchen.database.url()).arg("--once").flag("--apply", note).succeeds().await?;
+    assert_eq!(kitchen.database.value("SELECT dish FROM meals").await?, "65s");
+    Ok(())
 }
 
 /// Each is in a group of its own, so each is handed every event.

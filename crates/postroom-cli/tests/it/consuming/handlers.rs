@@ -126,6 +126,25 @@ async fn effects_and_follow_ups_happen_once_and_in_key_order<DB: Driver>(
     orders.ledger.check_exactly_once(&kitchen.meals().await?)
 }
 
+#[tokio::test]
+async fn handlers_that_join_and_stop_in_mid_batch_lose_and_repeat_nothing() -> Result<()> {
+    let mut orders = Orders::new().await?;
+    let (kitchen, pool) = kitchen_with_outbox::<Postgres>(Source::Poll).await?;
+    let route = Route::from_kafka(&orders.kafka.url(), &[&orders.topic()], kitchen.group())?;
+    let route = route.to_handler(pool, Cook::default());
+    let mut older = route.clone().start()?;
+    for _ in 0..2 {
+        let before = kitchen.cooked().await?;
+        orders.place(600).await?;
+        wait_until("it is cooking", async || Ok(kitchen.cooked().await? > before)).await?;
+        std::mem::replace(&mut older, route.clone().start()?).stop().await?;
+    }
+    wait_until("all is cooked", async || Ok(kitchen.cooked().await? >= orders.ledger.len()))
+        .await?;
+    older.stop().await?;
+    orders.ledger.check_exactly_once(&kitchen.meals().await?)
+}
+
 async fn a_failure_or_a_panic_is_retried_and_then_parked<DB: Driver>(source: Source) -> Result<()> {
     let (kitchen, pool) = kitchen_with_outbox::<DB>(source).await?;
     let mut outbox = Outbox::new(Source::Sqlite).await?;

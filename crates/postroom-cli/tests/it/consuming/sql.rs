@@ -38,6 +38,22 @@ async fn an_outbox_feeds_an_inbox_with_no_broker(source: Source) -> Result<()> {
     outbox.ledger.check_exactly_once(&kitchen.meals().await?)
 }
 
+#[tokio::test]
+async fn a_copy_of_the_inbox_stores_events_if_it_can_number_them() -> Result<()> {
+    let mut outbox = Outbox::new(Source::Sqlite).await?;
+    let kitchen = Kitchen::new(Source::Poll).await?;
+    let copies = "CREATE TABLE copy (LIKE inbox INCLUDING ALL);
+                  CREATE TABLE unnumbered (LIKE inbox INCLUDING INDEXES)";
+    kitchen.database.execute(copies).await?;
+    outbox.write(5).await?;
+    let store =
+        |table| outbox.run_to(kitchen.database.url()).args("--once --inbox-table").arg(table);
+    store("unnumbered").exits(1).await?.explains(&["\"seq\""])?;
+    store("copy").succeeds().await?;
+    let stored = "SELECT event_id, topic, key, payload FROM copy ORDER BY seq";
+    outbox.ledger.check_exactly_once(&kitchen.records(stored).await?)
+}
+
 async fn existing_inboxes_need_only_a_unique_id(source: Source) -> Result<()> {
     for columns in [
         "event_id uuid PRIMARY KEY",

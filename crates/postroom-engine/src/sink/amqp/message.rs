@@ -57,7 +57,7 @@ pub(super) fn properties(record: &Record, frame_bytes: usize) -> Result<BasicPro
     if let Some(id) = unique_id(record).and_then(|id| short(id.as_str())) {
         properties = properties.with_message_id(id);
     }
-    if let Some(event_type) = short_header("type") {
+    if let Some(event_type) = short_header(postroom::header::TYPE) {
         properties = properties.with_type(event_type);
     }
     if let Some(content_type) = short_header("content-type") {

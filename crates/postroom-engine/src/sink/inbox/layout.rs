@@ -4,7 +4,7 @@ use postroom::{Inbox, TableName};
 
 use super::Settings;
 use crate::db::Database;
-use crate::outbox::catalog::{self, Table};
+use crate::outbox::catalog::{self, Sequence, Table};
 use crate::state::Formats;
 use crate::{Error, Result};
 
@@ -44,6 +44,10 @@ impl InboxLayout {
 
     pub(super) fn has(&self, column: &str) -> bool {
         self.table.column_names().any(|name| name == column)
+    }
+
+    pub(super) fn sequence(&self) -> Option<&Sequence> {
+        self.table.column("seq").filter(|column| column.name == "seq")?.sequence.as_ref()
     }
 
     pub(super) fn claims(&self, settings: &Settings) -> Inbox {

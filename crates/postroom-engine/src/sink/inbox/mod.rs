@@ -40,9 +40,6 @@ use crate::{Error, Result};
 
 const DEFAULT_WORKERS: usize = 4;
 const DEFAULT_ATTEMPTS: u32 = 5;
-/// The workers limit how many connections are in use. But one that has gone silent keeps its place
-/// in the pool, so a pool that only just fitted them would have no room for replacements.
-const WORKERS_POOL_SIZE: u32 = 1024;
 
 /// What every inbox needs to know.
 pub(crate) struct Settings {
@@ -121,9 +118,7 @@ impl SqlInbox {
                 Arc::new(store(db, layout, &self.settings.consumer))
             }
         };
-        let options = pool.options().clone().max_connections(WORKERS_POOL_SIZE);
-        let pool = options.connect_lazy_with((*pool.connect_options()).clone());
-        Ok(self.settings.start(&pool, effect))
+        Ok(self.settings.start(&transaction::pool_of(pool), effect))
     }
 }
 

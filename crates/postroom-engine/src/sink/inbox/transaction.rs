@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use postroom::{Dialect, Received};
-use tokio::time::timeout;
+use sqlx::Connection;
+use tokio::time::{Instant, timeout};
 
 use super::effect::{Effect, Failure, Transaction};
 use crate::db::{self, Driver};
@@ -12,10 +13,17 @@ use crate::{Error, Result};
 /// Batches are sized to take far less, so only a single event's handler comes near it.
 const EFFECT_TIME_LIMIT: Duration = Duration::from_secs(60);
 const STEP_TIME_LIMIT: Duration = Duration::from_secs(20);
+const PROMPT_ROLLBACK: Duration = Duration::from_secs(1);
+const RELEASE_TIME_LIMIT: Duration = Duration::from_secs(5);
+/// The workers limit how many connections are in use. But one that goes silent at a `begin` keeps its
+/// place, so a pool that only just fitted them would have no room for replacements.
+const WORKERS_POOL_SIZE: u32 = 1024;
 
-/// A statement that is given up on would otherwise run on, and hold its claim.
-const LIMIT_STATEMENTS: &str = "SELECT set_config('statement_timeout', '65s', true) \
-                                WHERE current_setting('statement_timeout') = '0';";
+/// A statement or a connection that is given up on would otherwise stay, and hold its claims.
+const SERVER_LIMITS: &str = "\
+    SELECT set_config(name, '65s', true) \
+    FROM (VALUES ('statement_timeout'), ('idle_in_transaction_session_timeout')) AS limits (name) \
+    WHERE current_setting(name) = '0';";
 
 pub(super) async fn run<DB: Driver>(
     pool: &sqlx::Pool<DB>,
@@ -24,8 +32,8 @@ pub(super) async fn run<DB: Driver>(
 ) -> Result<(), Failure> {
     let mut tx = begin(pool).await?;
     let work = async {
-        let limit = if DB::DIALECT == Dialect::Postgres { LIMIT_STATEMENTS } else { "" };
-        db::query::<DB>(&mut tx, format!("{limit}SAVEPOINT postroom")).await?;
+        let limits = if DB::DIALECT == Dialect::Postgres { SERVER_LIMITS } else { "" };
+        db::query::<DB>(&mut tx, format!("{limits}SAVEPOINT postroom")).await?;
         effect.run(&mut tx, events).await?;
         Ok::<_, Failure>(require_open::<DB>(&mut tx).await?)
     };
@@ -37,11 +45,12 @@ pub(super) async fn run<DB: Driver>(
             _ => failure,
         },
         Err(_) => {
-            // The rollback may be stuck behind a statement, so another connection shows who is at fault.
-            if step::<DB, _>(roll_back(tx)).await.is_err() {
-                step::<DB, _>(begin(pool).await?.rollback()).await?;
-            }
-            Error::failed(format!("handling it took over {} s", EFFECT_TIME_LIMIT.as_secs())).into()
+            let slow = format!("handling it took over {} s", EFFECT_TIME_LIMIT.as_secs());
+            let began = Instant::now();
+            _ = step::<DB, _>(roll_back(tx)).await;
+            // A rollback that has to wait too shows that it was the database that took the time.
+            let is_stuck = began.elapsed() >= PROMPT_ROLLBACK;
+            if is_stuck { Error::outage(slow) } else { Error::failed(slow) }.into()
         }
     };
     Err(Failure { at: failure.at.or(Some(events.len() / 2)), ..failure })
@@ -65,6 +74,19 @@ async fn roll_back<DB: Driver>(mut tx: Transaction<DB>) -> sqlx::Result<()> {
         _ = db::query::<DB>(&mut tx, "SAVEPOINT postroom".to_owned()).await;
     }
     tx.rollback().await
+}
+
+/// A pool beside `pool`, which closes a connection that is given up on. sqlx would wait for its
+/// answer without end, and hold one of the server's places meanwhile.
+pub(super) fn pool_of<DB: Driver>(pool: &sqlx::Pool<DB>) -> sqlx::Pool<DB> {
+    let options = pool.options().clone().max_connections(WORKERS_POOL_SIZE);
+    let options = options.after_release(|connection, _| {
+        Box::pin(async move {
+            let answer = timeout(RELEASE_TIME_LIMIT, connection.ping()).await;
+            answer.unwrap_or(Err(sqlx::Error::PoolTimedOut)).map(|()| true)
+        })
+    });
+    options.connect_lazy_with((*pool.connect_options()).clone())
 }
 
 /// On a task of its own: a `begin` that is cancelled can leave its transaction open in the pool.

@@ -11,10 +11,9 @@ use tokio::time::Instant;
 
 use super::effect::{Effect, Failure};
 use super::transaction;
-use crate::Error;
 use crate::db::Driver;
 use crate::pipeline::{Answer, OrderKey};
-use crate::sink::event_id;
+use crate::{Error, event_id};
 
 const MAX_BATCH_EVENTS: usize = 500;
 const MAX_BATCH_BYTES: usize = 2 << 20;
@@ -78,15 +77,25 @@ impl<DB: Driver> Worker<DB> {
     }
 
     pub(super) async fn run(mut self, mut jobs: mpsc::UnboundedReceiver<Job>) {
-        while let Some(Job { round, records, reply }) = jobs.recv().await {
+        while let Some(Job { round, mut records, reply }) = jobs.recv().await {
             if round != self.round {
                 (self.round, self.is_halted) = (round, false);
                 self.stopped_keys.clear();
             }
+            // Small jobs share a transaction. No round begins while one of them is unanswered.
+            let mut replies = vec![(reply, records.len())];
+            while records.len() <= self.batch_events / 2
+                && let Ok(job) = jobs.try_recv()
+            {
+                replies.push((job.reply, job.records.len()));
+                records.extend(job.records);
+            }
             let mut answers = vec![Answer::NotAttempted; records.len()];
-            self.work_through(&records, &mut answers, &reply).await;
-            if reply.send(answers).is_err() {
-                return;
+            self.work_through(&records, &mut answers, &replies[0].0).await;
+            for (reply, count) in replies {
+                if reply.send(answers.drain(..count).collect()).is_err() {
+                    return;
+                }
             }
         }
     }
@@ -224,7 +233,7 @@ const NO_ID: &str = "it has no id, so a repeat could not be told from it; see --
 
 /// `None` for a record that has no id.
 fn received(record: &Record) -> Option<Received> {
-    let mut event = Received::new(event_id(record)?, &*record.topic);
+    let mut event = Received::new(event_id::of(record)?, &*record.topic);
     if let Some(key) = &record.key {
         event = event.with_key(key.clone());
     }

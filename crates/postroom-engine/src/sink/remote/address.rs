@@ -5,6 +5,7 @@ use secrecy::SecretString;
 use url::Host;
 
 use crate::config::Options;
+use crate::config::url::host_and_port;
 use crate::{Error, Result};
 
 /// How one kind of broker is addressed.
@@ -71,10 +72,7 @@ impl Form {
     }
 
     fn server(&self, text: &str) -> Option<(Host, u16)> {
-        let (host, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
-            Some((host, port)) => (host, port.parse().ok().filter(|port| *port != 0)?),
-            None => (text, self.default_port),
-        };
+        let (host, port) = host_and_port(text, self.default_port)?;
         Some((Host::parse(host).ok()?, port))
     }
 }

@@ -34,8 +34,8 @@ pub(super) const KEY_HEADER: &str = "postroom-key";
 /// The event's id as an inbox claims it. A receiver that drops repeats by the bare id would take
 /// event 17 of one outbox for event 17 of another.
 pub(super) fn unique_id(record: &Record) -> Option<ClaimId> {
-    let source = record.header("source").map(|value| &**value).filter(|value| !value.is_empty());
-    Some(ClaimId::new(source.unwrap_or(record.topic.as_bytes()), &super::event_id(record)?))
+    let source = record.header(postroom::header::SOURCE).map(|value| &**value);
+    Some(ClaimId::of_event(&crate::event_id::of(record)?, source, &record.topic))
 }
 
 /// A header's value, for a protocol that can't tell none from an empty one.

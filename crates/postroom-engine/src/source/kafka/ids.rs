@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use bytes::Bytes;
+use postroom::header::ID;
 use postroom_model::{Header, Record};
 use serde_json::value::RawValue;
 
@@ -38,15 +39,15 @@ impl FromStr for IdSource {
 impl IdSource {
     pub(super) fn apply(&self, record: &mut Record, partition: i32, offset: i64) {
         let id = match self {
-            Self::Offset if record.header("id").is_none_or(Bytes::is_empty) => {
+            Self::Offset if record.header(ID).is_none_or(Bytes::is_empty) => {
                 Some(format!("{}-{partition}-{offset}", record.topic).into())
             }
             Self::IdHeader | Self::Offset => return,
             Self::Header(name) => record.header(name).cloned(),
             Self::Field(path) => record.value.as_deref().and_then(|json| field(json, path)),
         };
-        record.headers.retain(|header| header.name != "id");
-        record.headers.extend(id.map(|id| Header { name: "id".into(), value: Some(id) }));
+        record.headers.retain(|header| header.name != ID);
+        record.headers.extend(id.map(|id| Header { name: ID.into(), value: Some(id) }));
     }
 }
 

@@ -20,12 +20,9 @@ impl Arrays {
     pub(in crate::sink::inbox) fn new(_: &Database, layout: &InboxLayout, consumer: &str) -> Self {
         let dialect = Dialect::Postgres;
         let (table, columns) = (layout.table.name.quoted(dialect), column_list(dialect));
-        // The subquery has the sequence looked up once, and not for each row.
-        let numbers = format!(
-            "ARRAY(SELECT nextval((SELECT pg_get_serial_sequence({}, 'seq')::regclass))
-                   FROM unnest($2))",
-            dialect.literal(&table)
-        );
+        // By name, since a table that is made anew has another sequence.
+        let sequence = dialect.literal(layout.sequence().map_or("", |sequence| &sequence.name));
+        let numbers = format!("ARRAY(SELECT nextval({sequence}) FROM unnest($2))");
         // Numbered in source order, but inserted in the order of their ids: two consumers that
         // claim the same events in different orders would deadlock.
         let insert = format!(

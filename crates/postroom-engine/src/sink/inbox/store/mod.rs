@@ -49,15 +49,15 @@ impl<'e> Row<'e> {
 }
 
 pub(super) fn require_columns(layout: &InboxLayout) -> Result<()> {
-    let Some(missing) = COLUMNS.iter().chain(&["seq"]).find(|column| !layout.has(column)) else {
-        return Ok(());
+    let lack = match COLUMNS.iter().find(|column| !layout.has(column)) {
+        Some(missing) => format!("no \"{missing}\" to store events in"),
+        None if layout.sequence().is_none() => "no \"seq\" that numbers its rows".to_owned(),
+        None => return Ok(()),
     };
-    let name = &layout.table.name;
-    Err(Error::failed(format!("inbox table \"{name}\" has no \"{missing}\" to store events in"))
-        .with_help(
-            "pass --apply with the statement to run for each event, or use a table made by \
+    Err(Error::failed(format!("inbox table \"{}\" has {lack}", layout.table.name)).with_help(
+        "pass --apply with the statement to run for each event, or use a table made by \
              `postroom init URL --inbox`",
-        ))
+    ))
 }
 
 fn column_list(dialect: Dialect) -> String {

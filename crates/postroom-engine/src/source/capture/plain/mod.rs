@@ -223,9 +223,9 @@ impl Layout {
             key: key.map(Into::into),
             value: Some(value.into()),
             headers: vec![
-                header("id", id.into()),
-                header("type", name.into()),
-                header("source", self.source.clone()),
+                header(postroom::header::ID, id.into()),
+                header(postroom::header::TYPE, name.into()),
+                header(postroom::header::SOURCE, self.source.clone()),
             ],
             ..Record::default()
         };

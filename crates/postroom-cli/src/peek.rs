@@ -1,0 +1,14 @@
+//! `postroom peek`.
+
+use std::process::ExitCode;
+
+use crate::args::PeekArgs;
+use crate::failure::Failure;
+use crate::routes;
+
+pub(crate) async fn print(args: PeekArgs) -> Result<ExitCode, Failure> {
+    for route in routes::load(&args.route)? {
+        route.peek(args.limit, &mut std::io::stdout()).await?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
