@@ -21,9 +21,11 @@
 
 mod discard;
 mod driver;
+#[cfg_attr(not(feature = "kafka"), allow(dead_code, reason = "only Kafka commits checkpoints"))]
 mod memory;
 mod parking;
 mod queues;
+#[cfg_attr(not(feature = "kafka"), allow(dead_code, reason = "each sink uses its own part"))]
 mod sink;
 mod source;
 mod streams;

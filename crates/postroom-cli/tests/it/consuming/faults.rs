@@ -13,7 +13,7 @@ on_every_database!(
 
 with_sources!(while_the_database_is_down_no_offset_is_committed: postgres Poll, mysql MySql);
 
-with_sources!(a_long_lock_parks_nothing_and_leaks_no_connection: postgres Poll, mysql MySql);
+with_sources!(a_long_lock_is_waited_out_and_parks_nothing: postgres Poll, mysql MySql);
 
 /// A server of the test's own. SQLite's is whichever process has the file open.
 enum Server {
@@ -155,27 +155,21 @@ async fn while_the_database_is_down_no_offset_is_committed(source: Source) -> Re
 }
 
 /// As during a migration. It outlasts the time that an event may take.
-async fn a_long_lock_parks_nothing_and_leaks_no_connection(source: Source) -> Result<()> {
+async fn a_long_lock_is_waited_out_and_parks_nothing(source: Source) -> Result<()> {
     let (mut outbox, server) = (Outbox::new(Source::Sqlite).await?, Server::new(source).await?);
     let kitchen = Kitchen::in_database(server.create_database().await?).await?;
     let cook = outbox.run_to(kitchen.database.url()).flag("--apply", super::COOK);
     let relay = cook.args("--attempts 2").start().await?;
-    let (lock, waiters) = match source {
-        Source::MySql => (
-            "LOCK TABLES meals WRITE",
-            "information_schema.processlist WHERE state LIKE 'Waiting for table%' AND time > 60",
-        ),
-        _ => (
-            "BEGIN; LOCK meals",
-            "pg_stat_activity WHERE wait_event_type = 'Lock' AND query_start < now() - interval '60 s'",
-        ),
+    let (lock, complaint) = match source {
+        Source::MySql => ("LOCK TABLES meals WRITE", "the inbox's database: Lock wait timeout"),
+        _ => ("BEGIN; LOCK meals", "the inbox's database: handling it took over 60 s"),
     };
     let mut migration = kitchen.database.session().await?;
     migration.execute(lock).await?;
     outbox.write(1).await?;
-    relay.wait_for_log("the inbox's database: handling it took over 60 s").await?;
-    let has_left = async || Ok(kitchen.database.count(waiters).await? == 0);
-    relay.wait_until("the statement that was given up has ended", has_left).await?;
+    relay.wait_for_log(complaint).await?;
+    // MySQL has to end the statement itself, since it would keep one that was given up.
+    assert!(source != Source::MySql || !relay.log().contains("took over"));
 
     drop(migration);
     outbox.finish(relay).await?;

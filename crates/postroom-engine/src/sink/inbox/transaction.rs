@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use futures_util::TryStreamExt;
 use postroom::{Dialect, Received};
-use sqlx::Connection;
 use tokio::time::{Instant, timeout};
 
 use super::effect::{Effect, Failure, Transaction};
@@ -14,16 +14,17 @@ use crate::{Error, Result};
 const EFFECT_TIME_LIMIT: Duration = Duration::from_secs(60);
 const STEP_TIME_LIMIT: Duration = Duration::from_secs(20);
 const PROMPT_ROLLBACK: Duration = Duration::from_secs(1);
-const RELEASE_TIME_LIMIT: Duration = Duration::from_secs(5);
-/// The workers limit how many connections are in use. But one that goes silent at a `begin` keeps its
+/// The workers limit how many connections are in use. But one that has gone silent keeps its
 /// place, so a pool that only just fitted them would have no room for replacements.
 const WORKERS_POOL_SIZE: u32 = 1024;
 
 /// A statement or a connection that is given up on would otherwise stay, and hold its claims.
-const SERVER_LIMITS: &str = "\
+const POSTGRES_LIMITS: &str = "\
     SELECT set_config(name, '65s', true) \
     FROM (VALUES ('statement_timeout'), ('idle_in_transaction_session_timeout')) AS limits (name) \
     WHERE current_setting(name) = '0';";
+/// It would wait for a locked table for a day or more, and even after its client has left.
+const MYSQL_LIMITS: &str = "SET SESSION lock_wait_timeout = LEAST(@@lock_wait_timeout, 50)";
 
 pub(super) async fn run<DB: Driver>(
     pool: &sqlx::Pool<DB>,
@@ -32,7 +33,7 @@ pub(super) async fn run<DB: Driver>(
 ) -> Result<(), Failure> {
     let mut tx = begin(pool).await?;
     let work = async {
-        let limits = if DB::DIALECT == Dialect::Postgres { SERVER_LIMITS } else { "" };
+        let limits = if DB::DIALECT == Dialect::Postgres { POSTGRES_LIMITS } else { "" };
         db::query::<DB>(&mut tx, format!("{limits}SAVEPOINT postroom")).await?;
         effect.run(&mut tx, events).await?;
         Ok::<_, Failure>(require_open::<DB>(&mut tx).await?)
@@ -76,14 +77,17 @@ async fn roll_back<DB: Driver>(mut tx: Transaction<DB>) -> sqlx::Result<()> {
     tx.rollback().await
 }
 
-/// A pool beside `pool`, which closes a connection that is given up on. sqlx would wait for its
-/// answer without end, and hold one of the server's places meanwhile.
+/// A pool of the workers' own, on the same database as `pool`.
 pub(super) fn pool_of<DB: Driver>(pool: &sqlx::Pool<DB>) -> sqlx::Pool<DB> {
     let options = pool.options().clone().max_connections(WORKERS_POOL_SIZE);
-    let options = options.after_release(|connection, _| {
+    let options = options.after_connect(|connection, _| {
         Box::pin(async move {
-            let answer = timeout(RELEASE_TIME_LIMIT, connection.ping()).await;
-            answer.unwrap_or(Err(sqlx::Error::PoolTimedOut)).map(|()| true)
+            if DB::DIALECT == Dialect::MySql {
+                DB::fetch(connection, MYSQL_LIMITS.to_owned())
+                    .try_for_each(async |_| Ok(()))
+                    .await?;
+            }
+            Ok(())
         })
     });
     options.connect_lazy_with((*pool.connect_options()).clone())
