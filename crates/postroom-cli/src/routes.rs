@@ -58,8 +58,8 @@ pub(crate) fn load(args: &RouteArgs) -> Result<Vec<Route>, Failure> {
             ));
         }
         let is_alone = routes.len() == 1;
-        // Where a consumer starts is its group's to say.
-        let takes_it = |route: &&mut Route| is_alone || key != "start" || !route.reads_kafka();
+        // Where a consumer starts, and what it owns, is its group's to say.
+        let takes_it = |route: &&mut Route| is_alone || key == "once" || !route.reads_kafka();
         routes.iter_mut().filter(takes_it).try_for_each(|route| route.set(key, value).map(drop))?;
     }
     Ok(routes)

@@ -151,12 +151,19 @@ async fn a_setting_that_would_do_nothing_is_refused() -> Result<()> {
     let kafka = testkit::Kafka::shared().await?.url();
     let from_kafka = &*format!("run --from {kafka} --subscribe t --group g --to stdout");
     let to_kafka = &*format!("run --from sqlite://absent --to {kafka}");
+    let tailing = "run --from sqlite://absent --to stdout --mode tail";
     for (route, flag) in [
         (to_kafka, "--workers 2"),
         (to_kafka, "--consumer kitchen"),
         ("run --from sqlite://absent --to sqlite://other", "--create-topics 3"),
         (from_kafka, "--poll-interval 1s"),
+        (tailing, "--poll-interval 1s"),
+        (tailing, "--notify"),
         (from_kafka, "--column key=customer"),
+        (from_kafka, "--take-over"),
+        (&from_kafka.replace("stdout", "sqlite://other"), "--max-event-size 1MB"),
+        (&from_kafka.replace("stdout", "sqlite://other"), "--table one --inbox-table two"),
+        (&from_kafka.replace("stdout", &kafka), "--table events"),
         (&from_kafka.replace("stdout", &kafka), "--on-reject pass"),
     ] {
         let name = flag.split(' ').next().unwrap_or_default();

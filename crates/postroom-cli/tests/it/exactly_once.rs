@@ -90,7 +90,7 @@ async fn a_kill_in_a_backlog_of_many_batches_repeats_nothing(source: Source) -> 
     let mut outbox = Outbox::new(source).await?;
     let kafka = outbox.kafka().await?;
     for _ in 0..2 {
-        let rows: Vec<_> = outbox.rows(300).into_iter().map(|row| row.with_size(60_000)).collect();
+        let rows: Vec<_> = outbox.rows(700).into_iter().map(|row| row.with_size(60_000)).collect();
         outbox.commit(&rows).await?;
         let (sent, relay) = (outbox.sent().await?, run(&outbox, kafka).spawn()?);
         relay.wait_until("rows are marked", async || Ok(outbox.sent().await? > sent)).await?;
@@ -155,6 +155,9 @@ async fn the_checkpoint_topic_must_be_compacted_and_keeps_one_memo() -> Result<(
         kafka.read(&topic).await?.into_iter().map(|record| (record.key, record.value)).collect();
     assert_eq!(latest.values().flatten().count(), 2, "the last opening, and the last memo");
 
+    // This also puts every other setting back to the broker's default.
+    kafka.configure_topic(&topic, "cleanup.policy", "compact").await?;
+    once.exits(1).await?.explains(&[&topic, "too little", "max.message.bytes=2097152"])?;
     kafka.configure_topic(&topic, "cleanup.policy", "delete").await?;
     once.exits(1).await?.explains(&[&topic, "cleanup.policy=compact"])?;
     check(&outbox, kafka).await

@@ -17,6 +17,7 @@ pub(crate) use self::layout::Layout;
 pub(crate) use self::marker::Marker;
 pub(crate) use self::retained::Listed;
 pub(crate) use self::roles::Mapping;
+pub(crate) use self::settle::MAX_ROWS_PER_SETTLEMENT;
 pub(crate) use self::shape::Shape;
 pub(crate) use self::sql::{Handle, OutboxRow};
 pub(crate) use self::template::Template;

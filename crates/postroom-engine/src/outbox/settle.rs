@@ -16,6 +16,9 @@ use crate::{Error, Result};
 /// the watchdog to notice.
 const PATIENCE: Duration = Duration::from_secs(60);
 
+/// Bounds how long a statement holds its locks, which on SQLite are the whole database's.
+pub(crate) const MAX_ROWS_PER_SETTLEMENT: usize = 4000;
+
 impl Outbox {
     /// Marks or deletes the rows that meet `condition`.
     pub(crate) fn settle_sql(&self, on_sent: OnSent, condition: &str) -> String {

@@ -44,7 +44,7 @@ pub(crate) use source::{Batch, Checkpoint, Entry, Progress, Source, StreamId};
 /// under way, so an event of any permitted size gets through.
 pub(crate) const WINDOW_BYTES: usize = 6 << 20;
 /// A transactional sink takes one shipment at a time, at a cost that doesn't depend on its size.
-pub(crate) const TRANSACTIONAL_WINDOW_BYTES: usize = 2 * WINDOW_BYTES;
+pub(crate) const TRANSACTIONAL_WINDOW_BYTES: usize = 4 * WINDOW_BYTES;
 
 /// A source ends a batch once it weighs this much.
 pub(crate) const BATCH_BYTES: usize = WINDOW_BYTES / 4;

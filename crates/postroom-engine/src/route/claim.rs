@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::config::{Mode, OnSent};
+use crate::config::{Mode, OnSent, refuse};
 use crate::state::RouteState;
 use crate::{Error, Result, Route};
 
@@ -11,7 +11,8 @@ pub(super) struct Wish<'a> {
     pub(super) outbox: &'a str,
     pub(super) destination: String,
     pub(super) has_marker: bool,
-    pub(super) take_over: bool,
+    /// If not, the relay is reconnecting, and its flags must not undo what others have done since.
+    pub(super) is_starting: bool,
 }
 
 #[derive(Debug)]
@@ -37,6 +38,7 @@ impl Claim {
 
 pub(super) fn decide(wish: &Wish<'_>, recorded: &[RouteState]) -> Result<Claim> {
     let name = wish.route.name();
+    let take_over = wish.route.take_over && wish.is_starting;
     let own = recorded.iter().find(|state| state.name == name);
     if let Some(own) = own.filter(|own| own.outbox != wish.outbox) {
         return Err(Error::failed(format!(
@@ -47,13 +49,13 @@ pub(super) fn decide(wish: &Wish<'_>, recorded: &[RouteState]) -> Result<Claim> 
     }
     let is_rival = |other: &&RouteState| other.name != name && other.outbox == wish.outbox;
     let owner = recorded.iter().filter(is_rival).find(|other| other.is_owner());
-    let heir_of = owner.filter(|_| wish.take_over && wish.route.on_sent != Some(OnSent::Keep));
+    let heir_of = owner.filter(|_| take_over && wish.route.on_sent != Some(OnSent::Keep));
     let before = own.or(heir_of);
 
     let mode = wish.route.mode.or(before.map(|state| state.mode)).unwrap_or(Mode::Poll);
     let on_sent = choose_on_sent(wish, mode, own.map(|own| own.on_sent))?;
     let displaced = owner.filter(|_| on_sent != OnSent::Keep);
-    if let Some(owner) = displaced.filter(|_| !wish.take_over) {
+    if let Some(owner) = displaced.filter(|_| !take_over) {
         return Err(Error::failed(format!(
             "table \"{}\" belongs to route \"{}\", which sends it to {}",
             wish.outbox, owner.name, owner.destination
@@ -63,7 +65,7 @@ pub(super) fn decide(wish: &Wish<'_>, recorded: &[RouteState]) -> Result<Claim> 
         ));
     }
     let is_redirected = |own: &&RouteState| own.delivered && own.destination != wish.destination;
-    if let Some(own) = own.filter(is_redirected).filter(|_| !wish.take_over) {
+    if let Some(own) = own.filter(is_redirected).filter(|_| !take_over) {
         return Err(Error::failed(format!(
             "route \"{name}\" sends to {}, so events sent to {} would never get there",
             own.destination, wish.destination
@@ -86,7 +88,7 @@ pub(super) fn decide(wish: &Wish<'_>, recorded: &[RouteState]) -> Result<Claim> 
         destination: wish.destination.clone(),
         delivered: before.is_some_and(|state| state.delivered),
         slot: before.and_then(|state| state.slot.clone()),
-        retention: wish.route.retention.or(longest_retention),
+        retention: wish.route.retention.filter(|_| wish.is_starting).or(longest_retention),
     };
     Ok(Claim {
         state,
@@ -115,7 +117,12 @@ fn choose_on_sent(wish: &Wish<'_>, mode: Mode, before: Option<OnSent>) -> Result
     }
 }
 
-pub(super) fn require_lanes_fit(route: &Route, mode: Option<Mode>) -> Result<()> {
+pub(super) fn require_mode_fits(route: &Route, mode: Option<Mode>) -> Result<()> {
+    if mode == Some(Mode::Tail) {
+        let of_polling =
+            [("--poll-interval", route.poll_interval.is_some()), ("--notify", route.notify)];
+        refuse(&of_polling, "a route that polls")?;
+    }
     if route.lanes.is_none_or(|lanes| lanes == 1) {
         return Ok(());
     }
@@ -140,14 +147,17 @@ mod tests {
     use super::*;
 
     fn claim(settings: &str, recorded: &[RouteState]) -> Result<Claim> {
+        claim_when(true, settings, recorded)
+    }
+
+    fn claim_when(is_starting: bool, settings: &str, recorded: &[RouteState]) -> Result<Claim> {
         let mut route = Route::default();
         for (key, value) in settings.split(' ').filter_map(|pair| pair.split_once('=')) {
             route.set(key, value).unwrap();
         }
         let destination = route.to.as_ref().map_or("stdout", |to| to.exposed()).to_owned();
-        let take_over = route.take_over;
         let wish =
-            Wish { route: &route, outbox: "outbox", destination, has_marker: true, take_over };
+            Wish { route: &route, outbox: "outbox", destination, has_marker: true, is_starting };
         decide(&wish, recorded)
     }
 
@@ -195,6 +205,13 @@ mod tests {
         assert_eq!(claim("name=next", &former).unwrap().state.retention, "off".parse().ok());
         let told = claim("name=next retention=1d", &former).unwrap();
         assert_eq!(told.state.retention, "1d".parse().ok());
+    }
+
+    #[test]
+    fn a_relay_that_reconnects_undoes_nothing_that_another_has_done() {
+        let again = claim_when(false, "retention=1s", &running("retention=off")).unwrap();
+        assert_eq!(again.state.retention, "off".parse().ok());
+        assert!(claim_when(false, "take_over=true", &running("name=other")).is_err());
     }
 
     #[test]

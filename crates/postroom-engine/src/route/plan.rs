@@ -31,8 +31,7 @@ impl Plan {
             outbox: table.name(),
             destination: run.destination.to_string(),
             has_marker: !outbox.layout.markers.is_empty(),
-            // A route that has been displaced since must not take the table back.
-            take_over: route.take_over && run.is_first_session(),
+            is_starting: run.is_first_session(),
         };
         let claim = claim::decide(&wish, &recorded)?;
         if claim.before.is_none() && !run.is_first_session() {
@@ -55,7 +54,7 @@ impl Plan {
             }
             publication::require_logical_wal(db).await?;
         }
-        claim::require_lanes_fit(route, Some(plan.claim.state.mode))?;
+        claim::require_mode_fits(route, Some(plan.claim.state.mode))?;
         Ok(plan)
     }
 

@@ -55,6 +55,7 @@ impl Route {
                 ("--lanes", self.lanes.is_some()),
                 ("--exactly-once", self.exactly_once),
                 ("--accept-gap", self.accept_gap.is_some()),
+                ("--take-over", self.take_over),
             ];
             refuse(&of_outboxes, "a route that reads an outbox")?;
             return self.subscription();
@@ -66,7 +67,7 @@ impl Route {
         ];
         refuse(&of_kafka, "a route that reads from Kafka")
             .map_err(|error| error.with_help("pass --from kafka://HOST:PORT, or leave it out"))?;
-        claim::require_lanes_fit(self, self.mode)?;
+        claim::require_mode_fits(self, self.mode)?;
         let address = Address::of_source(self)?;
         let can_tail = matches!(address, Address::Postgres(_));
         if !can_tail && self.mode == Some(Mode::Tail)

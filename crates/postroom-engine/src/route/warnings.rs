@@ -52,7 +52,7 @@ pub(super) async fn all(
         checks.push(("table", risks::of_storage(db, outbox, mode).await?));
         checks.push(("WAL", risks::of_wal(db, mode, own_slot).await?));
     }
-    if route.notify && mode == Mode::Poll {
+    if route.notify {
         checks.push(("database", Vec::from_iter(risks::of_notifications(db).await?)));
     }
     Ok(checks.into_iter().map(|(subject, findings)| Check { subject, findings }).collect())
@@ -132,7 +132,7 @@ async fn table_warnings(
             "give the relay's role a policy for all rows",
         );
     }
-    if route.notify && mode == Mode::Poll && !row.is_true(1) {
+    if route.notify && !row.is_true(1) {
         warn(
             format!("table \"{table}\" has no trigger to NOTIFY the relay"),
             "run `postroom init URL --notify`",

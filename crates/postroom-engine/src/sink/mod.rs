@@ -82,7 +82,8 @@ fn exactly_once_needs_kafka() -> Error {
 
 pub(crate) fn of_route(route: &Route) -> Result<Box<dyn Destination>> {
     let route = &*route.with_connectors_sink()?;
-    if route.exactly_once && route.to.as_ref().is_some_and(|url| url.split().0 != "kafka") {
+    let is_elsewhere = route.to.as_ref().is_some_and(|url| url.split().0 != "kafka");
+    if route.exactly_once && (is_elsewhere || route.handler.is_some()) {
         return Err(exactly_once_needs_kafka());
     }
     let to_inbox = route.to.as_ref().map(|url| Address::parse(url, &route.to_options));
@@ -141,11 +142,19 @@ pub(crate) fn refuse_idle_settings(route: &Route) -> Result<()> {
     if scheme != Some("kafka") {
         refuse(&[("--create-topics", route.create_topics.is_some())], "a route into Kafka")?;
     }
-    let Some(url) = &route.to else { return Ok(()) };
-    if Address::parse(url, &route.to_options)?.is_some() {
-        return Ok(());
+    let defaults = Route::default();
+    let names_an_inbox = route.reads_kafka() && route.table != defaults.table;
+    let address = route.to.as_ref().map(|url| Address::parse(url, &route.to_options));
+    if address.transpose()?.is_none_or(|inbox| inbox.is_some()) {
+        let has_limit = route.max_event_bytes != defaults.max_event_bytes;
+        let of_databases = [
+            ("--table", names_an_inbox && route.inbox_table.is_some()),
+            ("--max-event-size", route.reads_kafka() && has_limit),
+        ];
+        return refuse(&of_databases, "a route that reads a database");
     }
     let settings = [
+        ("--table", names_an_inbox),
         ("--inbox-table", route.inbox_table.is_some()),
         ("--consumer", route.consumer.is_some()),
         ("--workers", route.workers.is_some()),

@@ -19,13 +19,13 @@ impl Kafka {
     pub fn counter(&self, topic: &str) -> Result<Counter> {
         let mut config = self.client_config();
         config.set("group.id", "testkit").set("enable.auto.commit", "false");
-        config.set("socket.nagle.disable", "true").set("isolation.level", "read_uncommitted");
+        config.set("socket.nagle.disable", "true").set("isolation.level", "read_committed");
         Ok(Counter { consumer: config.create()?, topic: topic.to_owned() })
     }
 }
 
 impl Counter {
-    /// The end offset, which counts transactions' markers too.
+    /// The end of what is committed, which counts transactions' markers too.
     pub fn count(&self) -> Result<usize> {
         Ok(self.consumer.fetch_watermarks(&self.topic, 0, PATIENCE)?.1.try_into()?)
     }

@@ -180,13 +180,22 @@ async fn a_long_lock_is_waited_out_and_parks_nothing(source: Source) -> Result<(
 /// The server would otherwise keep the claims of a frozen consumer, or of a lost connection.
 #[tokio::test]
 async fn a_transaction_that_is_left_open_is_ended_by_the_server() -> Result<()> {
-    let mut outbox = Outbox::new(Source::Sqlite).await?;
-    let kitchen = Kitchen::new(Source::Poll).await?;
-    outbox.write(1).await?;
-    let note =
-        "INSERT INTO meals (dish) SELECT current_setting('idle_in_transaction_session_timeout')";
-    outbox.run_to(kitchen.database.url()).arg("--once").flag("--apply", note).succeeds().await?;
-    assert_eq!(kitchen.database.value("SELECT dish FROM meals").await?, "65s");
+    for (server, setting, limit) in [
+        (Source::Poll, "current_setting('idle_in_transaction_session_timeout')", "65s"),
+        (Source::MySql, "@@wait_timeout", "180"),
+    ] {
+        let (mut outbox, kitchen) =
+            (Outbox::new(Source::Sqlite).await?, Kitchen::new(server).await?);
+        outbox.write(1).await?;
+        let note = format!("INSERT INTO meals (dish) SELECT {setting}");
+        outbox
+            .run_to(kitchen.database.url())
+            .arg("--once")
+            .flag("--apply", note)
+            .succeeds()
+            .await?;
+        assert_eq!(kitchen.database.value("SELECT dish FROM meals").await?, limit);
+    }
     Ok(())
 }
 

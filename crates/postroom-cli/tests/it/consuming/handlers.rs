@@ -127,6 +127,15 @@ async fn effects_and_follow_ups_happen_once_and_in_key_order<DB: Driver>(
 }
 
 #[tokio::test]
+async fn kafkas_transactions_are_refused_with_a_handler() -> Result<()> {
+    let pool = Pool::<Sqlite>::connect_lazy("sqlite::memory:")?;
+    let route = Route::from_pool(pool.clone()).with("exactly_once", "true")?;
+    let refusal = route.to_handler(pool, Cook::default()).validate().unwrap_err();
+    assert!(refusal.to_string().contains("needs Kafka"), "{refusal}");
+    Ok(())
+}
+
+#[tokio::test]
 async fn handlers_that_join_and_stop_in_mid_batch_lose_and_repeat_nothing() -> Result<()> {
     let mut orders = Orders::new().await?;
     let (kitchen, pool) = kitchen_with_outbox::<Postgres>(Source::Poll).await?;

@@ -23,8 +23,10 @@ const POSTGRES_LIMITS: &str = "\
     SELECT set_config(name, '65s', true) \
     FROM (VALUES ('statement_timeout'), ('idle_in_transaction_session_timeout')) AS limits (name) \
     WHERE current_setting(name) = '0';";
-/// It would wait for a locked table for a day or more, and even after its client has left.
-const MYSQL_LIMITS: &str = "SET SESSION lock_wait_timeout = LEAST(@@lock_wait_timeout, 50)";
+/// MySQL would wait a day or more for a locked table, and eight hours for a client that has vanished.
+/// The second limit applies to idle connections too, so it is longer than the pool keeps one.
+const MYSQL_LIMITS: &str = "SET SESSION lock_wait_timeout = LEAST(@@lock_wait_timeout, 50), \
+                            wait_timeout = LEAST(@@wait_timeout, 180)";
 
 pub(super) async fn run<DB: Driver>(
     pool: &sqlx::Pool<DB>,

@@ -14,8 +14,13 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use super::client::Reporter;
 use super::settings::Settings;
 use crate::kafka::{Health, explain_config};
-use crate::pipeline::Memo;
+use crate::pipeline::{Fingerprint, MAX_UNSETTLED_RECORDS, Memo};
 use crate::{Error, Result};
+
+/// The topic's `max.message.bytes`. A memo names what was delivered and what was parked.
+pub(super) const MAX_MEMO_BYTES: usize = 2 << 20;
+const _: () =
+    assert!(2 * MAX_UNSETTLED_RECORDS * size_of::<Fingerprint>() + (64 << 10) < MAX_MEMO_BYTES);
 
 /// Every start reads the whole topic, so little of it may wait for the cleaner.
 pub(super) const TOPIC_SETTINGS: [(&str, &str); 5] = [

@@ -12,8 +12,9 @@ use crate::{Error, Result};
 const JAVA_PARTITIONER: &str = "murmur2_random";
 /// Just under the brokers' default limit.
 const FIRST_BATCH_BYTES: usize = 1_000_000;
-/// How long consumers wait behind the transaction of a relay that died and has no successor.
-const TRANSACTION_TIMEOUT_MS: &str = "30000";
+/// How long consumers wait behind the transaction of a relay that died and has no successor. A full
+/// window must also get to the broker within it.
+const TRANSACTION_TIMEOUT_MS: &str = "60000";
 
 const REQUIRED: [Requirement; 6] = [
     (

@@ -12,6 +12,7 @@ use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::client::Reporter;
+use super::journal::MAX_MEMO_BYTES;
 use super::settings::Settings;
 use crate::kafka::{Health, REQUEST_TIME_LIMIT, explain_config};
 use crate::pipeline::Answer;
@@ -99,12 +100,18 @@ impl Topics {
             Err(error) if error.is_outage() => return Err(error),
             Err(error) => return Err(error.with_help(format!("create the topic; {}", help()))),
         }
-        match self.setting(name, "cleanup.policy")? {
-            Some(policy) if policy != "compact" => Err(Error::failed(format!(
-                "Kafka topic {name:?} has cleanup.policy={policy}, so it would lose checkpoints"
-            ))
-            .with_help(help())),
-            _ => Ok(()),
+        let unfit =
+            |why| Err(Error::failed(format!("Kafka topic {name:?} {why}")).with_help(help()));
+        if let Some(policy) = self.setting(name, "cleanup.policy")?.filter(|it| it != "compact") {
+            return unfit(format!("has cleanup.policy={policy}, so it would lose checkpoints"));
+        }
+        let limit =
+            self.setting(name, "max.message.bytes")?.and_then(|it| it.parse::<usize>().ok());
+        match limit.filter(|limit| *limit < MAX_MEMO_BYTES) {
+            Some(limit) => {
+                unfit(format!("has max.message.bytes={limit}, too little for a checkpoint"))
+            }
+            None => Ok(()),
         }
     }
 

@@ -28,7 +28,7 @@ use self::pace::Pace;
 use super::receipt::{BatchBuilder, Receipt};
 use crate::config::{OnSent, Route};
 use crate::db::Database;
-use crate::outbox::{Handle, Outbox, OutboxRow};
+use crate::outbox::{Handle, MAX_ROWS_PER_SETTLEMENT, Outbox, OutboxRow};
 use crate::pipeline::{BATCH_BYTES, Batch, Checkpoint, Progress, Source, StreamId};
 use crate::state::ParkedTable;
 use crate::{Error, Result};
@@ -36,8 +36,6 @@ use crate::{Error, Result};
 /// Batches start small, since nothing is known yet of the size of the rows.
 const FIRST_BATCH_ROWS: usize = 32;
 const MAX_BATCH_ROWS: usize = 4000;
-/// Bounds how long SQLite's one write lock is held.
-const MAX_ROWS_PER_SETTLEMENT: usize = 4000;
 
 /// Statistics are always stale on a queue. Left to them, the planner would sort the whole backlog
 /// for each batch instead of walking the index.

@@ -38,7 +38,7 @@ use super::wal::{connect_with, slot, wait_until_visible};
 use crate::config::OnSent;
 use crate::db::Database;
 use crate::db::postgres::explain_replication;
-use crate::outbox::{Handle, Outbox};
+use crate::outbox::{Handle, MAX_ROWS_PER_SETTLEMENT, Outbox};
 use crate::pipeline::{Batch, Checkpoint, Memo, Progress, Source, StreamId};
 use crate::state::{Phase, RouteState, Routes, SlotState};
 use crate::threads::lock;
@@ -146,10 +146,12 @@ impl TailSource {
     /// A mark that misses is made again once the rows' transactions are visible. A row that is still
     /// missing then was deleted by the application.
     async fn settle_rows(&self, receipt: &Receipt) -> Result<()> {
-        let settle = || self.outbox.settle(&self.db, self.on_sent, &receipt.handles);
-        if !settle().await? && !receipt.xids.is_empty() {
-            wait_until_visible(&self.db, &receipt.xids).await?;
-            settle().await?;
+        for handles in receipt.handles.chunks(MAX_ROWS_PER_SETTLEMENT) {
+            let settle = || self.outbox.settle(&self.db, self.on_sent, handles);
+            if !settle().await? && !receipt.xids.is_empty() {
+                wait_until_visible(&self.db, &receipt.xids).await?;
+                settle().await?;
+            }
         }
         Ok(())
     }
@@ -163,9 +165,7 @@ impl Source for TailSource {
 
     async fn settle(&self, checkpoints: Vec<(StreamId, Checkpoint)>) -> Result<()> {
         let receipt = Receipt::merge(&checkpoints)?;
-        if !receipt.handles.is_empty() {
-            self.settle_rows(&receipt).await?;
-        }
+        self.settle_rows(&receipt).await?;
         if let Some((cursor, _)) = &self.cursor {
             let place = receipt.last_place.max(Place::at(Lsn(receipt.lsn.unwrap_or(0))));
             lock(cursor).advance(place, receipt.latest_commit_us);

@@ -5,11 +5,11 @@ use std::env::current_exe;
 use anyhow::{Context, Result};
 use testkit::{Kafka, Nats, RabbitMq, Record, Redis};
 
-use crate::bench::Bench;
-use crate::bench::figures::{Series, print_table, verdict};
+use crate::bench::figures::{Series, at_least, print_table};
 use crate::bench::load::load;
 use crate::bench::measure::{Usage, measure};
 use crate::bench::publishers::{PUBLISH, TOPIC};
+use crate::bench::{Bench, DRAIN};
 
 const LEAST_SHARE_OF_CLIENT: f64 = 0.5;
 const KAFKA_PARTITIONS: i32 = 4;
@@ -59,13 +59,7 @@ pub(crate) async fn run(bench: &Bench, runs: usize) -> Result<()> {
     for [client, postroom] in &pairs {
         let (rate, own) = (postroom.events_per_second(), client.events_per_second());
         let target = source.events_per_second().min(own * LEAST_SHARE_OF_CLIENT);
-        println!(
-            "{}: {:.0}% of {} (target: {target:.0} events/s or more, {})",
-            postroom.name,
-            rate / own * 100.0,
-            client.name,
-            verdict(rate >= target)
-        );
+        at_least(&format!("{}, share of {}", postroom.name, client.name), rate / own, target / own);
     }
     Ok(())
 }
@@ -77,7 +71,7 @@ fn publish(bench: &Bench, broker: Broker) -> Result<Usage> {
 async fn relay(bench: &Bench, broker: Broker) -> Result<Usage> {
     let database = bench.empty_outbox().await?;
     let (from, to) = (database.url(), broker.url());
-    let tail = format!("run --mode tail --on-sent keep --once --from {from} --to {to}");
+    let tail = format!("{DRAIN} --mode tail --on-sent keep --from {from} --to {to}");
     measure(&bench.postroom, &tail).context("can't create the slot")?;
     load(&database, bench.events).await?;
     let (usage, _) = measure(&bench.postroom, &tail)?;

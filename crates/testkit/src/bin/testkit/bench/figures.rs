@@ -44,14 +44,14 @@ pub(crate) fn print_table(title: &str, all: &[&Series]) {
     println!();
 }
 
-pub(crate) fn verdict(is_met: bool) -> &'static str {
+fn verdict(is_met: bool) -> &'static str {
     if is_met { "met" } else { "MISSED" }
 }
 
 pub(crate) fn at_least(what: &str, ratio: f64, target: f64) {
-    println!("{what}: {ratio:.2} (target: {target} or more, {})", verdict(ratio >= target));
+    println!("{what}: {ratio:.2} (target: {target:.2} or more, {})", verdict(ratio >= target));
 }
 
 pub(crate) fn at_most(what: &str, ratio: f64, target: f64) {
-    println!("{what}: {ratio:.2} (target: {target} or less, {})", verdict(ratio <= target));
+    println!("{what}: {ratio:.2} (target: {target:.2} or less, {})", verdict(ratio <= target));
 }

@@ -15,10 +15,10 @@ use rdkafka::{ClientConfig, Message};
 use sqlx::{Connection, PgConnection};
 use testkit::{Database, Kafka, Ledger, Record};
 
-use crate::bench::figures::{Series, print_table, verdict};
+use crate::bench::figures::{Series, at_least, print_table};
 use crate::bench::load::load;
 use crate::bench::measure::{Usage, measure};
-use crate::bench::{Bench, MOST_BASELINE_EVENTS, TOPIC};
+use crate::bench::{Bench, DRAIN, MOST_BASELINE_EVENTS, TOPIC};
 
 pub(crate) const EVENT_BY_EVENT: &str = "event-by-event";
 
@@ -42,7 +42,7 @@ pub(crate) async fn run(bench: &Bench, runs: usize) -> Result<()> {
     bench.cluster.drop_database(orders).await?;
 
     let (events, few) = (bench.events, bench.events.min(MOST_BASELINE_EVENTS));
-    let consume = format!("run --once --from {brokers} --subscribe {TOPIC} --group {{group}}");
+    let consume = format!("{DRAIN} --from {brokers} --subscribe {TOPIC} --group {{group}}");
     let baseline = |effect| format!("{EVENT_BY_EVENT} {brokers} {{group}} {few} {effect}");
     let mut contenders = [
         ("storing event by event", few, current_exe()?, baseline("inbox"), "inbox"),
@@ -68,13 +68,9 @@ pub(crate) async fn run(bench: &Bench, runs: usize) -> Result<()> {
 
     let all = contenders.each_ref().map(|(series, _)| series);
     print_table(&format!("From {PARTITIONS} Kafka partitions to an inbox on PostgreSQL"), &all);
-    for (what, baseline, postroom) in [("storing: ", all[0], all[1]), ("applying:", all[2], all[3])]
-    {
+    for (what, baseline, postroom) in [("storing", all[0], all[1]), ("applying", all[2], all[3])] {
         let times = postroom.events_per_second() / baseline.events_per_second();
-        println!(
-            "{what} {times:.1} times event by event (target: {LEAST_TIMES_EVENT_BY_EVENT} or more, {})",
-            verdict(times >= LEAST_TIMES_EVENT_BY_EVENT)
-        );
+        at_least(&format!("{what}, times event by event"), times, LEAST_TIMES_EVENT_BY_EVENT);
     }
     Ok(())
 }

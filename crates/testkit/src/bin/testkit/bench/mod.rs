@@ -20,6 +20,8 @@ use self::measure::measure;
 const PARTS: [&str; 8] =
     ["sources", "debezium", "snapshot", "delay", "memory", "writers", "brokers", "inbox"];
 pub(crate) const TOPIC: &str = "outbox.event.order";
+/// With metrics on, as a relay is deployed.
+pub(crate) const DRAIN: &str = "run --once --listen 127.0.0.1:0";
 
 /// A slow baseline's rate doesn't improve with a longer backlog, which would only waste time.
 pub(crate) const MOST_BASELINE_EVENTS: usize = 20_000;

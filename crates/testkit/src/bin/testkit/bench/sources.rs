@@ -10,14 +10,13 @@ use anyhow::{Context, Result, ensure};
 use testkit::{Kafka, Record};
 
 use super::baselines::{BARE_READER, ROW_BY_ROW};
-use super::figures::{Series, print_table, verdict};
+use super::figures::{Series, at_least, print_table};
 use super::load::load;
 use super::measure::{Usage, measure};
-use super::{Bench, MOST_BASELINE_EVENTS, TOPIC};
+use super::{Bench, DRAIN, MOST_BASELINE_EVENTS, TOPIC};
 
 const LEAST_SHARE_OF_BARE_READER: f64 = 0.9;
 const LEAST_TIMES_ROW_BY_ROW: f64 = 10.0;
-const MOST_RSS_MB: f64 = 64.0;
 
 pub(super) async fn run(bench: &Bench, runs: usize) -> Result<()> {
     let (series, events) = (Series::new, bench.events);
@@ -31,9 +30,8 @@ pub(super) async fn run(bench: &Bench, runs: usize) -> Result<()> {
         bare.runs.push(by_bare_reader);
         tail.runs.push(by_postroom);
         naive.runs.push(bench.poll(naive.events, current_exe()?, ROW_BY_ROW).await?);
-        poll.runs.push(
-            bench.poll(events, bench.postroom.clone(), "run --once --to stdout --from").await?,
-        );
+        let arguments = format!("{DRAIN} --to stdout --from");
+        poll.runs.push(bench.poll(events, bench.postroom.clone(), &arguments).await?);
     }
     report([&bare, &tail, &naive, &poll]);
     Ok(())
@@ -44,7 +42,7 @@ impl Bench {
     pub(crate) async fn tail(&self) -> Result<(Usage, Usage)> {
         let database = self.empty_outbox().await?;
         let (url, events) = (database.url(), self.events);
-        let tail = format!("run --mode tail --on-sent keep --once --to stdout --from {url}");
+        let tail = format!("{DRAIN} --mode tail --on-sent keep --to stdout --from {url}");
         measure(&self.postroom, &tail).context("can't create the slot")?;
         let copy =
             "SELECT pg_copy_logical_replication_slot(slot_name, 'bare') FROM pg_replication_slots";
@@ -88,19 +86,6 @@ fn report(all @ [bare, tail, naive, poll]: [&Series; 4]) {
     print_table("From one-row transactions to stdout", &all);
     let share = tail.events_per_second() / bare.events_per_second();
     let times = poll.events_per_second() / naive.events_per_second();
-    let rss = tail.runs.iter().chain(&poll.runs).map(|usage| usage.peak_rss_mb).fold(0.0, f64::max);
-    println!(
-        "tailing: {:.0}% of the bare reader (target: {:.0}% or more, {})",
-        share * 100.0,
-        LEAST_SHARE_OF_BARE_READER * 100.0,
-        verdict(share >= LEAST_SHARE_OF_BARE_READER)
-    );
-    println!(
-        "polling: {times:.1} times row by row (target: {LEAST_TIMES_ROW_BY_ROW} or more, {})",
-        verdict(times >= LEAST_TIMES_ROW_BY_ROW)
-    );
-    println!(
-        "memory:  {rss:.1} MB at most (target: under {MOST_RSS_MB}, {})",
-        verdict(rss < MOST_RSS_MB)
-    );
+    at_least("tailing, share of the bare reader", share, LEAST_SHARE_OF_BARE_READER);
+    at_least("polling, times row by row", times, LEAST_TIMES_ROW_BY_ROW);
 }

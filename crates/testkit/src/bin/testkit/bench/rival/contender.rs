@@ -64,7 +64,7 @@ pub(super) enum Job {
     Snapshot,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Tuning {
     Stock,
     Rate,
@@ -72,7 +72,7 @@ pub(super) enum Tuning {
     Memory,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Contender {
     Debezium(Job, Tuning),
     /// postroom, with the file of the Debezium that is tuned for rate.

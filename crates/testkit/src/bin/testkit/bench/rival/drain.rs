@@ -6,7 +6,7 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use testkit::{Database, Kafka, wait_until};
 
 use super::contender::{Contender, Entrant};
@@ -28,6 +28,8 @@ pub(super) enum Backlog {
 
 pub(super) struct Drained {
     pub(super) rate: f64,
+    /// Of the backlog's middle half, at both ends of which as much has been read ahead.
+    pub(super) steady_rate: f64,
     pub(super) cpu_per_100k: f64,
     pub(super) peak_mb: f64,
     pub(super) first_ms: f64,
@@ -104,28 +106,44 @@ fn drain(entrant: &Entrant, kafka: &Kafka, events: usize) -> Result<Drained> {
     let counter = kafka.counter(&entrant.topic)?;
     let (before, started) = (counter.count()?, Instant::now());
     let id = entrant.spawn()?;
-    let (mut first, mut half, mut peak_mb, mut latest) = (None, None, 0.0, (0, started));
-    let last = loop {
-        std::thread::sleep(if first.is_none() { PAUSES.0 } else { PAUSES.1 });
-        let (sample, sent, now) = (Sample::of(id)?, counter.count()? - before, Instant::now());
+    let mut latest = Step { sent: 0, at: started, cpu_seconds: 0.0 };
+    let (mut steps, mut peak_mb) = (Vec::new(), 0.0);
+    while latest.sent < events {
+        std::thread::sleep(if steps.is_empty() { PAUSES.0 } else { PAUSES.1 });
+        let (sample, sent, at) = (Sample::of(id)?, counter.count()? - before, Instant::now());
         peak_mb = sample.peak_rss_mb.unwrap_or(peak_mb);
-        if sent >= events {
-            break (sent, now, sample.cpu_seconds);
+        if sent > latest.sent {
+            latest = Step { sent, at, cpu_seconds: sample.cpu_seconds };
+            steps.push(latest);
         }
-        if sent > latest.0 {
-            latest = (sent, now);
-            first.get_or_insert(now);
-            half = half.or((sent >= events / 2).then_some((sent, now, sample.cpu_seconds)));
-        }
-        let is_alive = !sample.has_ended && now - latest.1 < LONGEST_SILENCE;
+        let is_alive = !sample.has_ended && at - latest.at < LONGEST_SILENCE;
         ensure!(is_alive, "it sent only {sent} events:\n{}", entrant.log());
-    };
-    let (first, half) = first.zip(half).context("the backlog is too short to time")?;
-    let timed = (last.0 - half.0) as f64;
+    }
+    let reaching = |sent: usize| *steps.iter().find(|step| step.sent >= sent).unwrap_or(&latest);
+    let [first, quarter, half, three_quarters] =
+        [1, events / 4, events / 2, events * 3 / 4].map(reaching);
+    let is_long = quarter.sent < three_quarters.sent && half.sent < latest.sent;
+    ensure!(is_long, "the backlog is too short to time");
+    let timed = (latest.sent - half.sent) as f64;
     Ok(Drained {
-        rate: timed / (last.1 - half.1).as_secs_f64(),
-        cpu_per_100k: (last.2 - half.2) * 100_000.0 / timed,
+        rate: half.rate_until(latest),
+        steady_rate: quarter.rate_until(three_quarters),
+        cpu_per_100k: (latest.cpu_seconds - half.cpu_seconds) * 100_000.0 / timed,
         peak_mb,
-        first_ms: (first - started).as_secs_f64() * 1000.0,
+        first_ms: (first.at - started).as_secs_f64() * 1000.0,
     })
+}
+
+/// A moment at which the topic was seen to have grown.
+#[derive(Clone, Copy)]
+struct Step {
+    sent: usize,
+    at: Instant,
+    cpu_seconds: f64,
+}
+
+impl Step {
+    fn rate_until(self, later: Self) -> f64 {
+        (later.sent - self.sent) as f64 / (later.at - self.at).as_secs_f64()
+    }
 }

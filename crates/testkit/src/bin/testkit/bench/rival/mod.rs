@@ -24,10 +24,12 @@ const SAME_MEMORY: f64 = 1.25;
 type Row = (&'static str, Contender);
 
 const TAIL: Contender = Contender::Outbox("--mode tail --on-sent keep");
+/// It needs unmarked rows, so it gets a backlog of its own.
+const POLL: Contender = Contender::Outbox("--mode poll");
 
 /// The rows that read a backlog of one-row transactions.
 pub(crate) async fn streams(bench: &Bench, runs: usize) -> Result<()> {
-    let reading_the_wal = [
+    let rows = [
         // First, since it must begin on an empty table.
         (
             "postroom, --exactly-once",
@@ -40,14 +42,13 @@ pub(crate) async fn streams(bench: &Bench, runs: usize) -> Result<()> {
         ("postroom, that config", Contender::Connector(Job::Outbox)),
         ("Debezium, tuned, envelope", Contender::Debezium(Job::Envelope, Tuning::Rate)),
         ("postroom, that config", Contender::Connector(Job::Envelope)),
-        // Last, since it changes the rows. The others have read theirs by then.
+        // After those, since it changes the rows.
         ("postroom, tailing and marking", Contender::Outbox("--mode tail --on-sent mark")),
+        ("postroom, polling and marking", POLL),
     ];
-    let polling = [("postroom, polling and marking", Contender::Outbox("--mode poll"))];
     let backlog = Backlog::Transactions(bench.events);
-    let [once, tail, stock, tuned, small, outbox, tuned_envelope, envelope, _] =
-        table(bench, runs, backlog, reading_the_wal).await?;
-    let [poll] = table(bench, runs, backlog, polling).await?;
+    let [once, tail, stock, tuned, small, outbox, tuned_envelope, envelope, _, poll] =
+        table(bench, runs, backlog, rows).await?;
 
     let least =
         |figure: fn(&Drained) -> f64| figure(&stock).min(figure(&tuned)).min(figure(&small));
@@ -64,7 +65,8 @@ pub(crate) async fn streams(bench: &Bench, runs: usize) -> Result<()> {
     at_least("times sooner a first event", least(|it| it.first_ms) / outbox.first_ms, 20.0);
     at_least("polling, times row by row", poll.rate / row_by_row, 10.0);
     at_least("polling, times tuned Debezium", poll.rate / tuned.rate, 1.0);
-    at_least("--exactly-once, share of the rate without", once.rate / tail.rate, 0.8);
+    // Its larger window would flatter it over a stretch that ends with the backlog.
+    at_least("--exactly-once, share of the rate without", once.steady_rate / tail.steady_rate, 0.8);
     Ok(())
 }
 
@@ -107,7 +109,11 @@ async fn table<const N: usize>(
     let mut all = Vec::new();
     for run in 1..=runs {
         eprintln!("{backlog}: run {run} of {runs}");
-        all.push(drain::in_turn(bench, &kafka, backlog, &rows.map(|row| row.1)).await?);
+        let mut drained = Vec::new();
+        for sharing in rows.map(|row| row.1).chunk_by(|_, next| *next != POLL) {
+            drained.extend(drain::in_turn(bench, &kafka, backlog, sharing).await?);
+        }
+        all.push(drained);
     }
     println!("\nFrom {backlog} to Kafka; events of 1 KB; medians of {runs} runs.\n");
     let heads = ("events/s", "CPU-s per 100k", "peak RSS, MB", "first event, ms");
@@ -118,7 +124,7 @@ async fn table<const N: usize>(
         let (peak_mb, first_ms) = (of(|it| it.peak_mb), of(|it| it.first_ms));
         let name = rows[index].0;
         println!("{name:32}{rate:>11.0}{cpu_per_100k:>17.2}{peak_mb:>14.1}{first_ms:>17.0}");
-        Drained { rate, cpu_per_100k, peak_mb, first_ms }
+        Drained { rate, steady_rate: of(|it| it.steady_rate), cpu_per_100k, peak_mb, first_ms }
     });
     println!();
     Ok(medians)
