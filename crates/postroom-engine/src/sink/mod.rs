@@ -80,14 +80,18 @@ fn exactly_once_needs_kafka() -> Error {
         .with_help("leave it out; an inbox gives each event one effect, whatever the broker")
 }
 
+/// `None` unless `to` names a database.
+fn inbox_address(route: &Route) -> Result<Option<Address>> {
+    route.to.as_ref().map_or(Ok(None), |url| Address::parse(url, &route.to_options))
+}
+
 pub(crate) fn of_route(route: &Route) -> Result<Box<dyn Destination>> {
     let route = &*route.with_connectors_sink()?;
     let is_elsewhere = route.to.as_ref().is_some_and(|url| url.split().0 != "kafka");
     if route.exactly_once && (is_elsewhere || route.handler.is_some()) {
         return Err(exactly_once_needs_kafka());
     }
-    let to_inbox = route.to.as_ref().map(|url| Address::parse(url, &route.to_options));
-    let to_inbox = to_inbox.transpose()?.flatten();
+    let to_inbox = inbox_address(route)?;
     if route.apply.is_some() && to_inbox.is_none() {
         return Err(Error::config("--apply needs a database as the destination")
             .with_help("pass --to with the URL of the database that has the inbox"));
@@ -144,8 +148,7 @@ pub(crate) fn refuse_idle_settings(route: &Route) -> Result<()> {
     }
     let defaults = Route::default();
     let names_an_inbox = route.reads_kafka() && route.table != defaults.table;
-    let address = route.to.as_ref().map(|url| Address::parse(url, &route.to_options));
-    if address.transpose()?.is_none_or(|inbox| inbox.is_some()) {
+    if route.to.is_none() || inbox_address(route)?.is_some() {
         let has_limit = route.max_event_bytes != defaults.max_event_bytes;
         let of_databases = [
             ("--table", names_an_inbox && route.inbox_table.is_some()),
