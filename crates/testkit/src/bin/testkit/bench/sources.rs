@@ -10,13 +10,14 @@ use anyhow::{Context, Result, ensure};
 use testkit::{Kafka, Record};
 
 use super::baselines::{BARE_READER, ROW_BY_ROW};
-use super::figures::{Series, at_least, print_table};
+use super::figures::{Series, at_least, at_most, print_table};
 use super::load::load;
 use super::measure::{Usage, measure};
 use super::{Bench, DRAIN, MOST_BASELINE_EVENTS, TOPIC};
 
 const LEAST_SHARE_OF_BARE_READER: f64 = 0.9;
 const LEAST_TIMES_ROW_BY_ROW: f64 = 10.0;
+const MOST_RSS_MB: f64 = 64.0;
 
 pub(super) async fn run(bench: &Bench, runs: usize) -> Result<()> {
     let (series, events) = (Series::new, bench.events);
@@ -88,4 +89,6 @@ fn report(all @ [bare, tail, naive, poll]: [&Series; 4]) {
     let times = poll.events_per_second() / naive.events_per_second();
     at_least("tailing, share of the bare reader", share, LEAST_SHARE_OF_BARE_READER);
     at_least("polling, times row by row", times, LEAST_TIMES_ROW_BY_ROW);
+    let rss = tail.runs.iter().chain(&poll.runs).map(|usage| usage.peak_rss_mb).fold(0.0, f64::max);
+    at_most("peak RSS of any run, MB", rss, MOST_RSS_MB);
 }
