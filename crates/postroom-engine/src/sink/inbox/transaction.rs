@@ -25,8 +25,10 @@ const POSTGRES_LIMITS: &str = "\
     WHERE current_setting(name) = '0';";
 /// MySQL would wait a day or more for a locked table, and eight hours for a client that has vanished.
 /// The second limit applies to idle connections too, so it is longer than the pool keeps one.
-const MYSQL_LIMITS: &str = "SET SESSION lock_wait_timeout = LEAST(@@lock_wait_timeout, 50), \
-                            wait_timeout = LEAST(@@wait_timeout, 180)";
+/// Without the casts MySQL refuses the values' type, though MariaDB takes it.
+const MYSQL_LIMITS: &str = "\
+    SET SESSION lock_wait_timeout = CAST(LEAST(@@lock_wait_timeout, 50) AS UNSIGNED), \
+    wait_timeout = CAST(LEAST(@@wait_timeout, 180) AS UNSIGNED)";
 
 pub(super) async fn run<DB: Driver>(
     pool: &sqlx::Pool<DB>,
