@@ -78,7 +78,7 @@ async fn memory_does_not_grow_with_a_transaction(source: Source) -> Result<()> {
 async fn memory_does_not_grow_with_the_number_of_rows_in_a_transaction() -> Result<()> {
     const STEP: usize = 25_000;
     const STEPS: usize = 18;
-    // The peak climbs by up to 15 MB over these, at no fixed step, and then levels off.
+    // The peak climbs by up to 15 MB over these, at no fixed step, and far more slowly afterwards.
     const WARM_UP_STEPS: usize = 12;
     // Its own, since so much WAL would slow down every other test's slot.
     let cluster = testkit::Postgres::private().await?;
