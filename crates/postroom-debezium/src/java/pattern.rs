@@ -7,13 +7,22 @@ use fancy_regex::Regex;
 
 use crate::connect::MAX_CACHE_ENTRIES;
 
+/// In Java, `\p{…}` with one of these names is ASCII. Rust takes some of them for Unicode's properties.
+const POSIX_CLASSES: [&str; 12] = [
+    "Alnum", "Alpha", "Blank", "Cntrl", "Digit", "Graph", "Lower", "Print", "Punct", "Space",
+    "Upper", "XDigit",
+];
+
 /// A pattern that must match the whole text. Errors say what is wrong with it.
 #[derive(Clone)]
 pub(crate) struct Pattern(Regex);
 
 impl Pattern {
     pub(crate) fn new(java: &str) -> Result<Self, String> {
-        compile(&format!(r"\A(?:{})\z", translate(java))).map(Self)
+        let pattern = translate(java);
+        // Alone first, since the group around it would pair up the parentheses of `a)|(b`.
+        compile(&pattern)?;
+        compile(&format!(r"\A(?:{pattern})\z")).map(Self)
     }
 
     pub(crate) fn ignoring_case(java: &str) -> Result<Self, String> {
@@ -51,6 +60,14 @@ fn translate(java: &str) -> String {
             's' => pattern.push_str(r"[ \t-\r]"),
             'S' => pattern.push_str(r"[^ \t-\r]"),
             'h' => pattern.push_str(r"[\t\p{Zs}]"),
+            'p' | 'P' => match rest.strip_prefix('{').and_then(|rest| rest.split_once('}')) {
+                Some((name, after)) if POSIX_CLASSES.contains(&name) => {
+                    let negation = if letter == 'P' { "^" } else { "" };
+                    pattern.push_str(&format!("[[:{negation}{}:]]", name.to_ascii_lowercase()));
+                    rest = after;
+                }
+                _ => pattern.extend(["\\", escaped]),
+            },
             _ if letter.is_ascii_alphanumeric() => pattern.extend(["\\", escaped]),
             _ => pattern.push_str(&format!(r"\x{{{:x}}}", u32::from(letter))),
         }
