@@ -13,6 +13,8 @@ mod envelope;
 mod error;
 mod java;
 mod shaper;
+#[cfg(test)]
+mod tests;
 mod transform;
 mod types;
 

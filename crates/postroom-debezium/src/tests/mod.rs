@@ -1,0 +1,15 @@
+//! Configs and events in, bytes out, with no server.
+//!
+//! Expected values are Debezium 3.6.3's, from the cases in `postroom-cli/tests/debezium`. Where no
+//! case covers something, they follow from the manuals of Debezium, Kafka Connect, Java or postroom.
+
+mod config_forms;
+mod converters;
+mod envelope;
+mod fixture;
+mod options;
+mod outbox;
+mod patterns;
+mod placeholders;
+mod transforms;
+mod types;
