@@ -36,4 +36,5 @@ mod tables;
 mod tailing;
 mod teardown;
 mod transactions;
+mod upgrades;
 mod watching;

@@ -1,6 +1,6 @@
 //! The tests' own client of the broker: topics, and an independent consumer.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -26,8 +26,19 @@ type Abridge = fn(Record) -> Result<Record>;
 impl Kafka {
     /// Creates a topic, and waits until every partition has a leader.
     pub async fn create_topic(&self, topic: &str, partitions: i32) -> Result<()> {
+        self.create_configured_topic(topic, partitions, &BTreeMap::new()).await
+    }
+
+    /// The same, with settings of the topic's own.
+    pub async fn create_configured_topic(
+        &self,
+        topic: &str,
+        partitions: i32,
+        settings: &BTreeMap<String, String>,
+    ) -> Result<()> {
         // As many copies as there are brokers, which is their default.
         let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(-1));
+        let new = settings.iter().fold(new, |new, (name, value)| new.set(name, value));
         for answer in self.admin()?.create_topics([&new], &AdminOptions::new()).await? {
             answer.map_err(|(_, code)| anyhow!("can't create topic {topic}: {code}"))?;
         }

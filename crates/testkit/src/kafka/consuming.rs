@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow};
 use rdkafka::admin::AdminOptions;
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 use rdkafka::{Offset, TopicPartitionList};
@@ -37,6 +37,13 @@ impl Kafka {
         let found = found.await??;
         let offsets = found.elements().into_iter().filter_map(|found| found.offset().to_raw());
         Ok(offsets.filter_map(|offset| usize::try_from(offset).ok()).sum())
+    }
+
+    /// Commits `offset`, with no metadata, in every partition. The group must have no member.
+    pub async fn commit_offset(&self, group: &str, topic: &str, offset: usize) -> Result<()> {
+        let partitions = self.every_partition(topic, Offset::Offset(offset.try_into()?)).await?;
+        let consumer: BaseConsumer = self.client_config().set("group.id", group).create()?;
+        Ok(spawn_blocking(move || consumer.commit(&partitions, CommitMode::Sync)).await??)
     }
 
     /// Deletes all that a topic holds, as its retention would.

@@ -1,0 +1,17 @@
+-- `--capture orders` into an inbox, whose side is capture-inbox.sql. Both changes of row 7 are
+-- parked there.
+
+CREATE TABLE orders (id integer PRIMARY KEY, dish text);
+INSERT INTO orders VALUES (1, 'soup'), (2, 'soup');
+INSERT INTO orders VALUES (7, 'burnt');
+UPDATE orders SET dish = 'saved' WHERE id = 7;
+
+CREATE PUBLICATION postroom_capture FOR TABLE orders
+WITH (publish = 'insert, update, delete, truncate', publish_via_partition_root = true);
+COMMENT ON PUBLICATION postroom_capture IS 'Created by postroom, which adds the tables that it captures.
+postroom: slot postroom_{{database}}_capture follows - {{entry orders}}';
+SELECT pg_create_logical_replication_slot('postroom_{{database}}_capture', 'pgoutput');
+
+-- Committed after the relay had stopped.
+INSERT INTO orders VALUES (3, 'rice');
+UPDATE orders SET dish = 'served' WHERE id = 7;
