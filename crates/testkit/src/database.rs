@@ -44,6 +44,8 @@ enum Connection {
 
 impl Database {
     pub(crate) fn postgres(name: &str, url: String, options: PgConnectOptions) -> Self {
+        // Tests name the state tables without their schema. Relays get only the URL, and not this.
+        let options = options.options([("search_path", "public,postroom")]);
         Self { name: name.to_owned(), url, access: Access::Postgres(Box::new(options)) }
     }
 

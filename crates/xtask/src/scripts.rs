@@ -1,4 +1,4 @@
-//! The packages that the examples, the console's test and their linters need.
+//! The packages that the examples, the tests' scripts and their linters need.
 
 use std::fs;
 use std::path::Path;
@@ -9,7 +9,11 @@ use anyhow::Result;
 use crate::{run, workspace};
 
 const NODE_PROJECTS: [&str; 2] = ["crates/postroom-cli/console", "examples/node"];
-const REQUIREMENTS: [&str; 2] = ["requirements.txt", "requirements-dev.txt"];
+const REQUIREMENTS: [&str; 3] = [
+    "examples/python/requirements.txt",
+    "examples/python/requirements-dev.txt",
+    "crates/postroom-cli/tests/alembic/requirements.txt",
+];
 
 pub(crate) fn install() -> Result<()> {
     for project in NODE_PROJECTS.map(|project| workspace().join(project)) {
@@ -20,13 +24,17 @@ pub(crate) fn install() -> Result<()> {
                 .current_dir(&project))
         })?;
     }
-    let (example, python) =
-        (workspace().join("examples/python"), workspace().join("target/python"));
-    let wanted = REQUIREMENTS.iter().map(|name| fs::read(example.join(name)));
+    let python = workspace().join("target/python");
+    let lists = REQUIREMENTS.map(|list| workspace().join(list));
+    let wanted = lists.iter().map(fs::read);
     unless_installed(&python, &wanted.collect::<Result<Vec<_>, _>>()?.concat(), || {
         run(Command::new("python3").args(["-m", "venv", "--clear"]).arg(&python))?;
         let mut pip = Command::new(python.join("bin/pip"));
-        run(pip.args(["install", "--quiet", "--requirement"]).arg(example.join(REQUIREMENTS[1])))
+        pip.args(["install", "--quiet"]);
+        for list in &lists {
+            pip.arg("--requirement").arg(list);
+        }
+        run(&mut pip)
     })
 }
 

@@ -29,6 +29,7 @@ mod parking;
 mod partitions;
 mod records;
 mod relays;
+mod remembering;
 mod replay;
 mod sinks;
 mod sqlite;

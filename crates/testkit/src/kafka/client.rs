@@ -70,6 +70,11 @@ impl Kafka {
         Ok(found.map(|found| found.partitions().len()))
     }
 
+    pub async fn topics(&self) -> Result<Vec<String>> {
+        let metadata = self.metadata(PATIENCE).await?;
+        Ok(metadata.topics().iter().map(|topic| topic.name().to_owned()).collect())
+    }
+
     /// All that a topic holds now, each partition's records in order.
     pub async fn read(&self, topic: &str) -> Result<Vec<Record>> {
         self.read_as(topic, Ok).await

@@ -46,6 +46,15 @@ impl Kafka {
         Ok(spawn_blocking(move || consumer.commit(&partitions, CommitMode::Sync)).await??)
     }
 
+    /// Moves the offsets of a group with no member to the topic's end, as an operator's tool would.
+    pub async fn skip_to_end(&self, group: &str, topic: &str) -> Result<()> {
+        let ends = self.every_partition(topic, Offset::End).await?;
+        let consumer: BaseConsumer = self.client_config().set("group.id", group).create()?;
+        let skip =
+            move || consumer.commit(&consumer.offsets_for_times(ends, PATIENCE)?, CommitMode::Sync);
+        Ok(spawn_blocking(skip).await??)
+    }
+
     /// Deletes all that a topic holds, as its retention would.
     pub async fn expire(&self, topic: &str) -> Result<()> {
         let partitions = self.every_partition(topic, Offset::End).await?;

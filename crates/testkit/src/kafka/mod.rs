@@ -11,6 +11,8 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use futures_util::future::try_join_all;
 use nix::sys::signal::Signal;
 use tokio::sync::{Mutex, MutexGuard, OnceCell};
@@ -124,11 +126,9 @@ impl Kafka {
         let detour = Mutex::new(Detour { proxy_port, broker_port });
         let broker = Self { sandbox, jvm_flags, plain_port, secure_port, detour };
         let mut format = broker.java("kafka.tools.StorageTool")?;
-        format.args([
-            "format",
-            "--config=server.properties",
-            "--cluster-id=cG9zdHJvb20tdGVzdGtpdA",
-        ]);
+        // 16 bytes that no other cluster has, since relays tell clusters apart by them.
+        let cluster_id = BASE64_URL_SAFE_NO_PAD.encode(format!("testkit-{:08}", controllers[0]));
+        format.args(["format", "--config=server.properties", "--cluster-id", &cluster_id]);
         format.args(["--add-scram", &format!("SCRAM-SHA-512=[name={USER},password={PASSWORD}]")]);
         broker.sandbox.run(&mut format).await?;
         broker.start().await?;

@@ -9,4 +9,4 @@ mod inbox;
 mod membership;
 mod publication;
 mod recorded;
-mod shop;
+pub(crate) mod shop;

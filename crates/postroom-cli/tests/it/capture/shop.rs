@@ -21,16 +21,16 @@ pub(super) const SCHEMALESS: [(&str, &str); 4] = [
     ("value.converter.schemas.enable", "false"),
 ];
 
-pub(super) struct Shop {
-    pub(super) database: Database,
+pub(crate) struct Shop {
+    pub(crate) database: Database,
     /// The URL that relays are given.
-    pub(super) url: String,
+    pub(crate) url: String,
     pub(super) files: Sandbox,
 }
 
 /// One record in either format, with postroom's names for operations.
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Seen {
+pub(crate) struct Seen {
     pub(super) op: String,
     pub(super) table: String,
     pub(super) id: i64,
@@ -39,22 +39,22 @@ pub(super) struct Seen {
 
 impl Shop {
     /// With the empty tables `orders` and `items`.
-    pub(super) async fn new() -> Result<Self> {
+    pub(crate) async fn new() -> Result<Self> {
         Self::on(Postgres::shared().await?).await
     }
 
-    pub(super) async fn on(cluster: &Postgres) -> Result<Self> {
+    pub(crate) async fn on(cluster: &Postgres) -> Result<Self> {
         let database = cluster.create_database().await?;
         let tables = format!("CREATE TABLE orders ({COLUMNS}); CREATE TABLE items ({COLUMNS})");
         database.execute(&tables).await?;
         Ok(Self { url: database.url().to_owned(), database, files: Sandbox::new("files")? })
     }
 
-    pub(super) async fn execute(&self, sql: &str) -> Result<()> {
+    pub(crate) async fn execute(&self, sql: &str) -> Result<()> {
         self.database.execute(sql).await
     }
 
-    pub(super) async fn fill(&self, table: &str, rows: usize) -> Result<()> {
+    pub(crate) async fn fill(&self, table: &str, rows: usize) -> Result<()> {
         let values = format!("SELECT n, 0, repeat('x', 200) FROM generate_series(1, {rows}) n");
         self.execute(&format!("INSERT INTO {table} {values}")).await
     }
@@ -68,7 +68,7 @@ impl Shop {
     }
 
     /// A connector's file whose slot and topics are named after the database.
-    pub(super) fn connector_file(&self, options: &[(&str, &str)]) -> Result<std::path::PathBuf> {
+    pub(crate) fn connector_file(&self, options: &[(&str, &str)]) -> Result<std::path::PathBuf> {
         let name = self.database.name();
         let mut config = json!({
             "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
@@ -90,21 +90,21 @@ impl Shop {
     }
 
     /// Each slot's name without the database's, and its plugin.
-    pub(super) async fn slots(&self) -> Result<Vec<String>> {
+    pub(crate) async fn slots(&self) -> Result<Vec<String>> {
         let sql =
             "SELECT replace(slot_name, database, 'DB') || ' ' || plugin FROM pg_replication_slots
                    WHERE database = current_database() ORDER BY 1";
         self.database.column(sql).await
     }
 
-    pub(super) async fn drop_slots(&self) -> Result<()> {
+    pub(crate) async fn drop_slots(&self) -> Result<()> {
         let sql = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots
                    WHERE database = current_database()";
         wait_until("the slots are free", async || Ok(self.execute(sql).await.is_ok())).await
     }
 
     /// Waits until the first snapshot is over, and all the WAL that there is now is confirmed.
-    pub(super) async fn wait_until_confirmed(&self, relay: &Relay) -> Result<()> {
+    pub(crate) async fn wait_until_confirmed(&self, relay: &Relay) -> Result<()> {
         let end = self.database.value("SELECT pg_current_wal_flush_lsn()").await?;
         let sql = format!(
             "SELECT bool_and(active AND confirmed_flush_lsn >= '{end}' AND slot_name NOT LIKE '%unfinished')
@@ -115,7 +115,7 @@ impl Shop {
     }
 
     /// Fails unless applying `seen` in order gives exactly these tables.
-    pub(super) async fn check_fold(&self, tables: &[&str], seen: &[Seen]) -> Result<()> {
+    pub(crate) async fn check_fold(&self, tables: &[&str], seen: &[Seen]) -> Result<()> {
         let mut folded = BTreeMap::new();
         for Seen { op, table, id, after } in seen {
             match op.as_str() {
@@ -145,7 +145,7 @@ pub(super) fn value(record: &Record) -> Result<Value> {
 }
 
 /// Without tombstones.
-pub(super) fn seen(records: &[Record]) -> Result<Vec<Seen>> {
+pub(crate) fn seen(records: &[Record]) -> Result<Vec<Seen>> {
     let one = |record: &Record| {
         let value = value(record)?;
         let key: Value = serde_json::from_slice(record.key.as_deref().unwrap_or(b"null"))?;
@@ -167,7 +167,7 @@ pub(super) fn seen(records: &[Record]) -> Result<Vec<Seen>> {
 }
 
 /// Such as `snapshot orders 1, delete orders 1`.
-pub(super) fn outline(seen: &[Seen]) -> String {
+pub(crate) fn outline(seen: &[Seen]) -> String {
     let lines: Vec<_> = seen.iter().map(|s| format!("{} {} {}", s.op, s.table, s.id)).collect();
     lines.join(", ")
 }

@@ -13,16 +13,16 @@ use testkit::{Database, Event, Kafka, Ledger, Postroom, Record, Relay, Row};
 
 use crate::fixture::{Source, postroom};
 
-const COOK: &str =
+pub(crate) const COOK: &str =
     "INSERT INTO meals (event, topic, customer, dish) VALUES (:id, :topic, :key, :payload)";
 
 /// A consumer's database. Nothing in `meals` is unique, so a second effect shows.
-struct Kitchen {
-    database: Database,
+pub(crate) struct Kitchen {
+    pub(crate) database: Database,
 }
 
 impl Kitchen {
-    async fn new(source: Source) -> Result<Self> {
+    pub(crate) async fn new(source: Source) -> Result<Self> {
         Self::in_database(source.database().await?).await
     }
 
@@ -31,7 +31,7 @@ impl Kitchen {
         Self::without_inbox(database).await
     }
 
-    async fn without_inbox(database: Database) -> Result<Self> {
+    pub(crate) async fn without_inbox(database: Database) -> Result<Self> {
         let serial = if database.file().is_some() { "integer" } else { "serial" };
         let columns =
             format!("n {serial} PRIMARY KEY, event text, topic text, customer text, dish text");
@@ -66,11 +66,11 @@ impl Kitchen {
     }
 
     /// The meals in the order of their cooking, as the ledger takes them.
-    async fn meals(&self) -> Result<Vec<Record>> {
+    pub(crate) async fn meals(&self) -> Result<Vec<Record>> {
         self.records("SELECT event, topic, customer, dish FROM meals ORDER BY n").await
     }
 
-    async fn stored(&self) -> Result<Vec<Record>> {
+    pub(crate) async fn stored(&self) -> Result<Vec<Record>> {
         self.records(r#"SELECT event_id, topic, "key", payload FROM inbox ORDER BY seq"#).await
     }
 
@@ -87,26 +87,26 @@ impl Kitchen {
 }
 
 /// A topic of the shared broker that a test feeds itself, with the ledger of what it fed.
-struct Orders {
-    kafka: &'static Kafka,
-    name: String,
-    ledger: Ledger,
+pub(crate) struct Orders {
+    pub(crate) kafka: &'static Kafka,
+    pub(crate) name: String,
+    pub(crate) ledger: Ledger,
 }
 
 impl Orders {
-    async fn new() -> Result<Self> {
+    pub(crate) async fn new() -> Result<Self> {
         let (kafka, name) = (Kafka::shared().await?, testkit::unique_name("orders"));
         let orders = Self { kafka, name, ledger: Ledger::default() };
         kafka.create_topic(&orders.topic(), 3).await?;
         Ok(orders)
     }
 
-    fn topic(&self) -> String {
+    pub(crate) fn topic(&self) -> String {
         format!("outbox.event.{}", self.name)
     }
 
     /// New events over a few keys, as a relay would send them.
-    fn records(&self, count: usize) -> Vec<Record> {
+    pub(crate) fn records(&self, count: usize) -> Vec<Record> {
         let record = |n| {
             let row = Row::new(&self.name, &format!("customer{}", n % 11));
             let Event { id, topic, key, value } = Event::from(&row);
@@ -117,7 +117,7 @@ impl Orders {
         (0..count).map(record).collect()
     }
 
-    async fn place(&mut self, count: usize) -> Result<Vec<Record>> {
+    pub(crate) async fn place(&mut self, count: usize) -> Result<Vec<Record>> {
         let records = self.records(count);
         self.kafka.feed(&records).await?;
         self.ledger.commit(&records);
