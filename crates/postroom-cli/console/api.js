@@ -26,11 +26,11 @@
  * @property {number | null} delivered
  * @property {Sample[]} history
  *
- * @typedef {object} Sighting
- * @property {string} id
+ * @typedef {object} SearchHit
+ * @property {string | null} id
  * @property {string | null} key
  * @property {string | null} event_type
- * @property {"waiting" | "sent" | "parked" | "held" | "dropped" | "written" | "received"} fate
+ * @property {"waiting" | "sent" | "parked" | "held" | "dropped" | "written" | "received"} state
  * @property {string | null} reason
  * @property {number | null} age_seconds
  * @property {string | null} payload
@@ -64,7 +64,7 @@ export function fetchRoutes(afterMs) {
   return request("routes", { after_ms: String(afterMs) }, { signal: AbortSignal.timeout(POLL_TIME_LIMIT_MS) });
 }
 
-/** @type {(route: string, text: string) => Promise<Sighting[]>} */
+/** @type {(route: string, text: string) => Promise<SearchHit[]>} */
 export const search = (route, text) => request("search", { route, text });
 
 /** @type {(route: string) => Promise<ParkedList>} */

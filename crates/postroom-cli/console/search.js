@@ -4,13 +4,13 @@ import { search } from "./api.js";
 import { button, byId, element, errorNote, pill, table } from "./dom.js";
 import { counted, seconds } from "./format.js";
 
-/** @import { Sighting } from "./api.js" */
+/** @import { SearchHit } from "./api.js" */
 /** @import { Tone } from "./dom.js" */
 
-const MAX_SIGHTINGS = 50;
+const MAX_HITS = 50;
 
-/** @type {Record<Sighting["fate"], [string, Tone, string]>} */
-const FATES = {
+/** @type {Record<SearchHit["state"], [string, Tone, string]>} */
+const STATES = {
   waiting: ["Waiting", "info", ""],
   sent: ["Sent", "good", ""],
   parked: ["Parked", "bad", ""],
@@ -56,11 +56,11 @@ export async function find(text) {
   const found = answers.map((answer) => (answer.status === "fulfilled" ? answer.value : []));
   const errors = answers.flatMap((answer) => (answer.status === "rejected" ? errorNote(answer.reason) : []));
   const total = found.flat().length;
-  const isCut = found.some((sightings) => sightings.length >= MAX_SIGHTINGS);
+  const isCut = found.some((hits) => hits.length >= MAX_HITS);
   status.textContent = `${isCut ? "the newest " : ""}${counted(total, "event")}`;
   results.append(...errors);
   if (total > 0) {
-    const rows = found.flatMap((sightings, index) => sightings.map((one) => row(routes[index], one, total === 1)));
+    const rows = found.flatMap((hits, index) => hits.map((one) => row(routes[index], one, total === 1)));
     results.append(table(["State", "Event", "Key", "Age", "Payload"], rows));
   } else if (errors.length === 0) {
     const why = "None is here. Either it was never committed, or it was sent and its row has since been deleted.";
@@ -68,16 +68,16 @@ export async function find(text) {
   }
 }
 
-/** @type {(route: string, sighting: Sighting, isOpen: boolean) => HTMLElement} */
-function row(route, { id, key, event_type, fate, reason, age_seconds, payload, is_payload_cut }, isOpen) {
-  const [label, tone, meaning] = FATES[fate];
+/** @type {(route: string, hit: SearchHit, isOpen: boolean) => HTMLElement} */
+function row(route, { id, key, event_type, state, reason, age_seconds, payload, is_payload_cut }, isOpen) {
+  const [label, tone, meaning] = STATES[state];
   const text = payload === null ? null : payload + (is_payload_cut ? " …" : "");
   const details = text !== null && element("details", "", element("summary", "", text), element("pre", "", text));
   if (details) details.open = isOpen;
   const origin = [event_type, routes.length > 1 && `route ${route}`].filter(Boolean).join(" · ");
   const cells = [
     element("td", "", pill(label, tone)),
-    element("td", "", element("code", "id", id), element("span", "caption", origin)),
+    element("td", "", element("code", "id", id ?? ""), element("span", "caption", origin)),
     element("td", "", element("code", "", key ?? "")),
     element("td", "when caption", age_seconds === null ? "" : seconds(age_seconds)),
     element("td", "payload", details, element("span", reason === null ? "caption" : "reason", reason ?? meaning)),

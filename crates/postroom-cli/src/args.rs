@@ -40,7 +40,7 @@ pub(crate) enum Command {
     Run(RouteArgs),
     /// Show unsent events without consuming them
     Peek(PeekArgs),
-    /// Test a route without changing anything, and print the fix for each finding
+    /// Show what a start would refuse, warn of and change, without changing anything
     Check(RouteArgs),
     /// Show how a route is doing, by its database alone; fails when a threshold is crossed
     Status(StatusArgs),
@@ -85,6 +85,12 @@ pub(crate) struct InitArgs {
     /// postgres://…, mysql://… or sqlite://FILE; with --print, also just `postgres`, `mysql` or `sqlite`
     /// [env: POSTROOM_FROM, or with --inbox POSTROOM_TO]
     url: Option<String>,
+    /// Prepare only the state tables, in this database, for routes that run with the same --state
+    #[arg(long, value_name = "URL", conflicts_with_all = ["url", "inbox"])]
+    state: Option<String>,
+    /// The PostgreSQL schema of the state tables; existing ones are moved there [default: postroom]
+    #[arg(long, value_name = "NAME", env = "POSTROOM_STATE_SCHEMA")]
+    state_schema: Option<String>,
     /// Create a consumer's inbox instead of an outbox
     #[arg(long)]
     pub(crate) inbox: bool,
@@ -187,9 +193,19 @@ pub(crate) struct RouteArgs {
     /// Send to Kafka in transactions, so that a read_committed consumer sees no event twice
     #[arg(long, env = "POSTROOM_EXACTLY_ONCE", value_parser = BoolishValueParser::new())]
     exactly_once: bool,
-    /// Go on after the gap that the route reported at this WAL position
+    /// Go on after the gap that the route reported at this position
     #[arg(long, value_name = "POSITION", env = "POSTROOM_ACCEPT_GAP")]
     accept_gap: Option<String>,
+    /// Start despite the risk that a refusal named; may be repeated
+    #[arg(long, value_name = "NAME", env = "POSTROOM_ACCEPT_RISK")]
+    accept_risk: Vec<String>,
+    /// The database for the route's state [default: beside the outbox or the inbox; for a capture, the
+    /// first of the source, the destination and a Kafka topic that it may write to]
+    #[arg(long, value_name = "URL", env = "POSTROOM_STATE", hide_env_values = true)]
+    state: Option<String>,
+    /// The PostgreSQL schema of the state tables [default: where they are, else postroom]
+    #[arg(long, value_name = "NAME", env = "POSTROOM_STATE_SCHEMA")]
+    state_schema: Option<String>,
     /// Reject events that don't fit their JSON Schema in this folder
     #[arg(long, value_name = "DIR", env = "POSTROOM_SCHEMAS")]
     schemas: Option<String>,
@@ -304,8 +320,12 @@ impl TableArgs {
 impl InitArgs {
     pub(crate) fn settings(&self) -> Result<Vec<(&'static str, String)>, Failure> {
         let given = self.table.settings().values("inbox_table", &self.inbox_table);
+        let given = given.values("state", &self.state).values("state_schema", &self.state_schema);
         let given = given.values("mode", &self.mode).switch("notify", self.notify).0;
         let mut settings = Vec::from_iter(given.into_iter().map(|(key, v)| (key, v.to_owned())));
+        if self.state.is_some() {
+            return Ok(settings);
+        }
         let variable = |name| std::env::var(name).ok();
         // An inbox is the destination of the route that the variables describe. What they say of
         // its source doesn't apply.
@@ -350,6 +370,9 @@ impl RouteArgs {
             .values("lanes", &self.lanes)
             .switch("exactly_once", self.exactly_once)
             .values("accept_gap", &self.accept_gap)
+            .values("accept_risk", &self.accept_risk)
+            .values("state", &self.state)
+            .values("state_schema", &self.state_schema)
             .values("schemas", &self.schemas)
             .values("capture", &self.capturing.capture)
             .values("snapshot", &self.capturing.snapshot)

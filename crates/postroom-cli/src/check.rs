@@ -1,10 +1,11 @@
-//! `postroom check`: what would keep each route from keeping its promises, and the fix.
+//! `postroom check`: each route's plan. That is what a start would refuse or warn of, with the fix,
+//! and what it would change.
 
 use std::fmt::Write;
 use std::process::ExitCode;
 
-use postroom_engine::watch::Inspector;
-use postroom_engine::{Route, Severity};
+use postroom_engine::Route;
+use postroom_engine::cli::{Checked, Severity};
 
 use crate::failure::Failure;
 use crate::listing::{self, OK};
@@ -12,8 +13,8 @@ use crate::listing::{self, OK};
 pub(crate) async fn all(routes: Vec<Route>) -> Result<ExitCode, Failure> {
     let (mut failures, mut warnings) = (0, 0);
     for route in routes {
-        let checks = route.check().await?;
-        let mut text = listing::heading(&Inspector::new(route)?.blank_report()) + "\n";
+        let Checked { heading, checks, steps } = route.check().await?;
+        let mut text = listing::heading(&heading) + "\n";
         for check in checks {
             if check.findings.is_empty() {
                 _ = writeln!(text, "  {OK}ok{OK:#}    {}", check.subject);
@@ -26,6 +27,9 @@ pub(crate) async fn all(routes: Vec<Route>) -> Result<ExitCode, Failure> {
                     &mut warnings
                 } += 1;
             }
+        }
+        for step in steps {
+            _ = writeln!(text, "  plan  {}", listing::plain(&step));
         }
         listing::print(&(text + "\n"))?;
     }

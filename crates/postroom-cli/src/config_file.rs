@@ -73,8 +73,7 @@ fn route(name: &str, settings: &Value, environment: Environment<'_>) -> Result<R
     for (key, value) in settings {
         // The keys are the flags' names, so the flags' spelling is as good.
         let key = key.replace('-', "_");
-        let takes_several = ["column", "subscribe", "capture", "snapshot"].contains(&key.as_str())
-            || key.ends_with("_option");
+        let takes_several = postroom_engine::cli::takes_several(&key);
         if key == CONNECTOR_KEY {
             let mut properties = Properties::new();
             gather_options("", value, environment, &mut properties)?;

@@ -3,7 +3,8 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use postroom_engine::{Init, Route};
+use postroom_engine::Route;
+use postroom_engine::cli::Init;
 
 use crate::args::InitArgs;
 use crate::failure::Failure;

@@ -3,8 +3,7 @@
 use std::io::{ErrorKind, Write};
 
 use clap::builder::styling::{AnsiColor, Style};
-use postroom_engine::watch::Report;
-use postroom_engine::{Finding, Severity};
+use postroom_engine::cli::{Finding, Report, Severity};
 
 pub(crate) const OK: Style = AnsiColor::Green.on_default();
 pub(crate) const WARNING: Style = AnsiColor::Yellow.on_default().bold();

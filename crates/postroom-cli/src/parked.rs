@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
 use comfy_table::{ContentArrangement, Table, presets};
-use postroom_engine::admin::{Admin, ParkedEvent, Selection};
+use postroom_engine::cli::{Admin, ParkedEvent, Selection};
 use serde_json::json;
 
 use crate::args::RouteArgs;
@@ -82,13 +82,13 @@ struct Events {
 }
 
 impl Selected {
-    async fn open(self) -> Result<(Admin, Selection), Failure> {
+    fn open(self) -> Result<(Admin, Selection), Failure> {
         let selection = match self.events {
             Events { all: true, .. } => Selection::All,
             Events { key: Some(key), .. } => Selection::Key(key),
             Events { id, .. } => Selection::Ids(id),
         };
-        Ok((Admin::open(&routes::load_one(&self.route)?).await?, selection))
+        Ok((Admin::new(&routes::load_one(&self.route)?)?, selection))
     }
 }
 
@@ -96,20 +96,20 @@ pub(crate) async fn execute(command: ParkedCommand) -> Result<ExitCode, Failure>
     match command {
         ParkedCommand::List(args) => {
             for route in routes::load(&args.route)? {
-                let admin = Admin::open(&route).await?;
+                let admin = Admin::new(&route)?;
                 list(&admin, &args).await?;
                 admin.close().await;
             }
         }
         ParkedCommand::Show(ShowArgs { limit, selected }) => {
-            let (admin, selection) = selected.open().await?;
+            let (admin, selection) = selected.open()?;
             for shown in admin.show_parked(&selection, limit).await? {
                 writeln!(stdout(), "{}", json!(shown))?;
             }
             admin.close().await;
         }
         ParkedCommand::Retry(selected) => {
-            let (admin, selection) = selected.open().await?;
+            let (admin, selection) = selected.open()?;
             match admin.retry_parked(&selection).await? {
                 0 => tracing::warn!("none of the selected events is rejected, so none is retried"),
                 count => tracing::info!("events for the route's relay to try again: {count}"),
@@ -117,7 +117,7 @@ pub(crate) async fn execute(command: ParkedCommand) -> Result<ExitCode, Failure>
             admin.close().await;
         }
         ParkedCommand::Drop(DropArgs { with_waiting, selected }) => {
-            let (admin, selection) = selected.open().await?;
+            let (admin, selection) = selected.open()?;
             let count = admin.drop_parked(&selection, with_waiting).await?;
             tracing::info!("events dropped: {count}");
             admin.close().await;

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Args;
-use postroom_engine::admin::{Admin, ReplayFilter, Replayed};
+use postroom_engine::cli::{ReplayFilter, Replayed};
 
 use crate::args::RouteArgs;
 use crate::failure::Failure;
@@ -40,9 +40,8 @@ struct Retained {
 pub(crate) async fn execute(args: ReplayArgs) -> Result<ExitCode, Failure> {
     let Retained { since, until, key, event_type, all: _ } = args.events;
     let filter = ReplayFilter::new(since.as_deref(), until.as_deref(), key, event_type)?;
-    let admin = Admin::open(&routes::load_one(&args.route)?).await?;
-    let Replayed { sent, undelivered, rejected } = admin.replay(&filter).await?;
-    admin.close().await;
+    let Replayed { sent, undelivered, rejected } =
+        routes::load_one(&args.route)?.replay(&filter).await?;
     tracing::info!("events replayed: {sent}");
     if undelivered > 0 {
         tracing::warn!("events left out because they are parked or were dropped: {undelivered}");

@@ -7,7 +7,8 @@ use crate::config_file;
 use crate::failure::Failure;
 
 /// These say how to run rather than what, so they can apply to several routes at once.
-const FOR_ALL_ROUTES: [&str; 3] = ["once", "start", "take_over"];
+const FOR_ALL_ROUTES: [&str; 6] =
+    ["once", "start", "take_over", "accept_risk", "state", "state_schema"];
 
 /// For a command that changes something, and so is never applied to a whole file.
 pub(crate) fn load_one(args: &RouteArgs) -> Result<Route, Failure> {
@@ -58,8 +59,8 @@ pub(crate) fn load(args: &RouteArgs) -> Result<Vec<Route>, Failure> {
             ));
         }
         let is_alone = routes.len() == 1;
-        // Where a consumer starts, and what it owns, is its group's to say.
-        let takes_it = |route: &&mut Route| is_alone || key == "once" || !route.reads_kafka();
+        // Where a consumer starts is its group's to say.
+        let takes_it = |route: &&mut Route| is_alone || key != "start" || route.reads_a_database();
         routes.iter_mut().filter(takes_it).try_for_each(|route| route.set(key, value).map(drop))?;
     }
     Ok(routes)

@@ -4,8 +4,8 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use postroom_engine::watch::Monitor;
-use postroom_engine::{CancellationToken, Route, Summary};
+use postroom_engine::cli::{CancellationToken, Monitor};
+use postroom_engine::{Route, Summary};
 use tokio::task::JoinSet;
 use tracing::Instrument;
 

@@ -8,8 +8,8 @@ use bytesize::ByteSize;
 use clap::Args;
 use clap::builder::BoolishValueParser;
 use futures_util::future::join_all;
-use postroom_engine::watch::{
-    Backlog, Condition, Inspector, Limits, Relays, Report, SlotHealth, spell_bytes, spell_seconds,
+use postroom_engine::cli::{
+    Backlog, Condition, Inspector, Limits, Relays, Report, SlotHealth, format_bytes, format_seconds,
 };
 
 use crate::args::RouteArgs;
@@ -50,11 +50,11 @@ pub(crate) async fn all(args: StatusArgs) -> Result<ExitCode, Failure> {
         max_wal_bytes: args.max_wal.map_or(usual.max_wal_bytes, |size| size.as_u64()),
         allows_down: args.allow_down,
     };
-    let inspectors = routes::load(&args.route)?.into_iter().map(Inspector::new);
-    let inspectors = inspectors.collect::<Result<Vec<_>, _>>()?;
+    let inspectors =
+        routes::load(&args.route)?.iter().map(Inspector::new).collect::<Result<Vec<_>, _>>()?;
     let report = async |inspector: &Inspector| {
         let mut report = inspector.report(&limits).await;
-        report.findings.extend(inspector.blind_spot());
+        report.findings.extend(report.blind_spot());
         report
     };
     let reports = join_all(inspectors.iter().map(report)).await;
@@ -109,7 +109,7 @@ fn backlog(backlog: &Backlog) -> String {
         (0, _) => "none".to_owned(),
         (events, None) => format!("{about}{events} unsent"),
         (events, Some(age)) => {
-            format!("{about}{events} unsent, the oldest for {}", spell_seconds(age))
+            format!("{about}{events} unsent, the oldest for {}", format_seconds(age))
         }
     }
 }
@@ -121,10 +121,10 @@ fn slot(slot: &SlotHealth) -> String {
     }
     let headroom = match slot.headroom_bytes.zip(slot.cap_bytes) {
         Some((left, cap)) => {
-            format!("headroom {} under a cap of {}", spell_bytes(left), spell_bytes(cap))
+            format!("headroom {} under a cap of {}", format_bytes(left), format_bytes(cap))
         }
         None => "no cap".to_owned(),
     };
-    let (lag, held) = (spell_bytes(slot.lag_bytes), spell_bytes(slot.retained_bytes));
+    let (lag, held) = (format_bytes(slot.lag_bytes), format_bytes(slot.retained_bytes));
     format!("{name}: lag {lag}, holds back {held} of WAL, {headroom}")
 }

@@ -4,7 +4,7 @@ use std::io::{Write, stdout};
 use std::process::ExitCode;
 
 use clap::Args;
-use postroom_engine::admin::Admin;
+use postroom_engine::cli::Admin;
 
 use crate::args::RouteArgs;
 use crate::failure::Failure;
@@ -23,7 +23,7 @@ pub(crate) struct TeardownArgs {
 }
 
 pub(crate) async fn execute(args: TeardownArgs) -> Result<ExitCode, Failure> {
-    let admin = Admin::open(&routes::load_one(&args.route)?).await?;
+    let admin = Admin::new(&routes::load_one(&args.route)?)?;
     let plan = admin.plan_teardown().await?;
     let removals: Vec<_> = plan.removals().map(str::to_owned).collect();
     for (verb, things) in

@@ -29,42 +29,32 @@
 
 #![warn(missing_docs)]
 
+mod base;
+mod capture;
 #[doc(hidden)]
-pub mod admin;
-mod chores;
-mod config;
-mod db;
-mod error;
-mod event_id;
-#[doc(hidden)]
-mod finding;
-#[doc(hidden)]
-mod init;
-#[cfg(feature = "kafka")]
-mod kafka;
+pub mod cli;
+mod client;
+mod consumer;
+#[expect(missing_docs, reason = "only `cli` exports from it")]
+mod contract;
+#[cfg(test)]
+mod layers;
+#[expect(missing_docs, reason = "only `cli` exports from it")]
+mod log;
+#[expect(missing_docs, reason = "only `cli` exports from it")]
+mod ops;
 mod outbox;
 mod pipeline;
-mod record_json;
 mod relay;
-mod retry;
 mod route;
 mod sink;
-mod source;
-mod state;
-mod status;
-mod threads;
-#[doc(hidden)]
-pub mod watch;
+mod spec;
+mod sql;
+#[expect(missing_docs, reason = "only `cli` exports from it")]
+mod store;
 
-pub use config::Route;
-pub use db::SqlDatabase;
-pub use error::{Error, ErrorKind, Result};
-#[doc(hidden)]
-pub use finding::{Finding, Severity};
-#[doc(hidden)]
-pub use init::Init;
+pub use base::{Error, ErrorKind, Result, State, Status};
+use base::{Finding, Severity};
 pub use relay::{Relay, RelayHandle};
-pub use route::Summary;
-pub use status::{State, Status};
-#[doc(hidden)]
-pub use tokio_util::sync::CancellationToken;
+pub use route::{Route, Summary};
+pub use sql::SqlDatabase;

@@ -9,10 +9,9 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::Instrument;
 
-use crate::config::HandlerSetting;
-use crate::config::url::SecretUrl;
+use crate::base::Monitor;
+use crate::client::url::SecretUrl;
 use crate::sink::inbox::handler_factory;
-use crate::status::Monitor;
 use crate::{Error, Result, Route, SqlDatabase, Status, Summary};
 
 impl Route {
@@ -21,14 +20,16 @@ impl Route {
     /// The relay polls. It borrows a few connections, each for one statement, and with
     /// `notify` it keeps one. If the pool has none for it for some seconds, it pauses and retries.
     pub fn from_pool<DB: SqlDatabase>(pool: sqlx::Pool<DB>) -> Self {
-        Self { from_pool: Some(DB::pool(pool)), ..Self::default() }
+        let mut route = Self::default();
+        route.settings.pool = Some(DB::pool(pool));
+        route
     }
 
     /// A route from Kafka topics, read as a consumer group. `url` is `kafka://HOST:PORT`.
     pub fn from_kafka(url: &str, topics: &[&str], group: &str) -> Result<Self> {
         let mut route = Self::default();
         route.set("from", url)?.set("group", group)?;
-        if !route.reads_kafka() {
+        if route.settings.source_scheme() != Some("kafka") {
             return Err(SecretUrl::new(url).unknown_scheme("the source", "kafka://HOST:PORT"));
         }
         topics.iter().try_for_each(|topic| route.set("subscribe", topic).map(|_| ()))?;
@@ -46,7 +47,7 @@ impl Route {
         pool: sqlx::Pool<DB>,
         handler: impl Handler<DB>,
     ) -> Self {
-        Self { handler: Some(HandlerSetting(handler_factory(pool, handler))), ..self }
+        Self { handler: Some(handler_factory(pool, handler)), ..self }
     }
 
     /// Runs the route on the current Tokio runtime, until it is stopped, fails or is dropped.
@@ -75,7 +76,7 @@ impl Route {
             let ending = tokio::select! { ending = run => ending, never = signal => never };
             let ending = ending.unwrap_or_else(|_| Err(Error::failed("the relay panicked")));
             if let Err(error) = &ending {
-                tracing::error!("{error}");
+                tracing::error!(fix = error.fix(), "{}", error.message());
             }
             monitor.note_ending(ending.as_ref().err());
             ending

@@ -13,6 +13,15 @@ pub enum Dialect {
 }
 
 impl Dialect {
+    /// The one of these that is this dialect's. It is an exhaustive `match` for other crates.
+    #[doc(hidden)]
+    pub fn pick<T>(self, postgres: T, mysql: T, sqlite: T) -> T {
+        match self {
+            Self::Postgres => postgres,
+            Self::MySql => mysql,
+            Self::Sqlite => sqlite,
+        }
+    }
     /// Quotes a name, so that it means itself whatever it holds.
     #[doc(hidden)]
     pub fn identifier(self, name: &str) -> String {

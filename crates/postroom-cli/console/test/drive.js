@@ -22,12 +22,12 @@ page.on("request", (request) => request.url().startsWith(url) || faults.push(`it
 /** @type {(part: string, text: string) => Promise<void>} */
 const shows = (part, text) => page.locator(part).filter({ hasText: text }).first().waitFor();
 
-/** @type {(text: string, fate: string) => Promise<void>} */
-async function find(text, fate) {
+/** @type {(text: string, state: string) => Promise<void>} */
+async function find(text, state) {
   await page.getByRole("searchbox").fill(text);
   await page.keyboard.press("Enter");
   await shows("#results h2", text);
-  await shows("#results .pill", fate);
+  await shows("#results .pill", state);
 }
 
 /** @param {string} name */

@@ -6,8 +6,7 @@ use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use postroom_engine::admin::{ParkedList, Selection};
-use postroom_engine::watch::Sighting;
+use postroom_engine::cli::{ParkedList, SearchHit, Selection};
 use postroom_engine::{Error, ErrorKind};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -126,7 +125,7 @@ struct Search {
 async fn search(
     State(board): State<Board>,
     Query(search): Query<Search>,
-) -> Result<Json<Vec<Sighting>>, Refused> {
+) -> Result<Json<Vec<SearchHit>>, Refused> {
     if search.text.len() > MAX_SEARCH_BYTES {
         let why = format!("an id or a key to search for has at most {MAX_SEARCH_BYTES} bytes");
         return Err(Refused(StatusCode::BAD_REQUEST, why));
@@ -143,7 +142,7 @@ async fn parked(
     State(board): State<Board>,
     Query(of): Query<OfRoute>,
 ) -> Result<Json<ParkedList>, Refused> {
-    let admin = find(&board, &of.route)?.admin().await?;
+    let admin = &find(&board, &of.route)?.admin;
     Ok(Json(admin.list_parked(&Selection::All, PARKED_SHOWN).await?))
 }
 
@@ -167,7 +166,7 @@ async fn act(
     Path(action): Path<Action>,
     Json(Target { route, ids }): Json<Target>,
 ) -> Result<Json<Value>, Refused> {
-    let (admin, named) = (find(&board, &route)?.admin().await?, format!("{ids:?}"));
+    let (admin, named) = (&find(&board, &route)?.admin, format!("{ids:?}"));
     let (count, done) = match action {
         Action::Retry => (
             admin.retry_parked(&Selection::Ids(ids)).await?,

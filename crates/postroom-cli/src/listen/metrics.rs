@@ -3,7 +3,7 @@
 use std::fmt;
 
 use postroom_engine::State;
-use postroom_engine::watch::{Condition, Monitor, Report};
+use postroom_engine::cli::{Condition, Monitor, Report};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::text::encode_registry;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
@@ -97,7 +97,7 @@ impl Collector for Scrape {
                 let labels = [("route", *route), ("state", state.word())];
                 states
                     .encode_family(&labels)?
-                    .encode_gauge(&i64::from(state == report.condition))?;
+                    .encode_gauge(&i64::from(*state == report.condition))?;
             }
         }
         let help =

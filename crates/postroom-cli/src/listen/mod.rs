@@ -16,7 +16,7 @@ use axum::response::IntoResponse;
 use axum::routing::get;
 use clap::Args;
 use postroom_engine::Route;
-use postroom_engine::watch::Monitor;
+use postroom_engine::cli::Monitor;
 use tokio::net::TcpListener;
 
 use self::access::Access;
@@ -75,7 +75,7 @@ async fn start(
     let board: Board = board.collect::<Result<_, _>>()?;
     let listener = TcpListener::bind(address).await.map_err(|error| {
         let failure = Failure::from(error).within(format_args!("cannot listen on {address}"));
-        failure.with_help("pass --listen with a free port, on an address of this machine")
+        failure.with_fix("pass --listen with a free port, on an address of this machine")
     })?;
     let address = listener.local_addr()?;
     match access {

@@ -7,11 +7,10 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use postroom_engine::admin::Admin;
-use postroom_engine::watch::{Condition, Delays, Inspector, Limits, Monitor, Report};
+use postroom_engine::cli::{Admin, Condition, Delays, Inspector, Limits, Monitor, Report};
 use postroom_engine::{Result, Route, State};
 use serde::Serialize;
-use tokio::sync::{Notify, OnceCell};
+use tokio::sync::Notify;
 use tokio::time::sleep;
 
 /// Between reports while a console is open, and what is added to that while none is.
@@ -60,7 +59,7 @@ pub(super) struct Sample {
 pub(super) struct Watched {
     pub(super) inspector: Inspector,
     pub(super) monitor: Option<Arc<Monitor>>,
-    admin: OnceCell<Admin>,
+    pub(super) admin: Admin,
     wanted: Notify,
     known: Mutex<Known>,
 }
@@ -77,16 +76,12 @@ impl Watched {
     pub(super) fn new(route: Route, monitor: Option<Arc<Monitor>>) -> Result<Self> {
         let totals = (Instant::now(), 0, Delays::default());
         let known = Mutex::new(Known { report: None, history: VecDeque::new(), totals });
-        let (admin, wanted) = (OnceCell::new(), Notify::new());
-        Ok(Self { inspector: Inspector::new(route)?, monitor, admin, wanted, known })
+        let (inspector, admin) = (Inspector::new(&route)?, Admin::new(&route)?);
+        Ok(Self { inspector, monitor, admin, wanted: Notify::new(), known })
     }
 
     pub(super) fn name(&self) -> &str {
-        self.inspector.route().name()
-    }
-
-    pub(super) async fn admin(&self) -> Result<&Admin> {
-        self.admin.get_or_try_init(|| Admin::open(self.inspector.route())).await
+        self.inspector.route_name()
     }
 
     pub(super) async fn keep_fresh(self: Arc<Self>) {

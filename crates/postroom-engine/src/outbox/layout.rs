@@ -1,8 +1,9 @@
-//! Which column of a table plays which part.
+//! Which column of a table plays which role.
 
-use super::catalog::{Column, Kind, Table};
 use super::marker::Marker;
-use super::roles::{Mapping, Role};
+use super::roles::Finder;
+use crate::spec::{Mapping, Role};
+use crate::sql::{Column, Kind, Table};
 use crate::{Error, Result};
 
 #[derive(Debug, Clone)]
@@ -27,7 +28,8 @@ pub(crate) struct Layout {
 
 impl Layout {
     pub(super) fn recognise(table: &Table, mapping: &Mapping) -> Result<Self> {
-        let find = |role| mapping.find(role, table).map(|column| column.cloned());
+        let finder = Finder::new(table, mapping);
+        let find = |role| finder.find(role).map(|column| column.cloned());
         let primary_key = match table.primary_key().as_slice() {
             [only] => Some((*only).clone()),
             _ => None,
@@ -35,7 +37,7 @@ impl Layout {
         let seq = find(Role::Seq)?;
         if let Some(seq) = seq.as_ref().filter(|seq| seq.kind != Kind::Integer) {
             return Err(Error::failed(format!("column \"{}\" is no integer", seq.name))
-                .with_help("to order by a time, give it as --column created_at=NAME"));
+                .with_fix("to order by a time, give it as --column created_at=NAME"));
         }
         let serial_id = table.column("id").cloned();
         let id = find(Role::Id)?.or(serial_id).or(primary_key.clone()).or(seq.clone());
@@ -63,34 +65,55 @@ impl Layout {
             schema_version: find(Role::SchemaVersion)?,
             seq: seq.or(table.has_rowid.then_some(rowid)),
             created_at: find(Role::CreatedAt)?,
-            markers: Marker::recognise(table, mapping)?,
+            markers: Marker::recognise(&finder, mapping)?,
             handle,
             id,
         })
+    }
+
+    pub(super) fn column(&self, role: Role) -> Option<&Column> {
+        match role {
+            Role::Id => Some(&self.id),
+            Role::Payload => Some(&self.payload),
+            Role::PayloadBytes => self.payload_bytes.as_ref(),
+            Role::Key => self.key.as_ref(),
+            Role::AggregateType => self.aggregate_type.as_ref(),
+            Role::EventType => self.event_type.as_ref(),
+            Role::Headers => self.headers.as_ref(),
+            Role::SchemaVersion => self.schema_version.as_ref(),
+            Role::Seq => self.seq.as_ref(),
+            Role::CreatedAt => self.created_at.as_ref(),
+            Role::SentFlag | Role::SentAt | Role::Status => self
+                .markers
+                .iter()
+                .find(|marker| marker.role() == role)
+                .map(|marker| &marker.column),
+        }
     }
 }
 
 fn missing(role: Role, table: &Table) -> Error {
     let columns = table.column_names().collect::<Vec<_>>().join(", ");
     Error::failed(format!("none of its columns looks like the event's {role} (it has {columns})"))
-        .with_help(format!("name the column with --column {role}=NAME"))
+        .with_fix(format!("name the column with --column {role}=NAME"))
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use postroom::{Dialect, TableName};
 
-    use super::super::catalog::Sequence;
     use super::*;
+    use crate::sql::Sequence;
 
-    /// Columns are `name[:trait]…`.
-    fn recognise(columns: &str, mapped: &[(&str, &str)]) -> Result<Layout> {
-        let column = |spec: &str| {
+    /// Columns are `name[:trait]…`, or `-` for one that was dropped.
+    pub(in crate::outbox) fn table(columns: &str) -> Table {
+        let column = |(spec, number): (&str, i16)| {
             let has = |word: &str| spec.split(':').skip(1).any(|t| t == word);
             let kinds = [("serial", Kind::Integer), ("time", Kind::Time), ("bool", Kind::Boolean)];
             Column {
                 name: spec.split(':').next().unwrap().to_owned(),
                 kind: kinds.into_iter().find(|(word, _)| has(word)).map_or(Kind::Text, |k| k.1),
+                number,
                 nullable: !has("pk"),
                 in_primary_key: has("pk"),
                 default: has("default").then(|| "'NEW'::text".to_owned()),
@@ -102,19 +125,29 @@ mod tests {
                 ..Column::default()
             }
         };
-        let table = Table {
+        Table {
             dialect: Dialect::Postgres,
             database: "app".to_owned(),
             name: TableName::new(None, "outbox"),
-            columns: columns.split(' ').map(column).collect(),
+            columns: columns
+                .split(' ')
+                .zip(1..)
+                .filter(|(spec, _)| *spec != "-")
+                .map(column)
+                .collect(),
             oid: 1,
             unique_keys: Vec::new(),
             is_partitioned: false,
             has_rowid: false,
-        };
-        let mut mapping = Mapping::default();
-        mapped.iter().try_for_each(|pair| mapping.assign(*pair))?;
-        Layout::recognise(&table, &mapping)
+        }
+    }
+
+    fn recognise(columns: &str, mapped: &[(&str, &str)]) -> Result<Layout> {
+        let mapped = mapped.iter().map(|(role, name)| (role.parse().unwrap(), name.to_string()));
+        Layout::recognise(
+            &table(columns),
+            &Mapping { columns: mapped.collect(), ..Mapping::default() },
+        )
     }
 
     fn name(column: &Option<Column>) -> &str {

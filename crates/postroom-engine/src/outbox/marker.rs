@@ -3,8 +3,10 @@
 use postroom::Dialect;
 use postroom_model::Value;
 
-use super::catalog::{Column, Kind, Table};
-use super::roles::{Mapping, Role};
+use super::dialect;
+use super::roles::Finder;
+use crate::spec::{Mapping, Role};
+use crate::sql::{Column, Kind};
 use crate::{Error, Result};
 
 const DEFAULT_SENT_STATUS: &str = "SENT";
@@ -12,11 +14,11 @@ const DEFAULT_SENT_STATUS: &str = "SENT";
 #[derive(Debug, Clone)]
 pub(crate) struct Marker {
     pub(crate) column: Column,
-    style: Style,
+    pub(super) style: Style,
 }
 
 #[derive(Debug, Clone)]
-enum Style {
+pub(super) enum Style {
     /// False or NULL means unsent.
     Flag,
     /// NULL means unsent.
@@ -26,11 +28,11 @@ enum Style {
 }
 
 impl Marker {
-    pub(super) fn recognise(table: &Table, mapping: &Mapping) -> Result<Vec<Self>> {
+    pub(super) fn recognise(finder: &Finder<'_>, mapping: &Mapping) -> Result<Vec<Self>> {
         let marker = |column: &Column, style| Self { column: column.clone(), style };
-        let flag = mapping.find(Role::SentFlag, table)?.map(|c| marker(c, Style::Flag));
-        let time = mapping.find(Role::SentAt, table)?.map(|c| marker(c, Style::Time));
-        let status = mapping.find(Role::Status, table)?.map(|column| {
+        let flag = finder.find(Role::SentFlag)?.map(|c| marker(c, Style::Flag));
+        let time = finder.find(Role::SentAt)?.map(|c| marker(c, Style::Time));
+        let status = finder.find(Role::Status)?.map(|column| {
             let takes_default = column.kind != Kind::Integer
                 && column.allowed.as_ref().is_none_or(|allowed| allowed.contains("'SENT'"));
             let sent = takes_default.then(|| DEFAULT_SENT_STATUS.to_owned());
@@ -41,12 +43,10 @@ impl Marker {
             };
             marker(column, style)
         });
-        let was_configured = mapping.names(Role::Status)
-            || mapping.sent_status.is_some()
-            || mapping.unsent_status.is_some();
-        if status.is_none() && (mapping.sent_status.is_some() || mapping.unsent_status.is_some()) {
+        let was_configured = mapping.columns.contains_key(&Role::Status) || mapping.has_statuses();
+        if status.is_none() && mapping.has_statuses() {
             return Err(Error::failed("a status value was given, but it has no status column")
-                .with_help("name the column with --column status=NAME"));
+                .with_fix("name the column with --column status=NAME"));
         }
         // A status that can't be made sense of is left alone where another marker will do.
         let has_other = flag.is_some() || time.is_some();
@@ -60,6 +60,57 @@ impl Marker {
         Self { column, style: Style::Time }
     }
 
+    pub(super) fn role(&self) -> Role {
+        match self.style {
+            Style::Flag => Role::SentFlag,
+            Style::Time => Role::SentAt,
+            Style::Status { .. } => Role::Status,
+        }
+    }
+
+    /// The values that mean unsent and sent.
+    pub(super) fn statuses(&self) -> Option<(Option<String>, Option<String>)> {
+        let Style::Status { unsent, sent } = &self.style else { return None };
+        Some((unsent.clone(), sent.clone()))
+    }
+
+    /// Fails if a change of the column's type or default would have new rows look sent.
+    pub(super) fn require_same_meaning(&self, kind: Kind, default: Option<&str>) -> Result<()> {
+        let (Column { name, kind: new_kind, .. }, role) = (&self.column, self.role());
+        let is_flag = |kind| matches!(kind, Kind::Boolean | Kind::Bit | Kind::Integer);
+        let keeps_its_meaning = match self.style {
+            Style::Flag => is_flag(*new_kind),
+            Style::Time => *new_kind == Kind::Time,
+            Style::Status { .. } => (kind == Kind::Integer) == (*new_kind == Kind::Integer),
+        };
+        if *new_kind != kind && !keeps_its_meaning {
+            let problem =
+                format!("column \"{name}\", which marks sent rows, has another kind of type");
+            let fix = format!(
+                "change it back, or pass `--column {role}=` and name its new role with --column"
+            );
+            return Err(Error::failed(problem).with_fix(fix));
+        }
+        let Some(new) = self.column.default.as_deref().filter(|new| Some(*new) != default) else {
+            return Ok(());
+        };
+        let (means_unsent, other_way) = match &self.style {
+            Style::Flag => (is_false(new), ""),
+            Style::Time => (false, ""),
+            Style::Status { unsent, .. } => (
+                constant(new) == *unsent,
+                "; if that now means unsent, give it to the unsent rows, and pass it as --unsent-status",
+            ),
+        };
+        if means_unsent {
+            return Ok(());
+        }
+        Err(Error::failed(format!(
+            "column \"{name}\" now defaults to {new}, so new rows would never be sent"
+        ))
+        .with_fix(format!("restore its default, and make the rows since then unsent{other_way}")))
+    }
+
     /// Whether enough is known to use it.
     pub(crate) fn check(&self) -> Result<()> {
         let name = &self.column.name;
@@ -68,17 +119,17 @@ impl Marker {
             Style::Status { unsent: None, .. } => Err(Error::failed(format!(
                 "column \"{name}\" has no default, so it is unclear which status means unsent"
             ))
-            .with_help(format!("pass --unsent-status VALUE, {other_way}"))),
+            .with_fix(format!("pass --unsent-status VALUE, {other_way}"))),
             Style::Status { sent: None, .. } => {
                 let allowed = self.column.allowed.as_deref().unwrap_or("integers");
                 Err(Error::failed(format!(
                     "column \"{name}\" doesn't take the status {DEFAULT_SENT_STATUS}, only {allowed}"
                 ))
-                .with_help(format!("pass --sent-status VALUE, {other_way}")))
+                .with_fix(format!("pass --sent-status VALUE, {other_way}")))
             }
             Style::Status { unsent: Some(unsent), sent: Some(sent) } if unsent == sent => {
                 Err(Error::failed(format!("status {sent:?} would mean both sent and unsent"))
-                    .with_help("pass another --sent-status or --unsent-status"))
+                    .with_fix("pass another --sent-status or --unsent-status"))
             }
             _ => Ok(()),
         }
@@ -86,20 +137,18 @@ impl Marker {
 
     /// The condition for an unsent row, spelt as a partial index would most likely have it.
     pub(crate) fn unsent_sql(&self, dialect: Dialect) -> String {
+        dialect::of(dialect).unsent_sql(self)
+    }
+
+    /// The same, where a column's type says what it holds.
+    pub(super) fn typed_unsent_sql(&self, dialect: Dialect) -> String {
         let column = dialect.identifier(&self.column.name);
-        let condition = match (&self.style, dialect, self.column.kind) {
-            (Style::Time, ..) => return format!("{column} IS NULL"),
-            (Style::Flag, Dialect::Sqlite, _) => return format!("{} = 0", self.sqlite_term()),
-            (Style::Status { unsent, .. }, ..) => {
-                let unsent = dialect.literal(unsent.as_deref().unwrap_or_default());
-                if dialect == Dialect::Sqlite {
-                    return format!("{} = {unsent}", self.sqlite_term());
-                }
-                format!("{column} = {unsent}")
+        let condition = match &self.style {
+            Style::Time => return format!("{column} IS NULL"),
+            Style::Flag if self.column.kind == Kind::Boolean => format!("NOT {column}"),
+            Style::Flag | Style::Status { .. } => {
+                format!("{column} = {}", self.value_sql(dialect, false))
             }
-            (Style::Flag, _, Kind::Boolean) => format!("NOT {column}"),
-            (Style::Flag, Dialect::MySql, _) => format!("{column} = 0"),
-            (Style::Flag, ..) => format!("{column} = '0'"),
         };
         if self.column.nullable { format!("({condition} OR {column} IS NULL)") } else { condition }
     }
@@ -117,30 +166,18 @@ impl Marker {
         matches!(self.style, Style::Time)
     }
 
-    /// An expression with one value for all unsent rows. SQLite keeps equal index entries in rowid
-    /// order, so an index on this serves the poll.
-    pub(crate) fn sqlite_term(&self) -> String {
-        let column = Dialect::Sqlite.identifier(&self.column.name);
+    /// What the column holds for a row that is sent, or unsent.
+    pub(super) fn value_sql(&self, dialect: Dialect, is_sent: bool) -> String {
         match &self.style {
-            Style::Time => column,
-            Style::Flag => format!("coalesce(lower({column}) NOT IN ('0', 'f', 'false'), 0)"),
-            Style::Status { unsent, .. } => {
-                let unsent = Dialect::Sqlite.literal(unsent.as_deref().unwrap_or_default());
-                format!("coalesce(CAST({column} AS TEXT), {unsent})")
+            Style::Status { sent, unsent } => {
+                let status = if is_sent { sent } else { unsent };
+                status.as_ref().map_or("NULL".to_owned(), |status| dialect.literal(status))
             }
+            Style::Flag => dialect::of(dialect).flag_sql(is_sent).to_owned(),
+            Style::Time if !is_sent => "NULL".to_owned(),
+            Style::Time if self.column.kind == Kind::Integer => "unixepoch()".to_owned(),
+            Style::Time => dialect.now().to_owned(),
         }
-    }
-
-    /// The assignment that marks a row.
-    pub(crate) fn mark_sql(&self, dialect: Dialect) -> String {
-        let value = match (&self.style, dialect) {
-            (Style::Status { sent, .. }, _) => dialect.literal(sent.as_deref().unwrap_or_default()),
-            (Style::Flag, Dialect::Postgres) => "'1'".to_owned(),
-            (Style::Flag, _) => "1".to_owned(),
-            (Style::Time, _) if self.column.kind == Kind::Integer => "unixepoch()".to_owned(),
-            (Style::Time, _) => dialect.now().to_owned(),
-        };
-        format!("{} = {value}", dialect.identifier(&self.column.name))
     }
 
     /// The condition for a status that is neither the sent one nor the unsent one.
@@ -161,6 +198,11 @@ impl Marker {
             Style::Status { sent, .. } => sent.as_deref() == Some(text.trim_end()),
         })
     }
+}
+
+fn is_false(sql: &str) -> bool {
+    let value = constant(sql.trim_start_matches(['b', 'B'])).unwrap_or(sql.to_owned());
+    ["0", "f", "false"].contains(&&*value.to_lowercase())
 }
 
 /// The value of a default such as `'PENDING'::text` or `0`. An expression has none.

@@ -1,76 +1,68 @@
-//! The parts that columns play, and the names they usually go by.
+//! Guessing a column's role by the names that it usually goes by.
 
 use postroom::Dialect;
 
-use super::catalog::{Column, Kind, Table};
-use crate::config::keywords;
-use crate::error::suggest;
+use crate::base::error::suggest;
+use crate::spec::{Mapping, Role};
+use crate::sql::{Column, DialectExt, Kind, Table};
 use crate::{Error, Result};
 
-keywords!(Role {
-    Id = "id",
-    Key = "key",
-    AggregateType = "aggregate_type",
-    EventType = "event_type",
-    Payload = "payload",
-    PayloadBytes = "payload_bytes",
-    Headers = "headers",
-    SchemaVersion = "schema_version",
-    Seq = "seq",
-    CreatedAt = "created_at",
-    SentFlag = "sent_flag",
-    SentAt = "sent_at",
-    Status = "status"
-});
+/// A table with all of these is as `init` makes it, and its other columns are the application's.
+const OWN_COLUMNS: [&str; 11] = [
+    "seq",
+    "id",
+    "aggregate_type",
+    "aggregate_id",
+    "event_type",
+    "payload",
+    "payload_bytes",
+    "headers",
+    "schema_version",
+    "created_at",
+    "published_at",
+];
 
-/// What the user has said about the table.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Mapping {
-    /// An empty name means that no column plays the part.
-    columns: Vec<(Role, String)>,
-    pub(crate) sent_status: Option<String>,
-    pub(crate) unsent_status: Option<String>,
+pub(super) fn has_own_columns(table: &Table) -> bool {
+    OWN_COLUMNS.iter().all(|name| table.column_names().any(|other| other == *name))
 }
 
-impl Mapping {
-    pub(crate) fn has_columns(&self) -> bool {
-        !self.columns.is_empty()
+pub(super) struct Finder<'a> {
+    table: &'a Table,
+    mapping: &'a Mapping,
+    has_own_columns: bool,
+}
+
+impl<'a> Finder<'a> {
+    pub(super) fn new(table: &'a Table, mapping: &'a Mapping) -> Self {
+        Self { table, mapping, has_own_columns: has_own_columns(table) }
     }
 
-    pub(crate) fn assign(&mut self, (role, column): (&str, &str)) -> Result<()> {
-        let role = if role == "aggregate_id" { Role::Key } else { role.parse()? };
-        self.columns.retain(|(other, _)| *other != role);
-        self.columns.push((role, column.to_owned()));
-        Ok(())
-    }
-
-    pub(super) fn names(&self, role: Role) -> bool {
-        self.columns.iter().any(|(other, _)| *other == role)
-    }
-
-    /// The column that plays `role`: the one that the user named, or else one with a usual name.
-    pub(super) fn find<'t>(&self, role: Role, table: &'t Table) -> Result<Option<&'t Column>> {
-        match self.columns.iter().find(|(other, _)| *other == role) {
-            Some((_, name)) if name.is_empty() => Ok(None),
-            Some((_, name)) => table.column(name).map(Some).ok_or_else(|| {
+    /// The column that plays `role`: the one that was named, or else one with a usual name.
+    pub(super) fn find(&self, role: Role) -> Result<Option<&'a Column>> {
+        match self.mapping.columns.get(&role) {
+            Some(name) if name.is_empty() => Ok(None),
+            Some(name) => self.table.column(name).map(Some).ok_or_else(|| {
                 Error::failed(format!("column \"{name}\", given as its {role}, does not exist"))
-                    .with_help(suggest(name, table.column_names()))
+                    .with_fix(suggest(name, self.table.column_names()))
             }),
-            None => self.recognise(role, table),
+            None => self.recognise(role),
         }
     }
 
-    fn recognise<'t>(&self, role: Role, table: &'t Table) -> Result<Option<&'t Column>> {
-        let is_taken = |column: &Column| {
-            let taken = |(other, name): &(Role, String)| {
+    fn recognise(&self, role: Role) -> Result<Option<&'a Column>> {
+        let is_free = |column: &Column| {
+            let has_taken = |(other, name): (&Role, &String)| {
                 // The id often is the sequence too, and anything may serve as the key.
                 ![role, *other].iter().any(|role| matches!(role, Role::Seq | Role::Key))
                     && name.eq_ignore_ascii_case(&column.name)
             };
-            self.columns.iter().any(taken)
+            let is_asked_for = role == Role::Status && self.mapping.has_statuses();
+            (!self.has_own_columns || is_asked_for || OWN_COLUMNS.contains(&&*column.name))
+                && !self.mapping.columns.iter().any(has_taken)
         };
-        let fitting = table.columns.iter().filter(|c| role.fits(c, table.dialect) && !is_taken(c));
-        let fitting: Vec<&Column> = fitting.collect();
+        let columns = self.table.columns.iter();
+        let fitting: Vec<_> =
+            columns.filter(|c| role.fits(c, self.table.dialect) && is_free(c)).collect();
         for names in role.usual_names() {
             let is_usual = |c: &&Column| names.split(' ').any(|name| name == squash(&c.name));
             let candidates: Vec<&Column> = fitting.iter().copied().filter(is_usual).collect();
@@ -83,7 +75,7 @@ impl Mapping {
 }
 
 /// `aggregate_id`, `AggregateId` and `aggregateid` are one name.
-pub(super) fn squash(name: &str) -> String {
+fn squash(name: &str) -> String {
     name.chars().filter(|c| !"_- ".contains(*c)).flat_map(char::to_lowercase).collect()
 }
 
@@ -133,8 +125,7 @@ impl Role {
             // A time that is filled in on insert would make every row look sent.
             Self::SentAt => {
                 let named_as_flag = is_flag && !squash(&column.name).ends_with("at");
-                let holds_time =
-                    column.kind == Kind::Time || dialect == Dialect::Sqlite && !named_as_flag;
+                let holds_time = dialect.syntax().time_of(column).is_some() && !named_as_flag;
                 holds_time && column.nullable && column.default.is_none()
             }
             // Beside a serial `id`, a `message_id` is what consumers know the event by.
@@ -147,6 +138,6 @@ impl Role {
         let [first, _, ..] = candidates else { return Ok(candidates.first().copied()) };
         let names: Vec<String> = candidates.iter().map(|c| format!("\"{}\"", c.name)).collect();
         Err(Error::failed(format!("its {self} could be any of {}", names.join(", ")))
-            .with_help(format!("say which, as in --column {self}={}", first.name)))
+            .with_fix(format!("say which, as in --column {self}={}", first.name)))
     }
 }

@@ -2,14 +2,12 @@
 
 use std::time::Duration;
 
-use postroom::Dialect;
 use tokio::time::Instant;
 
-use super::catalog::Kind;
-use super::{Handle, Outbox};
-use crate::config::OnSent;
-use crate::db::Database;
-use crate::retry::Backoff;
+use super::{Handle, Marker, Outbox};
+use crate::base::retry::Backoff;
+use crate::spec::OnSent;
+use crate::sql::Database;
 use crate::{Error, Result};
 
 /// Giving up means sending the rows again, so a locked row is waited for. A lost database is for
@@ -17,39 +15,31 @@ use crate::{Error, Result};
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Bounds how long a statement holds its locks, which on SQLite are the whole database's.
-pub(crate) const MAX_ROWS_PER_SETTLEMENT: usize = 4000;
+pub(super) const MAX_ROWS_PER_SETTLEMENT: usize = 4000;
 
 impl Outbox {
     /// Marks or deletes the rows that meet `condition`.
-    pub(crate) fn settle_sql(&self, on_sent: OnSent, condition: &str) -> String {
-        let table = self.quoted_name();
-        // On a small table MySQL would rather scan, and so wait for every uncommitted insert.
-        let by_key = self.dialect() == Dialect::MySql
-            && self
-                .layout
-                .handle
-                .as_ref()
-                .is_some_and(|c| c.in_primary_key && self.table.is_unique(c));
-        let marks: Vec<_> =
-            self.layout.markers.iter().map(|m| m.mark_sql(self.dialect())).collect();
-        match (on_sent, if by_key { " FORCE INDEX (PRIMARY)" } else { "" }) {
-            (OnSent::Delete, "") => format!("DELETE FROM {table} WHERE {condition};"),
-            (OnSent::Delete, hint) => {
-                // If only the key were read, the hint would allow a scan of the whole of it.
-                let other = self.quote(&self.layout.payload);
-                format!(
-                    "DELETE {table} FROM {table}{hint}
-                     WHERE ({condition}) AND ({other} IS NULL OR {other} IS NOT NULL);"
-                )
-            }
-            (_, hint) => {
-                format!("UPDATE {table}{hint} SET {} WHERE {condition};", marks.join(", "))
-            }
+    pub(super) fn settle_sql(&self, on_sent: OnSent, condition: &str) -> String {
+        match on_sent {
+            OnSent::Delete => self.sql().delete_sql(self, condition),
+            OnSent::Mark | OnSent::Keep => self.mark_sql(true, condition),
         }
     }
 
+    pub(super) fn mark_sql(&self, is_sent: bool, condition: &str) -> String {
+        let assign = |m: &Marker| {
+            format!("{} = {}", self.quote(&m.column), m.value_sql(self.dialect(), is_sent))
+        };
+        let marks: Vec<_> = self.layout.markers.iter().map(assign).collect();
+        format!(
+            "UPDATE {} SET {} WHERE {condition};",
+            self.sql().update_target(self),
+            marks.join(", ")
+        )
+    }
+
     /// Returns whether every row was found.
-    pub(crate) async fn settle(
+    pub(super) async fn settle(
         &self,
         db: &Database,
         on_sent: OnSent,
@@ -57,12 +47,12 @@ impl Outbox {
     ) -> Result<bool> {
         let column = self.handle_column()?;
         let is_unique = column.sequence.is_some() || self.table.is_unique(column);
-        if !is_unique && self.count_unsent_among(db, handles).await? > handles.len() {
+        if !is_unique && self.count_unsent_among(db, handles).await? > handles.len() as u64 {
             return Err(Error::failed(format!(
                 "several rows of \"{}\" share one \"{}\", so settling one would lose another",
                 self.table.name, column.name
             ))
-            .with_help("`postroom init URL` adds a column that tells them apart"));
+            .with_fix("`postroom init URL` adds a column that tells them apart"));
         }
         let sql = self.settle_sql(on_sent, &self.is_among(handles.iter())?);
         let (began, mut backoff) =
@@ -78,47 +68,16 @@ impl Outbox {
         }
     }
 
-    /// A commit that waits for a synchronous standby is in the WAL before its rows can be seen. So a
-    /// row counts as missing only once every transaction that is open now has ended.
-    pub(crate) async fn will_have_row(&self, db: &Database, handle: &Handle) -> Result<bool> {
-        let is_there = async || Ok(self.read_one(db, handle).await?.is_some());
-        if is_there().await? {
-            return Ok(true);
-        }
-        if db.dialect() != Dialect::Postgres {
-            return Ok(false);
-        }
-        let next = "SET LOCAL synchronous_commit = local; SELECT pg_current_xact_id()";
-        let next: u64 = db.query_one(next.to_owned()).await?.parse(0)?;
-        let have_ended = format!("SELECT pg_snapshot_xmin(pg_current_snapshot()) > '{next}'");
-        let began = Instant::now();
-        loop {
-            let is_final =
-                began.elapsed() > PATIENCE || db.query_one(have_ended.clone()).await?.is_true(0);
-            match is_there().await? {
-                false if !is_final => tokio::time::sleep(Duration::from_millis(100)).await,
-                is_there => return Ok(is_there),
-            }
-        }
+    pub(super) fn may_reuse_ids(&self) -> bool {
+        self.sql().may_reuse_ids(&self.layout.id)
     }
 
-    /// SQLite gives a deleted row's number to a new one, unless the key is AUTOINCREMENT.
-    pub(crate) fn may_reuse_ids(&self) -> bool {
-        let id = &self.layout.id;
-        self.dialect() == Dialect::Sqlite
-            && id.kind == Kind::Integer
-            && id.sequence.as_ref().is_none_or(|sequence| !sequence.always_rises)
-    }
-
-    pub(crate) async fn count_unsent_among(
+    pub(super) async fn count_unsent_among(
         &self,
         db: &Database,
         handles: &[Handle],
-    ) -> Result<usize> {
-        let (table, unsent, among) =
-            (self.quoted_name(), self.unsent_sql(), self.is_among(handles.iter())?);
-        db.query_one(format!("SELECT count(*) FROM {table} WHERE {unsent} AND {among}"))
-            .await?
-            .parse(0)
+    ) -> Result<u64> {
+        self.count(db, &format!("{} AND {}", self.unsent_sql(), self.is_among(handles.iter())?))
+            .await
     }
 }

@@ -1,38 +1,38 @@
 //! From an outbox row to its record.
 
 use std::borrow::Cow;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 use indexmap::IndexMap;
+use postroom::Dialect;
 use postroom_model::{Header, Record, Value};
 use serde_json::value::RawValue;
 
-use super::Layout;
-use super::catalog::{Column, Kind, Table};
-use super::template::{Part, Template};
-use crate::config::Route;
-use crate::db::postgres::decode_bytea;
-use crate::error::suggest;
-use crate::pipeline::Entry;
-use crate::{Error, Result, event_id};
+use super::{Layout, OutboxSpec};
+use crate::base::error::suggest;
+use crate::base::{event_id, now_ms};
+use crate::pipeline::{Entry, SourceRow};
+use crate::spec::{Part, Template};
+use crate::sql::{Column, DialectExt, Kind, Table};
+use crate::{Error, Result};
 
 /// A place in a row whose values are in the order of [`Shape::columns`].
 type Field = usize;
 
+#[derive(Clone)]
 enum TopicPart {
     Text(String),
     Field(Field),
 }
 
-pub(crate) struct Shape {
+#[derive(Clone)]
+pub(super) struct Shape {
     /// The columns that a record is made from. Those of the payload come first.
-    pub(crate) columns: Vec<Column>,
+    pub(super) columns: Vec<Column>,
     pub(super) payload_columns: usize,
-    /// Whether binary values come as PostgreSQL's text for them.
-    has_hex_bytes: bool,
-    pub(crate) template: Template,
-    pub(crate) max_event_bytes: usize,
+    dialect: Dialect,
+    pub(super) template: Template,
+    pub(super) max_event_bytes: usize,
     topic: Vec<TopicPart>,
     id: Field,
     key: Option<Field>,
@@ -43,8 +43,8 @@ pub(crate) struct Shape {
 }
 
 impl Shape {
-    pub(super) fn new(table: &Table, layout: &Layout, route: &Route) -> Result<Self> {
-        let template = match (&route.topic, &layout.aggregate_type) {
+    pub(super) fn new(table: &Table, layout: &Layout, spec: &OutboxSpec) -> Result<Self> {
+        let template = match (&spec.topic, &layout.aggregate_type) {
             (Some(template), _) => template.clone(),
             (None, Some(_)) => "outbox.event.{aggregate_type}".parse()?,
             (None, None) => "outbox.event".parse()?,
@@ -69,14 +69,14 @@ impl Shape {
             event_type: layout.event_type.as_ref().map(&mut field),
             schema_version: layout.schema_version.as_ref().map(&mut field),
             headers: layout.headers.as_ref().map(&mut field),
-            source: route
+            source: spec
                 .source_name
                 .clone()
                 .unwrap_or(format!("{}.{}", table.database, table.name))
                 .into(),
-            max_event_bytes: route.max_event_bytes,
+            max_event_bytes: spec.max_event_bytes,
             payload_columns,
-            has_hex_bytes: table.dialect == postroom::Dialect::Postgres,
+            dialect: table.dialect,
             columns,
             template,
             topic,
@@ -85,7 +85,7 @@ impl Shape {
 
     /// A payload that is too large to load makes a refused entry, which names its row by `handle`.
     /// It is an error if that can't be done, or if something else in the row is too large.
-    pub(crate) fn entry(&self, row: &[Value], handle: Option<&str>) -> Result<Entry> {
+    pub(super) fn entry(&self, row: &[Value], handle: Option<&str>) -> Result<Entry> {
         let id = self.id_text(row)?;
         let bytes = |field: Option<Field>| field.map_or(Ok(None), |field| self.bytes(row, field));
         let mut headers = Vec::with_capacity(postroom::header::RESERVED.len());
@@ -106,7 +106,7 @@ impl Shape {
             _ if id.is_none() => Some("it has no id".to_owned()),
             topic => topic.as_ref().err().cloned(),
         };
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+
         let mut record = Record {
             topic: topic.unwrap_or_default().into(),
             partition: None,
@@ -115,7 +115,7 @@ impl Shape {
             value: None,
             headers,
             // Not the row's own time: a broker would expire an old backlog as soon as it got it.
-            timestamp_ms: i64::try_from(now.as_millis()).ok(),
+            timestamp_ms: Some(now_ms()),
         };
         match (
             (0..self.payload_columns).find_map(|field| self.bytes(row, field).transpose()),
@@ -125,7 +125,9 @@ impl Shape {
                 let limit = bytesize::ByteSize(self.max_event_bytes as u64);
                 let refusal =
                     Some(format!("its payload is too large: --max-event-size is {limit}"));
-                return Ok(Entry { record, refusal, row: Some(handle.to_owned()) });
+                let row =
+                    SourceRow { handle: handle.to_owned(), holds_payload: true, transaction: None };
+                return Ok(Entry { row: Some(row), ..Entry::new(record, refusal) });
             }
             (payload, _) => record.value = payload.transpose()?,
         }
@@ -135,10 +137,8 @@ impl Shape {
     fn bytes(&self, row: &[Value], field: Field) -> Result<Option<Bytes>> {
         let bytes = match row.get(field) {
             Some(Value::TooLarge { .. }) => return Err(self.too_large(row, field)),
-            Some(Value::Text(hex))
-                if self.has_hex_bytes && self.columns[field].kind == Kind::Bytes =>
-            {
-                decode_bytea(hex)?
+            Some(Value::Text(text)) if self.columns[field].kind == Kind::Bytes => {
+                self.dialect.syntax().read_bytes(text)?
             }
             Some(Value::Text(bytes) | Value::Binary(bytes)) => bytes.clone(),
             Some(Value::Null | Value::UnchangedToast) | None => return Ok(None),
@@ -154,7 +154,7 @@ impl Shape {
         let limit = bytesize::ByteSize(self.max_event_bytes as u64);
         let column = &self.columns[field].name;
         Error::failed(format!("event {id:.80} is too large: its \"{column}\" is over {limit}"))
-            .with_help("raise --max-event-size; the event is still unsent")
+            .with_fix("raise --max-event-size; the event is still unsent")
     }
 
     fn id_text(&self, row: &[Value]) -> Result<Option<Bytes>> {
@@ -166,7 +166,7 @@ impl Shape {
     }
 
     /// The columns that fill the topic's placeholders, in their order.
-    pub(crate) fn topic_columns(&self) -> impl Iterator<Item = &Column> {
+    pub(super) fn topic_columns(&self) -> impl Iterator<Item = &Column> {
         self.topic.iter().filter_map(|part| match part {
             TopicPart::Field(field) => Some(&self.columns[*field]),
             TopicPart::Text(_) => None,
@@ -174,7 +174,7 @@ impl Shape {
     }
 
     /// The topic for these values of [`Self::topic_columns`], which follow the payload's in a row.
-    pub(crate) fn topic_of(&self, values: &[Value]) -> Option<String> {
+    pub(super) fn topic_of(&self, values: &[Value]) -> Option<String> {
         self.topic(&[&vec![Value::Null; self.payload_columns], values].concat()).ok()
     }
 
@@ -198,7 +198,7 @@ impl Shape {
     }
 }
 
-/// A placeholder is a part that a column plays, or the name of any column.
+/// A placeholder is a role that a column plays, or the name of any column.
 fn resolve<'a>(name: &str, table: &'a Table, layout: &'a Layout) -> Result<&'a Column> {
     let parts = [
         ("aggregate_type", &layout.aggregate_type),
@@ -210,7 +210,7 @@ fn resolve<'a>(name: &str, table: &'a Table, layout: &'a Layout) -> Result<&'a C
     let played = parts.iter().find(|(part, _)| *part == name).and_then(|(_, c)| c.as_ref());
     played.or(table.column(name)).ok_or_else(|| {
         Error::failed(format!("no column fills {{{name}}} in the topic"))
-            .with_help(suggest(name, table.column_names()))
+            .with_fix(suggest(name, table.column_names()))
     })
 }
 

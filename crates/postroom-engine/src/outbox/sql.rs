@@ -1,22 +1,20 @@
 //! The statements that find and read an outbox's rows.
 
-use postroom::Dialect;
 use postroom_model::{Row, Value};
 
 use super::Outbox;
-use super::catalog::{Column, Kind};
-use crate::db::{Database, Fields};
 use crate::pipeline::Entry;
+use crate::sql::{Column, Database, Kind};
 use crate::{Error, Result};
 
-/// What finds a row again: a value's text for PostgreSQL, and elsewhere a literal that the database spelt.
-pub(crate) type Handle = String;
+/// What finds a row again, in its dialect's own form.
+pub(super) type Handle = String;
 
 /// A row as [`Outbox::select`] gives it.
-pub(crate) struct OutboxRow {
-    pub(crate) entry: Entry,
-    pub(crate) handle: Option<Handle>,
-    pub(crate) seq: Option<i64>,
+pub(super) struct OutboxRow {
+    pub(super) entry: Entry,
+    pub(super) handle: Option<Handle>,
+    pub(super) seq: Option<i64>,
 }
 
 impl Outbox {
@@ -35,44 +33,29 @@ impl Outbox {
             return vec![self.quote(seq)];
         }
         let id = Some(&self.layout.id).filter(|id| id.kind == Kind::Integer);
-        let mut terms: Vec<_> =
-            self.layout.created_at.iter().chain(id).map(|c| self.quote(c)).collect();
-        if self.dialect() == Dialect::Postgres {
-            // By transaction, by statement within it, and by place within that.
-            terms.extend(["-age(xmin)", "cmin::text::bigint", "ctid"].map(str::to_owned));
-        } else if id.is_none() {
-            terms.push(self.quote(&self.layout.id));
-        }
-        terms
+        let first = self.layout.created_at.iter().chain(id).map(|column| self.quote(column));
+        first.chain(self.sql().last_order_terms(self)).collect()
     }
 
     /// Rows that meet `condition`, in order. The server holds back a payload that is too large.
-    pub(crate) fn select(&self, condition: &str, limit: Option<usize>) -> String {
-        let (is_postgres, payloads) =
-            (self.dialect() == Dialect::Postgres, self.shape.payload_columns);
-        let value = |(index, column): (usize, &Column)| match column.kind {
-            Kind::Text | Kind::Bytes => self.quote(column),
-            _ if is_postgres && index < payloads => format!("{}::text", self.quote(column)),
-            _ => self.quote(column),
+    ///
+    /// Each has the shape's columns, its handle, its number, and the size of each payload.
+    pub(super) fn select(&self, condition: &str, limit: Option<usize>) -> String {
+        let payloads = self.shape.payload_columns;
+        let value = |(index, column): (usize, &Column)| match index < payloads {
+            true => self.sql().payload_sql(self.quote(column), column.kind),
+            false => self.quote(column),
         };
         let mut values: Vec<_> = self.shape.columns.iter().enumerate().map(value).collect();
         values.push(self.layout.handle.as_ref().map_or("NULL".to_owned(), |c| self.handle_sql(c)));
         values.push(self.layout.seq.as_ref().map_or("NULL".to_owned(), |seq| self.quote(seq)));
-        let mut rows = format!(
+        let rows = format!(
             "{} WHERE {condition} ORDER BY {}{}",
             self.quoted_name(),
             self.order_terms().join(", "),
             limit.map(|limit| format!(" LIMIT {limit}")).unwrap_or_default(),
         );
-        if is_postgres {
-            // Spelling out jsonb is most of the query's cost, and the subquery has it done once.
-            let names: Vec<_> =
-                (0..values.len()).map(|index| format!("postroom_{index}")).collect();
-            let named: Vec<_> =
-                values.iter().zip(&names).map(|(sql, name)| format!("{sql} AS {name}")).collect();
-            (rows, values) =
-                (format!("(SELECT {} FROM {rows}) AS unsent", named.join(", ")), names);
-        }
+        let (mut values, rows) = self.sql().evaluate_once(values, rows);
         for index in 0..payloads {
             let (payload, max) = (&values[index], self.shape.max_event_bytes);
             let size = format!("octet_length({payload})");
@@ -82,79 +65,59 @@ impl Outbox {
         format!("SELECT {} FROM {rows}", values.join(", "))
     }
 
-    pub(crate) fn handle_sql(&self, column: &Column) -> String {
-        let quoted = self.quote(column);
-        match (self.dialect(), column.kind) {
-            (Dialect::Postgres, _) | (Dialect::MySql, Kind::Integer) => quoted,
-            (Dialect::MySql, Kind::Bytes) => format!("concat('x''', hex({quoted}), '''')"),
-            (Dialect::MySql, _) => {
-                format!("concat('_utf8mb4 x''', hex(CONVERT({quoted} USING utf8mb4)), '''')")
-            }
-            // quote() stops at a NUL, and spells NULL as a word.
-            _ => format!(
-                "CASE typeof({quoted}) WHEN 'null' THEN NULL
-                 WHEN 'text' THEN 'CAST(x''' || hex({quoted}) || ''' AS TEXT)' ELSE quote({quoted}) END"
-            ),
-        }
+    pub(super) fn handle_sql(&self, column: &Column) -> String {
+        self.sql().handle_sql(&self.quote(column), column.kind)
     }
 
-    pub(crate) fn read_selected(&self, mut values: Row) -> Result<OutboxRow> {
-        let extras = Fields(values.split_off(self.shape.columns.len().min(values.len())));
-        for (payload, index) in values.iter_mut().take(self.shape.payload_columns).zip(2..) {
-            if let (Value::Null, Some(size_bytes)) = (&payload, extras.parse_optional(index)?) {
+    pub(super) fn read_selected(&self, mut values: Row) -> Result<OutboxRow> {
+        let extras = values.split_off(self.shape.columns.len().min(values.len()));
+        let [handle, seq, sizes @ ..] = &extras[..] else {
+            return Err(Error::failed("the database gave fewer columns than were asked for"));
+        };
+        for (payload, size) in values.iter_mut().zip(sizes) {
+            if let (Value::Null, Some(size_bytes)) = (&payload, number(size)?) {
                 *payload = Value::TooLarge { size_bytes };
             }
         }
-        Ok(OutboxRow {
-            entry: self.shape.entry(&values, extras.optional_text(0))?,
-            handle: extras.optional_text(0).map(str::to_owned),
-            seq: extras.parse_optional(1)?,
-        })
+        let entry = self.shape.entry(&values, handle.as_str())?;
+        Ok(OutboxRow { entry, handle: handle.as_str().map(str::to_owned), seq: number(seq)? })
     }
 
-    pub(crate) async fn read_one(&self, db: &Database, handle: &Handle) -> Result<Option<Entry>> {
-        let select = self.select(&self.is_among([handle].into_iter())?, Some(1));
+    pub(super) async fn read_one(&self, db: &Database, handle: &str) -> Result<Option<Entry>> {
+        let select = self.select(&self.is_among([handle.to_owned()].iter())?, Some(1));
         let row = db.query_optional(db.reading_bytes(&select)).await?;
-        row.map(|row| Ok(self.read_selected(row.0)?.entry)).transpose()
+        row.map(|row| Ok(self.read_selected(row.into_values())?.entry)).transpose()
     }
 
-    pub(crate) fn handle_column(&self) -> Result<&Column> {
+    pub(super) fn handle_column(&self) -> Result<&Column> {
         self.layout.handle.as_ref().ok_or_else(|| {
             Error::failed(format!(
                 "no single column tells the rows of \"{}\" apart",
                 self.table.name
             ))
-            .with_help("`postroom init URL` adds one, online")
+            .with_fix("`postroom init URL` adds one, online")
         })
     }
 
     /// A row that can't be found again would be sent without end.
-    pub(crate) fn require_handle(&self, handle: Option<Handle>) -> Result<Handle> {
+    pub(super) fn require_handle(&self, handle: Option<Handle>) -> Result<Handle> {
         let column = &self.handle_column()?.name;
         handle.ok_or_else(|| {
             Error::failed(format!("a row of \"{}\" has a NULL \"{column}\"", self.table.name))
-                .with_help("give it a value, and make the column NOT NULL")
+                .with_fix("give it a value, and make the column NOT NULL")
         })
     }
 
-    /// The condition for being one of these rows.
-    pub(crate) fn is_among<'h>(&self, handles: impl Iterator<Item = &'h Handle>) -> Result<String> {
-        let column = self.quote(self.handle_column()?);
-        if self.dialect() != Dialect::Postgres {
-            let list: Vec<&str> = handles.map(String::as_str).collect();
-            return Ok(format!("{column} IN ({})", list.join(",")));
-        }
-        // An array of no stated type takes the column's, and is far quicker to plan than a list.
-        let mut array = String::from("{");
-        for handle in handles {
-            array.push_str(if array.len() == 1 { "\"" } else { ",\"" });
-            for c in handle.chars() {
-                array.extend(matches!(c, '"' | '\\').then_some('\\'));
-                array.push(c);
-            }
-            array.push('"');
-        }
-        array.push('}');
-        Ok(format!("{column} = ANY ({})", Dialect::Postgres.literal(&array)))
+    /// The condition for being one of these rows, of which there is at least one.
+    pub(super) fn is_among<'h>(
+        &self,
+        mut handles: impl Iterator<Item = &'h Handle>,
+    ) -> Result<String> {
+        Ok(self.sql().is_among(&self.quote(self.handle_column()?), &mut handles))
     }
+}
+
+fn number<T: std::str::FromStr>(value: &Value) -> Result<Option<T>> {
+    let strange = |text| Error::failed(format!("the database gave {text:?} as a number"));
+    value.as_str().map(|text| text.parse().map_err(|_| strange(text))).transpose()
 }

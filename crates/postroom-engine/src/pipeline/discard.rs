@@ -1,16 +1,16 @@
-//! A parking lot that keeps nothing.
+//! A parked store that keeps nothing.
 
 use async_trait::async_trait;
 use postroom_model::Record;
 
-use super::{OrderKey, ParkedId, Parking, ParkingLot};
+use super::{OrderKey, ParkedId, ParkedStore, Parking};
 use crate::Result;
 
 /// Calls its function with each rejected record and the reason, and forgets it.
 pub(crate) struct Discard(pub(crate) fn(&Record, &str));
 
 #[async_trait]
-impl ParkingLot for Discard {
+impl ParkedStore for Discard {
     async fn blocked_keys(&self) -> Result<Vec<OrderKey>> {
         Ok(Vec::new())
     }

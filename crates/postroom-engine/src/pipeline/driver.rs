@@ -1,4 +1,4 @@
-//! Runs the window's decisions against a source, a sink and a parking lot, all at the same time.
+//! Runs the window's decisions against a source, a sink and a parked store, all at the same time.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -10,14 +10,14 @@ use postroom_model::Record;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::memory::Memory;
-use super::window::{Manifest, Parked, Window};
+use super::deduplication::Deduplicator;
+use super::window::{BeingParked, Manifest, Window};
 use super::{
-    Answer, Batch, OrderKey, ParkedId, Parking, ParkingLot, Screen, Sink, Source, StreamId,
+    Answer, Batch, OrderKey, ParkedId, ParkedStore, Parking, Sink, Source, StreamId, Validator,
 };
-use crate::retry::{Backoff, ONCE_PATIENCE, Trouble};
-use crate::status::Monitor;
-use crate::{Error, Result, event_id};
+use crate::base::Monitor;
+use crate::base::retry::{Backoff, ONCE_PATIENCE, Trouble};
+use crate::base::{Error, Result, event_id};
 
 const FIRST_RETRY: Duration = Duration::from_millis(20);
 const LONGEST_RETRY: Duration = Duration::from_secs(3);
@@ -27,7 +27,7 @@ const SILENCE_LIMIT: Duration = Duration::from_secs(15);
 /// How long a stop waits for what is under way. Whatever is left is sent again by the next run.
 const STOP_GRACE: Duration = Duration::from_secs(8);
 const STOP_GRACE_IN_TROUBLE: Duration = Duration::from_secs(1);
-const PARKING_LOT_LOOK_INTERVAL: Duration = Duration::from_secs(1);
+const PARKED_STORE_LOOK_INTERVAL: Duration = Duration::from_secs(1);
 /// Blocked keys are kept in memory, and this many means that something is wrong with all events.
 const MAX_BLOCKED_KEYS: usize = 100_000;
 
@@ -35,10 +35,10 @@ pub(crate) struct Pipeline<'a> {
     pub(crate) source: &'a dyn Source,
     pub(crate) sink: &'a mut dyn Sink,
     /// Without one, a rejected record stops the route.
-    pub(crate) parking_lot: Option<&'a dyn ParkingLot>,
+    pub(crate) parked_store: Option<&'a dyn ParkedStore>,
     /// Whether later records of a parked record's key go on without it.
     pub(crate) lets_keys_pass: bool,
-    pub(crate) screen: Option<&'a dyn Screen>,
+    pub(crate) validator: Option<&'a dyn Validator>,
     pub(crate) window_bytes: usize,
     /// Gives up on a sink that has never worked or that needs a person, as `--once` does.
     pub(crate) impatient: bool,
@@ -60,7 +60,7 @@ enum Done {
     Revoked(StreamId),
     Answered(Manifest, Vec<Answer>),
     Settled(Result<()>),
-    Parked(Result<Parked>),
+    BeingParked(Result<BeingParked>),
     Looked(Result<Vec<(ParkedId, Record)>>, Duration),
     Removed(Result<Vec<OrderKey>>),
     RetryDue,
@@ -75,7 +75,7 @@ struct Driver<'a> {
     exhausted: bool,
     settling: bool,
     shipments: usize,
-    lot_busy: bool,
+    store_busy: bool,
     /// When to look for parked records that have been freed.
     next_look: Instant,
     /// Whether a release may have left more to release.
@@ -95,23 +95,25 @@ impl Pipeline<'_> {
     /// The sink's outages are waited out here. The source's end the run at once, for the caller to
     /// open it anew.
     pub(crate) async fn run(self, stop: &CancellationToken) -> Result<Ending> {
-        let (profile, mut memory) = (self.sink.profile(), None);
+        let (profile, mut deduplicator) = (self.sink.profile(), None);
         if profile.commits_checkpoints {
-            let parked = OptionFuture::from(self.parking_lot.map(|lot| lot.latest_fingerprints()));
+            let parked =
+                OptionFuture::from(self.parked_store.map(|store| store.latest_fingerprints()));
             let parked = parked.await.transpose()?;
-            let memory = memory.insert(Memory::new(self.sink.earlier_memos(), parked));
-            memory.note_progress(self.source.progress());
+            let deduplicator =
+                deduplicator.insert(Deduplicator::new(self.sink.earlier_checkpoints(), parked));
+            deduplicator.note_progress(self.source.progress());
         }
         let driver = Driver {
-            window: Window::new(profile, self.screen, self.lets_keys_pass, memory),
-            must_look: self.parking_lot.is_some(),
+            window: Window::new(profile, self.validator, self.lets_keys_pass, deduplicator),
+            must_look: self.parked_store.is_some(),
             pipeline: Pipeline { sink: &mut *self.sink, ..self },
             under_way: FuturesUnordered::new(),
             reading: false,
             exhausted: false,
             settling: false,
             shipments: 0,
-            lot_busy: false,
+            store_busy: false,
             next_look: Instant::now(),
             retry_pending: false,
             backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
@@ -132,10 +134,10 @@ impl<'a> Driver<'a> {
         loop {
             self.start_reading();
             self.start_sending();
-            self.start_parking_lot_work();
+            self.start_parked_store_work();
             self.start_settling();
 
-            let idle = self.shipments == 0 && !self.settling && !self.lot_busy;
+            let idle = self.shipments == 0 && !self.settling && !self.store_busy;
             let deadline = self.winding_down.as_ref().map(|(_, deadline)| *deadline);
             let overdue = deadline.is_some_and(|deadline| Instant::now() >= deadline);
             if let Some((ending, _)) = self.winding_down.take_if(|_| idle || overdue) {
@@ -192,12 +194,12 @@ impl<'a> Driver<'a> {
         }
     }
 
-    /// One call at a time, so that what the lot says of a key can't be overtaken by parking it.
-    fn start_parking_lot_work(&mut self) {
-        if self.lot_busy {
+    /// One call at a time, so that what the parked store says of a key can't be overtaken by parking it.
+    fn start_parked_store_work(&mut self) {
+        if self.store_busy {
             return;
         }
-        let Some(lot) = self.pipeline.parking_lot else {
+        let Some(store) = self.pipeline.parked_store else {
             if let Some((records, _)) = self.window.begin_parking() {
                 self.wind_down(Err(nowhere_to_park(&records)));
             }
@@ -205,24 +207,26 @@ impl<'a> Driver<'a> {
         };
         let may_look = !self.window.is_releasing() && self.winding_down.is_none();
         if let Some((delivered, keys)) = self.window.finished_release() {
-            self.start(lot.remove(delivered, keys).map(Done::Removed));
+            self.start(store.remove(delivered, keys).map(Done::Removed));
         } else if may_look && (self.must_look || Instant::now() >= self.next_look) {
             let began = Instant::now();
-            self.start(lot.free_records().map(move |free| Done::Looked(free, began.elapsed())));
+            self.start(store.free_records().map(move |free| Done::Looked(free, began.elapsed())));
         } else if let Some((records, parked)) = self.window.begin_parking() {
-            self.start(lot.park(records).map(|result| Done::Parked(result.map(|()| parked))));
+            self.start(
+                store.park(records).map(|result| Done::BeingParked(result.map(|()| parked))),
+            );
         } else {
             return;
         }
-        self.lot_busy = true;
+        self.store_busy = true;
     }
 
     fn handle(&mut self, done: Done) -> Result<()> {
         match done {
-            Done::Read(Ok(Some(batch))) => match self.pipeline.parking_lot {
+            Done::Read(Ok(Some(batch))) => match self.pipeline.parked_store {
                 // Whoever had the stream before may have parked some of its records.
-                Some(lot) if !self.window.knows(batch.stream) => {
-                    self.start(lot.blocked_keys().map(|keys| Done::Introduced(batch, keys)));
+                Some(store) if !self.window.knows(batch.stream) => {
+                    self.start(store.blocked_keys().map(|keys| Done::Introduced(batch, keys)));
                 }
                 _ => self.admit(batch),
             },
@@ -243,8 +247,8 @@ impl<'a> Driver<'a> {
                 self.settling = false;
                 self.window.end_settlement(self.pipeline.source.progress());
             }
-            Done::Parked(parked) => {
-                self.lot_busy = false;
+            Done::BeingParked(parked) => {
+                self.store_busy = false;
                 let count = self.window.end_parking(parked?);
                 self.pipeline.monitor.parked.fetch_add(count, Relaxed);
                 if self.window.blocked_key_count() > MAX_BLOCKED_KEYS {
@@ -252,13 +256,13 @@ impl<'a> Driver<'a> {
                 }
             }
             Done::Looked(free, took) => {
-                (self.lot_busy, self.must_look) = (false, false);
-                // A full lot makes the look slow; it may take a twentieth of the time at most.
-                self.next_look = Instant::now() + PARKING_LOT_LOOK_INTERVAL.max(took * 20);
+                (self.store_busy, self.must_look) = (false, false);
+                // A full store makes the look slow; it may take a twentieth of the time at most.
+                self.next_look = Instant::now() + PARKED_STORE_LOOK_INTERVAL.max(took * 20);
                 self.window.begin_release(free?);
             }
             Done::Removed(still_parked) => {
-                (self.lot_busy, self.must_look) = (false, true);
+                (self.store_busy, self.must_look) = (false, true);
                 self.window.end_release(still_parked?);
             }
             Done::RetryDue => {
@@ -306,10 +310,10 @@ impl<'a> Driver<'a> {
     }
 
     fn watch_sink(&mut self) {
-        let is_owed = self.shipments > 0 || self.window.has_delayed_records();
+        let is_waiting = self.shipments > 0 || self.window.has_delayed_records();
         if let Some(error) = self.pipeline.sink.trouble() {
             self.report(error);
-        } else if is_owed && self.last_progress.elapsed() >= SILENCE_LIMIT {
+        } else if is_waiting && self.last_progress.elapsed() >= SILENCE_LIMIT {
             // A slow reader of stdout is no reason to give up, so this is only said.
             if !self.trouble.is_present() {
                 let error = Error::outage("the sink has stopped taking records");
@@ -351,10 +355,10 @@ fn nowhere_to_park(records: &[Parking]) -> Error {
     Error::failed(format!(
         "event {id:.80} was rejected, and this route doesn't park events: {reason}"
     ))
-    .with_help("fix the cause and start again; the event is still unsent")
+    .with_fix("fix the cause and start again; the event is still unsent")
 }
 
 fn too_many_blocked_keys() -> Error {
     Error::failed(format!("more than {MAX_BLOCKED_KEYS} keys wait behind parked events"))
-        .with_help("fix the cause that `postroom parked list` gives, then retry those events")
+        .with_fix("fix the cause that `postroom parked list` gives, then retry those events")
 }

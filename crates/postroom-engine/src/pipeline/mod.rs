@@ -19,10 +19,11 @@
 //! Retrying a whole batch, or stopping every key for one key's failure, would be simpler, but one
 //! bad record would then hold up or repeat all its neighbours.
 
+mod channel;
+#[cfg_attr(not(feature = "kafka"), allow(dead_code, reason = "only Kafka commits checkpoints"))]
+mod deduplication;
 mod discard;
 mod driver;
-#[cfg_attr(not(feature = "kafka"), allow(dead_code, reason = "only Kafka commits checkpoints"))]
-mod memory;
 mod parking;
 mod queues;
 #[cfg_attr(not(feature = "kafka"), allow(dead_code, reason = "each sink uses its own part"))]
@@ -33,12 +34,13 @@ mod streams;
 mod tests;
 mod window;
 
+pub(crate) use channel::{ReaderChannel, ReaderMessage};
+pub(crate) use deduplication::{CheckpointCommit, Fingerprint, SinkCheckpoint};
 pub(crate) use discard::Discard;
 pub(crate) use driver::{Ending, Pipeline};
-pub(crate) use memory::{Commitment, Fingerprint, Memo};
-pub(crate) use parking::{OrderKey, ParkedId, Parking, ParkingLot};
-pub(crate) use sink::{Answer, Ordering, Screen, Shipment, Sink, SinkProfile};
-pub(crate) use source::{Batch, Checkpoint, Entry, Progress, Source, StreamId};
+pub(crate) use parking::{OrderKey, ParkedId, ParkedStore, Parking};
+pub(crate) use sink::{Answer, Ordering, Shipment, Sink, SinkProfile, Validator};
+pub(crate) use source::{Batch, Checkpoint, Entry, Progress, Source, SourceRow, StreamId};
 
 /// Unsettled records may weigh this much before the source has to wait. One more batch may be
 /// under way, so an event of any permitted size gets through.

@@ -1,4 +1,4 @@
-//! What the state store owes the pipeline: a place for records that can't be sent.
+//! What the pipeline needs of a store: a place for records that can't be sent.
 //!
 //! A rejected record is parked with its reason, and later records of its key are parked behind it
 //! with none. A key is blocked for as long as any record of it is parked. Clearing the reason, or
@@ -26,15 +26,14 @@ impl OrderKey {
     }
 }
 
-/// A record's place in the parking lot.
+/// A record's place in the parked store.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ParkedId(pub(crate) i64);
 
 #[derive(Debug)]
 pub(crate) struct Parking {
     pub(crate) record: Arc<Record>,
-    /// As in [`Entry::row`](super::Entry::row).
-    pub(crate) row: Option<String>,
+    pub(crate) row: Option<super::SourceRow>,
     /// `None` for a record that only waits behind another.
     pub(crate) reason: Option<String>,
     /// Set if the record is parked already and was tried again. It keeps its place.
@@ -43,7 +42,7 @@ pub(crate) struct Parking {
 
 /// But for `blocked_keys`, the pipeline makes one call at a time.
 #[async_trait]
-pub(crate) trait ParkingLot: Send + Sync {
+pub(crate) trait ParkedStore: Send + Sync {
     async fn blocked_keys(&self) -> Result<Vec<OrderKey>>;
 
     /// Of the last [`MAX_UNSETTLED_RECORDS`](super::MAX_UNSETTLED_RECORDS) records that were parked.

@@ -12,9 +12,10 @@ use super::{Fingerprint, OrderKey, Ordering, ParkedId, StreamId};
 pub(super) struct Parcel {
     /// Rises in the order of admission.
     pub(super) number: u64,
-    pub(super) origin: Origin,
+    pub(super) taken_from: TakenFrom,
     pub(super) record: Arc<Record>,
-    pub(super) row: Option<String>,
+    pub(super) row: Option<super::SourceRow>,
+    pub(super) read_at_ms: Option<i64>,
     /// Taken only for a sink that commits checkpoints.
     pub(super) fingerprint: Option<Fingerprint>,
     pub(super) standing: Standing,
@@ -23,9 +24,9 @@ pub(super) struct Parcel {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Origin {
+pub(super) enum TakenFrom {
     Source(StreamId, BatchNumber),
-    ParkingLot(ParkedId),
+    ParkedStore(ParkedId),
 }
 
 #[derive(PartialEq, Eq)]
@@ -38,7 +39,7 @@ pub(super) enum Standing {
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct QueueId {
-    /// `None` for records from the parking lot.
+    /// `None` for records from the parked store.
     stream: Option<StreamId>,
     /// A record with no key has a queue to itself, by its number.
     key: Result<OrderKey, u64>,
@@ -46,9 +47,9 @@ struct QueueId {
 
 impl Parcel {
     fn queue_id(&self) -> QueueId {
-        let stream = match self.origin {
-            Origin::Source(stream, _) => Some(stream),
-            Origin::ParkingLot(_) => None,
+        let stream = match self.taken_from {
+            TakenFrom::Source(stream, _) => Some(stream),
+            TakenFrom::ParkedStore(_) => None,
         };
         QueueId { stream, key: OrderKey::of(&self.record).ok_or(self.number) }
     }
@@ -76,7 +77,7 @@ pub(super) struct Queues {
     sendable: BTreeMap<u64, QueueId>,
     /// Queues that are to be parked whole, likewise.
     parkable: BTreeMap<u64, QueueId>,
-    /// Keys that have a record in the parking lot.
+    /// Keys that have a record in the parked store.
     blocked: HashSet<OrderKey>,
     /// Blocked keys whose parked records are being sent. Their new records wait here instead of
     /// being parked, or a busy key would never catch up.

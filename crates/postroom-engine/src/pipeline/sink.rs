@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use postroom_model::Record;
 
-use super::{Commitment, Memo};
+use super::{CheckpointCommit, SinkCheckpoint};
 use crate::Error;
 
 /// A sink's word on one record.
@@ -39,7 +39,7 @@ pub(crate) struct SinkProfile {
     pub(crate) ordering: Ordering,
     pub(crate) max_shipments_in_flight: usize,
     pub(crate) max_records_per_shipment: usize,
-    /// Whether shipments should carry a [`Commitment`]. Such a sink takes one shipment at a time. If
+    /// Whether shipments should carry a [`CheckpointCommit`]. Such a sink takes one shipment at a time. If
     /// it can't tell whether one was committed, it answers [`Answer::Fatal`] with an outage.
     pub(crate) commits_checkpoints: bool,
 }
@@ -51,11 +51,11 @@ pub(crate) struct Shipment {
     /// In source order.
     pub(crate) records: Vec<Arc<Record>>,
     /// To be committed together with the records, of which there may then be none.
-    pub(crate) commitment: Option<Commitment>,
+    pub(crate) commit: Option<CheckpointCommit>,
 }
 
 /// A route's own test of each record, before the sink sees it. A retried record takes it again.
-pub(crate) trait Screen: Sync {
+pub(crate) trait Validator: Sync {
     /// Why the record is rejected, if it is.
     fn refusal(&self, record: &Record) -> Option<String>;
 }
@@ -69,7 +69,7 @@ pub(crate) trait Sink: Send {
     fn send(&mut self, shipment: Shipment) -> BoxFuture<'static, Vec<Answer>>;
 
     /// What earlier runs had committed when the sink was opened.
-    fn earlier_memos(&self) -> &[Memo] {
+    fn earlier_checkpoints(&self) -> &[SinkCheckpoint] {
         &[]
     }
 

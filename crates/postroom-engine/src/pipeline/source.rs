@@ -31,13 +31,28 @@ pub(crate) struct Entry {
     pub(crate) record: Record,
     /// Why no sink may have this record. It is then treated as rejected, when its turn comes.
     pub(crate) refusal: Option<String>,
-    /// For a refused record whose payload was too large to load: the row that still holds it.
-    pub(crate) row: Option<String>,
+    pub(crate) row: Option<SourceRow>,
+    /// When it was read, for a record that has no timestamp to measure its delay from.
+    pub(crate) read_at_ms: Option<i64>,
+}
+
+/// The row of a table that a record was made from. It stays unsent while the record is parked.
+#[derive(Debug, Clone)]
+pub(crate) struct SourceRow {
+    pub(crate) handle: String,
+    /// Whether the payload was too large to load, so that only the row has it.
+    pub(crate) holds_payload: bool,
+    /// The transaction that wrote it, if queries may not see that yet.
+    pub(crate) transaction: Option<u32>,
 }
 
 impl Entry {
     pub(crate) fn new(record: Record, refusal: Option<String>) -> Self {
-        Self { record, refusal, row: None }
+        Self { record, refusal, row: None, read_at_ms: None }
+    }
+
+    pub(crate) fn is_by_reference(&self) -> bool {
+        self.row.as_ref().is_some_and(|row| row.holds_payload)
     }
 
     /// What the entry counts for against the bounds in bytes.
@@ -81,8 +96,8 @@ pub(crate) trait Source: Send + Sync {
         None
     }
 
-    /// Upkeep, which the route asks for about once a second.
-    async fn tend(&self) -> Result<()> {
+    /// Periodic work, which the route asks for about once a second.
+    async fn tick(&self) -> Result<()> {
         Ok(())
     }
 

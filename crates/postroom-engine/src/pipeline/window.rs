@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use postroom_model::Record;
 
-use super::memory::Memory;
-use super::queues::{Origin, Parcel, Queues, Standing};
+use super::deduplication::Deduplicator;
+use super::queues::{Parcel, Queues, Standing, TakenFrom};
 use super::streams::Streams;
 use super::{
     Answer, Batch, Checkpoint, Entry, Fingerprint, OrderKey, Ordering, ParkedId, Parking, Progress,
-    Screen, Shipment, SinkProfile, StreamId,
+    Shipment, SinkProfile, StreamId, Validator,
 };
 use crate::Error;
 
@@ -24,12 +24,12 @@ impl Manifest {
     pub(super) fn timestamps_ms(&self, answers: &[Answer]) -> impl Iterator<Item = i64> {
         let durable =
             self.parcels.iter().zip(answers).filter(|(_, a)| matches!(a, Answer::Durable));
-        durable.filter_map(|(parcel, _)| parcel.record.timestamp_ms)
+        durable.filter_map(|(parcel, _)| parcel.record.timestamp_ms.or(parcel.read_at_ms))
     }
 }
 
-/// Records that are being written to the parking lot.
-pub(super) struct Parked(Vec<Parcel>);
+/// Records that are being written to the parked store.
+pub(super) struct BeingParked(Vec<Parcel>);
 
 /// What the answers to one shipment amount to.
 #[derive(Default)]
@@ -50,12 +50,12 @@ struct Release {
 }
 
 pub(super) struct Window<'a> {
-    screen: Option<&'a dyn Screen>,
+    validator: Option<&'a dyn Validator>,
     profile: SinkProfile,
     streams: Streams,
     queues: Queues,
     release: Option<Release>,
-    memory: Option<Memory>,
+    deduplicator: Option<Deduplicator>,
     next_number: u64,
     round: u64,
     shipments_in_flight: usize,
@@ -69,17 +69,17 @@ pub(super) struct Window<'a> {
 impl<'a> Window<'a> {
     pub(super) fn new(
         profile: SinkProfile,
-        screen: Option<&'a dyn Screen>,
+        validator: Option<&'a dyn Validator>,
         lets_keys_pass: bool,
-        memory: Option<Memory>,
+        deduplicator: Option<Deduplicator>,
     ) -> Self {
         Self {
-            screen,
+            validator,
             profile,
             streams: Streams::default(),
             queues: Queues::new(profile.ordering, lets_keys_pass),
             release: None,
-            memory,
+            deduplicator,
             next_number: 0,
             round: 0,
             shipments_in_flight: 0,
@@ -105,23 +105,33 @@ impl<'a> Window<'a> {
         let weight_bytes = entries.iter().map(|entry| entry.weight_bytes()).sum();
         let batch = self.streams.add(stream, checkpoint, entries.len(), weight_bytes);
         for entry in entries {
-            self.enqueue(Origin::Source(stream, batch), entry);
+            self.enqueue(TakenFrom::Source(stream, batch), entry);
         }
     }
 
-    fn enqueue(&mut self, origin: Origin, Entry { record, refusal, row }: Entry) {
-        let fingerprint = self.memory.as_ref().map(|_| match origin {
-            Origin::Source(..) => Fingerprint::of(&record),
-            Origin::ParkingLot(place) => Fingerprint::of(&record).released_from(place),
+    fn enqueue(&mut self, taken_from: TakenFrom, entry: Entry) {
+        let Entry { record, refusal, row, read_at_ms } = entry;
+        let fingerprint = self.deduplicator.as_ref().map(|_| match taken_from {
+            TakenFrom::Source(..) => Fingerprint::of(&record),
+            TakenFrom::ParkedStore(place) => Fingerprint::of(&record).released_from(place),
         });
-        if self.memory.as_ref().zip(fingerprint).is_some_and(|(m, f)| m.has_inherited(f)) {
-            return self.note_delivered(origin, &record, fingerprint);
+        if self.deduplicator.as_ref().zip(fingerprint).is_some_and(|(m, f)| m.has_inherited(f)) {
+            return self.note_delivered(taken_from, &record, fingerprint);
         }
-        let refusal = refusal.or_else(|| self.screen?.refusal(&record));
+        let refusal = refusal.or_else(|| self.validator?.refusal(&record));
         let standing = refusal.map_or(Standing::Good, Standing::Rejected);
         self.next_number += 1;
         let (number, record, delayed) = (self.next_number, Arc::new(record), false);
-        self.queues.push(Parcel { number, origin, record, row, fingerprint, standing, delayed });
+        self.queues.push(Parcel {
+            number,
+            taken_from,
+            record,
+            row,
+            read_at_ms,
+            fingerprint,
+            standing,
+            delayed,
+        });
     }
 
     pub(super) fn next_shipment(&mut self) -> Option<(Shipment, Manifest)> {
@@ -130,7 +140,13 @@ impl<'a> Window<'a> {
         }
         let alone = match self.queues.peek_sendable() {
             Some(first) => first.standing == Standing::Suspect,
-            None if self.memory.as_ref().is_some_and(Memory::has_memos_to_delete) => false,
+            None if self
+                .deduplicator
+                .as_ref()
+                .is_some_and(Deduplicator::has_checkpoints_to_delete) =>
+            {
+                false
+            }
             None => return None,
         };
         if alone && self.shipments_in_flight > 0 {
@@ -148,9 +164,9 @@ impl<'a> Window<'a> {
         let shipment = Shipment {
             round: self.round,
             records: parcels.iter().map(|parcel| parcel.record.clone()).collect(),
-            commitment: self.memory.as_mut().map(|memory| {
+            commit: self.deduplicator.as_mut().map(|deduplicator| {
                 let fingerprints = parcels.iter().filter_map(|parcel| parcel.fingerprint);
-                memory.commitment(self.streams.finished_records(), fingerprints.collect())
+                deduplicator.commit(self.streams.finished_records(), fingerprints.collect())
             }),
         };
         Some((shipment, Manifest { parcels, alone }))
@@ -177,7 +193,7 @@ impl<'a> Window<'a> {
     }
 
     fn apply(&mut self, mut parcel: Parcel, answer: Answer, alone: bool, outcome: &mut Outcome) {
-        if let Origin::Source(stream, _) = parcel.origin
+        if let TakenFrom::Source(stream, _) = parcel.taken_from
             && self.streams.is_revoked(stream)
             && !matches!(answer, Answer::Fatal(_))
         {
@@ -188,7 +204,7 @@ impl<'a> Window<'a> {
                 outcome.delivered += 1;
                 outcome.recovering |= parcel.delayed;
                 self.leave_queue(&parcel);
-                return self.note_delivered(parcel.origin, &parcel.record, parcel.fingerprint);
+                return self.note_delivered(parcel.taken_from, &parcel.record, parcel.fingerprint);
             }
             Answer::Rejected(reason) => {
                 outcome.recovering = true;
@@ -210,23 +226,28 @@ impl<'a> Window<'a> {
         self.queues.finish(parcel);
     }
 
-    fn note_delivered(&mut self, origin: Origin, record: &Record, print: Option<Fingerprint>) {
-        if let (Origin::ParkingLot(place), Some(release)) = (origin, &mut self.release) {
+    fn note_delivered(
+        &mut self,
+        taken_from: TakenFrom,
+        record: &Record,
+        print: Option<Fingerprint>,
+    ) {
+        if let (TakenFrom::ParkedStore(place), Some(release)) = (taken_from, &mut self.release) {
             release.delivered.push(place);
-            if let Some((memory, fingerprint)) = self.memory.as_mut().zip(print) {
-                memory.note_released(fingerprint, record);
+            if let Some((deduplicator, fingerprint)) = self.deduplicator.as_mut().zip(print) {
+                deduplicator.note_released(fingerprint, record);
             }
         }
-        self.note_finished(origin, print);
+        self.note_finished(taken_from, print);
     }
 
-    fn note_finished(&mut self, origin: Origin, print: Option<Fingerprint>) {
-        match (origin, &mut self.release) {
-            (Origin::Source(stream, batch), _) => {
+    fn note_finished(&mut self, taken_from: TakenFrom, print: Option<Fingerprint>) {
+        match (taken_from, &mut self.release) {
+            (TakenFrom::Source(stream, batch), _) => {
                 self.streams.record_finished(stream, batch, print)
             }
-            (Origin::ParkingLot(_), Some(release)) => release.unfinished -= 1,
-            (Origin::ParkingLot(_), None) => {}
+            (TakenFrom::ParkedStore(_), Some(release)) => release.unfinished -= 1,
+            (TakenFrom::ParkedStore(_), None) => {}
         }
     }
 
@@ -246,7 +267,7 @@ impl<'a> Window<'a> {
         }
     }
 
-    pub(super) fn begin_parking(&mut self) -> Option<(Vec<Parking>, Parked)> {
+    pub(super) fn begin_parking(&mut self) -> Option<(Vec<Parking>, BeingParked)> {
         let parcels = self.queues.take_parkable();
         let parking = |parcel: &Parcel| Parking {
             record: parcel.record.clone(),
@@ -255,35 +276,36 @@ impl<'a> Window<'a> {
                 Standing::Rejected(reason) => Some(reason.clone()),
                 Standing::Good | Standing::Suspect => None,
             },
-            place: match parcel.origin {
-                Origin::ParkingLot(id) => Some(id),
-                Origin::Source(..) => None,
+            place: match parcel.taken_from {
+                TakenFrom::ParkedStore(id) => Some(id),
+                TakenFrom::Source(..) => None,
             },
         };
-        (!parcels.is_empty()).then(|| (parcels.iter().map(parking).collect(), Parked(parcels)))
+        (!parcels.is_empty()).then(|| (parcels.iter().map(parking).collect(), BeingParked(parcels)))
     }
 
-    /// Returns how many of the records are new to the lot.
-    pub(super) fn end_parking(&mut self, parked: Parked) -> u64 {
+    /// Returns how many of the records are new to the parked store.
+    pub(super) fn end_parking(&mut self, parked: BeingParked) -> u64 {
         for parcel in &parked.0 {
             self.leave_queue(parcel);
-            self.note_finished(parcel.origin, parcel.fingerprint);
+            self.note_finished(parcel.taken_from, parcel.fingerprint);
         }
-        parked.0.iter().filter(|parcel| matches!(parcel.origin, Origin::Source(..))).count() as u64
+        parked.0.iter().filter(|parcel| matches!(parcel.taken_from, TakenFrom::Source(..))).count()
+            as u64
     }
 
     /// Takes up parked records that are free to go. With none, parking of their keys resumes.
     pub(super) fn begin_release(&mut self, records: Vec<(ParkedId, Record)>) {
         let keys = records.iter().filter_map(|(_, record)| OrderKey::of(record));
         self.queues.set_releasing(keys.collect());
-        if let Some(memory) = self.memory.as_mut().filter(|_| records.is_empty()) {
-            memory.note_empty_lot();
+        if let Some(deduplicator) = self.deduplicator.as_mut().filter(|_| records.is_empty()) {
+            deduplicator.note_empty_store();
         }
         self.release = (!records.is_empty())
             .then(|| Release { unfinished: records.len(), delivered: Vec::new() });
         for (id, record) in records {
             let refusal = record.topic.is_empty().then(|| "it has no topic".to_owned());
-            self.enqueue(Origin::ParkingLot(id), Entry::new(record, refusal));
+            self.enqueue(TakenFrom::ParkedStore(id), Entry::new(record, refusal));
         }
     }
 
@@ -295,7 +317,7 @@ impl<'a> Window<'a> {
 
     pub(super) fn end_release(&mut self, still_parked: Vec<OrderKey>) {
         self.queues.unblock_released(still_parked);
-        self.memory.iter_mut().for_each(Memory::note_removed);
+        self.deduplicator.iter_mut().for_each(Deduplicator::note_removed);
     }
 
     pub(super) fn begin_settlement(&mut self) -> Vec<(StreamId, Checkpoint)> {
@@ -304,8 +326,8 @@ impl<'a> Window<'a> {
 
     pub(super) fn end_settlement(&mut self, progress: Progress) {
         self.streams.end_settlement();
-        if let Some(memory) = &mut self.memory {
-            memory.note_progress(progress);
+        if let Some(deduplicator) = &mut self.deduplicator {
+            deduplicator.note_progress(progress);
         }
     }
 

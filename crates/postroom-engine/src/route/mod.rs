@@ -3,57 +3,40 @@
 //! A session keeps nothing that the servers don't have, so the answer to any outage of the source
 //! is to drop the session and begin another. That is the path a crash takes too.
 
-mod backlog;
-mod capture;
-#[doc(hidden)]
-mod check;
-mod claim;
-mod cluster;
-#[cfg(feature = "kafka")]
-mod consume;
-mod continuity;
-mod exactly_once;
-mod guards;
-mod identity;
+mod background;
+mod definition;
+mod destination;
 mod leadership;
-mod peek;
-mod plan;
-mod risks;
-mod screen;
+pub(crate) mod plan;
+pub(crate) mod registry;
+mod relay_name;
+mod resolved;
 mod session;
-mod validate;
-mod warnings;
+mod validator;
 mod watchdog;
 
+use std::collections::HashSet;
 use std::sync::Mutex;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use postroom::schemas::Schemas;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-pub use self::check::Check;
-pub(crate) use self::continuity::foresee_gap;
-use self::validate::Origin;
-use crate::config::OnReject;
-use crate::pipeline::{
-    ParkingLot, Pipeline, Screen, Sink, Source, TRANSACTIONAL_WINDOW_BYTES, WINDOW_BYTES,
-};
-use crate::retry::{Backoff, ONCE_PATIENCE, Trouble};
-use crate::sink::{Destination, Opened};
-use crate::state::{self, ParkedTable};
-use crate::status::Monitor;
-use crate::threads::lock;
-use crate::watch::lookout;
-use crate::{Error, Result, Route, State};
+pub use self::definition::Route;
+use self::plan::Occasion;
+use self::registry::Purpose;
+pub(crate) use self::resolved::{FoundState, ResolvedRoute};
+use crate::base::Monitor;
+use crate::base::retry::{Backoff, ONCE_PATIENCE, Trouble};
+use crate::base::threads::lock;
+use crate::contract::Destination;
+use crate::{Error, Finding, Result, State};
 
 const FIRST_RECONNECT: Duration = Duration::from_millis(50);
 const LONGEST_RECONNECT: Duration = Duration::from_secs(1);
 /// A session that ends sooner has probably met the same fault as the last.
 const HEALTHY_SESSION: Duration = Duration::from_secs(10);
-
-const CLOSE_TIME_LIMIT: Duration = Duration::from_secs(5);
 
 /// What a run did.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -68,9 +51,8 @@ pub struct Summary {
 
 /// What lasts from one session to the next.
 struct Run<'a> {
-    route: &'a Route,
-    destination: Box<dyn Destination>,
-    schemas: Option<Schemas>,
+    route: &'a ResolvedRoute,
+    destination: &'a dyn Destination,
     stop: &'a CancellationToken,
     monitor: &'a Monitor,
     relay_name: String,
@@ -80,6 +62,8 @@ struct Run<'a> {
 struct History {
     trouble: Trouble,
     has_reached_source: bool,
+    had_record: bool,
+    warnings: HashSet<String>,
     /// What was last said to be relayed.
     announced: Option<String>,
 }
@@ -89,11 +73,15 @@ impl Route {
     /// Outages are waited out. Dropping the future loses nothing, but may repeat some events.
     #[doc(hidden)]
     pub async fn run(&self, stop: &CancellationToken, monitor: &Monitor) -> Result<Summary> {
-        let (origin, run) = Run::new(self, stop, monitor)?;
+        let route = registry::resolve(self, Purpose::Run)?;
+        let run = Run::new(&route, stop, monitor)?;
+        // Boxed, or a caller's future would be too deeply nested for the compiler's limits.
         let parked = tokio::select! {
-            parked = run.sessions(&origin) => parked?,
-            never = lookout::keep(self, &*run.destination, monitor).boxed() => match never {},
+            parked = run.sessions().boxed() => parked,
+            never = background::keep_checking(&run).boxed() => match never {},
         };
+        route.close().await;
+        let parked = parked?;
         let still_parked = (parked > 0 || !stop.is_cancelled()).then_some(parked);
         Ok(Summary { delivered: monitor.delivered(), still_parked })
     }
@@ -101,39 +89,35 @@ impl Route {
 
 impl<'a> Run<'a> {
     fn new(
-        route: &'a Route,
+        route: &'a ResolvedRoute,
         stop: &'a CancellationToken,
         monitor: &'a Monitor,
-    ) -> Result<(Origin, Self)> {
-        let (origin, destination, schemas) = route.parts()?;
+    ) -> Result<Self> {
         let history = Mutex::new(History {
             trouble: Trouble::new("source"),
             has_reached_source: false,
+            had_record: false,
+            warnings: HashSet::new(),
             announced: None,
         });
-        let relay_name = identity::new_name();
-        Ok((origin, Run { route, destination, schemas, stop, monitor, history, relay_name }))
+        let (destination, relay_name) = (route.require_destination()?, relay_name::new_name());
+        Ok(Run { route, destination, stop, monitor, history, relay_name })
     }
 
     /// Returns how many records are parked.
-    async fn sessions(&self, origin: &Origin) -> Result<u64> {
+    async fn sessions(&self) -> Result<u64> {
         let mut backoff = Backoff::new(FIRST_RECONNECT, LONGEST_RECONNECT);
         loop {
             let began = Instant::now();
-            // Boxed, or a caller's future would be too deeply nested for the compiler's limits.
-            let session = match origin {
-                Origin::Outbox(address) => session::run(self, address).boxed(),
-                Origin::Capture(capture) => capture::session(self, capture).boxed(),
-                #[cfg(feature = "kafka")]
-                Origin::Kafka(subscription) => consume::session(self, subscription).boxed(),
-            };
-            let error = match session.await {
+            let error = match self.route.after(session::run(self).await) {
                 Err(error) if error.is_outage() => error,
                 ending => return ending,
             };
             self.monitor.note_state(State::Connecting, Some(&error));
             let lasted = lock(&self.history).trouble.report(&error);
-            if lasted >= ONCE_PATIENCE && self.route.once && !lock(&self.history).has_reached_source
+            if lasted >= ONCE_PATIENCE
+                && self.route.spec.once
+                && !lock(&self.history).has_reached_source
             {
                 return Err(error.given_up());
             }
@@ -148,8 +132,28 @@ impl<'a> Run<'a> {
     }
 
     /// Whether no session has got as far as relaying yet.
-    fn is_first_session(&self) -> bool {
+    fn is_starting(&self) -> bool {
         lock(&self.history).announced.is_none()
+    }
+
+    fn occasion(&self, wants_warnings: bool) -> Occasion<'_> {
+        let is_starting = self.is_starting();
+        let had_record = lock(&self.history).had_record;
+        Occasion {
+            is_starting,
+            wants_warnings: wants_warnings && is_starting,
+            relay: Some(&self.relay_name),
+            had_record,
+        }
+    }
+
+    fn note_record(&self, has_record: bool) {
+        lock(&self.history).had_record |= has_record;
+    }
+
+    fn warn_once<'f>(&self, warnings: impl Iterator<Item = &'f Finding>) {
+        let said = &mut lock(&self.history).warnings;
+        warnings.filter(|warning| said.insert(warning.message.clone())).for_each(Finding::warn);
     }
 
     fn note_reached(&self) {
@@ -170,53 +174,19 @@ impl<'a> Run<'a> {
 
     /// Notes that another relay or reader is in the way. A bounded run doesn't wait for it long.
     fn stand_by(&self, obstacle: Error, waited: Duration) -> Result<()> {
-        if self.route.once && waited >= ONCE_PATIENCE {
+        if self.route.spec.once && waited >= ONCE_PATIENCE {
             let help = "it will deliver the events; stop it to run with --once";
-            return Err(obstacle.given_up().with_help(help));
+            return Err(obstacle.given_up().with_fix(help));
         }
         if self.monitor.status().state != State::StandingBy {
             self.note_reached();
             self.monitor.note_state(State::StandingBy, None);
-            tracing::info!("standing by: {obstacle}");
+            tracing::info!(fix = obstacle.fix(), "standing by: {}", obstacle.message());
         }
         Ok(())
     }
 
     async fn unless_stopped<T>(&self, work: impl Future<Output = Result<T>>) -> Result<Option<T>> {
         self.stop.run_until_cancelled(work).await.transpose()
-    }
-
-    /// For a source with no state of its own: the sink, and a lot in its database if it has one.
-    async fn open_with_lot(&self) -> Result<(Opened, Option<ParkedTable>)> {
-        let opened = self.destination.open().await?;
-        let Some((db, inbox)) = &opened.home else { return Ok((opened, None)) };
-        if !state::tables_exist(db, inbox).await? {
-            state::create_tables(db, inbox).await?;
-        }
-        let lot = ParkedTable::new(db, inbox, self.route);
-        guards::require_nothing_parked(self.route, Some(&lot)).await?;
-        Ok((opened, Some(lot)))
-    }
-
-    fn pipeline<'p>(
-        &'p self,
-        source: &'p dyn Source,
-        sink: &'p mut dyn Sink,
-        parking_lot: Option<&'p dyn ParkingLot>,
-    ) -> Pipeline<'p> {
-        Pipeline {
-            source,
-            sink,
-            parking_lot: parking_lot.filter(|_| self.route.on_reject != OnReject::Stop),
-            lets_keys_pass: self.route.on_reject == OnReject::Pass,
-            screen: self.schemas.as_ref().map(|schemas| schemas as &dyn Screen),
-            window_bytes: if self.route.exactly_once {
-                TRANSACTIONAL_WINDOW_BYTES
-            } else {
-                WINDOW_BYTES
-            },
-            impatient: self.route.once,
-            monitor: self.monitor,
-        }
     }
 }

@@ -1,97 +1,203 @@
-//! What a route is to do, worked out and checked before anything is written.
+//! The one plan for a route of any kind. `check` prints it, and `run` applies it.
+//!
+//! # Why a refused start writes nothing
+//!
+//! All that this file calls only reads. Every write is a step of the plan, or comes after those.
 
-use super::backlog::{self, Backlog};
-use super::claim::{self, Claim, Wish};
-use super::{Run, guards};
-use crate::config::{Mode, OnSent};
-use crate::db::{Address, Database};
-use crate::outbox::Outbox;
-use crate::source::tail::publication;
-use crate::state::{self, Formats, RouteState, Routes};
-use crate::{Error, Result};
+use strum::VariantNames;
 
-pub(super) struct Plan {
-    pub(super) outbox: Outbox,
-    pub(super) claim: Claim,
-    pub(super) backlog: Backlog,
-    pub(super) has_state_tables: bool,
+use super::resolved::FoundState;
+use super::{ResolvedRoute, destination, leadership};
+use crate::base::error::suggest;
+use crate::contract::{Opened, Plan, PlanContext, Prepared, Sharing, Step, StoreSearch};
+use crate::spec::{OnReject, Risk, Scope};
+use crate::store::Store;
+use crate::{Error, Finding, Result};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Occasion<'a> {
+    /// As in [`PlanContext`].
+    pub(crate) is_starting: bool,
+    pub(crate) wants_warnings: bool,
+    /// The relay that is asking, whose own leases are no obstacle.
+    pub(crate) relay: Option<&'a str>,
+    /// Whether that relay has found or made a record before.
+    pub(crate) had_record: bool,
 }
 
-impl Plan {
-    pub(super) async fn make(run: &Run<'_>, db: &Database, address: &Address) -> Result<Self> {
-        let route = run.route;
-        let outbox = Outbox::find(db, route).await?;
-        let table = &outbox.table.name;
-        let formats = Formats::read(db, table).await?;
-        let has_state_tables = state::tables_exist(db, table).await?;
-        let recorded =
-            if has_state_tables { Routes::new(db, table).all().await? } else { Vec::new() };
-        let wish = Wish {
-            route,
-            outbox: table.name(),
-            destination: run.destination.to_string(),
-            has_marker: !outbox.layout.markers.is_empty(),
-            is_starting: run.is_first_session(),
-        };
-        let claim = claim::decide(&wish, &recorded)?;
-        if claim.before.is_none() && !run.is_first_session() {
-            return Err(Error::failed(format!(
-                "{address} no longer has a record of route \"{}\", so it is another database, or was \
-                 restored from before the route began",
-                route.name()
-            ))
-            .with_help("if it is the right one, start the relay again, which makes a first start"));
+/// Unless the plan is refused, and given a destination, it has all its parts.
+pub(crate) struct Planned {
+    pub(crate) plan: Plan,
+    pub(crate) state: FoundState,
+    pub(crate) prepared: Option<Prepared>,
+    pub(crate) opened: Option<Opened>,
+}
+
+pub(crate) async fn make(route: &ResolvedRoute, occasion: Occasion<'_>) -> Planned {
+    let mut planned = Planned {
+        plan: Plan::new(&route.spec),
+        state: FoundState::default(),
+        prepared: None,
+        opened: None,
+    };
+    if let Err(outage) = plan_source(route, occasion, &mut planned).await {
+        planned.plan.refuse("source", outage);
+    }
+    let is_hopeless = planned.plan.is_refused() && !occasion.is_starting;
+    if let Some(to) = route.destination.as_deref().filter(|_| !is_hopeless)
+        && let Err(outage) = destination::plan(route, to, occasion, &mut planned).await
+    {
+        planned.plan.refuse("destination", outage);
+    }
+    for name in route.spec.accepted_risks.iter().filter(|name| name.parse::<Risk>().is_err()) {
+        let fix = suggest(name, Risk::VARIANTS.iter().copied());
+        planned.plan.note(
+            "route",
+            [Finding::warning(format!("there is no risk named {name:?} to accept"), fix)],
+        );
+    }
+    planned
+}
+
+async fn plan_source(
+    route: &ResolvedRoute,
+    occasion: Occasion<'_>,
+    planned: &mut Planned,
+) -> Result<()> {
+    let Planned { plan, state, prepared, .. } = planned;
+    let reached = route.origin.connect().await;
+    if reached != Ok(false) && plan.require("database", reached)?.is_none() {
+        return Ok(());
+    }
+    // A store that is out of reach needn't hide what is wrong at the source.
+    let found = route.find_state().await;
+    let is_state_known = found.is_ok();
+    match found {
+        Ok(found) => *state = found,
+        Err(error) => plan.refuse("state", error),
+    }
+    if let Some(store) = &state.store {
+        let setup = plan_store(route, store, state, occasion).await;
+        plan.setup = plan.require("state", setup)?.flatten();
+    }
+    let Occasion { is_starting, wants_warnings, .. } = occasion;
+    let (now, is_store_in_destination) = (state.outlook(), state.is_in_destination);
+    let context =
+        PlanContext { now, is_state_known, is_store_in_destination, is_starting, wants_warnings };
+    *prepared = route.origin.plan(&context, plan).await?;
+    if is_state_known {
+        plan.require("route", require_fit_for_parking(route, state, prepared.as_ref()).await)?;
+    }
+    let Some(tables) = state.tables() else { return Ok(()) };
+    if let Some(Sharing::Lanes(Some(count))) = prepared.as_ref().map(|prepared| prepared.sharing) {
+        let lanes = tables.leases(&route.spec.key).lanes().await;
+        plan.require(
+            "route",
+            lanes.and_then(|lanes| leadership::require_lane_count(&lanes, count, occasion.relay)),
+        )?;
+    }
+    if tables.are_exposed() && wants_warnings {
+        let problem = format!("{tables} are where an ORM's generated migration would drop them");
+        let fix = "stop the relays, and move them with `postroom init URL --state-schema postroom`";
+        plan.note("state", [Finding::warning(problem, fix)]);
+    }
+    Ok(())
+}
+
+/// Returns the step that makes the store ready, if it isn't.
+async fn plan_store(
+    route: &ResolvedRoute,
+    store: &Store,
+    state: &FoundState,
+    occasion: Occasion<'_>,
+) -> Result<Option<Step>> {
+    if state.record.is_none() && occasion.had_record && !was_displaced(state).await? {
+        return Err(Error::failed(format!(
+            "{store} no longer have a record of route \"{}\", so this is another database, or was \
+             restored from before the route began",
+            route.spec.name
+        ))
+        .with_fix("if it is the right one, start the relay again, which makes a first start"));
+    }
+    if state.record.is_none() && route.state.is_some() {
+        require_no_other_store(route, store).await?;
+    }
+    Ok(match store.clone() {
+        Store::Tables(tables) => {
+            tables.require_rights().await?;
+            tables
+                .plan_migration()
+                .await?
+                .map(|purpose| Step::new(purpose, async move { tables.migrate().await }))
         }
-        guards::require_fit(db, &outbox, &claim.state).await?;
-        guards::require_lasting_ids(route, &outbox, claim.state.on_sent)?;
-        crate::chores::require_possible(route, &outbox)?;
-        let backlog = backlog::decide(db, route, &outbox, &claim, &formats).await?;
-        let plan = Self { outbox, claim, backlog, has_state_tables };
-        if plan.reads_a_slot() {
-            if !matches!(address, Address::Postgres(_)) {
-                return Err(Error::failed("this route was tailing, which can't be done on a pool")
-                    .with_help("give it the database's URL, or run `postroom run --mode poll --once` first"));
+        Store::Log(log) if log.exists().await? => None,
+        Store::Log(log) => {
+            Some(Step::new(format!("create {log}"), async move { log.create().await }))
+        }
+    })
+}
+
+/// A route that has taken this one's table has taken its record too. The origin says so.
+async fn was_displaced(state: &FoundState) -> Result<bool> {
+    match state.tables() {
+        Some(tables) => tables.has_owner_of_own_table().await,
+        None => Ok(false),
+    }
+}
+
+/// `--state` must not leave the route's parked events and position behind.
+async fn require_no_other_store(route: &ResolvedRoute, given: &Store) -> Result<()> {
+    let search = StoreSearch { given: None, destination: route.destination.as_deref() };
+    let usual = async {
+        let Some((store, _)) = route.origin.find_store(search).await? else { return Ok(None) };
+        Ok::<_, Error>(store.knows(&route.spec.key).await?.then_some(store))
+    };
+    match usual.await {
+        Ok(Some(usual)) if !given.knows(&route.spec.key).await? => {
+            Err(Error::failed(format!("the route already has state elsewhere, in {usual}"))
+                .with_fix("leave out --state, or first remove the route with `postroom teardown`, without --state"))
+        }
+        Err(error) if error.is_outage() => Err(error),
+        _ => Ok(()),
+    }
+}
+
+async fn require_fit_for_parking(
+    route: &ResolvedRoute,
+    state: &FoundState,
+    prepared: Option<&Prepared>,
+) -> Result<()> {
+    let spec = &route.spec;
+    match (spec.on_reject, state.tables()) {
+        // A route that doesn't look at its parked events would send their keys' later events past them.
+        (OnReject::Stop, Some(tables)) => {
+            let inherited = prepared
+                .and_then(|prepared| prepared.displaced.as_ref())
+                .filter(|(_, rest)| rest.is_none());
+            for key in
+                [Some(&spec.key), inherited.map(|(owner, _)| &owner.key)].into_iter().flatten()
+            {
+                if !tables.parked(key).is_empty().await? {
+                    return Err(Error::failed(
+                        "this route has parked events, which --on-reject stop would leave behind",
+                    )
+                    .with_fix("run without it until they are retried or dropped"));
+                }
             }
-            publication::require_logical_wal(db).await?;
+            Ok(())
         }
-        claim::require_mode_fits(route, Some(plan.claim.state.mode))?;
-        Ok(plan)
-    }
-
-    fn was_tailing(&self) -> bool {
-        self.claim.before.as_ref().is_some_and(|before| before.mode == Mode::Tail)
-    }
-
-    /// A row that was inserted and deleted in one transaction exists only in the WAL. So a route
-    /// that is leaving tail mode still streams, up to the present.
-    pub(super) fn reads_a_slot(&self) -> bool {
-        self.claim.state.mode == Mode::Tail || self.was_tailing()
-    }
-
-    /// Records the claim, with all that must happen in the same transaction.
-    pub(super) fn claim_sql(&self, routes: &Routes) -> String {
-        let Claim { state, before, displaced, .. } = &self.claim;
-        let mut sql = String::new();
-        if let Some(displaced) = displaced {
-            // Its slot passes to this route, unless that has its own. It then goes on as a second reader.
-            if displaced.slot.is_some() && before.as_ref() != Some(displaced) {
-                sql += &routes.save_sql(&RouteState { on_sent: OnSent::Keep, ..displaced.clone() });
-            } else {
-                sql += &routes.delete_sql(&displaced.name);
-                sql += &routes.hand_over_parked_sql(&displaced.name, &state.name);
-            }
+        (OnReject::Pass, None) if !spec.drops_rejected => {
+            let is_trial = route
+                .destination
+                .as_ref()
+                .is_none_or(|to| to.traits().scopes.contains(&Scope::Claims));
+            is_trial.then_some(()).ok_or_else(|| {
+                Error::config(
+                    "--on-reject pass is only for a route that has a database to park events in",
+                )
+                .with_fix("name one with --state, or leave it out")
+            })
         }
-        // A route counts as tailing until it has read its slot to the end.
-        let mode = if self.was_tailing() && state.slot.is_some() { Mode::Tail } else { state.mode };
-        sql += &routes.save_sql(&RouteState { mode, ..state.clone() });
-        // Only a change is written, or this could undo what another lane's relay has just recorded.
-        let recorded = before.as_ref().filter(|b| b.name == state.name).and_then(|b| b.retention);
-        if let Some(retention) = state.retention.filter(|_| state.retention != recorded) {
-            sql += &routes.retention_sql(&state.name, retention);
-        }
-        if let Backlog::Mark(mark) = &self.backlog {
-            sql += mark;
-        }
-        sql
+        _ => Ok(()),
     }
 }

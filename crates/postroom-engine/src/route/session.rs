@@ -1,260 +1,282 @@
-//! One session with an outbox's database: from standing by, through claiming the route, to relaying.
+//! The one session, for a route of any kind: plan, take a lease, apply the plan, open, and relay.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use postroom_pgwal::Connection;
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::backlog::Backlog;
-use super::cluster::{self, Change};
-use super::continuity::Continuity;
+use super::Run;
 use super::leadership::Leadership;
-use super::plan::Plan;
+use super::plan::{self, Planned};
+use super::resolved::FoundState;
 use super::watchdog::Watchdog;
-use super::{Run, exactly_once, guards, warnings};
-use crate::Result;
-use crate::chores::Chores;
-use crate::config::Mode;
-use crate::db::{Address, Database};
-use crate::outbox::Outbox;
-use crate::pipeline::{Ending, Sink, Source};
-use crate::source::poll::PollSource;
-use crate::source::tail::TailSource;
-use crate::source::wal::{self, slot};
-use crate::state::{self, ParkedTable, Phase, RouteState, Routes};
+use crate::contract::{Maintenance, Next, OpenContext, Opened, Plan, Prepared, Reading, Sharing};
+use crate::pipeline::{
+    Discard, Ending, ParkedStore, Pipeline, TRANSACTIONAL_WINDOW_BYTES, Validator, WINDOW_BYTES,
+};
+use crate::spec::OnReject;
+use crate::store::{ParkedTable, Recorder, Store};
+use crate::{Error, Result};
 
-pub(super) struct Session<'a> {
-    run: &'a Run<'a>,
-    address: &'a Address,
-    db: &'a Database,
-    leadership: &'a Leadership<'a>,
-    /// Cancelled when the route is stopped, and when its lanes are to be shared anew.
-    stop: &'a CancellationToken,
-    outbox: Arc<Outbox>,
-    routes: Routes,
-    state: RouteState,
-    lot: ParkedTable,
-    chores: Chores,
+const OBSTACLE_INTERVAL: Duration = Duration::from_millis(250);
+const CLOSE_TIME_LIMIT: Duration = Duration::from_secs(5);
+
+const TOLERANCE: Discard = Discard(|record, reason| {
+    tracing::warn!("dropped a record for {:?}, as errors.tolerance is all: {reason}", record.topic);
+});
+
+/// A plan that holds no refusal.
+struct Approved {
+    plan: Plan,
+    state: FoundState,
+    prepared: Prepared,
+    opened: Opened,
+}
+
+/// A route with both ends open.
+struct Open {
+    state: FoundState,
+    recorder: Arc<Recorder>,
+    reading: Box<dyn Reading>,
+    opened: Opened,
+    parked: Option<ParkedTable>,
 }
 
 /// Returns how many records are parked, if the source came to an end.
-pub(super) async fn run(run: &Run<'_>, address: &Address) -> Result<u64> {
-    let Some(db) = run.unless_stopped(Database::connect(address)).await? else { return Ok(0) };
-    let parked = loop {
-        let Some((plan, lanes)) = run.unless_stopped(prepare(run, &db, address)).await? else {
-            break 0;
-        };
-        let mut leadership = Leadership::new(run, &db, &plan.outbox);
-        let stop = run.stop.child_token();
-        let lead = async {
-            if run.unless_stopped(leadership.acquire(lanes)).await?.is_none() {
+pub(super) async fn run(run: &Run<'_>) -> Result<u64> {
+    while let Some(first) = run.unless_stopped(prepare(run)).await? {
+        let sharing = first.prepared.sharing;
+        let leadership = Leadership::new(run, first.state.tables(), sharing);
+        // The last leader may change anything while this relay stands by.
+        let first = Some(first).filter(|_| sharing == Sharing::BySource);
+        let rebalance = run.stop.child_token();
+        let work = async {
+            if run.unless_stopped(leadership.acquire()).await?.is_none() {
                 return Ok(None);
             }
             tokio::select! {
-                parked = lead(run, address, &db, &leadership, &stop) => parked,
-                error = leadership.keep(&stop) => Err(error),
+                parked = lead(run, &leadership, first, &rebalance) => parked,
+                error = leadership.keep(&rebalance) => Err(error),
             }
         };
-        let parked = lead.await;
+        let parked = work.await;
         // After an outage there may be nobody to tell, and the next session does it.
-        if !parked.as_ref().is_err_and(|error| error.is_outage()) {
-            leadership.note_ending(parked.as_ref().err()).await;
-            leadership.release(run.stop.is_cancelled() || parked != Ok(None)).await;
+        if !parked.as_ref().is_err_and(Error::is_outage) {
+            leadership
+                .release(parked.as_ref().err(), run.stop.is_cancelled() || parked != Ok(None))
+                .await;
         }
-        match parked? {
-            None if !run.stop.is_cancelled() => {}
-            parked => break parked.unwrap_or(0),
+        if let Some(parked) = parked? {
+            return Ok(parked);
         }
-    };
-    db.close().await;
-    Ok(parked)
+    }
+    Ok(0)
 }
 
 /// Every guard comes before the first write, so that a refused start leaves no trace, and a standby
-/// is known to be able to take over. Also returns the number of lanes, if one is called for.
-async fn prepare(run: &Run<'_>, db: &Database, address: &Address) -> Result<(Plan, Option<u32>)> {
-    let plan = Plan::make(run, db, address).await?;
-    if run.is_first_session() {
-        connect_to_slot(&plan, db).await?;
-    }
-    if !plan.has_state_tables {
-        state::create_tables(db, &plan.outbox.table.name).await?;
-    }
-    let has_one_lane = plan.claim.state.mode == Mode::Tail || run.route.exactly_once;
-    Ok((plan, if has_one_lane { Some(1) } else { run.route.lanes }))
+/// is known to be able to take over.
+async fn prepare(run: &Run<'_>) -> Result<Approved> {
+    let wants_warnings = run.route.origin.traits().shares_itself;
+    let mut approved = approve(run, wants_warnings).await?;
+    let Some(setup) = approved.plan.setup.take() else { return Ok(approved) };
+    setup.apply().await?;
+    approve(run, wants_warnings).await
 }
 
-async fn connect_to_slot(plan: &Plan, db: &Database) -> Result<Option<Connection>> {
-    match db.server() {
-        Some(server) if plan.reads_a_slot() => wal::connect(server).await.map(Some),
-        _ => Ok(None),
+async fn approve(run: &Run<'_>, wants_warnings: bool) -> Result<Approved> {
+    let began = Instant::now();
+    while let Some(obstacle) = run.route.origin.obstacle().await? {
+        run.stand_by(obstacle, began.elapsed())?;
+        sleep(OBSTACLE_INTERVAL).await;
     }
+    let Planned { mut plan, state, prepared, opened } =
+        plan::make(run.route, run.occasion(wants_warnings)).await;
+    if let Some(refusal) = plan.refusal().cloned() {
+        if !refusal.is_outage() {
+            plan.refusals().iter().filter(|other| **other != refusal).for_each(Error::warn);
+        }
+        if let Some(evidence) = plan.evidence.take() {
+            evidence.apply().await?;
+        }
+        return Err(refusal);
+    }
+    let (prepared, opened) =
+        prepared.zip(opened).ok_or_else(|| Error::failed("the route's plan is incomplete"))?;
+    Ok(Approved { plan, state, prepared, opened })
 }
 
-/// Returns `None` if it was stopped.
+/// Relays by one plan after another. Returns `None` if `stop` was cancelled.
 async fn lead(
     run: &Run<'_>,
-    address: &Address,
-    db: &Database,
     leadership: &Leadership<'_>,
+    mut first: Option<Approved>,
     stop: &CancellationToken,
 ) -> Result<Option<u64>> {
-    let open = async {
-        // The last leader may have changed anything while this relay stood by.
-        let mut plan = Plan::make(run, db, address).await?;
-        let plain = match run.route.exactly_once {
-            true => None,
-            false => Some(run.destination.open().await?),
+    let mut last: Option<Box<dyn Reading>> = None;
+    let parked = loop {
+        let opening = async {
+            let approved = match first.take() {
+                Some(approved) => approved,
+                None => approve(run, true).await?,
+            };
+            open(run, leadership, approved).await
         };
-        let chores =
-            Chores::of_inbox(run.route, plain.as_ref().and_then(|o| o.home.as_ref())).await?;
-        let cluster = cluster::identify(db).await?;
-        let change = Change::between(plan.claim.state.cluster.as_deref(), cluster.as_deref());
-        plan.claim.state.cluster = cluster;
-        let mut replication = connect_to_slot(&plan, db).await?;
-        if replication.is_some() {
-            let phase = if plan.backlog == Backlog::Skip { Phase::Skip } else { Phase::Drain };
-            let (route, outbox, state) = (run.route, &plan.outbox, &plan.claim.state);
-            let continuity = Continuity { db, route, outbox, state, change };
-            plan.claim.state.slot =
-                continuity.slot_to_read(plan.claim.before.as_ref(), phase).await?;
-            replication.take_if(|_| plan.claim.state.slot.is_none());
-        }
-        if run.route.exactly_once {
-            exactly_once::require_fit(db, &plan.outbox, &plan.claim.state).await?;
-        }
-        let routes = Routes::new(db, &plan.outbox.table.name);
-        db.without_time_limit().execute_atomically(plan.claim_sql(&routes)).await?;
-        let Plan { outbox, claim, .. } = plan;
-        change.report();
-        let sink = match plain {
-            Some(opened) => opened.sink,
-            None => {
-                let sink = run.destination.open_transactional(&claim.state.id).await?;
-                // A relay that was deposed before it fenced the others must leave Kafka to them.
-                leadership.confirm().await?;
-                sink
+        let Some(mut open) = stop.run_until_cancelled(opening).await.transpose()? else {
+            break None;
+        };
+        drop(last.take());
+        let next = pump(run, leadership, &mut open, &stop.child_token()).await?;
+        let mut parked = None;
+        if next != Next::Again {
+            // To a relay that has lost its lease, an outbox looks empty.
+            leadership.confirm().await?;
+            if next == Next::Idle {
+                stop.cancelled().await;
             }
-        };
-        if let Some(displaced) = claim.displaced {
-            tracing::info!("took the table over from route \"{}\"", displaced.name);
+            for maintenance in
+                maintenance(leadership, &*open.reading, open.opened.maintenance.as_deref())
+            {
+                stop.run_until_cancelled(maintenance.last_pass()).await;
+            }
+            parked = Some(if let Some(parked) = &open.parked { parked.count().await? } else { 0 });
         }
-        if run.is_first_session() {
-            warnings::warn(db, run.route, &outbox, &claim.state).await?;
+        last = Some(open.reading);
+        if parked.is_some() {
+            break parked;
         }
-        let (outbox, state) = (Arc::new(outbox), claim.state);
-        let lot = ParkedTable::new(db, &outbox.table.name, run.route)
-            .of_outbox(outbox.clone(), state.on_sent);
-        guards::require_nothing_parked(run.route, Some(&lot)).await?;
-        let chores = match leadership.has_first_lane() {
-            true => chores.and_outbox(run.route, db, &outbox, &state).await?,
-            false => Chores::default(),
-        };
-        Ok((
-            Session { run, address, db, leadership, stop, outbox, routes, state, lot, chores },
-            sink,
-            replication,
-        ))
     };
-    let Some((mut session, mut sink, replication)) =
-        stop.run_until_cancelled(open).await.transpose()?
-    else {
-        return Ok(None);
-    };
-    let mut ending = Ending::Finished;
-    if let Some(connection) = replication {
-        ending = session.tail(connection, &mut *sink).await?;
+    if let Some(reading) = last.filter(|_| parked.is_some() || run.stop.is_cancelled()) {
+        reading.leave().await.map_err(Error::given_up)?;
     }
-    if session.state.mode == Mode::Poll && ending == Ending::Finished {
-        ending = session.poll(&mut *sink).await?;
-    }
-    if ending == Ending::Stopped {
-        return Ok(None);
-    }
-    // To a relay that has lost its lease, the outbox looks empty.
-    leadership.confirm().await?;
-    stop.run_until_cancelled(session.chores.once()).await;
-    session.lot.count().await.map(Some)
+    Ok(parked)
 }
 
-impl Session<'_> {
-    async fn tail(&self, connection: Connection, sink: &mut dyn Sink) -> Result<Ending> {
-        let Some(slot) = &self.state.slot else { return Ok(Ending::Finished) };
-        let is_leaving = self.state.mode == Mode::Poll;
-        let once = self.run.route.once || is_leaving;
-        let earlier = self.run.route.exactly_once.then(|| sink.earlier_memos().to_vec());
-        let (outbox, state) = (self.outbox.clone(), (&self.state, slot));
-        let source = TailSource::open(self.db, outbox, connection, state, once, earlier);
-        let Some(source) = self.stop.run_until_cancelled(source).await.transpose()? else {
-            return Ok(Ending::Stopped);
-        };
-        if is_leaving {
-            tracing::info!("reading slot \"{}\" to its end, before polling", slot.name);
+async fn open(run: &Run<'_>, leadership: &Leadership<'_>, approved: Approved) -> Result<Open> {
+    let (Approved { mut plan, state, prepared, mut opened }, spec) = (approved, &run.route.spec);
+    if plan.setup.is_some() {
+        return Err(Error::outage("the route's state is being changed"));
+    }
+    run.warn_once(plan.warnings());
+    for step in std::mem::take(&mut plan.steps) {
+        step.apply().await?;
+    }
+    let Prepared { mut record, displaced, opener, .. } = prepared;
+    match &state.store {
+        Some(Store::Tables(tables)) => {
+            tables.claim(state.record.as_ref(), &record, displaced.as_ref()).await?;
+            // Another relay may have made the first record at the same time.
+            record = tables
+                .record(&spec.key)
+                .await?
+                .ok_or_else(|| Error::outage("the route's record has just gone"))?;
+        }
+        Some(store) => store.save(state.record.as_ref(), &record).await?,
+        None => {}
+    }
+    run.note_record(state.store.is_some());
+    if let Some((owner, _)) = displaced {
+        tracing::info!("took the table over from route \"{}\"", owner.key);
+    }
+    let mut earlier_checkpoints = None;
+    if spec.exactly_once {
+        opened.sink = run.destination.open_transactional(&record.id).await?;
+        // A relay that was deposed before it fenced the others must leave Kafka to them.
+        leadership.confirm().await?;
+        earlier_checkpoints = Some(opened.sink.earlier_checkpoints().to_vec());
+    }
+    let (recorder, lanes) =
+        (Arc::new(Recorder::new(state.store.clone(), record)), leadership.lanes());
+    let (wake, is_starting) = (&run.monitor.wake, run.is_starting());
+    let context = OpenContext {
+        recorder: &recorder,
+        lanes: lanes.as_ref(),
+        earlier_checkpoints,
+        wake,
+        is_starting,
+    };
+    let reading = opener.open(context).await?;
+    run.note_relaying(match reading.describe() {
+        (what, how) if how.is_empty() => format!("{what} to {}", run.destination),
+        (what, how) => format!("{what} to {} ({how})", run.destination),
+    });
+    let parked = state.tables().map(|tables| {
+        tables
+            .parked(&spec.key)
+            .with_rows(reading.source_rows())
+            .letting_keys_pass(spec.on_reject == OnReject::Pass)
+    });
+    Ok(Open { state, recorder, reading, opened, parked })
+}
+
+fn maintenance<'o>(
+    leadership: &Leadership<'_>,
+    reading: &'o dyn Reading,
+    of_sink: Option<&'o dyn Maintenance>,
+) -> Vec<&'o dyn Maintenance> {
+    reading
+        .maintenance()
+        .into_iter()
+        .chain(of_sink)
+        .filter(|_| leadership.does_maintenance())
+        .collect()
+}
+
+/// Runs the pipeline until the source ends or `replan` is cancelled, and closes the source.
+async fn pump(
+    run: &Run<'_>,
+    leadership: &Leadership<'_>,
+    open: &mut Open,
+    replan: &CancellationToken,
+) -> Result<Next> {
+    let (Open { state, recorder, reading, opened, parked }, spec) = (open, &run.route.spec);
+    let discards = parked.is_none() && spec.drops_rejected;
+    let parked_store = parked.as_ref().filter(|_| spec.on_reject != OnReject::Stop);
+    let pipeline = Pipeline {
+        source: reading.source(),
+        sink: &mut *opened.sink,
+        parked_store: if discards {
+            Some(&TOLERANCE)
         } else {
-            self.announce(&format!("tailing slot \"{}\"", slot.name));
+            parked_store.map(|table| table as &dyn ParkedStore)
+        },
+        lets_keys_pass: discards || spec.on_reject == OnReject::Pass,
+        validator: run.route.schemas.as_ref().map(|schemas| schemas as &dyn Validator),
+        window_bytes: if spec.exactly_once { TRANSACTIONAL_WINDOW_BYTES } else { WINDOW_BYTES },
+        impatient: spec.once,
+        monitor: run.monitor,
+    };
+    let relay = async {
+        let ending = pipeline.run(replan).await?;
+        if ending == Ending::Finished {
+            reading.complete().await?;
         }
-        self.pump(&source, sink).await
-    }
-
-    async fn poll(&mut self, sink: &mut dyn Sink) -> Result<Ending> {
-        let slot = self.state.slot.take();
-        let open = async {
-            if let Some(slot) = slot {
-                // In this order, a crash leaves a polling route that knows of a slot to drop.
-                self.routes.note_polling(&self.state.name).await?;
-                slot::drop(self.db, &slot.name).await?;
-                self.routes.note_slot_dropped(&self.state.name).await?;
-                tracing::info!("dropped slot \"{}\"", slot.name);
-            }
-            let (Run { route, monitor, .. }, outbox) = (self.run, self.outbox.clone());
-            let own_rows = self.leadership.rows_sql(&outbox);
-            PollSource::open(
-                self.db,
-                outbox,
-                self.state.on_sent,
-                route,
-                own_rows,
-                &self.lot,
-                &monitor.wake,
-            )
-            .await
-        };
-        let Some(source) = self.stop.run_until_cancelled(open).await.transpose()? else {
-            return Ok(Ending::Stopped);
-        };
-        self.announce(&format!("polling{}", self.leadership.describe()));
-        self.pump(&source, sink).await
-    }
-
-    fn announce(&self, how: &str) {
-        let (table, topic) = (&self.outbox.table.name, &self.outbox.shape.template);
-        let (address, destination, on_sent) =
-            (self.address, &self.run.destination, self.state.on_sent);
-        self.run.note_relaying(format!(
-            "\"{table}\" from {address} to {destination} ({how}; topic {topic}; on sent: {on_sent})"
-        ));
-    }
-
-    async fn pump(&self, source: &dyn Source, sink: &mut dyn Sink) -> Result<Ending> {
-        let Self { db, outbox, routes, state, run, .. } = self;
-        let mut watchdog = Watchdog {
-            db,
-            outbox,
-            routes,
-            state,
-            monitor: run.monitor,
-            has_noted_delivery: state.delivered,
-        };
-        let ending = tokio::select! {
-            ending = run.pipeline(source, sink, Some(&self.lot)).run(self.stop) => ending,
-            error = watchdog.run(source) => Err(error),
-            never = self.chores.repeat(run.route) => match never {},
-        };
-        if !ending.as_ref().is_err_and(|error| error.is_outage()) {
-            let closing = async { (source.close().await, watchdog.note_delivery().await) };
+        Ok(ending)
+    };
+    // A bounded run has one pass at its end instead.
+    let repeated = maintenance(leadership, &**reading, opened.maintenance.as_deref())
+        .into_iter()
+        .filter(|_| !spec.once);
+    let upkeep = async {
+        futures_util::future::join_all(repeated.map(|maintenance| maintenance.repeat())).await;
+        std::future::pending().await
+    };
+    let watchdog = Watchdog { run, recorder, is_store_in_destination: state.is_in_destination };
+    let ending: Result<Ending> = tokio::select! {
+        ending = relay => ending,
+        error = watchdog.run(reading.source()) => Err(error),
+        error = reading.watch(replan) => Err(error),
+        never = upkeep => never,
+    };
+    match ending {
+        Err(error) if error.is_outage() => Err(error),
+        ending => {
             // What is left undone costs a few repeats.
-            _ = tokio::time::timeout(super::CLOSE_TIME_LIMIT, closing).await;
+            _ = timeout(CLOSE_TIME_LIMIT, async {
+                (reading.source().close().await, watchdog.note_delivery().await)
+            })
+            .await;
+            reading.finish(ending).await
         }
-        ending
     }
 }

@@ -1,68 +1,69 @@
-//! Notices, while the pipeline is busy or blocked, that the route or its table has been changed.
+//! Keeps a route's record and its running relay in step, however busy or blocked the pipeline is.
 
 use std::time::Duration;
 
-use crate::db::Database;
-use crate::outbox::Outbox;
+use super::{Run, destination};
 use crate::pipeline::Source;
-use crate::source::tail::publication;
-use crate::state::{RouteState, Routes};
-use crate::status::Monitor;
+use crate::store::{Recorder, RouteRecord, Store};
 use crate::{Error, Result};
 
 const INTERVAL: Duration = Duration::from_millis(800);
 
 pub(super) struct Watchdog<'a> {
-    pub(super) db: &'a Database,
-    pub(super) outbox: &'a Outbox,
-    pub(super) routes: &'a Routes,
-    pub(super) state: &'a RouteState,
-    pub(super) monitor: &'a Monitor,
-    pub(super) has_noted_delivery: bool,
+    pub(super) run: &'a Run<'a>,
+    pub(super) recorder: &'a Recorder,
+    pub(super) is_store_in_destination: bool,
 }
 
 impl Watchdog<'_> {
-    pub(super) async fn run(&mut self, source: &dyn Source) -> Error {
+    pub(super) async fn run(&self, source: &dyn Source) -> Error {
+        // Nothing that such a source does depends on its store being there at this moment.
+        let waits_out_outages = self.run.route.origin.traits().shares_itself;
+        let mut has_noted_delivery = false;
         loop {
             tokio::time::sleep(INTERVAL).await;
-            match self.check(source).await {
-                Err(error) if !error.is_conflict() => return error,
-                _ => {}
+            let look = async {
+                self.require_unchanged().await?;
+                source.tick().await?;
+                has_noted_delivery = has_noted_delivery || self.note_delivery().await?;
+                Ok::<_, Error>(())
+            };
+            match look.await {
+                Err(error) if error.is_conflict() || error.is_outage() && waits_out_outages => {}
+                Err(error) => return error,
+                Ok(()) => {}
             }
         }
     }
 
-    async fn check(&mut self, source: &dyn Source) -> Result<()> {
-        let state = self.state;
-        let is_unchanged = |now: &RouteState| {
-            (&now.name, &now.destination, now.on_sent)
-                == (&state.name, &state.destination, state.on_sent)
-        };
-        if !self.routes.all().await?.iter().any(is_unchanged) {
-            return Err(Error::failed(format!(
-                "another relay has changed or taken over route \"{}\"",
-                state.name
-            ))
-            .with_help("run each route with the same settings everywhere"));
+    async fn require_unchanged(&self) -> Result<()> {
+        let Some(tables) = self.recorder.store().and_then(Store::tables) else { return Ok(()) };
+        let (own, to) = (self.recorder.record().await, self.run.destination);
+        let on_sent = |record: &RouteRecord| record.outbox.as_ref().map(|outbox| outbox.on_sent);
+        if let Some(now) = tables.record(&own.key).await?
+            && on_sent(&now) == on_sent(&own)
+            && destination::is_same(&now.destination, to, self.is_store_in_destination).await
+        {
+            return Ok(());
         }
-        // The next session finds out what the change means.
-        if let Some(slot) = &state.slot {
-            match publication::inspect(self.db, self.outbox).await {
-                Ok(Some(published)) if published == slot.published => {}
-                Err(error) if error.is_outage() => return Err(error),
-                _ => return Err(Error::outage("the table or its publication was changed")),
-            }
-        }
-        source.tend().await?;
-        self.note_delivery().await
+        Err(Error::failed(format!(
+            "another relay has changed or taken over route \"{}\"",
+            self.run.route.spec.name
+        ))
+        .with_fix("run each route with the same settings everywhere"))
     }
 
-    /// Fixes the route's destination, once something has reached it.
-    pub(super) async fn note_delivery(&mut self) -> Result<()> {
-        if !self.has_noted_delivery && self.monitor.delivered() > 0 {
-            self.routes.note_delivery(&self.state.name).await?;
-            self.has_noted_delivery = true;
+    /// Fixes the route's destination, once something has reached it. Returns whether anything has.
+    pub(super) async fn note_delivery(&self) -> Result<bool> {
+        if self.run.monitor.delivered() == 0 {
+            return Ok(false);
         }
-        Ok(())
+        self.recorder.update(|record| record.destination.delivered = true).await?;
+        if self.recorder.store().is_some() && self.recorder.record().await.destination.id.is_none()
+        {
+            let id = self.run.destination.identity().await;
+            self.recorder.update(|record| record.destination.id = id).await?;
+        }
+        Ok(true)
     }
 }

@@ -20,8 +20,8 @@ use super::remote::options::SinkOptions;
 use super::remote::tls::{self, Pem, Tls};
 use super::remote::{text, value_of};
 use super::{Destination, size_warning};
-use crate::config::Route;
 use crate::pipeline::Answer;
+use crate::spec::DestinationSpec;
 use crate::{Error, Finding, Result};
 
 const FORM: Form = Form {
@@ -44,8 +44,12 @@ struct Redis {
     max_event_bytes: usize,
 }
 
-pub(super) fn destination(scheme: &str, rest: &str, route: &Route) -> Result<Box<dyn Destination>> {
-    let address = FORM.parse(rest, &route.to_options)?;
+pub(super) fn destination(
+    scheme: &str,
+    rest: &str,
+    spec: &DestinationSpec,
+) -> Result<Box<dyn Destination>> {
+    let address = FORM.parse(rest, &spec.options)?;
     let options = SinkOptions::new(FORM.broker, address.options.clone(), &["maxlen"])?;
     let tls = Tls::new(scheme, "rediss", &options)?;
     let (host, port) = address.only_server().ok_or_else(|| FORM.malformed())?;
@@ -74,7 +78,7 @@ pub(super) fn destination(scheme: &str, rest: &str, route: &Route) -> Result<Box
             .set_redis_settings(login),
         tls,
         max_length: options.count("maxlen", 1..=u32::MAX as usize)?,
-        max_event_bytes: route.max_event_bytes,
+        max_event_bytes: spec.max_event_bytes,
     };
     Ok(Brokered::boxed(redis, options.timeout()?))
 }
@@ -115,7 +119,7 @@ impl Redis {
             Some(_) => return Error::outage(message),
             None => return tls::unreachable(message),
         };
-        Error::failed(message).with_help(help)
+        Error::failed(message).with_fix(help)
     }
 
     /// `None` if the server won't tell this user.

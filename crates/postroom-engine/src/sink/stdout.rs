@@ -14,18 +14,20 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 
-use super::{Destination, Opened};
-use crate::config::Route;
+use crate::base::{record_json, threads};
+use crate::contract::{Destination, DestinationTraits, Opened};
 use crate::pipeline::{Answer, Ordering, Shipment, Sink, SinkProfile};
-use crate::{Error, Result, record_json, threads};
+use crate::spec::DestinationSpec;
+use crate::spec::Scope;
+use crate::{Error, Result};
 
 const WRITE_BYTES: usize = 64 << 10;
 
 pub(super) struct Stdout;
 
 impl Stdout {
-    pub(super) fn new(route: &Route) -> Result<Self> {
-        route.to_options.require_none("stdout").map(|()| Self)
+    pub(super) fn new(spec: &DestinationSpec) -> Result<Self> {
+        spec.options.require_none("stdout").map(|()| Self)
     }
 }
 
@@ -37,7 +39,13 @@ impl fmt::Display for Stdout {
 
 #[async_trait::async_trait]
 impl Destination for Stdout {
-    async fn open(&self) -> Result<Opened> {
+    /// It takes other destinations' keys, since that is how a route is tried out with the settings
+    /// that it will have.
+    fn traits(&self) -> DestinationTraits {
+        let scopes = &[Scope::SizeLimit, Scope::Topics, Scope::NoEffects, Scope::Claims];
+        DestinationTraits { scopes, drops_repeats: false, is_shared: false }
+    }
+    async fn open(&self, _: Option<&str>) -> Result<Opened> {
         let mut output = Output::open().map_err(unwritable)?;
         let (sender, shipments) = mpsc::channel::<(Shipment, oneshot::Sender<Vec<Answer>>)>();
         threads::spawn("stdout", move || {
@@ -51,7 +59,7 @@ impl Destination for Stdout {
                 _ = reply.send(vec![answer.clone(); shipment.records.len()]);
             }
         })?;
-        Ok(Opened::homeless(StdoutSink(sender)))
+        Ok(Opened::new(StdoutSink(sender)))
     }
 }
 
@@ -124,5 +132,5 @@ fn last_byte() -> Option<u8> {
 
 fn unwritable(error: io::Error) -> Error {
     Error::failed(format!("cannot write to stdout: {error}"))
-        .with_help("the events that weren't written are still unsent")
+        .with_fix("the events that weren't written are still unsent")
 }

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use postroom_engine::{CancellationToken, ErrorKind, Relay, Route, SqlDatabase, State};
+use postroom_engine::cli::CancellationToken;
+use postroom_engine::{ErrorKind, Relay, Route, SqlDatabase, State};
 use sqlx::pool::PoolOptions;
 use sqlx::{Pool, SqlitePool};
 use testkit::wait_until;

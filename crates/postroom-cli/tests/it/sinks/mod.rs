@@ -9,7 +9,8 @@ mod targets;
 mod webhook;
 
 use anyhow::{Result, ensure};
-use postroom_engine::{Route, Severity};
+use postroom_engine::Route;
+use postroom_engine::cli::Severity;
 use testkit::{Ledger, PASSWORD, Postroom, Relay, Row, TlsFiles, insert_sql};
 
 use crate::fixture::{Outbox, Source};
@@ -77,7 +78,7 @@ async fn drain_over_tls(outbox: &Outbox, url: &str, files: &TlsFiles) -> Result<
     drain(outbox, url, &[&trust, &cert, &key]).await
 }
 
-struct Findings(Vec<postroom_engine::Finding>);
+struct Findings(Vec<postroom_engine::cli::Finding>);
 
 /// Checks a destination for events of 500 KB at most.
 async fn check(url: &str, options: &[&str], topic: &str) -> Result<Findings> {

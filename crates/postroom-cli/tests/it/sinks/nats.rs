@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use async_nats::jetstream::stream::{DiscardPolicy, RetentionPolicy, StorageType};
-use postroom_engine::Severity::{Failure, Warning};
+use postroom_engine::cli::Severity::{Failure, Warning};
 use serde_json::json;
 use testkit::{Nats, PASSWORD, Row, USER, insert_sql};
 

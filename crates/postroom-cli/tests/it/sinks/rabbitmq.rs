@@ -1,7 +1,7 @@
 //! What is particular to RabbitMQ.
 
 use anyhow::Result;
-use postroom_engine::Severity::Failure;
+use postroom_engine::cli::Severity::Failure;
 use serde_json::json;
 use testkit::{RabbitMq, Row, USER, insert_sql};
 

@@ -1,7 +1,7 @@
 //! What is particular to Redis Streams.
 
 use anyhow::Result;
-use postroom_engine::Severity::{Failure, Warning};
+use postroom_engine::cli::Severity::{Failure, Warning};
 use testkit::{PASSWORD, Redis, Row, USER};
 
 use super::{

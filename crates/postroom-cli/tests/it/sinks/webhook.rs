@@ -7,7 +7,7 @@ use anyhow::Result;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use hmac::{Hmac, KeyInit, Mac};
-use postroom_engine::Severity::Warning;
+use postroom_engine::cli::Severity::Warning;
 use serde_json::json;
 use sha2::Sha256;
 use testkit::{PASSWORD, Reply, Webhook};

@@ -72,11 +72,11 @@ async fn run(world: &World, profile: SinkProfile, parks: bool) -> Result<Ending>
     let pipeline = Pipeline {
         source: world,
         sink: &mut *sink,
-        parking_lot: parks.then_some(world),
+        parked_store: parks.then_some(world),
         window_bytes: WINDOW_BYTES,
         impatient: false,
         monitor: &Default::default(),
-        screen: None,
+        validator: None,
         lets_keys_pass: false,
     };
     let ending =
@@ -94,7 +94,7 @@ async fn operator(world: &World) {
     loop {
         tokio::time::sleep(Duration::from_millis(150)).await;
         let state = &mut *world.state();
-        let rejected = state.lot.values_mut().filter(|(_, reason)| reason.is_some());
+        let rejected = state.store.values_mut().filter(|(_, reason)| reason.is_some());
         if let Some((record, reason)) = state.rng.choice(rejected.collect::<Vec<_>>()) {
             *reason = None;
             if state.rng.bool() {
@@ -131,7 +131,7 @@ async fn survive(world: &World, profile: SinkProfile, seed: u64) {
         let state = &mut *world.state();
         state.fault_rate = 0;
         state.poison.clear();
-        state.lot.values_mut().for_each(|(_, reason)| *reason = None);
+        state.store.values_mut().for_each(|(_, reason)| *reason = None);
     }
     assert_eq!(run(world, profile, true).await, Ok(Ending::Finished));
 }
@@ -143,7 +143,7 @@ async fn no_script_of_faults_loses_invents_or_reorders() {
         survive(&world, profile, seed.0).await;
         ledger.check(&delivered(&world)).unwrap();
         let state = world.state();
-        assert!(state.lot.is_empty());
+        assert!(state.store.is_empty());
         assert!(state.most_shipments <= profile.max_shipments_in_flight);
         assert!(state.most_unsettled <= WINDOW_BYTES / RECORD_OVERHEAD_BYTES + MAX_BATCH_RECORDS);
     }
@@ -170,7 +170,7 @@ async fn poison_holds_back_its_own_key_and_nothing_else() {
             blocked.extend(record.key.clone().filter(|_| is_poison));
             let waits = is_poison || record.key.as_ref().is_some_and(|key| blocked.contains(key));
             assert_eq!(state.delivered.contains(record), !waits);
-            assert_eq!(state.lot.values().any(|(parked, _)| parked == record), waits);
+            assert_eq!(state.store.values().any(|(parked, _)| parked == record), waits);
         }
     }
 }
@@ -191,6 +191,6 @@ async fn with_a_transactional_sink_no_script_of_faults_repeats_either() {
         world.state().revokes = false;
         survive(&world, profile, seed.0).await;
         ledger.check_exactly_once(&delivered(&world)).unwrap();
-        assert_eq!(world.state().memos.len(), 1, "earlier memos are deleted");
+        assert_eq!(world.state().checkpoints.len(), 1, "earlier checkpoints are deleted");
     }
 }

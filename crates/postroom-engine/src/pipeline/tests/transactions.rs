@@ -1,4 +1,4 @@
-//! A simulated sink that commits a memo with its records, and may not learn whether it has.
+//! A simulated sink that commits a checkpoint with its records, and may not learn whether it has.
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -11,17 +11,17 @@ pub(super) struct TransactionalSink {
     world: World,
     profile: SinkProfile,
     run: i64,
-    earlier: Vec<Memo>,
+    earlier: Vec<SinkCheckpoint>,
 }
 
 impl TransactionalSink {
     pub(super) fn new(world: &World, profile: SinkProfile) -> Self {
         let state = &mut *world.state();
-        let earlier = state.memos.values().cloned().collect();
+        let earlier = state.checkpoints.values().cloned().collect();
         Self { world: world.clone(), profile, run: state.draw(), earlier }
     }
 
-    fn transact(&self, Shipment { records, commitment, .. }: Shipment) -> Vec<Answer> {
+    fn transact(&self, Shipment { records, commit, .. }: Shipment) -> Vec<Answer> {
         let state = &mut *self.world.state();
         let answer_all = |answer| vec![answer; records.len()];
         if records.iter().any(|record| state.poison.contains(&id(record))) {
@@ -32,10 +32,11 @@ impl TransactionalSink {
         }
         let is_unknown = state.fails() && state.fails() && !records.is_empty();
         if !is_unknown || state.rng.bool() {
-            let Commitment { mut memo, fingerprints, replaces_earlier } = commitment.unwrap();
-            memo.fingerprints.extend(fingerprints);
-            state.memos.retain(|_, _| !replaces_earlier);
-            state.memos.insert(self.run, memo);
+            let CheckpointCommit { mut checkpoint, fingerprints, replaces_earlier } =
+                commit.unwrap();
+            checkpoint.fingerprints.extend(fingerprints);
+            state.checkpoints.retain(|_, _| !replaces_earlier);
+            state.checkpoints.insert(self.run, checkpoint);
             state.delivered.extend(records.iter().map(|record| (**record).clone()));
         }
         answer_all(if is_unknown {
@@ -56,7 +57,7 @@ impl Sink for TransactionalSink {
         async move { world.dawdle(30).map(|()| answers).await }.boxed()
     }
 
-    fn earlier_memos(&self) -> &[Memo] {
+    fn earlier_checkpoints(&self) -> &[SinkCheckpoint] {
         &self.earlier
     }
 }

@@ -1,4 +1,4 @@
-//! A simulated source, sink and parking lot, which fail by a seeded script and check the pipeline's
+//! A simulated source, sink and parked store, which fail by a seeded script and check the pipeline's
 //! side of each contract as they go.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -35,11 +35,11 @@ pub(super) struct State {
     pub(super) revokes: bool,
     pub(super) poison: HashSet<String>,
     pub(super) delivered: Vec<Record>,
-    pub(super) lot: BTreeMap<ParkedId, (Record, Option<String>)>,
+    pub(super) store: BTreeMap<ParkedId, (Record, Option<String>)>,
     pub(super) most_unsettled: usize,
     pub(super) most_shipments: usize,
     /// Of each run with a transactional sink.
-    pub(super) memos: BTreeMap<i64, Memo>,
+    pub(super) checkpoints: BTreeMap<i64, SinkCheckpoint>,
     numbers_drawn: i64,
 }
 
@@ -68,7 +68,7 @@ impl State {
     }
 
     fn is_safe(&self, record: &Record) -> bool {
-        self.delivered.contains(record) || self.lot.values().any(|(parked, _)| parked == record)
+        self.delivered.contains(record) || self.store.values().any(|(parked, _)| parked == record)
     }
 }
 
@@ -81,10 +81,10 @@ impl World {
             revokes: true,
             poison: HashSet::new(),
             delivered: Vec::new(),
-            lot: BTreeMap::new(),
+            store: BTreeMap::new(),
             most_unsettled: 0,
             most_shipments: 0,
-            memos: BTreeMap::new(),
+            checkpoints: BTreeMap::new(),
             numbers_drawn: 0,
         })))
     }
@@ -172,22 +172,22 @@ impl Source for World {
 }
 
 #[async_trait]
-impl ParkingLot for World {
+impl ParkedStore for World {
     async fn blocked_keys(&self) -> Result<Vec<OrderKey>> {
-        self.call(|state| state.lot.values().filter_map(|(r, _)| OrderKey::of(r)).collect()).await
+        self.call(|state| state.store.values().filter_map(|(r, _)| OrderKey::of(r)).collect()).await
     }
 
     async fn latest_fingerprints(&self) -> Result<Vec<Fingerprint>> {
-        self.call(|state| state.lot.values().map(|(r, _)| Fingerprint::of(r)).collect()).await
+        self.call(|state| state.store.values().map(|(r, _)| Fingerprint::of(r)).collect()).await
     }
 
     async fn park(&self, records: Vec<Parking>) -> Result<()> {
         self.call(|state| {
             for Parking { record, reason, place, .. } in records {
                 assert!(reason.is_none() || id(&record).ends_with('!'), "blamed a neighbour");
-                if place.is_some() || state.lot.values().all(|(parked, _)| *parked != *record) {
+                if place.is_some() || state.store.values().all(|(parked, _)| *parked != *record) {
                     let place = place.unwrap_or_else(|| ParkedId(state.draw()));
-                    state.lot.insert(place, (Record::clone(&record), reason));
+                    state.store.insert(place, (Record::clone(&record), reason));
                 }
             }
         })
@@ -197,7 +197,7 @@ impl ParkingLot for World {
     async fn free_records(&self) -> Result<Vec<(ParkedId, Record)>> {
         self.call(|state| {
             let mut held = HashSet::new();
-            let free = state.lot.iter().filter(|(_, (record, reason))| {
+            let free = state.store.iter().filter(|(_, (record, reason))| {
                 let key = OrderKey::of(record);
                 held.extend(key.clone().filter(|_| reason.is_some()));
                 reason.is_none() && key.is_none_or(|key| !held.contains(&key))
@@ -214,10 +214,10 @@ impl ParkingLot for World {
     ) -> Result<Vec<OrderKey>> {
         self.call(|state| {
             for place in delivered {
-                assert!(state.delivered.contains(&state.lot.remove(&place).unwrap().0));
+                assert!(state.delivered.contains(&state.store.remove(&place).unwrap().0));
             }
             keys.retain(|key| {
-                state.lot.values().any(|(r, _)| OrderKey::of(r).as_ref() == Some(key))
+                state.store.values().any(|(r, _)| OrderKey::of(r).as_ref() == Some(key))
             });
             keys
         })

@@ -18,15 +18,15 @@ use postroom_model::Record;
 use secrecy::ExposeSecret;
 
 use self::publish::Publisher;
-use super::Destination;
 use super::remote::address::Form;
 use super::remote::broker::{Broker, Brokered, CONNECT_TIME_LIMIT};
 use super::remote::options::SinkOptions;
 use super::remote::tls::{self, Pem, Tls};
 use super::remote::with_causes;
-use crate::config::Route;
+use crate::base::threads::lock;
+use crate::contract::Destination;
 use crate::pipeline::Answer;
-use crate::threads::lock;
+use crate::spec::DestinationSpec;
 use crate::{Error, Finding, Result};
 
 const DEFAULT_EXCHANGE: &str = "amq.topic";
@@ -50,14 +50,18 @@ struct Connection {
     channel: Channel,
 }
 
-pub(super) fn destination(scheme: &str, rest: &str, route: &Route) -> Result<Box<dyn Destination>> {
+pub(super) fn destination(
+    scheme: &str,
+    rest: &str,
+    spec: &DestinationSpec,
+) -> Result<Box<dyn Destination>> {
     let default_port = if scheme == "amqps" { 5671 } else { 5672 };
     let form = Form {
         broker: "RabbitMQ",
         example: "amqp://USER:PASSWORD@HOST:PORT[/VHOST]",
         default_port,
     };
-    let address = form.parse(rest, &route.to_options)?;
+    let address = form.parse(rest, &spec.options)?;
     let options = SinkOptions::new(form.broker, address.options.clone(), &["exchange"])?;
     let tls = Tls::new(scheme, "amqps", &options)?;
 
@@ -102,11 +106,11 @@ impl Amqp {
         };
         let message = format!("RabbitMQ at {} says: {}", self.server, refusal.get_message());
         match refusal.get_id() {
-            ACCESS_REFUSED | NOT_ALLOWED => Error::failed(message).with_help(
+            ACCESS_REFUSED | NOT_ALLOWED => Error::failed(message).with_fix(
                 "check the credentials and the virtual host, and that this user may write to the exchange",
             ),
             NOT_FOUND => Error::failed(message)
-                .with_help("declare the exchange, or name another with --to-option exchange=NAME"),
+                .with_fix("declare the exchange, or name another with --to-option exchange=NAME"),
             _ => Error::outage(message),
         }
     }
@@ -208,7 +212,7 @@ impl Broker for Amqp {
     fn holdup(&self, Connection { connection, .. }: &Connection) -> Option<Error> {
         (connection.status().connected() && connection.status().blocked()).then(|| {
             Error::outage(format!("RabbitMQ at {} has blocked its publishers", self.server))
-                .with_help("clear its memory or disk alarm")
+                .with_fix("clear its memory or disk alarm")
         })
     }
 

@@ -70,11 +70,11 @@ impl Publisher<'_> {
     fn unroutable(&self, key: &str) -> Error {
         let exchange = self.exchange.as_str();
         Error::failed(format!("no queue is bound to exchange {exchange:?} for routing key {key:?}"))
-            .with_help("bind a durable queue; until then these events wait")
+            .with_fix("bind a durable queue; until then these events wait")
     }
 }
 
 fn refused(key: &str) -> Error {
     Error::outage(format!("a queue for routing key {key:?} did not take a record"))
-        .with_help("check whether the queue is full or down")
+        .with_fix("check whether the queue is full or down")
 }

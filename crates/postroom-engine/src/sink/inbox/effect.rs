@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
-use postroom::{Dialect, Handler, Inbox, Received};
+use postroom::{Handler, Inbox, Received};
 
 use super::transaction::require_open;
 use crate::Error;
-use crate::db::Driver;
+use crate::sql::Driver;
 
 pub(super) type Transaction<DB> = sqlx::Transaction<'static, DB>;
 
@@ -72,9 +72,8 @@ impl<DB: Driver, H: Handler<DB>> Effect<DB> for Handled<H> {
         for (index, event) in claim(&self.claims, tx, events).await? {
             let handling = async { self.handler.handle(tx, event).await };
             let error = match AssertUnwindSafe(handling).catch_unwind().await {
-                // After an error, PostgreSQL refuses all else. The others may end the transaction and
-                // go on, which would commit the next event's effect without its claim.
-                Ok(Ok(())) if DB::DIALECT == Dialect::Postgres => continue,
+                Ok(Ok(())) if super::dialect::of(DB::DIALECT).fails_after_an_error => continue,
+                // Going on would commit the next event's effect without its claim.
                 Ok(Ok(())) => match require_open::<DB>(tx).await {
                     Ok(()) => continue,
                     Err(error) => error,

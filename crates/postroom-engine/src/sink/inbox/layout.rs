@@ -1,45 +1,91 @@
 //! Which kind of inbox a table is: postroom's own, or one that only has a column for the id.
+//!
+//! A route keeps to the columns that it first claimed in. Under any others it would find none of its
+//! earlier claims, and every repeat would take effect.
 
 use postroom::{Inbox, TableName};
+use serde::{Deserialize, Serialize};
 
-use super::Settings;
-use crate::db::Database;
-use crate::outbox::catalog::{self, Sequence, Table};
-use crate::state::Formats;
+use crate::spec::InboxSpec;
+use crate::sql::search::{EventState, EventTable, SearchHit};
+use crate::sql::{Database, Sequence, Table};
+use crate::store::Home;
 use crate::{Error, Result};
 
-pub(crate) const ID_COLUMNS: [&str; 5] = ["event_id", "message_id", "eventid", "messageid", "id"];
+const ID_COLUMNS: [&str; 5] = ["event_id", "message_id", "eventid", "messageid", "id"];
 
 pub(super) struct InboxLayout {
     pub(super) table: Table,
-    id_column: String,
+    claim: ClaimColumns,
+}
+
+/// Routes record this as JSON.
+#[derive(Serialize, Deserialize)]
+struct ClaimColumns {
+    id: String,
+    has_consumer: bool,
+    has_processed_at: bool,
 }
 
 impl InboxLayout {
-    pub(super) async fn find(db: &Database, name: &TableName) -> Result<Self> {
-        let table = catalog::describe(db, name).await?.ok_or_else(|| {
-            Error::failed(format!("inbox table \"{name}\" does not exist")).with_help(
+    pub(super) async fn find(
+        db: &Database,
+        spec: &InboxSpec,
+        recorded: Option<&str>,
+    ) -> Result<Self> {
+        let name = &spec.table;
+        let table = db.describe(name).await?.ok_or_else(|| {
+            Error::failed(format!("inbox table \"{name}\" does not exist")).with_fix(
                 "create it with `postroom init URL --inbox`, or name another with --inbox-table",
             )
         })?;
-        Formats::read(db, &table.name).await?;
-        let id =
-            ID_COLUMNS.iter().filter_map(|name| table.column(name)).find(|c| c.sequence.is_none());
-        let id_column = id.map(|column| column.name.clone()).ok_or_else(|| {
-            Error::failed(format!("inbox table \"{name}\" has no column for the event's id"))
-                .with_help("it needs a unique `event_id` or `message_id`")
-        })?;
-        // MySQL's insert names no conflict target, so without such a key nothing would be noticed.
-        let is_the_claim = |key: &Vec<String>| {
-            key.contains(&id_column)
-                && key.iter().all(|column| *column == id_column || column == "consumer")
-                && key.len() == 1 + usize::from(table.column_names().any(|name| name == "consumer"))
+        Home::beside(db, &table.name, None).require_known_format().await?;
+        let has = |column: &str| table.column_names().any(|name| name == column);
+        let recorded = recorded.and_then(|json| serde_json::from_str::<ClaimColumns>(json).ok());
+        let recorded = recorded.filter(|claim| has(&claim.id));
+        let id = recorded.as_ref().map(|claim| claim.id.clone()).or_else(|| {
+            let mut usual = ID_COLUMNS.iter().filter_map(|name| table.column(name));
+            Some(usual.find(|column| column.sequence.is_none())?.name.clone())
+        });
+        let claim = ClaimColumns {
+            id: id.ok_or_else(|| {
+                Error::failed(format!("inbox table \"{name}\" has no column for the event's id"))
+                    .with_fix("it needs a unique `event_id` or `message_id`")
+            })?,
+            has_consumer: has("consumer") && recorded.as_ref().is_none_or(|old| old.has_consumer),
+            has_processed_at: has("processed_at")
+                && (spec.retention.is_some()
+                    || recorded.as_ref().is_none_or(|old| old.has_processed_at)),
         };
-        if !table.unique_keys.iter().any(is_the_claim) {
-            return Err(Error::failed(format!("nothing keeps \"{id_column}\" unique for each consumer in \"{name}\", so a claim can't tell a repeat"))
-                .with_help("add a unique index on it, together with `consumer` if there is such a column"));
+        let layout = Self { table, claim };
+        layout.require_unique(name, recorded.is_some())?;
+        Ok(layout)
+    }
+
+    /// MySQL's insert names no conflict target, so without such a key nothing would be noticed.
+    fn require_unique(&self, name: &TableName, was_recorded: bool) -> Result<()> {
+        let ClaimColumns { id, has_consumer, .. } = &self.claim;
+        let is_the_claim = |key: &Vec<String>| {
+            key.contains(id)
+                && key.iter().all(|column| column == id || column == "consumer")
+                && key.len() == 1 + usize::from(*has_consumer)
+        };
+        if self.table.unique_keys.iter().any(is_the_claim) {
+            return Ok(());
         }
-        Ok(Self { table, id_column })
+        let problem = format!(
+            "nothing keeps \"{id}\" unique for each consumer in \"{name}\", so a claim can't tell a repeat"
+        );
+        Err(Error::failed(problem).with_fix(match was_recorded {
+            true => {
+                "restore its unique index or, once the old claims fit the new one, pass --take-over"
+            }
+            false => "add a unique index on it, together with `consumer` if there is such a column",
+        }))
+    }
+
+    pub(super) fn to_json(&self) -> String {
+        serde_json::json!(self.claim).to_string()
     }
 
     pub(super) fn has(&self, column: &str) -> bool {
@@ -50,13 +96,44 @@ impl InboxLayout {
         self.table.column("seq").filter(|column| column.name == "seq")?.sequence.as_ref()
     }
 
-    pub(super) fn claims(&self, settings: &Settings) -> Inbox {
-        let mut inbox = Inbox::new(&settings.consumer)
-            .table(self.table.name.clone())
-            .id_column(&self.id_column);
-        if !self.has("consumer") {
+    pub(super) fn claims(&self, consumer: &str) -> Inbox {
+        let mut inbox =
+            Inbox::new(consumer).table(self.table.name.clone()).id_column(&self.claim.id);
+        if !self.claim.has_consumer {
             inbox = inbox.without_consumer_column();
         }
-        if self.has("processed_at") { inbox } else { inbox.without_processed_at() }
+        if self.claim.has_processed_at { inbox } else { inbox.without_processed_at() }
+    }
+
+    /// The condition for a row being this consumer's.
+    pub(super) fn is_own_sql(&self, db: &Database, consumer: &str) -> String {
+        match self.claim.has_consumer {
+            true => format!("consumer = {}", db.literal(consumer)),
+            false => "1 = 1".to_owned(),
+        }
+    }
+
+    pub(super) async fn search(
+        &self,
+        db: &Database,
+        consumer: &str,
+        text: &str,
+    ) -> Result<Vec<SearchHit>> {
+        let table = &self.table;
+        let Some(id) = table.column(&self.claim.id) else { return Ok(Vec::new()) };
+        let events = EventTable {
+            table,
+            id,
+            key: table.column("key"),
+            event_type: table.column("event_type"),
+            payload_bytes: table.column("payload_bytes"),
+            payload: table.column("payload"),
+            reason: None,
+            time: table.column("received_at"),
+            order: table.column("seq"),
+            is_own: self.is_own_sql(db, consumer),
+            states: ("1 = 1".to_owned(), EventState::Received, EventState::Received),
+        };
+        events.find(db, text).await
     }
 }

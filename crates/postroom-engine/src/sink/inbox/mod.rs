@@ -9,180 +9,53 @@
 //! worker passes over the rest of its key until the pipeline starts a new round.
 
 mod apply;
+mod destination;
+mod dialect;
 mod effect;
 mod layout;
+mod purge;
 mod store;
 mod text;
 mod transaction;
 mod worker;
 
-use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
-use postroom::{Dialect, Handler, TableName};
 use tokio::sync::{mpsc, oneshot};
 use tracing::Instrument;
 
-use self::apply::Apply;
-use self::effect::{Effect, Handled};
-pub(crate) use self::layout::ID_COLUMNS;
-use self::layout::InboxLayout;
+pub(super) use self::destination::SqlInbox;
+pub(crate) use self::destination::{HandlerFactory, handler_factory};
+use self::effect::Effect;
 use self::worker::{Job, Worker};
-use super::{Destination, Opened};
-use crate::config::Route;
-use crate::db::{Address, Database, Driver, Pool};
+use crate::Error;
 use crate::pipeline::{Answer, Ordering, Shipment, Sink, SinkProfile};
-use crate::{Error, Result};
-
-const DEFAULT_WORKERS: usize = 4;
-const DEFAULT_ATTEMPTS: u32 = 5;
-
-/// What every inbox needs to know.
-pub(crate) struct Settings {
-    table: TableName,
-    consumer: String,
-    workers: Option<usize>,
-    attempts: u32,
-}
-
-impl Settings {
-    pub(crate) fn new(route: &Route) -> Self {
-        Self {
-            table: route.inbox_table(),
-            consumer: route.consumer_name().to_owned(),
-            workers: route.workers,
-            attempts: route.attempts.unwrap_or(DEFAULT_ATTEMPTS),
-        }
-    }
-
-    fn start<DB: Driver>(
-        &self,
-        pool: &sqlx::Pool<DB>,
-        effect: Arc<dyn Effect<DB>>,
-    ) -> Box<dyn Sink> {
-        // SQLite has one writer at a time, and an application's pool must keep a connection to spare.
-        let spare = pool.options().get_max_connections().saturating_sub(1).max(1) as usize;
-        let workers = match DB::DIALECT {
-            Dialect::Sqlite => 1,
-            _ => self.workers.unwrap_or(DEFAULT_WORKERS).min(spare),
-        };
-        if self.workers.is_some_and(|asked| asked > workers) {
-            tracing::warn!(
-                "the inbox's database or pool has room for only {workers} of the workers"
-            );
-        }
-        let worker = |_| {
-            let (jobs, receiver) = mpsc::unbounded_channel();
-            let worker = Worker::new(pool.clone(), effect.clone(), self.attempts);
-            tokio::spawn(worker.run(receiver).in_current_span());
-            jobs
-        };
-        Box::new(InboxSink {
-            workers: (0..workers).map(worker).collect(),
-            hasher: RandomState::new(),
-        })
-    }
-}
-
-/// An inbox at a URL, which stores events or applies a statement to each.
-pub(super) struct SqlInbox {
-    address: Address,
-    settings: Settings,
-    apply: Option<apply::Statement>,
-}
-
-impl SqlInbox {
-    pub(super) fn new(address: Address, route: &Route) -> Result<Self> {
-        let apply =
-            route.apply.as_deref().map(|sql| apply::Statement::parse(sql, address.dialect()));
-        Ok(Self { apply: apply.transpose()?, address, settings: Settings::new(route) })
-    }
-
-    async fn start<DB: Driver, Store: Effect<DB> + 'static>(
-        &self,
-        pool: &sqlx::Pool<DB>,
-        db: &Database,
-        layout: &InboxLayout,
-        store: fn(&Database, &InboxLayout, &str) -> Store,
-    ) -> Result<Box<dyn Sink>> {
-        let effect: Arc<dyn Effect<DB>> = match &self.apply {
-            Some(statement) => {
-                Arc::new(Apply::prepare(db, statement, layout.claims(&self.settings)).await?)
-            }
-            None => {
-                store::require_columns(layout)?;
-                Arc::new(store(db, layout, &self.settings.consumer))
-            }
-        };
-        Ok(self.settings.start(&transaction::pool_of(pool), effect))
-    }
-}
-
-impl fmt::Display for SqlInbox {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "\"{}\" in {}", self.settings.table, self.address.identity())
-    }
-}
-
-#[async_trait]
-impl Destination for SqlInbox {
-    async fn open(&self) -> Result<Opened> {
-        let db = Database::connect(&self.address).await?;
-        let layout = InboxLayout::find(&db, &self.settings.table).await?;
-        let sink = match db.pool() {
-            Pool::Postgres(pool) => self.start(pool, &db, &layout, store::Arrays::new).await?,
-            Pool::MySql(pool) => self.start(pool, &db, &layout, store::Literals::new).await?,
-            Pool::Sqlite(pool) => self.start(pool, &db, &layout, store::Literals::new).await?,
-        };
-        Ok(Opened { sink, home: Some((db, layout.table.name)) })
-    }
-}
-
-/// Makes the destination for a handler, once the route's other settings are known.
-pub(crate) type HandlerFactory = Arc<dyn Fn(Settings) -> Box<dyn Destination> + Send + Sync>;
-
-struct HandlerInbox<DB: Driver, H> {
-    pool: sqlx::Pool<DB>,
-    handler: Arc<H>,
-    settings: Settings,
-}
-
-pub(crate) fn handler_factory<DB: Driver, H: Handler<DB>>(
-    pool: sqlx::Pool<DB>,
-    handler: H,
-) -> HandlerFactory {
-    let handler = Arc::new(handler);
-    Arc::new(move |settings| {
-        Box::new(HandlerInbox { pool: pool.clone(), handler: handler.clone(), settings })
-    })
-}
-
-impl<DB: Driver, H> fmt::Display for HandlerInbox<DB, H> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the handler of consumer \"{}\"", self.settings.consumer)
-    }
-}
-
-#[async_trait]
-impl<DB: Driver, H: Handler<DB>> Destination for HandlerInbox<DB, H> {
-    async fn open(&self) -> Result<Opened> {
-        let db = Database::on(DB::pool(self.pool.clone()));
-        let layout = InboxLayout::find(&db, &self.settings.table).await?;
-        let effect =
-            Handled { claims: layout.claims(&self.settings), handler: self.handler.clone() };
-        let sink = self.settings.start(&self.pool, Arc::new(effect));
-        Ok(Opened { sink, home: Some((db, layout.table.name)) })
-    }
-}
+use crate::sql::Driver;
 
 /// Dropping it lets each worker finish its transaction, and then end.
 struct InboxSink {
     workers: Vec<mpsc::UnboundedSender<Job>>,
     hasher: RandomState,
+}
+
+impl InboxSink {
+    fn start<DB: Driver>(
+        pool: &sqlx::Pool<DB>,
+        effect: &Arc<dyn Effect<DB>>,
+        workers: usize,
+        attempts: u32,
+    ) -> Self {
+        let worker = |_| {
+            let (jobs, receiver) = mpsc::unbounded_channel();
+            let worker = Worker::new(pool.clone(), effect.clone(), attempts);
+            tokio::spawn(worker.run(receiver).in_current_span());
+            jobs
+        };
+        Self { workers: (0..workers).map(worker).collect(), hasher: RandomState::new() }
+    }
 }
 
 impl Sink for InboxSink {

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use postroom::{Dialect, Received};
+use postroom::Received;
 use tokio::time::{Instant, timeout};
 
+use super::dialect;
 use super::effect::{Effect, Failure, Transaction};
-use crate::db::{self, Driver};
+use crate::sql::{self, Driver};
 use crate::{Error, Result};
 
 /// Batches are sized to take far less, so only a single event's handler comes near it.
@@ -18,18 +19,6 @@ const PROMPT_ROLLBACK: Duration = Duration::from_secs(1);
 /// place, so a pool that only just fitted them would have no room for replacements.
 const WORKERS_POOL_SIZE: u32 = 1024;
 
-/// A statement or a connection that is given up on would otherwise stay, and hold its claims.
-const POSTGRES_LIMITS: &str = "\
-    SELECT set_config(name, '65s', true) \
-    FROM (VALUES ('statement_timeout'), ('idle_in_transaction_session_timeout')) AS limits (name) \
-    WHERE current_setting(name) = '0';";
-/// MySQL would wait a day or more for a locked table, and eight hours for a client that has vanished.
-/// The second limit applies to idle connections too, so it is longer than the pool keeps one.
-/// Without the casts MySQL refuses the values' type, though MariaDB takes it.
-const MYSQL_LIMITS: &str = "\
-    SET SESSION lock_wait_timeout = CAST(LEAST(@@lock_wait_timeout, 50) AS UNSIGNED), \
-    wait_timeout = CAST(LEAST(@@wait_timeout, 180) AS UNSIGNED)";
-
 pub(super) async fn run<DB: Driver>(
     pool: &sqlx::Pool<DB>,
     effect: &dyn Effect<DB>,
@@ -37,8 +26,8 @@ pub(super) async fn run<DB: Driver>(
 ) -> Result<(), Failure> {
     let mut tx = begin(pool).await?;
     let work = async {
-        let limits = if DB::DIALECT == Dialect::Postgres { POSTGRES_LIMITS } else { "" };
-        db::query::<DB>(&mut tx, format!("{limits}SAVEPOINT postroom")).await?;
+        let limits = dialect::of(DB::DIALECT).transaction_limits;
+        sql::query::<DB>(&mut tx, format!("{limits}SAVEPOINT postroom")).await?;
         effect.run(&mut tx, events).await?;
         Ok::<_, Failure>(require_open::<DB>(&mut tx).await?)
     };
@@ -64,7 +53,7 @@ pub(super) async fn run<DB: Driver>(
 /// A handler may have swallowed an error that ended the transaction. COMMIT would then report
 /// success with nothing stored; this fails.
 pub(super) async fn require_open<DB: Driver>(tx: &mut Transaction<DB>) -> Result<()> {
-    match db::query::<DB>(tx, "RELEASE SAVEPOINT postroom; SAVEPOINT postroom".to_owned()).await {
+    match sql::query::<DB>(tx, "RELEASE SAVEPOINT postroom; SAVEPOINT postroom".to_owned()).await {
         Err(error) if !error.is_outage() => {
             Err(Error::failed("the handler ended the transaction, or ignored an error that did"))
         }
@@ -73,10 +62,8 @@ pub(super) async fn require_open<DB: Driver>(tx: &mut Transaction<DB>) -> Result
 }
 
 async fn roll_back<DB: Driver>(mut tx: Transaction<DB>) -> sqlx::Result<()> {
-    // SQLite refuses to roll back what has ended already, and sqlx would then take the connection
-    // to be in a transaction for good. A savepoint begins one if there is none.
-    if DB::DIALECT == Dialect::Sqlite {
-        _ = db::query::<DB>(&mut tx, "SAVEPOINT postroom".to_owned()).await;
+    if let Some(sql) = dialect::of(DB::DIALECT).before_rollback {
+        _ = sql::query::<DB>(&mut tx, sql.to_owned()).await;
     }
     tx.rollback().await
 }
@@ -86,10 +73,8 @@ pub(super) fn pool_of<DB: Driver>(pool: &sqlx::Pool<DB>) -> sqlx::Pool<DB> {
     let options = pool.options().clone().max_connections(WORKERS_POOL_SIZE);
     let options = options.after_connect(|connection, _| {
         Box::pin(async move {
-            if DB::DIALECT == Dialect::MySql {
-                DB::fetch(connection, MYSQL_LIMITS.to_owned())
-                    .try_for_each(async |_| Ok(()))
-                    .await?;
+            if let Some(sql) = dialect::of(DB::DIALECT).session_limits {
+                DB::fetch(connection, sql.to_owned()).try_for_each(async |_| Ok(())).await?;
             }
             Ok(())
         })
@@ -101,10 +86,9 @@ pub(super) fn pool_of<DB: Driver>(pool: &sqlx::Pool<DB>) -> sqlx::Pool<DB> {
 async fn begin<DB: Driver>(pool: &sqlx::Pool<DB>) -> Result<Transaction<DB>> {
     let pool = pool.clone();
     let beginning = tokio::spawn(async move {
-        match DB::DIALECT {
-            // A transaction that starts by reading can't wait for the write lock later.
-            Dialect::Sqlite => pool.begin_with("BEGIN IMMEDIATE").await,
-            _ => pool.begin().await,
+        match dialect::of(DB::DIALECT).begin {
+            Some(sql) => pool.begin_with(sql).await,
+            None => pool.begin().await,
         }
     });
     step::<DB, _>(async { beginning.await.unwrap_or(Err(sqlx::Error::WorkerCrashed)) }).await

@@ -11,9 +11,10 @@ use tokio::time::Instant;
 
 use super::effect::{Effect, Failure};
 use super::transaction;
-use crate::db::Driver;
+use crate::Error;
+use crate::base::event_id;
 use crate::pipeline::{Answer, OrderKey};
-use crate::{Error, event_id};
+use crate::sql::Driver;
 
 const MAX_BATCH_EVENTS: usize = 500;
 const MAX_BATCH_BYTES: usize = 2 << 20;
@@ -224,7 +225,7 @@ impl<DB: Driver> Worker<DB> {
             true => Answer::TryAgain(
                 error.context(format_args!("event {:.80}", event.id())).worth_waiting(),
             ),
-            false => Answer::Rejected(error.to_string()),
+            false => Answer::Rejected(error.message().to_owned()),
         }
     }
 }

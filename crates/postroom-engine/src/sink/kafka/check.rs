@@ -7,7 +7,7 @@ use rdkafka::admin::AdminClient;
 use super::client::Reporter;
 use super::settings::Settings;
 use super::topics::{check_name, describe};
-use crate::kafka::{Health, explain_config};
+use crate::client::kafka::{Health, explain_config};
 use crate::pipeline::Answer;
 use crate::{Error, Finding, Result};
 
@@ -79,7 +79,7 @@ fn judge_replication(name: &str, least: usize, (in_sync, all): (usize, usize)) -
             "Kafka topic {name:?} has a partition with {in_sync} of {all} replicas in sync, and \
              min.insync.replicas is {least}"
         );
-        return Some(Error::outage(problem).with_help("bring replicas back, or add some").into());
+        return Some(Error::outage(problem).with_fix("bring replicas back, or add some").into());
     }
     (least < 2).then(|| {
         Finding::warning(

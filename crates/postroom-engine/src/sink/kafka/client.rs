@@ -1,4 +1,4 @@
-//! What librdkafka reports of each record's fate.
+//! What librdkafka reports of each record.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
@@ -11,9 +11,9 @@ use rdkafka::producer::ProducerContext;
 use tokio::sync::oneshot;
 
 use crate::Error;
-use crate::kafka::Health;
+use crate::base::threads::lock;
+use crate::client::kafka::Health;
 use crate::pipeline::Answer;
-use crate::threads::lock;
 
 /// Gathers the answers to one shipment, and passes them on when the last ticket is gone.
 pub(super) struct Tally {
@@ -119,7 +119,7 @@ pub(super) fn judge(error: &KafkaError, topic: &str) -> Answer {
         // The producer gave these up because another record had failed.
         Code::PurgeQueue | Code::PurgeInflight | Code::Fatal => Answer::NotAttempted,
         Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed => Answer::TryAgain(
-            Error::failed(message).with_help("allow this user to write to the topic"),
+            Error::failed(message).with_fix("allow this user to write to the topic"),
         ),
         _ => Answer::TryAgain(Error::outage(message)),
     }

@@ -15,85 +15,121 @@
 //! missing, is answered here, and later records of its key are held back for the round.
 
 mod check;
+mod checkpoints;
 mod client;
-mod journal;
+mod own_topic;
 mod partition;
 mod settings;
+mod state_topic;
 mod topics;
 mod transaction;
 mod worker;
 
 use std::fmt;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 
-use self::journal::Journal;
+use self::checkpoints::{CheckpointTopic, TOPIC_SETTINGS};
 use self::settings::Settings;
+use self::state_topic::StateTopic;
+use self::topics::Lookup;
 use self::worker::{Job, Worker};
-use super::{Destination, Opened};
-use crate::config::Route;
-use crate::kafka::Health;
-use crate::pipeline::{Answer, MAX_UNSETTLED_RECORDS, Memo, Shipment, Sink, SinkProfile};
-use crate::{Error, Finding, Result, threads};
+use crate::base::threads::{self, blocking};
+use crate::client::kafka::Health;
+use crate::contract::{Destination, DestinationTraits, Opened};
+use crate::pipeline::{Answer, MAX_UNSETTLED_RECORDS, Shipment, Sink, SinkCheckpoint, SinkProfile};
+use crate::spec::DestinationSpec;
+use crate::spec::Scope;
+use crate::store::RecordLog;
+use crate::{Error, Finding, Result};
 
-pub(super) struct Kafka(Arc<Settings>);
+pub(super) struct Kafka {
+    settings: Arc<Settings>,
+    state_topic: OnceLock<Arc<StateTopic>>,
+}
 
 impl Kafka {
-    pub(super) fn new(brokers: &str, route: &Route) -> Result<Self> {
-        Settings::new(brokers, route).map(|settings| Self(Arc::new(settings)))
+    pub(super) fn new(brokers: &str, spec: &DestinationSpec) -> Result<Self> {
+        Ok(Self { settings: Settings::new(brokers, spec)?.into(), state_topic: OnceLock::new() })
     }
 }
 
 impl fmt::Display for Kafka {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "kafka://{}", self.0.brokers)
+        write!(f, "kafka://{}", self.settings.brokers)
     }
 }
 
 #[async_trait::async_trait]
 impl Destination for Kafka {
-    async fn open(&self) -> Result<Opened> {
-        let health = Arc::new(Health::new(&self.0.brokers));
-        let worker = Worker::new(self.0.clone(), health.clone(), None)?;
+    fn traits(&self) -> DestinationTraits {
+        let scopes = &[Scope::SizeLimit, Scope::Topics, Scope::Transactions, Scope::NoEffects];
+        DestinationTraits { scopes, ..DestinationTraits::BROKER }
+    }
+    async fn open(&self, _: Option<&str>) -> Result<Opened> {
+        let health = Arc::new(Health::new(&self.settings.brokers));
+        let worker = Worker::new(self.settings.clone(), health.clone(), None)?;
         let (jobs, receiver) = mpsc::channel();
         threads::spawn("kafka", move || worker.run(&receiver, None))?;
         let profile = SinkProfile {
-            ordering: self.0.ordering,
+            ordering: self.settings.ordering,
             max_shipments_in_flight: 32,
             max_records_per_shipment: 4000,
             commits_checkpoints: false,
         };
-        Ok(Opened::homeless(KafkaSink { jobs, health, profile, earlier_memos: Vec::new() }))
+        Ok(Opened::new(KafkaSink { jobs, health, profile, earlier_checkpoints: Vec::new() }))
+    }
+
+    async fn plan_transactional(&self, route_id: &str) -> Result<()> {
+        let (settings, name) = (self.settings.clone(), CheckpointTopic::new(route_id).topic);
+        blocking(move || {
+            let lookup = Lookup::new(&settings)?;
+            match lookup.exists(&name)? {
+                true => lookup.topics.require_fit_for_checkpoints(&name, &TOPIC_SETTINGS),
+                false => lookup.topics.try_creating(&name, &TOPIC_SETTINGS),
+            }
+        })
+        .await
     }
 
     async fn open_transactional(&self, route_id: &str) -> Result<Box<dyn Sink>> {
-        let (health, mut journal) =
-            (Arc::new(Health::new(&self.0.brokers)), Journal::new(route_id));
-        let mut worker = Worker::new(self.0.clone(), health.clone(), Some(&journal))?;
+        let (health, mut checkpoint_topic) =
+            (Arc::new(Health::new(&self.settings.brokers)), CheckpointTopic::new(route_id));
+        let mut worker =
+            Worker::new(self.settings.clone(), health.clone(), Some(&checkpoint_topic))?;
         let ((jobs, receiver), (report, taken_over)) = (mpsc::channel(), oneshot::channel());
         threads::spawn("kafka", move || {
-            _ = report.send(worker.take_over(&mut journal));
-            worker.run(&receiver, Some(journal));
+            _ = report.send(worker.take_over(&mut checkpoint_topic));
+            worker.run(&receiver, Some(checkpoint_topic));
         })?;
-        let earlier_memos = taken_over.await.map_err(|_| ended_unexpectedly())??;
+        let earlier_checkpoints = taken_over.await.map_err(|_| ended_unexpectedly())??;
         let profile = SinkProfile {
-            ordering: self.0.ordering,
+            ordering: self.settings.ordering,
             max_shipments_in_flight: 1,
             // A transaction costs the same whatever its size, so it takes all that is waiting.
             max_records_per_shipment: MAX_UNSETTLED_RECORDS,
             commits_checkpoints: true,
         };
-        Ok(Box::new(KafkaSink { jobs, health, profile, earlier_memos }))
+        Ok(Box::new(KafkaSink { jobs, health, profile, earlier_checkpoints }))
     }
 
     async fn check(&self, topics: &[String]) -> Vec<Finding> {
-        let (settings, topics) = (self.0.clone(), topics.to_vec());
-        let look = tokio::task::spawn_blocking(move || check::inspect(&settings, &topics)).await;
-        let look = look.unwrap_or_else(|_| Err(ended_unexpectedly()));
+        let (settings, topics) = (self.settings.clone(), topics.to_vec());
+        let look = blocking(move || check::inspect(&settings, &topics)).await;
         look.unwrap_or_else(|error| vec![error.into()])
+    }
+
+    async fn identity(&self) -> Option<String> {
+        let settings = self.settings.clone();
+        blocking(move || Ok(Lookup::new(&settings)?.cluster_id())).await.ok()?
+    }
+
+    fn record_log(&self, name: &str) -> Option<Arc<dyn RecordLog>> {
+        let new = || Arc::new(StateTopic::new(self.settings.clone(), name));
+        Some(self.state_topic.get_or_init(new).clone())
     }
 }
 
@@ -105,7 +141,7 @@ struct KafkaSink {
     jobs: mpsc::Sender<Job>,
     health: Arc<Health>,
     profile: SinkProfile,
-    earlier_memos: Vec<Memo>,
+    earlier_checkpoints: Vec<SinkCheckpoint>,
 }
 
 impl Sink for KafkaSink {
@@ -124,8 +160,8 @@ impl Sink for KafkaSink {
         std::future::ready(vec![fatal; count]).boxed()
     }
 
-    fn earlier_memos(&self) -> &[Memo] {
-        &self.earlier_memos
+    fn earlier_checkpoints(&self) -> &[SinkCheckpoint] {
+        &self.earlier_checkpoints
     }
 
     fn trouble(&self) -> Option<Error> {

@@ -4,9 +4,10 @@ use std::sync::atomic::AtomicUsize;
 
 use rdkafka::ClientConfig;
 
-use crate::config::{Options, Route};
-use crate::kafka::{Requirement, check_options, client_config, parse_brokers};
+use crate::client::Options;
+use crate::client::kafka::{Requirement, check_options, client_config, parse_brokers};
 use crate::pipeline::Ordering;
+use crate::spec::DestinationSpec;
 use crate::{Error, Result};
 
 const JAVA_PARTITIONER: &str = "murmur2_random";
@@ -49,8 +50,8 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    pub(super) fn new(brokers: &str, route: &Route) -> Result<Self> {
-        let options = &route.to_options;
+    pub(super) fn new(brokers: &str, spec: &DestinationSpec) -> Result<Self> {
+        let options = &spec.options;
         check_options(options, &REQUIRED)?;
         let differs = |property, usual: &str| {
             options.exposed().any(|(name, value)| {
@@ -58,9 +59,9 @@ impl Settings {
             })
         };
         let is_idempotent = !differs("enable.idempotence", "true");
-        if route.exactly_once && !is_idempotent {
+        if spec.kafka.exactly_once && !is_idempotent {
             return Err(Error::config("Kafka's transactions need an idempotent producer")
-                .with_help("leave out enable.idempotence, or --exactly-once"));
+                .with_fix("leave out enable.idempotence, or --exactly-once"));
         }
         // Order within a round needs sequence numbers, and knowing each record's partition.
         let ordering = match is_idempotent && !differs("partitioner", JAVA_PARTITIONER) {
@@ -70,15 +71,12 @@ impl Settings {
         Ok(Self {
             brokers: parse_brokers(brokers)?,
             ordering,
-            create_topics: route.create_topics,
-            topic_creation: route
-                .connector
-                .as_ref()
-                .and_then(|s| s.connector.topic_creation.clone()),
+            create_topics: spec.kafka.create_topics,
+            topic_creation: spec.kafka.topic_creation.clone(),
             lets_broker_create_topics: differs("allow.auto.create.topics", "false"),
             options: options.clone(),
             is_idempotent,
-            max_event_bytes: route.max_event_bytes,
+            max_event_bytes: spec.max_event_bytes,
             first_batch_bytes: FIRST_BATCH_BYTES.into(),
         })
     }
@@ -131,7 +129,8 @@ mod tests {
     /// librdkafka's own limit is five minutes, which no test of an outage outlasts.
     #[test]
     fn no_outage_is_long_enough_to_give_a_record_up() {
-        let config = Settings::new("h:1", &Route::default()).unwrap().producer_config(1024);
+        let spec = DestinationSpec::resolve(&crate::spec::Settings::of("to=kafka://h:1"));
+        let config = Settings::new("h:1", &spec.unwrap().unwrap()).unwrap().producer_config(1024);
         assert_eq!(config.create_native_config().unwrap().get("message.timeout.ms").unwrap(), "0");
     }
 }

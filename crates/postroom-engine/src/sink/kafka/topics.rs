@@ -11,10 +11,12 @@ use rdkafka::admin::{
 use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
+use rdkafka::producer::{Producer, ThreadedProducer};
+
+use super::checkpoints::MAX_CHECKPOINT_BYTES;
 use super::client::Reporter;
-use super::journal::MAX_MEMO_BYTES;
 use super::settings::Settings;
-use crate::kafka::{Health, REQUEST_TIME_LIMIT, explain_config};
+use crate::client::kafka::{Health, REQUEST_TIME_LIMIT, explain_config};
 use crate::pipeline::Answer;
 use crate::{Error, Result};
 
@@ -37,6 +39,37 @@ pub(super) struct Topics {
     settings: Arc<Settings>,
     admin: AdminClient<Reporter>,
     known: HashMap<Arc<str>, (Instant, Result<Topic, Answer>)>,
+}
+
+/// Clients of their own, for questions outside a session. They never have a broker create a topic.
+pub(super) struct Lookup {
+    pub(super) producer: ThreadedProducer<Reporter>,
+    pub(super) topics: Topics,
+}
+
+impl Lookup {
+    pub(super) fn new(settings: &Arc<Settings>) -> Result<Self> {
+        let (health, mut config) =
+            (Arc::new(Health::new(&settings.brokers)), settings.admin_config());
+        config.set("allow.auto.create.topics", "false");
+        let producer = super::worker::new_producer(&config, &health)?;
+        Ok(Self { producer, topics: Topics::new(settings.clone(), health)? })
+    }
+
+    pub(super) fn exists(&self, name: &str) -> Result<bool> {
+        let client = self.producer.client();
+        Ok(client.context().health.count_partitions(client, name)?.is_some())
+    }
+
+    /// Fails unless the brokers answer, and take this user.
+    pub(super) fn reach(&self) -> Result<()> {
+        let client = self.producer.client();
+        client.context().health.ask(client, None).map(drop)
+    }
+
+    pub(super) fn cluster_id(&self) -> Option<String> {
+        self.producer.client().fetch_cluster_id(REQUEST_TIME_LIMIT)
+    }
 }
 
 impl Topics {
@@ -84,30 +117,37 @@ impl Topics {
     }
 
     /// Creates a topic of one partition with these settings, unless it exists.
-    pub(super) fn require_compacted(
+    pub(super) fn create_single(
         &self,
         producer: &Client<Reporter>,
         name: &str,
         settings: &[(&str, &str)],
     ) -> Result<()> {
-        let help = || {
-            let settings: Vec<_> = settings.iter().map(|(k, v)| format!("{k}={v}")).collect();
-            format!("give it one partition, and {}", settings.join(", "))
+        let found = self.find_or_create(producer, name, Some(1), settings);
+        let found = found.map_err(|error| ask_to_create(error, settings))?;
+        found.map(drop).ok_or_else(|| Error::outage(format!("Kafka topic {name:?} is not ready")))
+    }
+
+    /// Fails as [`Self::create_single`] would, and creates nothing.
+    pub(super) fn try_creating(&self, name: &str, settings: &[(&str, &str)]) -> Result<()> {
+        let tried = self.create(name, 1, settings, &admin_options().validate_only(true));
+        tried.map(drop).map_err(|error| ask_to_create(error, settings))
+    }
+
+    pub(super) fn require_fit_for_checkpoints(
+        &self,
+        name: &str,
+        settings: &[(&str, &str)],
+    ) -> Result<()> {
+        let unfit = |why| {
+            Err(Error::failed(format!("Kafka topic {name:?} {why}")).with_fix(advice(settings)))
         };
-        match self.find_or_create(producer, name, Some(1), settings) {
-            Ok(Some(_)) => {}
-            Ok(None) => return Err(Error::outage(format!("Kafka topic {name:?} is not ready"))),
-            Err(error) if error.is_outage() => return Err(error),
-            Err(error) => return Err(error.with_help(format!("create the topic; {}", help()))),
-        }
-        let unfit =
-            |why| Err(Error::failed(format!("Kafka topic {name:?} {why}")).with_help(help()));
         if let Some(policy) = self.setting(name, "cleanup.policy")?.filter(|it| it != "compact") {
             return unfit(format!("has cleanup.policy={policy}, so it would lose checkpoints"));
         }
         let limit =
             self.setting(name, "max.message.bytes")?.and_then(|it| it.parse::<usize>().ok());
-        match limit.filter(|limit| *limit < MAX_MEMO_BYTES) {
+        match limit.filter(|limit| *limit < MAX_CHECKPOINT_BYTES) {
             Some(limit) => {
                 unfit(format!("has max.message.bytes={limit}, too little for a checkpoint"))
             }
@@ -126,7 +166,9 @@ impl Topics {
         let mut found = producer.context().health.count_partitions(producer, name)?;
         let mut patience = Duration::ZERO;
         if let (None, Some(partitions)) = (found, partitions) {
-            self.create(name, partitions, settings)?;
+            if self.create(name, partitions, settings, &admin_options())? {
+                tracing::info!("created Kafka topic {name:?} with {partitions} partitions");
+            }
             patience = REQUEST_TIME_LIMIT;
         } else if self.settings.lets_broker_create_topics && !self.known.contains_key(name) {
             patience = AUTO_CREATION_WAIT;
@@ -143,7 +185,7 @@ impl Topics {
     fn look_up(&self, producer: &Client<Reporter>, name: &str) -> Result<Topic> {
         let found = self.find_or_create(producer, name, self.settings.create_topics, &[])?;
         let partitions = found.ok_or_else(|| {
-            Error::failed(format!("Kafka topic {name:?} does not exist")).with_help(
+            Error::failed(format!("Kafka topic {name:?} does not exist")).with_fix(
                 "create it, or pass --create-topics with the number of partitions; until then \
                  its events wait, and the route stalls once its memory is full",
             )
@@ -151,7 +193,14 @@ impl Topics {
         Ok(Topic { partitions, max_message_bytes: self.size_limit(name) })
     }
 
-    fn create(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) -> Result<()> {
+    /// False if it was there already.
+    fn create(
+        &self,
+        name: &str,
+        partitions: i32,
+        settings: &[(&str, &str)],
+        options: &AdminOptions,
+    ) -> Result<bool> {
         const BROKERS_DEFAULT: i32 = -1;
         let wishes = self.settings.topic_creation.as_ref();
         let replicas = wishes.map_or(BROKERS_DEFAULT, |wishes| wishes.replication_factor);
@@ -161,17 +210,17 @@ impl Topics {
         let topic = settings.iter().fold(topic, |topic, (name, value)| topic.set(name, value));
         let problem =
             |cause: &dyn std::fmt::Display| format!("cannot create Kafka topic {name:?}: {cause}");
-        let results = block_on(self.admin.create_topics([&topic], &admin_options()));
-        match results.map_err(|error| Error::outage(problem(&error)))?.pop() {
-            Some(Err((_, Code::TopicAlreadyExists))) | None => {}
-            Some(Ok(_)) => {
-                tracing::info!("created Kafka topic {name:?} with {partitions} partitions")
+        let failed =
+            |code: Code| Error::failed(problem(&code)).with_fix("create the topic yourself");
+        match block_on(self.admin.create_topics([&topic], options)).map(|mut all| all.pop()) {
+            Ok(Some(Ok(_))) => Ok(true),
+            Ok(Some(Err((_, Code::TopicAlreadyExists))) | None) => Ok(false),
+            Ok(Some(Err((_, code)))) => Err(failed(code)),
+            Err(error) if error.rdkafka_error_code() == Some(Code::UnsupportedFeature) => {
+                Err(failed(Code::UnsupportedFeature))
             }
-            Some(Err((_, code))) => {
-                return Err(Error::failed(problem(&code)).with_help("create the topic yourself"));
-            }
+            Err(error) => Err(Error::outage(problem(&error))),
         }
-        Ok(())
     }
 
     fn size_limit(&self, name: &str) -> Option<usize> {
@@ -194,6 +243,18 @@ pub(super) fn describe(
         Error::outage(format!("cannot read the settings of Kafka topic {name:?}: {error}"))
     })?;
     Ok(configs.pop().and_then(Result::ok))
+}
+
+fn advice(settings: &[(&str, &str)]) -> String {
+    let settings: Vec<_> = settings.iter().map(|(name, value)| format!("{name}={value}")).collect();
+    format!("give it one partition, and {}", settings.join(", "))
+}
+
+fn ask_to_create(error: Error, settings: &[(&str, &str)]) -> Error {
+    match error.is_outage() {
+        true => error,
+        false => error.with_fix(format!("create the topic; {}", advice(settings))),
+    }
 }
 
 fn admin_options() -> AdminOptions {

@@ -13,12 +13,12 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, Producer, ThreadedProducer};
 use tokio::sync::oneshot;
 
+use super::checkpoints::CheckpointTopic;
 use super::client::{Reporter, Tally, Ticket, judge};
-use super::journal::Journal;
 use super::partition;
 use super::settings::Settings;
 use super::topics::Topics;
-use crate::kafka::{Health, explain_config};
+use crate::client::kafka::{Health, explain_config};
 use crate::pipeline::{Answer, OrderKey, Ordering, Shipment};
 use crate::{Error, Result};
 
@@ -54,11 +54,13 @@ impl Worker {
     pub(super) fn new(
         settings: Arc<Settings>,
         health: Arc<Health>,
-        journal: Option<&Journal>,
+        checkpoint_topic: Option<&CheckpointTopic>,
     ) -> Result<Self> {
         let batch_bytes = settings.first_batch_bytes.load(SeqCst);
-        let config = match journal {
-            Some(journal) => settings.transactional_config(batch_bytes, &journal.topic),
+        let config = match checkpoint_topic {
+            Some(checkpoint_topic) => {
+                settings.transactional_config(batch_bytes, &checkpoint_topic.topic)
+            }
             None => settings.producer_config(batch_bytes),
         };
         Ok(Self {
@@ -73,13 +75,17 @@ impl Worker {
         })
     }
 
-    pub(super) fn run(mut self, jobs: &mpsc::Receiver<Job>, mut journal: Option<Journal>) {
+    pub(super) fn run(
+        mut self,
+        jobs: &mpsc::Receiver<Job>,
+        mut checkpoint_topic: Option<CheckpointTopic>,
+    ) {
         let mut checked_at = Instant::now();
         loop {
             match jobs.recv_timeout(HEALTH_INTERVAL) {
                 Ok(job) if job.reply.is_closed() => return,
-                Ok(job) => match &mut journal {
-                    Some(journal) => self.ship_atomically(job, journal),
+                Ok(job) => match &mut checkpoint_topic {
+                    Some(checkpoint_topic) => self.ship_atomically(job, checkpoint_topic),
                     None => self.ship(job),
                 },
                 Err(RecvTimeoutError::Timeout) => {}
@@ -148,7 +154,7 @@ impl Worker {
                 Err(Answer::TryAgain(match code {
                     Code::ClusterAuthorizationFailed | Code::TransactionalIdAuthorizationFailed => {
                         Error::failed(message)
-                            .with_help("give this user an ACL to write to its topics")
+                            .with_fix("give this user an ACL to write to its topics")
                     }
                     _ => Error::outage(message),
                 }))

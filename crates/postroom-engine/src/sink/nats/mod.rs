@@ -17,14 +17,14 @@ use postroom_model::Record;
 use secrecy::ExposeSecret;
 use tokio::sync::{Mutex, mpsc};
 
-use super::Destination;
-use super::remote::address::{Address, Form};
+use super::remote::address::{BrokerAddress, Form};
 use super::remote::broker::{Broker, Brokered, CONNECT_TIME_LIMIT};
 use super::remote::options::SinkOptions;
 use super::remote::tls::{self, Tls};
 use super::remote::with_causes;
-use crate::config::Route;
+use crate::contract::Destination;
 use crate::pipeline::Answer;
+use crate::spec::DestinationSpec;
 use crate::{Error, Finding, Result};
 
 const FORM: Form = Form {
@@ -34,7 +34,7 @@ const FORM: Form = Form {
 };
 
 struct Nats {
-    address: Address,
+    address: BrokerAddress,
     options: SinkOptions,
     tls: Option<Tls>,
     max_event_bytes: usize,
@@ -46,14 +46,18 @@ struct Connection {
     events: Mutex<mpsc::UnboundedReceiver<Event>>,
 }
 
-pub(super) fn destination(scheme: &str, rest: &str, route: &Route) -> Result<Box<dyn Destination>> {
-    let address = FORM.parse(rest, &route.to_options)?;
+pub(super) fn destination(
+    scheme: &str,
+    rest: &str,
+    spec: &DestinationSpec,
+) -> Result<Box<dyn Destination>> {
+    let address = FORM.parse(rest, &spec.options)?;
     if !address.path.is_empty() {
         return Err(FORM.malformed());
     }
     let options = SinkOptions::new(FORM.broker, address.options.clone(), &["creds", "nkey"])?;
     let (tls, timeout) = (Tls::new(scheme, "tls", &options)?, options.timeout()?);
-    let nats = Nats { address, options, tls, max_event_bytes: route.max_event_bytes };
+    let nats = Nats { address, options, tls, max_event_bytes: spec.max_event_bytes };
     nats.credentials()?;
     Ok(Brokered::boxed(nats, timeout))
 }
@@ -90,6 +94,7 @@ impl fmt::Display for Nats {
 
 #[async_trait]
 impl Broker for Nats {
+    const DROPS_REPEATS: bool = true;
     type Connection = Connection;
 
     async fn connect(&self) -> Result<Connection> {
@@ -109,7 +114,7 @@ impl Broker for Nats {
             let message = format!("cannot connect to {self}: {}", with_causes(&error));
             match error.kind() {
                 ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
-                    Error::failed(message).with_help(
+                    Error::failed(message).with_fix(
                         "check the credentials: USER:PASSWORD@ or TOKEN@ in the URL, or the option \
                          `creds` or `nkey`",
                     )
@@ -197,11 +202,11 @@ async fn request(client: &Client, record: &Record) -> Answer {
                 ));
             }
             let problem = format!("NATS did not take a record for subject {topic:?}: {error}");
-            Answer::TryAgain(Error::outage(problem).with_help("check the stream and its limits"))
+            Answer::TryAgain(Error::outage(problem).with_fix("check the stream and its limits"))
         }
         Err(_) => Answer::TryAgain(
             Error::failed(format!("something other than a stream answers on subject {topic:?}"))
-                .with_help("choose subjects on which no service replies"),
+                .with_fix("choose subjects on which no service replies"),
         ),
     }
 }
@@ -217,7 +222,7 @@ fn note_refusal(
         return Err(Error::outage(message));
     }
     let error = Error::failed(message)
-        .with_help("let this user publish to the route's subjects, and subscribe to _INBOX.>");
+        .with_fix("let this user publish to the route's subjects, and subscribe to _INBOX.>");
     let Some((_, subject)) = complaint.split_once("Publish to ") else { return Err(error) };
     let mut count = 0;
     for (record, answer) in records.iter().zip(answers) {
@@ -231,5 +236,5 @@ fn note_refusal(
 
 fn no_stream(subject: &str) -> Error {
     Error::failed(format!("no NATS stream takes subject {subject:?}"))
-        .with_help("create a stream whose subjects cover it; until then its events wait")
+        .with_fix("create a stream whose subjects cover it; until then its events wait")
 }

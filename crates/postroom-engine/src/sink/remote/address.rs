@@ -4,8 +4,8 @@ use percent_encoding::percent_decode_str;
 use secrecy::SecretString;
 use url::Host;
 
-use crate::config::Options;
-use crate::config::url::host_and_port;
+use crate::client::Options;
+use crate::client::url::host_and_port;
 use crate::{Error, Result};
 
 /// How one kind of broker is addressed.
@@ -15,7 +15,7 @@ pub(crate) struct Form {
     pub(crate) default_port: u16,
 }
 
-pub(crate) struct Address {
+pub(crate) struct BrokerAddress {
     /// Never empty. Sorted, so that the same servers are the same destination.
     pub(crate) servers: Vec<(Host, u16)>,
     pub(crate) user: Option<String>,
@@ -28,18 +28,18 @@ pub(crate) struct Address {
 
 impl Form {
     /// `rest` is what follows the scheme's slashes.
-    pub(crate) fn parse(&self, rest: &str, route_options: &Options) -> Result<Address> {
+    pub(crate) fn parse(&self, rest: &str, route_options: &Options) -> Result<BrokerAddress> {
         self.split(rest, route_options).ok_or_else(|| self.malformed())
     }
 
     pub(crate) fn malformed(&self) -> Error {
-        Error::config(format!("the {} URL is malformed", self.broker)).with_help(format!(
+        Error::config(format!("the {} URL is malformed", self.broker)).with_fix(format!(
             "write {}, with any of @ / ? # % in a password percent-encoded",
             self.example
         ))
     }
 
-    fn split(&self, rest: &str, route_options: &Options) -> Option<Address> {
+    fn split(&self, rest: &str, route_options: &Options) -> Option<BrokerAddress> {
         let (authority, tail) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
         // A password that was cut in two there would be shown as a host, a path or an option.
         if tail.contains('@') || rest.contains('#') {
@@ -62,7 +62,7 @@ impl Form {
             options.insert((&decode(name)?, &decode(value)?));
         }
         route_options.exposed().for_each(|option| options.insert(option));
-        Some(Address {
+        Some(BrokerAddress {
             servers,
             user: Some(decode(user)?).filter(|user| !user.is_empty()),
             password,
@@ -77,7 +77,7 @@ impl Form {
     }
 }
 
-impl Address {
+impl BrokerAddress {
     /// The host, as a resolver takes it, and the port, unless there are several.
     pub(crate) fn only_server(&self) -> Option<(String, u16)> {
         let [(host, port)] = &self.servers[..] else { return None };

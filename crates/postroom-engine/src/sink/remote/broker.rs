@@ -12,9 +12,9 @@ use futures_util::future::BoxFuture;
 use postroom_model::Record;
 use tokio::time::timeout;
 
+use crate::base::threads::lock;
+use crate::contract::{Destination, DestinationTraits, Opened};
 use crate::pipeline::{Answer, Ordering, Shipment, Sink, SinkProfile};
-use crate::sink::{Destination, Opened};
-use crate::threads::lock;
 use crate::{Error, Finding, Result};
 
 const CONNECTIONS: usize = 4;
@@ -25,6 +25,9 @@ pub(crate) const CONNECT_TIME_LIMIT: Duration = Duration::from_secs(10);
 #[async_trait]
 pub(crate) trait Broker: fmt::Display + Send + Sync + 'static {
     type Connection: Send + Sync;
+
+    /// As [`DestinationTraits::drops_repeats`].
+    const DROPS_REPEATS: bool = false;
 
     async fn connect(&self) -> Result<Self::Connection>;
 
@@ -69,7 +72,7 @@ impl<B: Broker> Brokered<B> {
     fn silence(&self, limit: Duration) -> Error {
         let limit = humantime::format_duration(limit);
         Error::outage(format!("{} gave no answer within {limit}", self.broker))
-            .with_help("check the URL's scheme, the network and the server's log")
+            .with_fix("check the URL's scheme, the network and the server's log")
     }
 }
 
@@ -81,10 +84,13 @@ impl<B: Broker> fmt::Display for Brokered<B> {
 
 #[async_trait]
 impl<B: Broker> Destination for Brokered<B> {
-    async fn open(&self) -> Result<Opened> {
+    fn traits(&self) -> DestinationTraits {
+        DestinationTraits { drops_repeats: B::DROPS_REPEATS, ..DestinationTraits::BROKER }
+    }
+    async fn open(&self, _: Option<&str>) -> Result<Opened> {
         let target = Self { broker: self.broker.clone(), timeout: self.timeout };
-        let pool = Pool { target, idle: Mutex::default(), holdup: Mutex::default() };
-        Ok(Opened::homeless(Arc::new(pool)))
+        let pool = Connections { target, idle: Mutex::default(), holdup: Mutex::default() };
+        Ok(Opened::new(Arc::new(pool)))
     }
 
     async fn check(&self, topics: &[String]) -> Vec<Finding> {
@@ -97,13 +103,13 @@ impl<B: Broker> Destination for Brokered<B> {
     }
 }
 
-struct Pool<B: Broker> {
+struct Connections<B: Broker> {
     target: Brokered<B>,
     idle: Mutex<Vec<B::Connection>>,
     holdup: Mutex<Option<Error>>,
 }
 
-impl<B: Broker> Pool<B> {
+impl<B: Broker> Connections<B> {
     async fn ship(&self, records: &[Arc<Record>], answers: &mut [Option<Answer>]) -> Result<()> {
         let idle = lock(&self.idle).pop();
         let connection = match idle {
@@ -125,7 +131,7 @@ impl<B: Broker> Pool<B> {
     }
 }
 
-impl<B: Broker> Sink for Arc<Pool<B>> {
+impl<B: Broker> Sink for Arc<Connections<B>> {
     fn profile(&self) -> SinkProfile {
         SinkProfile {
             ordering: Ordering::OnePerKey,

@@ -35,7 +35,7 @@ pub(super) const KEY_HEADER: &str = "postroom-key";
 /// event 17 of one outbox for event 17 of another.
 pub(super) fn unique_id(record: &Record) -> Option<ClaimId> {
     let source = record.header(postroom::header::SOURCE).map(|value| &**value);
-    Some(ClaimId::of_event(&crate::event_id::of(record)?, source, &record.topic))
+    Some(ClaimId::of_event(&crate::base::event_id::of(record)?, source, &record.topic))
 }
 
 /// A header's value, for a protocol that can't tell none from an empty one.

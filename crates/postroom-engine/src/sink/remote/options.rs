@@ -4,8 +4,8 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::tls;
-use crate::config::Options;
-use crate::error::suggest;
+use crate::base::error::suggest;
+use crate::client::Options;
 use crate::{Error, Result};
 
 const TIMEOUT: &str = "timeout";
@@ -29,7 +29,7 @@ impl SinkOptions {
         };
         if let Some((name, _)) = given.exposed().find(|(name, _)| !is_known(name)) {
             return Err(Error::config(format!("{sink} has no option `{name}`"))
-                .with_help(suggest(name, known())));
+                .with_fix(suggest(name, known())));
         }
         Ok(Self { sink, given })
     }
@@ -67,6 +67,6 @@ impl SinkOptions {
     }
 
     pub(crate) fn bad(&self, name: &str, help: impl Into<String>) -> Error {
-        Error::config(format!("bad value for {} option `{name}`", self.sink)).with_help(help)
+        Error::config(format!("bad value for {} option `{name}`", self.sink)).with_fix(help)
     }
 }

@@ -38,14 +38,14 @@ impl Tls {
                     Err(Error::config(format!(
                         "option `{name}` needs TLS, which the URL doesn't ask for"
                     ))
-                    .with_help(format!("begin the URL with {secure}://")))
+                    .with_fix(format!("begin the URL with {secure}://")))
                 },
             );
         }
         let [ca, cert, key] = OPTIONS.map(|name| options.get(name).map(PathBuf::from));
         if cert.is_some() != key.is_some() {
             return Err(Error::config(format!("options `{CERT}` and `{KEY}` go together"))
-                .with_help("pass both, or neither"));
+                .with_fix("pass both, or neither"));
         }
         let tls = Self { ca, identity: cert.zip(key) };
         tls.client_config().map(|_| Some(tls))
@@ -59,8 +59,10 @@ impl Tls {
     }
 
     fn read_files(&self) -> Result<Pem> {
-        let identity =
-            self.identity.as_ref().map(|(cert, key)| Ok((read(CERT, cert)?, read(KEY, key)?)));
+        let identity = self
+            .identity
+            .as_ref()
+            .map(|(cert, key)| Ok::<_, Error>((read(CERT, cert)?, read(KEY, key)?)));
         Ok(Pem {
             ca: self.ca.as_ref().map(|path| read(CA, path)).transpose()?,
             identity: identity.transpose()?,
@@ -76,7 +78,7 @@ impl Tls {
         });
         if roots.is_empty() {
             return Err(Error::config("there is no root certificate to verify the server with")
-                .with_help(format!(
+                .with_fix(format!(
                     "pass --to-option {CA}=FILE, with its authority's certificate"
                 )));
         }
@@ -100,10 +102,10 @@ impl Tls {
 pub(crate) fn unreachable(message: String) -> Error {
     if message.to_lowercase().contains("certificate") {
         return Error::failed(message)
-            .with_help(format!("check the host's name, and the options {CA}, {CERT} and {KEY}"));
+            .with_fix(format!("check the host's name, and the options {CA}, {CERT} and {KEY}"));
     }
     Error::outage(message)
-        .with_help("check the URL's scheme and address, and that the server is running")
+        .with_fix("check the URL's scheme and address, and that the server is running")
 }
 
 fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>> {
@@ -126,5 +128,5 @@ fn certificates(option: &str, pem: &str) -> Result<Vec<CertificateDer<'static>>>
 
 fn unusable(option: &str, reason: impl Display) -> Error {
     Error::config(format!("cannot use the file of option `{option}`: {reason}"))
-        .with_help("give the path of a readable PEM file")
+        .with_fix("give the path of a readable PEM file")
 }

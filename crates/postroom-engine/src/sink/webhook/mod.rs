@@ -3,8 +3,8 @@
 
 mod headers;
 mod pause;
-mod restraint;
 mod signature;
+mod throttle;
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
@@ -20,16 +20,16 @@ use sha2::{Digest, Sha256};
 use url::{Host, Url};
 
 use self::pause::Pause;
-use self::restraint::Restraint;
 use self::signature::Signer;
+use self::throttle::Throttle;
 use super::remote::broker::CONNECT_TIME_LIMIT;
 use super::remote::options::SinkOptions;
 use super::remote::tls::{self, Tls};
 use super::remote::{text, with_causes};
-use super::{Destination, Opened};
-use crate::config::Route;
+use crate::base::threads::lock;
+use crate::contract::{Destination, DestinationTraits, Opened};
 use crate::pipeline::{Answer, Ordering, Shipment, Sink, SinkProfile};
-use crate::threads::lock;
+use crate::spec::DestinationSpec;
 use crate::{Error, Finding, Result, Severity};
 
 const DEFAULT_CONCURRENCY: usize = 16;
@@ -47,13 +47,13 @@ struct Settings {
     timeout: Duration,
 }
 
-pub(super) fn destination(url: &str, route: &Route) -> Result<Box<dyn Destination>> {
+pub(super) fn destination(url: &str, spec: &DestinationSpec) -> Result<Box<dyn Destination>> {
     let url = Url::parse(url).map_err(|error| {
         Error::config(format!("the webhook's URL is malformed: {error}"))
-            .with_help("write https://HOST[:PORT]/PATH")
+            .with_fix("write https://HOST[:PORT]/PATH")
     })?;
     let own = ["secret", "header.NAME", "concurrency"];
-    let options = SinkOptions::new("webhook", route.to_options.clone(), &own)?;
+    let options = SinkOptions::new("webhook", spec.options.clone(), &own)?;
     let signer = options.get("secret").map(|secrets| {
         let help =
             "give whsec_ and then 24 or more random bytes in base64: openssl rand -base64 32";
@@ -92,11 +92,10 @@ impl Settings {
         let message = format!("{self} answered {status}");
         match status.as_u16() {
             300..=399 => Error::failed(message)
-                .with_help("redirects aren't followed: give --to the final URL"),
-            401 | 403 => Error::failed(message).with_help(
-                "check the credentials: the options `secret` and `header.Authorization`",
-            ),
-            404 | 405 | 410 => Error::failed(message).with_help("check the URL's path"),
+                .with_fix("redirects aren't followed: give --to the final URL"),
+            401 | 403 => Error::failed(message)
+                .with_fix("check the credentials: the options `secret` and `header.Authorization`"),
+            404 | 405 | 410 => Error::failed(message).with_fix("check the URL's path"),
             _ => Error::outage(message),
         }
     }
@@ -129,15 +128,13 @@ impl fmt::Display for Webhook {
 
 #[async_trait]
 impl Destination for Webhook {
-    async fn open(&self) -> Result<Opened> {
+    fn traits(&self) -> DestinationTraits {
+        DestinationTraits::BROKER
+    }
+    async fn open(&self, _: Option<&str>) -> Result<Opened> {
         let (settings, client) = (self.0.clone(), self.0.client()?);
-        let restraint = Mutex::new(Restraint::new(fastrand::Rng::new()));
-        Ok(Opened::homeless(Arc::new(Sender {
-            settings,
-            client,
-            pause: Pause::default(),
-            restraint,
-        })))
+        let throttle = Mutex::new(Throttle::new(fastrand::Rng::new()));
+        Ok(Opened::new(Arc::new(Sender { settings, client, pause: Pause::default(), throttle })))
     }
 
     /// A POST would be an event, so this asks with HEAD, which a receiver need not know.
@@ -170,17 +167,17 @@ struct Sender {
     settings: Arc<Settings>,
     client: Client,
     pause: Pause,
-    restraint: Mutex<Restraint>,
+    throttle: Mutex<Throttle>,
 }
 
 impl Sender {
     async fn deliver(&self, record: &Record) -> Answer {
         self.pause.end().await;
-        if !lock(&self.restraint).allows_request() {
+        if !lock(&self.throttle).allows_request() {
             return Answer::NotAttempted;
         }
         let answer = self.post(record).await;
-        lock(&self.restraint).note(matches!(answer, Answer::TryAgain(_)));
+        lock(&self.throttle).note(matches!(answer, Answer::TryAgain(_)));
         answer
     }
 

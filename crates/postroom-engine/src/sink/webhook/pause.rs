@@ -8,7 +8,7 @@ use jiff::fmt::rfc2822::DateTimeParser;
 use tokio::time::{Instant, sleep_until};
 
 use crate::Error;
-use crate::threads::lock;
+use crate::base::threads::lock;
 
 /// A wrong clock at the receiver must not stop a route for days.
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);

@@ -3,14 +3,15 @@
 mod statement;
 
 use async_trait::async_trait;
-use postroom::{Dialect, Inbox, Received};
+use postroom::{Inbox, Received};
 use postroom_model::Value;
 use sha2::{Digest, Sha256};
 
 pub(super) use self::statement::Statement;
+use super::dialect::{self, Trial};
 use super::effect::{Effect, Failure, Transaction, claim};
 use crate::Result;
-use crate::db::{self, Database, Driver};
+use crate::sql::{self, Database, Driver};
 
 pub(super) struct Apply {
     db: Database,
@@ -35,20 +36,20 @@ impl Apply {
         claims: Inbox,
     ) -> Result<Self> {
         let sql = &statement.sql;
-        let prepared = match db.dialect() {
-            Dialect::Postgres => prepare_on_postgres(db, statement).await.map(Some),
-            Dialect::MySql => {
+        let prepared = match dialect::of(db.dialect()).trial {
+            Trial::TypedPrepare => prepare_on_postgres(db, statement).await.map(Some),
+            Trial::PrepareFromText => {
                 let check = format!(
                     "PREPARE postroom FROM {}; DEALLOCATE PREPARE postroom",
                     db.literal(sql)
                 );
                 db.execute(check).await.map(|_| None)
             }
-            _ => db.execute(format!("EXPLAIN {sql}")).await.map(|_| None),
+            Trial::Explain => db.execute(format!("EXPLAIN {sql}")).await.map(|_| None),
         };
         let prepared = prepared.map_err(|error| match error.is_outage() {
             true => error,
-            false => error.context("the --apply statement was refused").with_help(
+            false => error.context("the --apply statement was refused").with_fix(
                 "its parameters are :id, :key, :type, :payload and :topic, and may need a cast",
             ),
         })?;
@@ -65,13 +66,14 @@ async fn prepare_on_postgres(db: &Database, statement: &Statement) -> Result<Pre
         let definition = format!("{list} AS {}", statement.sql);
         let trial = format!(
             "PREPARE postroom_trial {definition};
-             SELECT unnest(parameter_types) = 'bytea'::regtype FROM pg_prepared_statements WHERE name = 'postroom_trial';
+             SELECT unnest(parameter_types) = 'bytea'::regtype AS is_bytea FROM pg_prepared_statements WHERE name = 'postroom_trial';
              DEALLOCATE postroom_trial"
         );
         let error = match db.query(trial).await {
             Ok(rows) => {
                 let name = format!("postroom_{}", hex::encode(&Sha256::digest(&definition)[..8]));
-                let is_bytea = rows.iter().map(|row| row.is_true(0)).collect();
+                let is_bytea =
+                    rows.iter().map(|row| row.is_true("is_bytea")).collect::<Result<_>>()?;
                 return Ok(Prepared {
                     sql: format!("PREPARE {name} {definition};"),
                     name,
@@ -80,7 +82,7 @@ async fn prepare_on_postgres(db: &Database, statement: &Statement) -> Result<Pre
             }
             Err(error) => error,
         };
-        let text = error.to_string();
+        let text = error.message();
         let number = text.split_once('$').and_then(|(_, rest)| {
             rest.split(|c: char| !c.is_ascii_digit()).next()?.parse::<usize>().ok()
         });
@@ -106,7 +108,7 @@ impl<DB: Driver> Effect<DB> for Apply {
             return Ok(());
         };
         // Behind a pooler, each transaction may be on a connection that has never seen it.
-        let known = db::query::<DB>(
+        let known = sql::query::<DB>(
             tx,
             format!("SELECT 1 FROM pg_prepared_statements WHERE name = '{name}'"),
         )
@@ -126,7 +128,7 @@ impl<DB: Driver> Effect<DB> for Apply {
                 false => format!("EXECUTE {name}({});", arguments.join(", ")),
             };
         }
-        db::query::<DB>(tx, script).await?;
+        sql::query::<DB>(tx, script).await?;
         Ok(())
     }
 }

@@ -1,13 +1,23 @@
 //! The user's statement, with its named parameters found.
 
 use postroom::{Dialect, Received};
+
+use crate::sink::inbox::dialect::{self, Lexicon};
 use postroom_model::Value;
 
-use crate::config::keywords;
 use crate::sink::inbox::text::{as_value, key_text};
+use crate::spec::keyword;
 use crate::{Error, Result};
 
-keywords!(Parameter { Id = "id", Key = "key", Type = "type", Payload = "payload", Topic = "topic" });
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub(super) enum Parameter {
+    Id,
+    Key,
+    Type,
+    Payload,
+    Topic,
+}
 
 /// Other statements may commit, which would part an effect from its claim.
 const OPENING_WORDS: [&str; 9] =
@@ -22,16 +32,17 @@ pub(in crate::sink::inbox) struct Statement {
 
 impl Statement {
     pub(in crate::sink::inbox) fn parse(sql: &str, dialect: Dialect) -> Result<Self> {
+        let lexicon = &dialect::of(dialect).lexicon;
         let bad = |error: Error| error.context("bad `apply`");
         let mut statement = Self { sql: String::new(), parameters: Vec::new() };
         let (mut rest, mut has_ended) = (sql, false);
         while !rest.is_empty() {
             let (token, after) = rest.split_at(
-                token_length(rest, dialect)
+                token_length(rest, lexicon)
                     .ok_or_else(|| bad(Error::config("a quote or a comment is not closed")))?,
             );
             rest = after;
-            let is_blank = token.trim().is_empty() || is_comment(token, dialect);
+            let is_blank = token.trim().is_empty() || is_comment(token, lexicon);
             match token
                 .strip_prefix(':')
                 .filter(|name| name.starts_with(|c: char| c.is_alphabetic()))
@@ -39,7 +50,7 @@ impl Statement {
                 _ if is_blank => statement.sql.push(' '),
                 _ if token == ";" => has_ended = true,
                 _ if has_ended => {
-                    return Err(bad(Error::config("it has several statements").with_help(
+                    return Err(bad(Error::config("it has several statements").with_fix(
                         "give one; a trigger, a procedure or a WITH clause can do more",
                     )));
                 }
@@ -49,19 +60,19 @@ impl Statement {
                     return Err(bad(Error::config(format!(
                         "{token:.40} can't run in the claim's transaction"
                     ))
-                    .with_help("give an INSERT, UPDATE, DELETE or SELECT")));
+                    .with_fix("give an INSERT, UPDATE, DELETE or SELECT")));
                 }
                 // It would be NULL, or take a named parameter's value.
-                _ if is_placeholder(token, rest, dialect) => {
+                _ if is_placeholder(token, rest, lexicon) => {
                     return Err(bad(Error::config("it has a parameter that is given no value")
-                        .with_help("write :id, :key, :type, :payload or :topic")));
+                        .with_fix("write :id, :key, :type, :payload or :topic")));
                 }
                 Some(name) => {
                     statement
                         .parameters
-                        .push(name.parse().map_err(|e: Error| bad(e.context("a parameter")))?);
-                    statement.sql += &match dialect {
-                        Dialect::Postgres => format!("${}", statement.parameters.len()),
+                        .push(keyword(name).map_err(|e| bad(e.context("a parameter")))?);
+                    statement.sql += &match lexicon.has_dollar_syntax {
+                        true => format!("${}", statement.parameters.len()),
                         _ => "?".to_owned(),
                     };
                 }
@@ -87,23 +98,23 @@ impl Statement {
     }
 }
 
-fn is_placeholder(token: &str, rest: &str, dialect: Dialect) -> bool {
+fn is_placeholder(token: &str, rest: &str, lexicon: &Lexicon) -> bool {
     match token {
-        "?" => dialect != Dialect::Postgres,
-        "$" | "@" if dialect == Dialect::Sqlite => true,
+        "?" => !lexicon.has_dollar_syntax,
+        "$" | "@" if lexicon.has_named_placeholders => true,
         "$" => rest.starts_with(|c: char| c.is_ascii_digit()),
         _ => false,
     }
 }
 
-fn is_comment(sql: &str, dialect: Dialect) -> bool {
+fn is_comment(sql: &str, lexicon: &Lexicon) -> bool {
     sql.starts_with("--")
         || sql.starts_with("/*")
-        || dialect == Dialect::MySql && sql.starts_with('#')
+        || lexicon.has_hash_comments && sql.starts_with('#')
 }
 
 /// The length of a string, a comment, a word or a sign. A colon inside the first two is just text.
-fn token_length(sql: &str, dialect: Dialect) -> Option<usize> {
+fn token_length(sql: &str, lexicon: &Lexicon) -> Option<usize> {
     let word =
         |text: &str| text.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(text.len());
     let through = |from: usize, end: &str| sql[from..].find(end).map(|at| from + at + end.len());
@@ -116,13 +127,17 @@ fn token_length(sql: &str, dialect: Dialect) -> Option<usize> {
         };
         sql[from..].find(closes).map(|at| from + at + 1)
     };
-    let is_postgres = dialect == Dialect::Postgres;
+
     match sql.chars().next()? {
         '/' if sql.starts_with("/*") => through(2, "*/"),
-        _ if is_comment(sql, dialect) => through(1, "\n").or(Some(sql.len())),
-        'e' | 'E' if is_postgres && sql[1..].starts_with('\'') => quoted(2, '\'', true),
-        quote @ ('\'' | '"' | '`') => quoted(1, quote, dialect == Dialect::MySql && quote != '`'),
-        '$' if is_postgres && sql[1 + word(&sql[1..])..].starts_with('$') => {
+        _ if is_comment(sql, lexicon) => through(1, "\n").or(Some(sql.len())),
+        'e' | 'E' if lexicon.has_dollar_syntax && sql[1..].starts_with('\'') => {
+            quoted(2, '\'', true)
+        }
+        quote @ ('\'' | '"' | '`') => {
+            quoted(1, quote, lexicon.has_backslash_escapes && quote != '`')
+        }
+        '$' if lexicon.has_dollar_syntax && sql[1 + word(&sql[1..])..].starts_with('$') => {
             let tag = &sql[..2 + word(&sql[1..])];
             through(tag.len(), tag)
         }

@@ -5,10 +5,10 @@ use postroom::{Dialect, Received};
 use sqlx::{AssertSqlSafe, Postgres};
 
 use super::{Row, column_list};
-use crate::db::Database;
-use crate::db::postgres::explain;
 use crate::sink::inbox::effect::{Effect, Failure, Transaction};
 use crate::sink::inbox::layout::InboxLayout;
+use crate::sql::Database;
+use crate::sql::postgres::explain;
 
 pub(in crate::sink::inbox) struct Arrays {
     consumer: String,

@@ -1,12 +1,13 @@
 //! MySQL and SQLite take a batch as one script.
 
 use async_trait::async_trait;
-use postroom::{Dialect, Received};
+use postroom::Received;
 
 use super::{Row, column_list};
-use crate::db::{self, Database, Driver};
+use crate::sink::inbox::dialect;
 use crate::sink::inbox::effect::{Effect, Failure, Transaction};
 use crate::sink::inbox::layout::InboxLayout;
+use crate::sql::{self, Database, Driver};
 
 pub(in crate::sink::inbox) struct Literals {
     db: Database,
@@ -21,7 +22,7 @@ impl Literals {
         let (table, columns) = (layout.table.name.quoted(dialect), column_list(dialect));
         let around = (
             format!("INSERT INTO {table} ({columns}) VALUES "),
-            db::unless_present(dialect, "consumer, event_id"),
+            db.syntax().unless_present("consumer, event_id"),
         );
         Self { db: db.clone(), consumer: db.literal(consumer), around }
     }
@@ -47,11 +48,11 @@ impl<DB: Driver> Effect<DB> for Literals {
     async fn run(&self, tx: &mut Transaction<DB>, events: &[&Received]) -> Result<(), Failure> {
         let rows: Vec<_> = events.iter().map(|event| self.values(&Row::of(event))).collect();
         let (before, after) = &self.around;
-        let between = match DB::DIALECT {
-            Dialect::MySql => format!(" {after}; {before}"),
-            _ => ", ".to_owned(),
+        let between = match dialect::of(DB::DIALECT).numbers_rows_ahead {
+            true => format!(" {after}; {before}"),
+            false => ", ".to_owned(),
         };
-        db::query::<DB>(tx, format!("{before}{} {after}", rows.join(&between))).await?;
+        sql::query::<DB>(tx, format!("{before}{} {after}", rows.join(&between))).await?;
         Ok(())
     }
 }

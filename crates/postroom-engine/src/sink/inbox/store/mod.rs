@@ -16,7 +16,7 @@ pub(super) use self::arrays::Arrays;
 pub(super) use self::literals::Literals;
 use super::layout::InboxLayout;
 use super::text::{as_text, key_text};
-use crate::record_json::header_object;
+use crate::base::record_json::header_object;
 use crate::{Error, Result};
 
 const COLUMNS: [&str; 8] =
@@ -54,7 +54,7 @@ pub(super) fn require_columns(layout: &InboxLayout) -> Result<()> {
         None if layout.sequence().is_none() => "no \"seq\" that numbers its rows".to_owned(),
         None => return Ok(()),
     };
-    Err(Error::failed(format!("inbox table \"{}\" has {lack}", layout.table.name)).with_help(
+    Err(Error::failed(format!("inbox table \"{}\" has {lack}", layout.table.name)).with_fix(
         "pass --apply with the statement to run for each event, or use a table made by \
              `postroom init URL --inbox`",
     ))

@@ -1,0 +1,57 @@
+//! Keeps what a capture has to remember in each place that it has: the comment, its store, and memory.
+
+use std::sync::Arc;
+
+use tokio::sync::Mutex;
+
+use super::Capture;
+use super::comment::{Note, SlotTrace};
+use crate::Result;
+use crate::base::threads::lock;
+use crate::contract::Trace;
+use crate::sql::Database;
+use crate::store::Recorder;
+
+pub(super) struct Notes {
+    pub(super) db: Database,
+    pub(super) capture: Capture,
+    pub(super) recorder: Arc<Recorder>,
+    /// What the comment holds. `None` if this role can't write it.
+    pub(super) comment: Option<Mutex<(Option<Note>, Option<SlotTrace>)>>,
+}
+
+impl Notes {
+    pub(super) async fn keep(&self, note: Note) -> Result<()> {
+        if let Some(comment) = &self.comment {
+            let (written, _) = &mut *comment.lock().await;
+            if written.as_ref() != Some(&note) {
+                note.write(&self.db, &self.capture).await?;
+                *written = Some(note.clone());
+            }
+        }
+        self.recorder
+            .update(|r| r.slot.iter_mut().for_each(|slot| slot.published = Some(note.text())))
+            .await?;
+        lock(&self.capture.memory).note = Some(note);
+        Ok(())
+    }
+
+    /// Brings the trace up to date with the record. `since` is given the one that is written.
+    pub(super) async fn trace(&self, since: impl FnOnce(Option<u64>) -> Option<u64>) -> Result<()> {
+        let Some(comment) = &self.comment else { return Ok(()) };
+        let (_, written) = &mut *comment.lock().await;
+        let route = Trace::of(&self.recorder.record().await, self.recorder.store().is_some());
+        let trace =
+            SlotTrace { route, since: since(written.as_ref().and_then(|trace| trace.since)) };
+        if written.as_ref() != Some(&trace) {
+            trace.write(&self.db, &self.capture).await?;
+            *written = Some(trace);
+        }
+        Ok(())
+    }
+
+    /// Whether they outlast the process.
+    pub(super) fn are_lasting(&self) -> bool {
+        self.comment.is_some() || self.recorder.store().is_some()
+    }
+}

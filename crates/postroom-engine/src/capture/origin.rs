@@ -1,0 +1,132 @@
+//! A capture as a route's origin.
+
+use async_trait::async_trait;
+
+use super::slot::{self, Slots};
+use super::{Capture, start, store, teardown};
+use crate::contract::{
+    Origin, OriginKind, OriginTraits, Outlook, Plan, PlanContext, Prepared, Relays, Report,
+    StoreSearch, Teardown,
+};
+use crate::log::postgres::slot::require_logical_wal;
+use crate::log::postgres::{SlotHealth, names, risks};
+use crate::spec::{Scope, keys};
+use crate::sql::Database;
+use crate::store::Store;
+use crate::{Error, Finding, Result, Severity};
+
+pub(crate) const KIND: OriginKind = OriginKind {
+    is_described: |settings| settings.connector.is_some() || settings.get(keys::CAPTURE).is_some(),
+    default_name: |settings| {
+        settings.connector.as_ref().map_or(names::CAPTURE, |config| &config.connector.name)
+    },
+    key_prefix: "capture:",
+    qualifier: ", which captures tables",
+    scopes: &[Scope::Database, Scope::Capture, Scope::SizeLimit],
+    new: |settings, route, destination| Ok(Box::new(Capture::new(settings, route, destination)?)),
+};
+
+impl Capture {
+    fn note_config_warnings(&self, plan: &mut Plan) {
+        for warning in self.connector.iter().flat_map(|connector| &connector.warnings) {
+            plan.note(
+                "connector",
+                [Finding { severity: Severity::Warning, message: warning.clone(), fix: None }],
+            );
+        }
+    }
+}
+
+#[async_trait]
+impl Origin for Capture {
+    fn traits(&self) -> OriginTraits {
+        OriginTraits {
+            shares_itself: true,
+            how_to_look: "to see changes without consuming them, use `postroom run --shadow --to stdout`",
+            how_to_resend: "to send a table's rows again, run the route with --snapshot TABLE",
+        }
+    }
+
+    async fn connect(&self) -> Result<bool> {
+        self.db.get().await.map(|_| true)
+    }
+
+    fn disconnect(&self) -> Option<Database> {
+        self.db.forget()
+    }
+
+    async fn find_store(&self, search: StoreSearch<'_>) -> Result<Option<(Store, bool)>> {
+        store::find(self, search).await
+    }
+
+    async fn obstacle(&self) -> Result<Option<Error>> {
+        let db = self.db.get().await?;
+        if self.is_temporary() {
+            return Ok(None);
+        }
+        let in_use = Slots::find(&db, self).await?.require_free().err();
+        Ok(in_use.map(|error| {
+            error.with_fix("if that is Debezium, stop the connector; the route then takes over")
+        }))
+    }
+
+    async fn plan(&self, context: &PlanContext<'_>, plan: &mut Plan) -> Result<Option<Prepared>> {
+        let db = &self.db.get().await?;
+        self.note_config_warnings(plan);
+        if plan.require("replication", require_logical_wal(db, "capturing", "").await)?.is_none() {
+            return Ok(None);
+        }
+        if context.is_starting {
+            plan.require("replication", self.replication_connection(db).await)?;
+        }
+        let prepared = start::plan(db, self, context, plan).await?;
+        if context.wants_warnings {
+            plan.advise("durability", db.catalog().durability_warnings(db).await)?;
+            let own =
+                self.slot_health(context.now).await?.map_or(self.slot.clone(), |slot| slot.name);
+            plan.advise("WAL", risks::of_other_slots(db, Some(&own)).await)?;
+            plan.advise("WAL", risks::of_own_slot(db, &own).await)?;
+        }
+        Ok(prepared)
+    }
+
+    fn may_have_a_slot(&self) -> bool {
+        true
+    }
+
+    async fn slot_health(&self, _: Outlook<'_>) -> Result<Option<SlotHealth>> {
+        let db = self.db.get().await?;
+        match SlotHealth::read(&db, &self.slot).await? {
+            None => SlotHealth::read(&db, &slot::provisional_name(self)).await,
+            own => Ok(own),
+        }
+    }
+
+    async fn status(&self, now: Outlook<'_>, report: &mut Report) -> Result<()> {
+        let db = &self.db.get().await?;
+        report.mode = Some("capture".to_owned());
+        report.slot = self.slot_health(now).await?;
+        // Debezium, a relay of format 1 and one with no state tables take no lease.
+        if report.relays.as_ref().is_none_or(|relays| relays.lanes_led == 0) {
+            let leaders = Vec::from_iter(slot::reader(db, self).await?);
+            report.relays = Some(Relays { lanes: 1, lanes_led: leaders.len(), leaders });
+        }
+        require_logical_wal(db, "capturing", "").await?;
+        let context = PlanContext {
+            now,
+            is_state_known: true,
+            is_store_in_destination: false,
+            is_starting: true,
+            wants_warnings: false,
+        };
+        let mut plan = Plan::new(&self.route);
+        self.note_config_warnings(&mut plan);
+        start::plan(db, self, &context, &mut plan).await?;
+        report.note_plan(&plan);
+        Ok(())
+    }
+
+    async fn teardown(&self, _: Outlook<'_>, plan: &mut Teardown) -> Result<()> {
+        teardown::plan(&self.db.get().await?, self, plan).await
+    }
+}

@@ -1,0 +1,68 @@
+//! From events to a batch's entries, in Debezium's format or in postroom's own.
+
+use std::sync::Arc;
+
+use postroom_debezium::{Connector, Shaped};
+use postroom_model::{Event, Table};
+
+use super::plain::Plain;
+use crate::base::now_ms;
+use crate::log::batch::BatchBuilder;
+use crate::pipeline::Entry;
+use crate::spec::Template;
+use crate::{Error, Result};
+
+/// Keeps a shadow's records out of the topics that the real reader writes to.
+const SHADOW_PREFIX: &str = "shadow.";
+
+enum Format {
+    Debezium(Box<postroom_debezium::Shaper>),
+    Plain(Box<Plain>),
+}
+
+pub(super) struct Shaper {
+    format: Format,
+    prefixes_topics: bool,
+    shaped: Vec<Shaped>,
+}
+
+impl Shaper {
+    pub(super) fn new(
+        connector: Option<&Arc<Connector>>,
+        topic: Option<&Template>,
+        database: &str,
+        prefixes_topics: bool,
+    ) -> Result<Self> {
+        let format = match connector {
+            Some(connector) => Format::Debezium(Box::new(connector.shaper(database))),
+            None => Format::Plain(Box::new(Plain::new(database, topic)?)),
+        };
+        Ok(Self { format, prefixes_topics, shaped: Vec::new() })
+    }
+
+    pub(super) fn check(&mut self, table: &Arc<Table>) -> Result<()> {
+        match &mut self.format {
+            Format::Debezium(shaper) => shaper.check(table).map_err(explain),
+            Format::Plain(_) => Ok(()),
+        }
+    }
+
+    /// What was shaped before an error is in the batch too.
+    pub(super) fn shape(&mut self, event: &Event, batch: &mut BatchBuilder) -> Result<()> {
+        let outcome = match &mut self.format {
+            Format::Debezium(shaper) => shaper.shape(event, &mut self.shaped).map_err(explain),
+            Format::Plain(plain) => plain.shape(event, &mut self.shaped),
+        };
+        for Shaped { mut record, refusal } in self.shaped.drain(..) {
+            if self.prefixes_topics {
+                record.topic = format!("{SHADOW_PREFIX}{}", record.topic).into();
+            }
+            batch.push(Entry { read_at_ms: Some(now_ms()), ..Entry::new(record, refusal) }, None);
+        }
+        outcome
+    }
+}
+
+fn explain(error: postroom_debezium::Error) -> Error {
+    Error::from(error).given_up()
+}

@@ -1,0 +1,47 @@
+//! What postroom created for a capture. The tables stay.
+
+use super::comment::{self, Note};
+use super::marker_slots::MarkerSlots;
+use super::slot::Slots;
+use super::survey::Survey;
+use super::{Capture, publication};
+use crate::Result;
+use crate::contract::Teardown;
+use crate::log::postgres::slot;
+use crate::sql::Database;
+
+pub(super) async fn plan(db: &Database, capture: &Capture, plan: &mut Teardown) -> Result<()> {
+    let Slots { own, provisional } = Slots::find(db, capture).await?;
+    for found in own.into_iter().chain(provisional) {
+        plan.losses.push(format!("any changes that slot \"{}\" holds unread", found.name));
+        plan.remove_slot(db, found)?;
+    }
+    if !MarkerSlots::find(db, capture).await?.is_empty() {
+        let what = "the slots that stand for unfinished snapshots";
+        plan.remove_by_sql(what, Teardown::REPLICATOR, db, MarkerSlots::clear_sql(capture));
+    }
+    let (survey, name) = (Survey::take(db, capture, true).await?, &capture.publication);
+    if let Some(found) = survey.publication.as_ref().filter(|found| found.is_own())
+        && !has_other_readers(db, capture, &found.comment).await?
+    {
+        let sql = format!("DROP PUBLICATION {};", publication::quoted(capture));
+        plan.remove_by_sql(format!("publication \"{name}\""), "its owner", db, sql);
+        return Ok(());
+    }
+    if survey.writable_comment().is_some_and(|comment| comment::mentions(comment, &capture.slot)) {
+        let (db, capture) = (db.clone(), capture.clone());
+        let what = format!("the route's lines in the comment on publication \"{name}\"");
+        plan.remove(what, "its owner", async move { comment::erase(&db, &capture).await });
+    }
+    plan.leftovers.push("the tables, and any publication that others made or use".to_owned());
+    Ok(())
+}
+
+async fn has_other_readers(db: &Database, capture: &Capture, comment: &str) -> Result<bool> {
+    for other in Note::slots(comment).filter(|name| *name != capture.slot).collect::<Vec<_>>() {
+        if slot::find(db, other).await?.is_some() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

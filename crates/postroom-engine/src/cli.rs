@@ -1,0 +1,17 @@
+//! What the `postroom` command needs beyond the public API. It may change in any release.
+
+pub use tokio_util::sync::CancellationToken;
+
+pub use crate::base::{Delays, Finding, Monitor, Severity, format_bytes, format_seconds};
+pub use crate::contract::{
+    Backlog, Check, Condition, Limits, Relays, ReplayFilter, Report, Teardown,
+};
+pub use crate::log::postgres::SlotHealth;
+pub use crate::ops::{Admin, Checked, Init, Inspector, Replayed};
+pub use crate::sql::search::{EventState, SearchHit};
+pub use crate::store::{ParkedEvent, ParkedList, ParkedRecord, ParkedSummary, Selection};
+
+/// Whether a key of a route takes a list of values, or a table of them.
+pub fn takes_several(key: &str) -> bool {
+    crate::spec::keys::arity(key) != crate::spec::keys::Arity::One
+}

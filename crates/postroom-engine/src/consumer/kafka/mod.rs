@@ -1,0 +1,106 @@
+//! Kafka as a source: a consumer group's topics, each assigned partition a stream.
+//!
+//! # Why nothing is lost
+//!
+//! The only offsets ever committed are those of settled batches. A revoked partition's unsettled
+//! records are dropped, and its next owner reads them again from the committed offset. Records of
+//! it that are still on their way here arrive as repeats, which an inbox absorbs.
+//!
+//! A group with no offset starts at the earliest record. Where Kafka's clients would skip a gap, a
+//! start is refused: see [`continuity`].
+
+mod continuity;
+mod group;
+mod ids;
+mod offsets;
+mod origin;
+mod reader;
+mod source;
+
+use std::fmt;
+
+use rdkafka::ClientConfig;
+
+use self::ids::IdSource;
+pub(super) use self::origin::KafkaOrigin;
+use crate::client::kafka::{Requirement, check_options, client_config, parse_brokers};
+use crate::spec::{Settings, keys};
+use crate::{Error, Result};
+
+const DEFAULTS: [(&str, &str); 8] = [
+    ("auto.offset.reset", "error"),
+    // A killed member holds its partitions for this long. It is the brokers' default minimum.
+    ("session.timeout.ms", "6000"),
+    ("heartbeat.interval.ms", "500"),
+    ("queued.max.messages.kbytes", "8192"),
+    ("fetch.max.bytes", "4194304"),
+    ("fetch.queue.backoff.ms", "5"),
+    ("fetch.wait.max.ms", "100"),
+    ("topic.metadata.refresh.interval.ms", "15000"),
+];
+
+const REQUIRED: [Requirement; 4] = [
+    (&["enable.auto.commit", "auto.commit.enable"], &["false"], "an event could be lost"),
+    (&["isolation.level"], &["read_committed"], "an aborted event could take effect"),
+    (&["group.id"], &[], "the group is given with --group"),
+    (&["enable.partition.eof"], &["false"], "it is not an error"),
+];
+
+/// A subscription's settings, checked.
+struct Subscription {
+    brokers: String,
+    topics: Vec<String>,
+    group: String,
+    config: ClientConfig,
+    ids: IdSource,
+    once: bool,
+}
+
+impl Subscription {
+    fn new(settings: &Settings) -> Result<Self> {
+        let options = settings.options(keys::FROM_OPTION);
+        check_options(&options, &REQUIRED)?;
+        let brokers = parse_brokers(settings.get(keys::FROM).map_or("", |url| url.split().1))?;
+        let group = settings.get(keys::GROUP).cloned().unwrap_or_default();
+        let mut config = client_config(&brokers, &DEFAULTS, &options, &REQUIRED);
+        config
+            .set("group.id", &group)
+            .set("enable.auto.commit", "false")
+            .set("isolation.level", "read_committed");
+        Ok(Self {
+            brokers,
+            topics: settings.all(keys::SUBSCRIBE).flatten().cloned().collect(),
+            group,
+            config,
+            ids: settings
+                .get(keys::ID_FROM)
+                .map_or(Ok(IdSource::default()), |text| text.parse())?,
+            once: settings.is_on(keys::ONCE),
+        })
+    }
+
+    fn require_complete(&self) -> Result<()> {
+        if self.group.is_empty() || self.topics.is_empty() {
+            return Err(Error::config("reading from Kafka needs topics and a consumer group")
+                .with_fix("pass --subscribe TOPIC and --group NAME"));
+        }
+        Ok(())
+    }
+
+    /// A name that starts with ^ is a pattern.
+    fn named_topics(&self) -> impl Iterator<Item = &String> {
+        self.topics.iter().filter(|name| !name.starts_with('^'))
+    }
+
+    /// What `auto.offset.reset` says, unless that is to stop.
+    fn offset_reset(&self) -> Option<&str> {
+        self.config.get("auto.offset.reset").filter(|policy| *policy != "error")
+    }
+}
+
+impl fmt::Display for Subscription {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { brokers, topics, group, .. } = self;
+        write!(f, "{} from kafka://{brokers} as group \"{group}\"", topics.join(", "))
+    }
+}

@@ -1,0 +1,152 @@
+//! Where a route sends.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use postroom::TableName;
+use tokio::time::{sleep, timeout};
+
+use crate::base::retry::Trouble;
+use crate::pipeline::Sink;
+use crate::spec::Scope;
+use crate::sql::Database;
+use crate::sql::search::SearchHit;
+use crate::store::RecordLog;
+use crate::{Finding, Result};
+
+#[derive(Clone, Copy)]
+pub(crate) struct DestinationTraits {
+    pub(crate) scopes: &'static [Scope],
+    /// Whether it takes an event whose id it has seen for a repeat.
+    pub(crate) drops_repeats: bool,
+    /// Whether others read what it is sent, so that a shadow must keep to topics of its own.
+    pub(crate) is_shared: bool,
+}
+
+impl DestinationTraits {
+    pub(crate) const BROKER: Self =
+        Self { scopes: &[Scope::SizeLimit], drops_repeats: false, is_shared: true };
+}
+
+/// A sink's settings, checked. It displays as what tells it from other destinations, with no secret.
+/// Routes record that text, so it never changes.
+#[async_trait]
+pub(crate) trait Destination: fmt::Display + Send + Sync {
+    fn traits(&self) -> DestinationTraits;
+
+    /// Changes nothing, so a plan opens it to find out whether it would refuse. `layout` is what an
+    /// earlier [`Opened`] gave.
+    async fn open(&self, layout: Option<&str>) -> Result<Opened>;
+
+    /// Fails if [`Self::open_transactional`] would refuse. It changes nothing.
+    async fn plan_transactional(&self, _route_id: &str) -> Result<()> {
+        Ok(())
+    }
+
+    /// Opens a sink that commits checkpoints, and fences every earlier one of this route. Only for a
+    /// destination in [`Scope::Transactions`].
+    async fn open_transactional(&self, _route_id: &str) -> Result<Box<dyn Sink>> {
+        Err(Scope::Transactions.refusal("--exactly-once"))
+    }
+
+    /// What events for these topics would have to wait for, or weakens a promise. It changes nothing.
+    async fn check(&self, _topics: &[String]) -> Vec<Finding> {
+        Vec::new()
+    }
+
+    /// The checks that run at every start.
+    async fn check_at_start(&self, topics: &[String]) -> Vec<Finding> {
+        self.check(topics).await
+    }
+
+    /// What the server calls itself, at whichever of its addresses.
+    async fn identity(&self) -> Option<String> {
+        None
+    }
+
+    /// Whether a record that was found in this very destination speaks of it, at whichever address.
+    fn is_same_within(&self, _recorded: &str) -> bool {
+        true
+    }
+
+    /// Its database and table, beside which a route can keep its state.
+    async fn home(&self) -> Result<Option<(Database, TableName)>> {
+        Ok(None)
+    }
+
+    /// A log of this name, in which a route can keep its record.
+    fn record_log(&self, _name: &str) -> Option<Arc<dyn RecordLog>> {
+        None
+    }
+
+    /// The events that it has received, with `text` as their id or key.
+    async fn search(&self, _layout: Option<&str>, _text: &str) -> Result<Vec<SearchHit>> {
+        Ok(Vec::new())
+    }
+
+    /// Lets go of its database, so that the next call connects anew.
+    fn disconnect(&self) -> Option<Database> {
+        None
+    }
+}
+
+pub(crate) struct Opened {
+    pub(crate) sink: Box<dyn Sink>,
+    /// How its table was understood, for the route to record.
+    pub(crate) layout: Option<String>,
+    pub(crate) maintenance: Option<Box<dyn Maintenance>>,
+    pub(crate) warnings: Vec<Finding>,
+}
+
+impl Opened {
+    pub(crate) fn new(sink: impl Sink + 'static) -> Self {
+        Self { sink: Box::new(sink), layout: None, maintenance: None, warnings: Vec::new() }
+    }
+}
+
+/// Cleanup, done beside the pipeline. Delivery never needs it, so a pass that fails or runs out of
+/// time is only reported, and tried again. It is safe if two relays do it at once.
+#[async_trait]
+pub(crate) trait Maintenance: Send + Sync {
+    /// Such as `cleanup of the outbox`.
+    fn name(&self) -> &'static str;
+
+    /// The age past which it deletes rows.
+    fn retention(&self) -> Option<Duration>;
+
+    /// The last is that of a bounded run, which has let go of its source.
+    async fn pass(&self, is_last: bool) -> Result<()>;
+}
+
+/// How many rows one statement of a cleanup deletes.
+pub(crate) const CLEANUP_BATCH_ROWS: usize = 1000;
+const SHORTEST_REST: Duration = Duration::from_secs(1);
+const USUAL_REST: Duration = Duration::from_secs(60);
+/// After this, a pass begins anew, so that a long purge can't keep partitions from being created.
+const PASS_TIME_LIMIT: Duration = Duration::from_secs(10 * 60);
+const LAST_PASS_TIME_LIMIT: Duration = Duration::from_secs(30);
+
+impl dyn Maintenance + '_ {
+    pub(crate) async fn repeat(&self) {
+        let rest =
+            self.retention().map_or(USUAL_REST, |age| (age / 2).clamp(SHORTEST_REST, USUAL_REST));
+        let mut trouble = Trouble::new(self.name());
+        loop {
+            match timeout(PASS_TIME_LIMIT, self.pass(false)).await {
+                Ok(Err(error)) => _ = trouble.report(&error.context(self.name())),
+                Ok(Ok(())) | Err(_) => trouble.clear(),
+            }
+            sleep(rest).await;
+        }
+    }
+
+    pub(crate) async fn last_pass(&self) {
+        match timeout(LAST_PASS_TIME_LIMIT, self.pass(true)).await {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => error.context(self.name()).warn(),
+            Err(_) => tracing::info!("the rest of the {} is left for the next run", self.name()),
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! What a route needs of its two ends. Sources and sinks know this, and nothing of each other.
+
+mod destination;
+mod origin;
+mod plan;
+mod position;
+mod replay;
+mod report;
+
+pub(crate) use self::destination::{
+    CLEANUP_BATCH_ROWS, Destination, DestinationTraits, Maintenance, Opened,
+};
+pub(crate) use self::origin::{
+    EventRows, Next, OpenContext, Opener, Origin, OriginKind, OriginTraits, Outlook, PlanContext,
+    Prepared, Reading, Replay, Sharing, StoreSearch, Trace,
+};
+pub use self::plan::{Check, Teardown};
+pub(crate) use self::plan::{Plan, Step};
+pub(crate) use self::position::SlotPosition;
+pub use self::replay::ReplayFilter;
+pub use self::report::{Backlog, Condition, Limits, Relays, Report};

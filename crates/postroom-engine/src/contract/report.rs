@@ -1,0 +1,208 @@
+//! What the database says of a route, and the verdict on it. No I/O.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::Plan;
+use crate::base::{format_bytes, format_seconds};
+use crate::log::postgres::SlotHealth;
+use crate::store::ParkedSummary;
+use crate::{Finding, Severity};
+
+/// Beyond these, a route needs someone's attention.
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    pub max_age: Duration,
+    pub max_parked: u64,
+    pub max_wal_bytes: u64,
+    pub max_backlog: Option<u64>,
+    /// Whether a route that no relay is running is in order, as it is between runs of `--once`.
+    pub allows_down: bool,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_age: Duration::from_secs(300),
+            max_parked: 0,
+            max_wal_bytes: 1 << 30,
+            max_backlog: None,
+            allows_down: false,
+        }
+    }
+}
+
+/// A route in one word. Of several that apply, the last one here is given.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Condition {
+    Ok,
+    /// Events are parked, or the slot holds much WAL.
+    Attention,
+    /// The unsent events are too old, or too many.
+    Behind,
+    /// A relay is running, but can't deliver.
+    Stalled,
+    /// No relay is running.
+    Down,
+    /// The database answers, but starting a relay wouldn't help.
+    Broken,
+    /// The database can't be asked.
+    Unknown,
+}
+
+impl Condition {
+    pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
+
+    pub fn word(self) -> &'static str {
+        self.into()
+    }
+}
+
+/// `postroom status --json` prints this, so its fields are kept. `None` is what doesn't apply to
+/// the route, or couldn't be found out.
+#[derive(Debug, Clone, Serialize)]
+pub struct Report {
+    pub route: String,
+    #[serde(rename = "state")]
+    pub condition: Condition,
+    pub source: String,
+    pub destination: Option<String>,
+    pub mode: Option<String>,
+    pub relays: Option<Relays>,
+    pub backlog: Option<Backlog>,
+    pub parked: Option<ParkedSummary>,
+    pub slot: Option<SlotHealth>,
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Relays {
+    /// Each as `HOST/PID`.
+    pub leaders: Vec<String>,
+    pub lanes: usize,
+    pub lanes_led: usize,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Backlog {
+    pub events: u64,
+    /// Whether there were too many to count.
+    pub is_estimate: bool,
+    /// Zero with no unsent event. `None` if the table doesn't say when a row was written.
+    pub oldest_age_seconds: Option<f64>,
+}
+
+impl Report {
+    pub(crate) fn new(route: &str, source: String, destination: Option<String>) -> Self {
+        Self {
+            route: route.to_owned(),
+            condition: Condition::Ok,
+            source,
+            destination,
+            mode: None,
+            relays: None,
+            backlog: None,
+            parked: None,
+            slot: None,
+            findings: Vec::new(),
+        }
+    }
+
+    /// Adds a finding, unless it is there. A failure makes the condition at least this bad.
+    pub fn note(&mut self, condition: Condition, finding: Finding) {
+        if finding.severity == Severity::Failure {
+            self.condition = self.condition.max(condition);
+        }
+        if self.findings.iter().all(|known| known.message != finding.message) {
+            self.findings.push(finding);
+        }
+    }
+
+    /// Notes what a start would warn of, or stop at.
+    pub(crate) fn note_plan(&mut self, plan: &Plan) {
+        plan.findings().for_each(|finding| self.note(Condition::Broken, finding.clone()));
+    }
+
+    /// Causes come before their effects.
+    pub(crate) fn judge(&mut self, limits: &Limits) {
+        let slot = self.slot.as_ref();
+        let severity = if limits.allows_down { Severity::Warning } else { Severity::Failure };
+        let unled = self.relays.as_ref().and_then(|relays| relays.finding(slot));
+        let verdicts = [
+            (Condition::Down, unled.map(|finding| Finding { severity, ..finding })),
+            (Condition::Behind, self.backlog.as_ref().and_then(|backlog| late(backlog, limits))),
+            (
+                Condition::Attention,
+                self.parked.as_ref().and_then(|parked| parked_finding(parked, limits)),
+            ),
+            (Condition::Attention, slot.and_then(|slot| slot.danger(limits.max_wal_bytes))),
+            (
+                Condition::Ok,
+                slot.filter(|slot| slot.cap_bytes.is_none() && !slot.is_lost)
+                    .map(|_| SlotHealth::no_cap()),
+            ),
+        ];
+        for (condition, finding) in verdicts {
+            finding.into_iter().for_each(|finding| self.note(condition, finding));
+        }
+        self.findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+    }
+}
+
+impl Relays {
+    pub(crate) fn finding(&self, slot: Option<&SlotHealth>) -> Option<Finding> {
+        let mut message = match self.lanes_led {
+            0 => "no relay is running this route".to_owned(),
+            led if led >= self.lanes => return None,
+            led => format!("only {led} of the route's {} lanes have a relay", self.lanes),
+        };
+        if let Some(slot) = slot.filter(|slot| !slot.is_lost) {
+            let held = format_bytes(slot.retained_bytes);
+            message += &format!(", so its slot holds back {held} of WAL, and keeps growing");
+        }
+        let fix = "start `postroom run`; if the route is no longer wanted, `postroom teardown` removes it";
+        Some(Finding::failure(message, fix))
+    }
+}
+
+fn late(backlog: &Backlog, limits: &Limits) -> Option<Finding> {
+    let age = backlog.oldest_age_seconds.filter(|age| *age > limits.max_age.as_secs_f64());
+    let message = match (age, limits.max_backlog) {
+        (Some(age), _) => format!("the oldest unsent event has waited for {}", format_seconds(age)),
+        (_, Some(max)) if backlog.events > max => format!("more than {max} events are unsent"),
+        _ => return None,
+    };
+    let fix = "if the backlog isn't shrinking, `postroom check` tests both ends of the route";
+    Some(Finding::failure(message, fix))
+}
+
+fn parked_finding(parked: &ParkedSummary, limits: &Limits) -> Option<Finding> {
+    let reason = parked.first_reason.as_ref()?;
+    let (events, why) = match parked.rejected {
+        1 => ("1 event is".to_owned(), "because"),
+        count => (format!("{count} events are"), "the first because"),
+    };
+    let waiting = match parked.waiting {
+        0 => String::new(),
+        count => format!(", with {count} waiting behind"),
+    };
+    let finding = Finding::failure(
+        format!("{events} parked{waiting}, {why}: {reason}"),
+        "see `postroom parked list`; fix the cause and `postroom parked retry`, or `postroom parked drop`",
+    );
+    Some(if parked.rejected > limits.max_parked { finding } else { finding.into_warning() })
+}

@@ -1,0 +1,116 @@
+//! The checkpoint of a source that reads a database, and the batch that it is gathered with.
+
+use serde::{Deserialize, Serialize};
+
+use crate::pipeline::{BATCH_BYTES, Batch, Checkpoint, Entry, SourceRow, StreamId};
+use crate::{Error, Result};
+
+/// A stream's batch costs no query, so it is kept small: three of them wait outside the window.
+const STREAMED_BATCH_BYTES: usize = BATCH_BYTES / 3;
+
+/// A place in the stream: after every transaction that commits before `commit_lsn`, and after this
+/// many events of the one that commits there. The positions of single changes are of no use.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Place {
+    pub(crate) commit_lsn: u64,
+    pub(crate) ordinal: u64,
+}
+
+impl Place {
+    pub(crate) fn at(postroom_pgwal::Lsn(commit_lsn): postroom_pgwal::Lsn) -> Self {
+        Self { commit_lsn, ordinal: 0 }
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct SourceCheckpoint {
+    /// The rows to mark or delete, unless their events are parked.
+    pub(crate) handles: Vec<String>,
+    /// The transactions that wrote those rows, if they came from the WAL.
+    pub(crate) xids: Vec<u32>,
+    /// The WAL position up to which everything is in this batch or an earlier one.
+    pub(crate) lsn: Option<u64>,
+    /// Whether it is more than progress.
+    pub(crate) has_events: bool,
+    /// Where the last event from the WAL ends, and the latest time at which one was committed.
+    pub(crate) last_place: Place,
+    pub(crate) latest_commit_us: i64,
+    /// Whether a poll found all the unsent rows that there were.
+    pub(crate) is_exhaustive: bool,
+}
+
+impl SourceCheckpoint {
+    /// Consecutive checkpoints, as one.
+    pub(crate) fn merge(checkpoints: &[(StreamId, Checkpoint)]) -> Result<Self> {
+        let mut all = Self::default();
+        for (_, checkpoint) in checkpoints {
+            let one: Self = serde_json::from_slice(&checkpoint.0).map_err(unreadable)?;
+            all.handles.extend(one.handles);
+            all.xids.extend(one.xids);
+            all.lsn = all.lsn.max(one.lsn);
+
+            all.has_events |= one.has_events;
+            all.last_place = all.last_place.max(one.last_place);
+            all.latest_commit_us = all.latest_commit_us.max(one.latest_commit_us);
+            all.is_exhaustive |= one.is_exhaustive;
+        }
+        Ok(all)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct BatchBuilder {
+    entries: Vec<Entry>,
+    weight_bytes: usize,
+    /// The one that the next entries were written in, if they come from the WAL.
+    pub(crate) transaction: Option<u32>,
+    pub(crate) checkpoint: SourceCheckpoint,
+}
+
+impl BatchBuilder {
+    /// `handle` names the row to settle, which stays unsent instead if the record is parked.
+    pub(crate) fn push(&mut self, mut entry: Entry, handle: Option<String>) {
+        if let (None, Some(handle)) = (&entry.row, handle.clone()) {
+            entry.row = Some(SourceRow { handle, holds_payload: false, transaction: None });
+        }
+        entry.row.iter_mut().for_each(|row| row.transaction = self.transaction);
+        self.weight_bytes += entry.weight_bytes();
+        self.checkpoint.handles.extend(handle);
+        self.checkpoint.has_events = true;
+        self.entries.push(entry);
+    }
+
+    /// An event that an earlier run has sent. Its mark may have been lost in a failover since.
+    pub(crate) fn pass_over(&mut self, entry: &Entry, handle: Option<String>) {
+        if let Some(handle) = handle {
+            self.weight_bytes += entry.weight_bytes();
+            self.checkpoint.handles.push(handle);
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub(crate) fn weight_bytes(&self) -> usize {
+        self.weight_bytes
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.weight_bytes >= STREAMED_BATCH_BYTES
+    }
+
+    pub(crate) fn take(&mut self) -> Result<Batch> {
+        let Self { entries, checkpoint, .. } = std::mem::take(self);
+        let checkpoint = Checkpoint(serde_json::to_vec(&checkpoint).map_err(unreadable)?.into());
+        Ok(Batch { stream: StreamId::default(), entries, checkpoint })
+    }
+}
+
+fn unreadable(error: serde_json::Error) -> Error {
+    Error::failed(format!("a checkpoint is malformed: {error}"))
+}

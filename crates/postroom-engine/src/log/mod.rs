@@ -1,0 +1,4 @@
+//! Reading a database's log, as tailing an outbox and capturing tables both do.
+
+pub(crate) mod batch;
+pub(crate) mod postgres;

@@ -1,0 +1,171 @@
+//! The two ends of the link between the reader's thread and the route.
+//!
+//! The reader has a thread of its own because wake-ups cost more than bytes: a socket in an event
+//! loop wakes it for every packet, and the server sends one for each message.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
+
+use postroom_pgwal::{Connection, Interrupter, Lsn, Silence};
+use tokio::sync::mpsc;
+use tokio::sync::mpsc::error::TrySendError;
+
+use crate::Result;
+use crate::base::threads;
+use crate::pipeline::{Batch, ReaderChannel, ReaderMessage};
+use crate::sql::Database;
+
+/// How long the server gets to take the last position and release the slot.
+pub(super) const FINISH_TIME_LIMIT: Duration = Duration::from_secs(3);
+/// The longest that the reader goes without looking up from a wait.
+pub(super) const WAKE_INTERVAL: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+struct Shared {
+    confirmed: AtomicU64,
+    streaming: AtomicBool,
+    stopping: AtomicBool,
+}
+
+/// The reader's end.
+pub(crate) struct ReaderLink {
+    reports: mpsc::Sender<ReaderMessage>,
+    shared: Arc<Shared>,
+}
+
+/// The route's end. Dropping it cuts the connection.
+pub(crate) struct ReaderHandle {
+    reports: ReaderChannel,
+    shared: Arc<Shared>,
+    interrupter: Interrupter,
+    db: Database,
+    backend_pid: i32,
+    silence: Silence,
+}
+
+impl ReaderLink {
+    /// Hands over a report, calling `meanwhile` as long as the route has no room for it. Once the
+    /// route is stopping, the report is dropped.
+    pub(crate) fn report(
+        &self,
+        mut report: ReaderMessage,
+        mut meanwhile: impl FnMut() -> Result<()>,
+    ) -> Result<()> {
+        while !self.is_stopping() {
+            match self.reports.try_send(report) {
+                Err(TrySendError::Full(returned)) => report = returned,
+                Ok(()) | Err(TrySendError::Closed(_)) => break,
+            }
+            meanwhile()?;
+            std::thread::park_timeout(WAKE_INTERVAL);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn confirmed(&self) -> Lsn {
+        Lsn(self.shared.confirmed.load(SeqCst))
+    }
+
+    /// From here on, a stop waits for the reader to tell the server its position.
+    pub(crate) fn begin_streaming(&self, position: Lsn) {
+        self.shared.confirmed.fetch_max(position.0, SeqCst);
+        self.shared.streaming.store(true, SeqCst);
+    }
+
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.shared.stopping.load(SeqCst)
+    }
+}
+
+impl ReaderHandle {
+    /// Runs `read` on a thread, and returns once it has reported that its slot exists.
+    pub(crate) async fn start(
+        db: &Database,
+        connection: Connection,
+        read: impl FnOnce(Connection, &ReaderLink) -> Result<()> + Send + 'static,
+    ) -> Result<Self> {
+        let handle = Self::spawn(db, connection, read)?;
+        tokio::select! {
+            ready = handle.slot_exists() => ready?,
+            error = super::slot::report_blockers(db, handle.backend_pid) => return Err(error),
+        }
+        Ok(handle)
+    }
+
+    fn spawn(
+        db: &Database,
+        connection: Connection,
+        read: impl FnOnce(Connection, &ReaderLink) -> Result<()> + Send + 'static,
+    ) -> Result<Self> {
+        let (interrupter, silence) = (connection.interrupter(), connection.silence());
+        let backend_pid = connection.backend_pid();
+        let (sender, reports) = mpsc::channel(1);
+        let shared = Arc::new(Shared::default());
+        let link = ReaderLink { reports: sender, shared: shared.clone() };
+        let run = move || {
+            if let Err(error) = read(connection, &link) {
+                _ = link.report(ReaderMessage::Failure(error), || Ok(()));
+            }
+        };
+        let thread = threads::spawn("wal-reader", run)?;
+        let reports = ReaderChannel::new(reports, thread);
+        Ok(Self { reports, shared, interrupter, db: db.clone(), backend_pid, silence })
+    }
+
+    /// Waits for the reader's first report.
+    async fn slot_exists(&self) -> Result<()> {
+        // The server goes on waiting to create a slot for a client that has left, unless told.
+        struct CancelOnDrop(Option<Interrupter>);
+        impl Drop for CancelOnDrop {
+            fn drop(&mut self) {
+                if let Some(interrupter) = self.0.take() {
+                    tokio::task::spawn_blocking(move || interrupter.cancel_query());
+                }
+            }
+        }
+        let mut guard = CancelOnDrop(Some(self.interrupter.clone()));
+        let report = self.next_batch().await;
+        guard.0 = None;
+        report.map(|_| ())
+    }
+
+    pub(crate) async fn next_batch(&self) -> Result<Option<Batch>> {
+        tokio::select! {
+            biased;
+            report = self.reports.next() => report,
+            lost = super::silence::until_lost(&self.db, self.backend_pid, &self.silence) => Err(lost),
+        }
+    }
+
+    /// The slot's own position, once streaming has begun, or the last that was confirmed since.
+    pub(crate) fn confirmed(&self) -> Option<Lsn> {
+        self.shared.streaming.load(SeqCst).then(|| Lsn(self.shared.confirmed.load(SeqCst)))
+    }
+
+    pub(crate) fn confirm(&self, position: Lsn) {
+        self.shared.confirmed.fetch_max(position.0, SeqCst);
+        self.reports.wake();
+    }
+
+    /// If this fails, the slot stays a little behind, and the next run repeats a few events.
+    pub(crate) async fn finish(&self) {
+        self.stop();
+        if self.shared.streaming.load(SeqCst) {
+            self.reports.wait_for_end(FINISH_TIME_LIMIT + WAKE_INTERVAL).await;
+        }
+        self.interrupter.interrupt();
+    }
+
+    fn stop(&self) {
+        self.shared.stopping.store(true, SeqCst);
+        self.reports.wake();
+    }
+}
+
+impl Drop for ReaderHandle {
+    fn drop(&mut self) {
+        self.stop();
+        self.interrupter.interrupt();
+    }
+}

@@ -1,0 +1,16 @@
+//! PostgreSQL's replication slots.
+
+pub(crate) mod continuity;
+pub(crate) mod feed;
+mod health;
+pub(crate) mod link;
+pub(crate) mod names;
+pub(crate) mod risks;
+mod session;
+mod silence;
+pub(crate) mod slot;
+mod visibility;
+
+pub use self::health::SlotHealth;
+pub(crate) use self::session::{ask_one, connect, connect_with, limit_values, query_one};
+pub(crate) use self::visibility::{is_visible, wait_until_visible};

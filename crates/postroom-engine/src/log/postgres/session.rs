@@ -1,0 +1,62 @@
+//! Opening a replication connection.
+
+use postroom_pgwal::{ConnectConfig, Connection};
+
+use crate::base::threads::blocking;
+use crate::sql::Fields;
+use crate::sql::postgres::explain_replication;
+use crate::{Error, Result};
+
+const SESSION_SETTINGS: [(&str, &str); 4] = [
+    // A frozen reader holds the slot for this long; the default is a minute.
+    ("wal_sender_timeout", "6s"),
+    // A drain takes as long as the sink does, and creating a slot as long as other transactions do.
+    ("statement_timeout", "0"),
+    ("lock_timeout", "0"),
+    ("idle_in_transaction_session_timeout", "0"),
+];
+
+pub(crate) async fn connect(config: &ConnectConfig) -> Result<Connection> {
+    connect_with(config, &[]).await
+}
+
+pub(crate) async fn connect_with(
+    config: &ConnectConfig,
+    settings: &'static [(&str, &str)],
+) -> Result<Connection> {
+    let owned = config.clone();
+    let connect = move || Ok(Connection::connect(&owned, &[&SESSION_SETTINGS, settings].concat()));
+    blocking(connect).await?.map_err(|error| {
+        let lacks_right = matches!(&error, postroom_pgwal::Error::Server(e) if e.code == "42501");
+        let error = explain_replication(error).context("cannot open a replication connection");
+        if !lacks_right {
+            return error;
+        }
+        let role = postroom::Dialect::Postgres.identifier(&config.user);
+        error.with_fix(format!("ALTER ROLE {role} REPLICATION;"))
+    })
+}
+
+/// A bytea arrives as hexadecimal text, so a value may be twice as long as its event.
+pub(crate) fn limit_values(connection: &mut Connection, max_event_bytes: usize) {
+    connection.set_max_value_bytes(2 * max_event_bytes + 2);
+}
+
+/// The first row of a query, which may take any time.
+pub(crate) fn query_one(connection: &mut Connection, sql: &str) -> Result<Fields> {
+    let mut rows = connection.query_rows(sql).map_err(explain_replication)?;
+    let row = rows.next().map_err(explain_replication)?.ok_or_else(no_row)?;
+    let fields = Fields::new(rows.column_names().into(), row);
+    while rows.next().map_err(explain_replication)?.is_some() {}
+    Ok(fields)
+}
+
+/// The answer to a command that waits for nothing, under the names that its manual gives.
+pub(crate) fn ask_one(connection: &mut Connection, sql: &str, names: &[&str]) -> Result<Fields> {
+    let row = connection.ask(sql).map_err(explain_replication)?.pop().ok_or_else(no_row)?;
+    Ok(Fields::new(names.iter().map(ToString::to_string).collect(), row))
+}
+
+fn no_row() -> Error {
+    Error::failed("the server gave no row where there is always one")
+}

@@ -1,0 +1,162 @@
+//! Giving an existing table a sequence, a sent marker and an index, while the application writes.
+//!
+//! An identity column would rewrite the table under an exclusive lock. A nullable bigint that gets
+//! its default afterwards is only a change to the catalog.
+
+use postroom::{Dialect, TableName};
+
+use super::dialect;
+use super::grants::Rights;
+use super::step::SqlStep;
+use crate::Result;
+use crate::outbox::{Marker, Outbox};
+use crate::sql::Database;
+use crate::sql::{Column, Kind};
+
+pub(super) async fn steps(db: &Database, mut outbox: Outbox) -> Result<(Vec<SqlStep>, Rights)> {
+    outbox.layout.markers.iter().try_for_each(|marker| marker.check())?;
+    let table = outbox.quoted_name();
+    let dialect = dialect::of(outbox.dialect());
+    let caveat = dialect.new_column_caveat;
+    let mut changes = Vec::new();
+    if outbox.layout.markers.is_empty() {
+        let marker = Marker::time(free_name(&outbox, "published_at", "postroom_sent_at"));
+        let column = outbox.quote(&marker.column);
+        changes.push((dialect.add_marker)(&table, &column));
+        outbox.layout.markers.push(marker);
+    }
+    let rights = Rights::of(&outbox);
+    if let Some(index_sql) = dialect.unsent_index {
+        let add = |sql| SqlStep { caveat, ..SqlStep::new("add a sent marker", sql) };
+        let mut steps: Vec<_> = changes.into_iter().map(add).collect();
+        let name = outbox.table.name.with_suffix("postroom_unsent");
+        let is_done = db.catalog().has_index(db, &outbox.table.name, &name).await?;
+        let sql = match is_done && !dialect.has_if_not_exists {
+            true => "-- The index is there.".to_owned(),
+            false => index_sql(&outbox, &outbox.dialect().identifier(&name)),
+        };
+        steps.push(SqlStep { is_done, ..SqlStep::new("index the unsent rows", sql) }.for_speed());
+        return Ok((steps, rights));
+    }
+
+    // A sequence that hands out blocks of numbers gives no order, and is the application's to keep.
+    let known_seq =
+        outbox.layout.seq.take().filter(|seq| seq.sequence.as_ref().is_none_or(|s| s.always_rises));
+    let old_order = outbox.order_terms();
+    let seq = match &known_seq {
+        Some(seq) => seq.clone(),
+        None => {
+            let name = free_name(&outbox, "seq", "postroom_seq").to_owned();
+            let seq = Column { name, kind: Kind::Integer, nullable: true, ..Column::default() };
+            changes.extend(add_sequence(db, &outbox, &seq).await?);
+            seq
+        }
+    };
+    let mut steps = Vec::new();
+    if !changes.is_empty() {
+        steps.push(SqlStep {
+            caveat,
+            ..SqlStep::briefly_locking("add columns, without rewriting the table", &changes)
+        });
+    }
+    if known_seq.is_none() || seq.nullable && outbox.has_unnumbered_rows(db, &seq).await? {
+        steps.push(number_old_rows(&outbox, &seq, &old_order));
+    }
+    steps.extend(postgres_index(db, &outbox, &seq).await?);
+    Ok((steps, rights))
+}
+
+fn free_name(outbox: &Outbox, usual: &'static str, own: &'static str) -> &'static str {
+    if outbox.table.column(usual).is_none() { usual } else { own }
+}
+
+/// Every role may draw from the sequence, or the inserts of any that was overlooked would fail.
+async fn add_sequence(db: &Database, outbox: &Outbox, seq: &Column) -> Result<Vec<String>> {
+    let sql = format!("SELECT relowner::regrole FROM pg_class WHERE oid = {}", outbox.table.oid);
+    let owner: String = db.value(sql).await?;
+    let (table, column) = (outbox.quoted_name(), outbox.quote(seq));
+    let name = &outbox.table.name;
+    let sequence = name.sibling(&name.with_suffix("postroom_seq")).quoted(Dialect::Postgres);
+    Ok(vec![
+        format!("CREATE SEQUENCE IF NOT EXISTS {sequence} AS bigint CACHE 1;"),
+        format!("ALTER SEQUENCE {sequence} OWNER TO {owner};"),
+        format!("GRANT USAGE ON SEQUENCE {sequence} TO PUBLIC;"),
+        format!("ALTER TABLE {table} ADD COLUMN IF NOT EXISTS {column} bigint;"),
+        format!(
+            "ALTER TABLE {table} ALTER COLUMN {column} SET DEFAULT nextval({});",
+            db.literal(&sequence)
+        ),
+        format!("ALTER SEQUENCE {sequence} OWNED BY {table}.{column};"),
+    ])
+}
+
+/// Negative numbers, below any so far, put them before every row that the sequence numbers. Rows
+/// that are updated meanwhile move, and are missed; `run` then asks for another `init`.
+fn number_old_rows(outbox: &Outbox, seq: &Column, order: &[String]) -> SqlStep {
+    let (table, column) = (outbox.quoted_name(), outbox.quote(seq));
+    let newest_first: Vec<_> = order.iter().map(|term| format!("{term} DESC")).collect();
+    let sql = format!(
+        "UPDATE {table} AS outbox SET {column} = old.number
+FROM (SELECT tableoid AS part, ctid AS place,
+             (SELECT least(min({column}), 0) FROM {table}) - row_number() OVER (ORDER BY {}) AS number
+      FROM {table} WHERE {column} IS NULL AND {}) AS old
+WHERE outbox.tableoid = old.part AND outbox.ctid = old.place;",
+        newest_first.join(", "),
+        outbox.unsent_sql(),
+    );
+    // In the transaction that added the column, it would keep that step's lock all the while.
+    SqlStep {
+        outside_transaction: true,
+        ..SqlStep::new("number the unsent rows that are there", sql)
+    }
+}
+
+/// A partitioned table can't be indexed concurrently, but its partitions can, and an index on the
+/// parent then only adopts theirs.
+async fn postgres_index(db: &Database, outbox: &Outbox, seq: &Column) -> Result<Vec<SqlStep>> {
+    let oid = outbox.table.oid;
+    let sql = format!(
+        "SELECT nspname, relname, relkind = 'r' AS is_leaf FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+         WHERE c.oid = {oid} OR c.oid IN (SELECT relid FROM pg_partition_tree({oid}) WHERE isleaf)
+         ORDER BY relkind DESC"
+    );
+    let definition = format!("({}) WHERE {}", outbox.quote(seq), outbox.unsent_sql());
+    let mut steps = Vec::new();
+    for row in db.query(sql).await?.iter() {
+        let (table, is_leaf) = (
+            TableName::new(Some(row.text("nspname")?), row.text("relname")?),
+            row.is_true("is_leaf")?,
+        );
+        let index = table.sibling(&table.with_suffix("postroom_unsent"));
+        let [table, qualified] = [&table, &index].map(|name| name.quoted(Dialect::Postgres));
+        let sql = format!(
+            "SELECT indisvalid FROM pg_index WHERE indexrelid = to_regclass({})",
+            db.literal(&qualified)
+        );
+        let is_valid =
+            db.query_optional(sql).await?.map(|row| row.is_true("indisvalid")).transpose()?;
+        let on = format!(
+            "IF NOT EXISTS {} ON {table} {definition};",
+            Dialect::Postgres.identifier(index.name())
+        );
+        let online =
+            |purpose, sql| SqlStep { outside_transaction: true, ..SqlStep::new(purpose, sql) };
+        if is_leaf && is_valid == Some(false) {
+            let sql = format!("DROP INDEX CONCURRENTLY IF EXISTS {qualified};");
+            steps.push(online("drop an index whose building was cut short", sql));
+        }
+        let step = match is_leaf {
+            true => online("index the unsent rows", format!("CREATE INDEX CONCURRENTLY {on}")),
+            false => SqlStep::briefly_locking(
+                "index future partitions too",
+                &[format!("CREATE INDEX {on}")],
+            ),
+        };
+        // The parent comes last. Once it has its index, so has every partition, under some name.
+        if !is_leaf && is_valid == Some(true) {
+            steps.clear();
+        }
+        steps.push(SqlStep { is_done: is_valid == Some(true), ..step });
+    }
+    Ok(steps)
+}

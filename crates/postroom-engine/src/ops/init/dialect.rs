@@ -1,0 +1,101 @@
+//! What differs between the databases, for `init`.
+
+use postroom::{Dialect, TableName, ddl};
+
+use crate::outbox::dialect::sqlite::index_term;
+use crate::outbox::{Marker, Outbox};
+
+pub(super) fn of(dialect: Dialect) -> &'static InitDialect {
+    dialect.pick(&POSTGRES, &MYSQL, &SQLITE)
+}
+
+pub(super) struct InitDialect {
+    pub(super) roles: Roles,
+    /// Whether it has what tailing, NOTIFY and daily partitions need, and sequences as objects.
+    pub(super) has_postgres_features: bool,
+    /// The table for the library's per-key lock, where the server has no lock to offer.
+    pub(super) key_locks: Option<fn(&TableName) -> String>,
+    /// Takes a table and a column, both quoted.
+    pub(super) add_marker: fn(&str, &str) -> String,
+    /// What the application's owner should know before a column is added.
+    pub(super) new_column_caveat: Option<&'static str>,
+    /// Takes the index's quoted name. `None` where [`super::adopt`] numbers rows, and indexes those.
+    pub(super) unsent_index: Option<fn(&Outbox, &str) -> String>,
+    /// Whether that statement is safe to repeat.
+    pub(super) has_if_not_exists: bool,
+}
+
+#[derive(PartialEq, Eq)]
+pub(super) enum Roles {
+    None,
+    /// `USER@HOST`. Few may list them.
+    Accounts,
+    /// They need rights on databases and schemas too.
+    Roles,
+}
+
+const POSTGRES: InitDialect = InitDialect {
+    roles: Roles::Roles,
+    has_postgres_features: true,
+    key_locks: None,
+    add_marker: |table, column| {
+        format!("ALTER TABLE {table} ADD COLUMN IF NOT EXISTS {column} timestamptz;")
+    },
+    new_column_caveat: Some(
+        "as after any new column, a prepared statement that returns * has to be prepared again",
+    ),
+    unsent_index: None,
+    has_if_not_exists: true,
+};
+
+const MYSQL: InitDialect = InitDialect {
+    roles: Roles::Accounts,
+    has_postgres_features: false,
+    key_locks: Some(ddl::mysql_key_locks),
+    // An invisible column is no part of an insert that names no columns.
+    add_marker: |table, column| {
+        format!("ALTER TABLE {table} ADD COLUMN {column} datetime(6) INVISIBLE, LOCK = NONE;")
+    },
+    new_column_caveat: None,
+    // MySQL can't number rows without locking writers out, so only the index is added.
+    unsent_index: Some(|outbox, index| {
+        let layout = &outbox.layout;
+        let marker = layout.markers.iter().take(1).map(|marker| &marker.column);
+        let columns: Vec<_> = marker
+            .chain(layout.seq.as_ref().or(layout.created_at.as_ref()))
+            .map(|c| outbox.quote(c))
+            .collect();
+        format!(
+            "ALTER TABLE {} ADD INDEX {index} ({}), LOCK = NONE;",
+            outbox.quoted_name(),
+            columns.join(", ")
+        )
+    }),
+    has_if_not_exists: false,
+};
+
+const SQLITE: InitDialect = InitDialect {
+    roles: Roles::None,
+    has_postgres_features: false,
+    key_locks: None,
+    add_marker: |table, column| format!("ALTER TABLE {table} ADD COLUMN {column} TEXT;"),
+    new_column_caveat: Some(
+        "once the table has another column, SQLite refuses inserts that name no columns; \
+         --on-sent delete needs no new column",
+    ),
+    unsent_index: Some(|outbox, index| {
+        let term: String = outbox
+            .layout
+            .markers
+            .iter()
+            .take(1)
+            .map(|marker: &Marker| index_term(marker))
+            .collect();
+        format!(
+            "CREATE INDEX IF NOT EXISTS {index} ON {} ({term}) WHERE {};",
+            outbox.quoted_name(),
+            outbox.unsent_sql()
+        )
+    }),
+    has_if_not_exists: true,
+};

@@ -1,0 +1,42 @@
+//! The steps that give a consumer's database its inbox.
+
+use postroom::{TableName, ddl};
+
+use super::grants::{Grants, Rights};
+use super::plan::Site;
+use super::step::SqlStep;
+use super::{Init, dialect};
+use crate::sql::Table;
+
+/// `found` is the table of that name, if there is one. One of the application's own stays as it is.
+pub(super) fn steps(
+    init: &Init,
+    site: &Site<'_>,
+    table: &TableName,
+    found: Option<&Table>,
+) -> Vec<SqlStep> {
+    let dialect = site.dialect;
+    let format = site.state.record_table_sql(dialect, table, ddl::INBOX_FORMAT);
+    let create =
+        SqlStep::new("create the inbox", format!("{}\n{format}", ddl::inbox(dialect, table)));
+    let mut steps = Vec::new();
+    if found.is_none_or(|found| found.column("payload_bytes").is_some()) {
+        steps.push(SqlStep { is_done: found.is_some(), ..create });
+    }
+    let sequences = match found {
+        Some(found) => Rights::sequences_of(found),
+        None if dialect::of(dialect).has_postgres_features => {
+            vec![table.sibling(&serial_name(table)).quoted(dialect)]
+        }
+        None => Vec::new(),
+    };
+    steps.extend(Grants::new(site, Some(table)).for_inbox(init, table, &sequences));
+    steps
+}
+
+/// PostgreSQL names a serial's sequence after its table and column, cut to fit.
+fn serial_name(table: &TableName) -> String {
+    const ENDING: &str = "_seq_seq";
+    let name = table.name();
+    format!("{}{ENDING}", &name[..name.floor_char_boundary(63 - ENDING.len())])
+}

@@ -1,0 +1,107 @@
+//! `postroom init`: the SQL that makes a database ready, to print or to run.
+
+mod adopt;
+mod dialect;
+mod grants;
+mod inbox;
+mod outbox;
+mod plan;
+mod step;
+
+use postroom::TableName;
+
+use crate::outbox::OutboxSpec;
+use crate::route::Route;
+use crate::spec::{RouteSpec, keys};
+use crate::sql::{Address, Database};
+use crate::{Error, Result};
+
+/// What to prepare: the route's table, for its mode or, if it has none, for both. With `state` and no
+/// `from`, only the state tables are prepared, in that database.
+#[derive(Debug, Clone, Default)]
+pub struct Init {
+    pub route: Route,
+    /// Prepares an inbox instead of an outbox.
+    pub inbox: bool,
+    /// Creates the outbox with a partition for each day.
+    pub daily_partitions: bool,
+    pub app_role: Option<String>,
+    pub relay_role: Option<String>,
+}
+
+impl Init {
+    fn spec(&self) -> OutboxSpec {
+        OutboxSpec::resolve(&self.route.settings)
+    }
+
+    /// `None` if only the state tables are to be prepared.
+    fn table(&self) -> Option<TableName> {
+        let settings = &self.route.settings;
+        let table = if self.inbox { settings.inbox_table(true) } else { settings.outbox_table() };
+        settings.get(keys::STATE).is_none().then_some(table)
+    }
+
+    fn state_schema(&self) -> Option<&str> {
+        self.route.settings.get(keys::STATE_SCHEMA).map(String::as_str)
+    }
+
+    fn address(&self) -> Result<Address> {
+        let settings = &self.route.settings;
+        RouteSpec::resolve(settings, "", "")?.state.map_or_else(|| settings.source_address(), Ok)
+    }
+
+    /// The SQL, for a migration tool. Changes nothing.
+    pub async fn script(&self) -> Result<String> {
+        let url = self.route.settings.get(keys::STATE).or(self.route.settings.get(keys::FROM));
+        let steps = match url.and_then(|url| Address::dialect_named(url.exposed())) {
+            Some(dialect) => plan::for_empty_database(self, dialect)?,
+            None => match self.address()? {
+                address if address.is_missing_file() => {
+                    plan::for_empty_database(self, address.dialect())?
+                }
+                address => plan::for_database(self, &connect_to_print(&address).await?).await?,
+            },
+        };
+        Ok(steps.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))
+    }
+
+    /// Runs the steps that are still needed. It is safe to repeat, and to interrupt.
+    pub async fn apply(&self) -> Result<()> {
+        let address = self.address()?;
+        grants::require_settings_apply(self, address.dialect())?;
+        let db = Database::connect_or_create(&address).await?.without_time_limit();
+        grants::require_roles_exist(self, &db).await?;
+        let mut changed = false;
+        for step in plan::for_database(self, &db).await?.iter().filter(|step| !step.is_done) {
+            step.caveat.inspect(|caveat| tracing::warn!("{caveat}"));
+            match (step.run(&db).await, step.if_refused) {
+                (Ok(()), _) => tracing::info!("{}", step.purpose),
+                (Err(error), Some(consequence)) if !error.is_outage() => {
+                    let fix =
+                        format!("{consequence}, have someone who may do so run: {}", step.sql);
+                    error.context("skipped a step").with_fix(fix).warn();
+                }
+                (Err(error), _) => {
+                    return Err(error.context(format_args!("cannot {}", step.purpose)));
+                }
+            }
+            changed = true;
+        }
+        let what = match self.table() {
+            Some(table) => format!("{} \"{table}\"", if self.inbox { "inbox" } else { "outbox" }),
+            None => "the place for routes' state".to_owned(),
+        };
+        tracing::info!("{what} in {address} is {}ready", if changed { "" } else { "already " });
+        db.close().await;
+        Ok(())
+    }
+}
+
+async fn connect_to_print(address: &Address) -> Result<Database> {
+    Database::connect(address).await.map_err(|error: Error| match error.is_outage() {
+        true => error.with_fix(
+            "check the host and the port; `postroom init postgres --print` needs no server",
+        ),
+        false => error,
+    })
+}

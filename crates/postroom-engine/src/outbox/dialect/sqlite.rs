@@ -1,0 +1,91 @@
+//! An outbox on SQLite, where any column may hold any kind of value. A handle is a literal.
+
+use async_trait::async_trait;
+use postroom::Dialect;
+
+use super::{Advice, OutboxDialect};
+use crate::contract::Plan;
+use crate::outbox::marker::Style;
+use crate::outbox::{Marker, Outbox};
+use crate::sql::{Column, Kind};
+use crate::{Finding, Result};
+
+pub(super) struct Sqlite;
+
+/// An expression with one value for all unsent rows. SQLite keeps equal index entries in rowid
+/// order, so an index on this serves the poll.
+pub(crate) fn index_term(marker: &Marker) -> String {
+    let column = Dialect::Sqlite.identifier(&marker.column.name);
+    match &marker.style {
+        Style::Time => column,
+        Style::Flag => format!("coalesce(lower({column}) NOT IN ('0', 'f', 'false'), 0)"),
+        Style::Status { .. } => {
+            format!(
+                "coalesce(CAST({column} AS TEXT), {})",
+                marker.value_sql(Dialect::Sqlite, false)
+            )
+        }
+    }
+}
+
+#[async_trait]
+impl OutboxDialect for Sqlite {
+    fn unsent_sql(&self, marker: &Marker) -> String {
+        match marker.style {
+            Style::Time => format!("{} IS NULL", index_term(marker)),
+            Style::Flag | Style::Status { .. } => {
+                format!("{} = {}", index_term(marker), marker.value_sql(Dialect::Sqlite, false))
+            }
+        }
+    }
+
+    /// quote() stops at a NUL, and spells NULL as a word.
+    fn handle_sql(&self, column: &str, _: Kind) -> String {
+        format!(
+            "CASE typeof({column}) WHEN 'null' THEN NULL
+             WHEN 'text' THEN 'CAST(x''' || hex({column}) || ''' AS TEXT)' ELSE quote({column}) END"
+        )
+    }
+
+    fn row_id_sql(&self, outbox: &Outbox, qualified: &dyn Fn(&Column) -> String) -> String {
+        let layout = &outbox.layout;
+        let content = layout.key.iter().chain([&layout.payload]).filter(|_| outbox.may_reuse_ids());
+        let columns = [&layout.id].into_iter().chain(&layout.created_at).chain(content);
+        let parts = columns.map(|column| format!("hex(substr({}, 1, 200))", qualified(column)));
+        parts.collect::<Vec<_>>().join(" || '/' || ")
+    }
+
+    fn exact_text_sql(&self, column: &str, _: Kind) -> String {
+        format!("CAST({column} AS TEXT)")
+    }
+
+    /// SQLite has no hash function. Keys mostly differ at their end.
+    fn hash_sql(&self, column: &str) -> String {
+        format!("unicode(substr({column}, -1)) + 31 * unicode(substr('  ' || {column}, -2))")
+    }
+
+    /// A deleted row's number goes to a new one, unless the key is AUTOINCREMENT.
+    fn may_reuse_ids(&self, id: &Column) -> bool {
+        id.kind == Kind::Integer
+            && id.sequence.as_ref().is_none_or(|sequence| !sequence.always_rises)
+    }
+
+    fn how_to_add_a_sequence(&self) -> &'static str {
+        "make the table anew, without WITHOUT ROWID"
+    }
+
+    async fn advise(&self, advice: &Advice<'_>, plan: &mut Plan) -> Result<()> {
+        let Advice { outbox, spec, on_sent, .. } = advice;
+        let sequence = outbox.layout.seq.as_ref().and_then(|seq| seq.sequence.as_ref());
+        if sequence.is_some_and(|sequence| !sequence.always_rises) && spec.deletes_rows(*on_sent) {
+            let problem = format!(
+                "SQLite will give the numbers of deleted rows of \"{}\" to new ones, which an inbox \
+                 would then drop as repeats",
+                outbox.table.name
+            );
+            let fix = "declare the key AUTOINCREMENT, or mark rows and keep them";
+            plan.note("table", [Finding::warning(problem, fix)]);
+        }
+        Ok(())
+    }
+}

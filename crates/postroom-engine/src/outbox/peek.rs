@@ -1,0 +1,76 @@
+//! Looking at an outbox's events without consuming them.
+
+use std::io::{ErrorKind, Write};
+use std::ops::ControlFlow;
+
+use super::Outbox;
+use super::origin::View;
+use crate::base::record_json;
+use crate::spec::OnSent;
+use crate::sql::search::{EventState, EventTable, SearchHit};
+use crate::sql::{Database, Fields};
+use crate::{Error, Result};
+
+pub(super) async fn write_rows(
+    db: &Database,
+    outbox: &Outbox,
+    condition: &str,
+    limit: u32,
+    mut out: &mut (dyn Write + Send),
+) -> Result<()> {
+    outbox.layout.markers.iter().take(1).try_for_each(|marker| marker.check())?;
+    let select = outbox.select(condition, Some(limit as usize));
+    let (mut shown, mut written) = (0, Ok(()));
+    let mut show = |row: Fields| {
+        match outbox.read_selected(row.into_values()) {
+            Ok(row) => {
+                row.entry
+                    .refusal
+                    .inspect(|why| tracing::warn!("the next event would be parked: {why}"));
+                written =
+                    record_json::write_line(&mut out, &row.entry.record).and_then(|()| out.flush());
+            }
+            Err(error) => error.warn(),
+        }
+        shown += 1;
+        if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    };
+    db.without_time_limit().scan(db.reading_bytes(&select), &mut show).await?;
+    if shown == 0 {
+        tracing::info!("table \"{}\" has no unsent events", outbox.table.name);
+    } else if shown == limit {
+        tracing::info!("those are the first {limit}; --limit shows more");
+    }
+    match written {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(Error::failed(format!("cannot write the events: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(super) async fn search(
+    View { db, outbox, on_sent, .. }: &View<'_>,
+    text: &str,
+) -> Result<Vec<SearchHit>> {
+    let layout = &outbox.layout;
+    let events = EventTable {
+        table: &outbox.table,
+        id: &layout.id,
+        key: layout.key.as_ref(),
+        event_type: layout.event_type.as_ref(),
+        payload_bytes: layout.payload_bytes.as_ref(),
+        payload: Some(&layout.payload),
+        reason: None,
+        time: layout.created_at.as_ref(),
+        order: layout.seq.as_ref().or(layout.created_at.as_ref()),
+        is_own: "1 = 1".to_owned(),
+        states: match on_sent {
+            OnSent::Keep => ("1 = 1".to_owned(), EventState::Written, EventState::Written),
+            OnSent::Mark | OnSent::Delete => {
+                (outbox.unsent_sql(), EventState::Waiting, EventState::Sent)
+            }
+        },
+    };
+    events.find(db, text).await
+}

@@ -1,0 +1,94 @@
+//! The settings of a route that reads an outbox.
+
+use std::time::Duration;
+
+use postroom::TableName;
+
+use crate::spec::{Mapping, Mode, OnSent, Retention, Settings, Start, Template, keys};
+use crate::sql::Address;
+use crate::{Error, Result};
+
+/// What is `None` was not given, and is then as the route's record says, or as suits the table.
+#[derive(Clone)]
+pub(crate) struct OutboxSpec {
+    pub(crate) table: TableName,
+    pub(crate) mode: Option<Mode>,
+    pub(crate) notify: bool,
+    pub(crate) on_sent: Option<OnSent>,
+    pub(super) start: Option<Start>,
+    pub(super) topic: Option<Template>,
+    pub(super) source_name: Option<String>,
+    pub(super) poll_interval: Option<Duration>,
+    pub(super) mapping: Mapping,
+    pub(super) retention: Option<Retention>,
+    pub(super) lanes: Option<u32>,
+    pub(super) exactly_once: bool,
+    pub(super) max_event_bytes: usize,
+}
+
+impl OutboxSpec {
+    pub(crate) fn resolve(settings: &Settings) -> Self {
+        Self {
+            table: settings.outbox_table(),
+            mode: settings.get(keys::MODE).copied(),
+            notify: settings.is_on(keys::NOTIFY),
+            on_sent: settings.get(keys::ON_SENT).copied(),
+            start: settings.get(keys::START).copied(),
+            topic: settings.get(keys::TOPIC).cloned(),
+            source_name: settings.get(keys::SOURCE_NAME).cloned(),
+            poll_interval: settings.get(keys::POLL_INTERVAL).copied(),
+            mapping: Mapping::resolve(settings),
+            retention: settings.get(keys::RETENTION).copied(),
+            lanes: settings.get(keys::LANES).copied(),
+            exactly_once: settings.is_on(keys::EXACTLY_ONCE),
+            max_event_bytes: settings.max_event_bytes(),
+        }
+    }
+
+    pub(super) fn require_possible_at(&self, address: &Address) -> Result<()> {
+        self.require_fit_for(self.mode)?;
+        let can_tail = address.replication().is_some();
+        let can_notify = super::dialect::of(address.dialect()).can_notify();
+        if !can_tail && self.mode == Some(Mode::Tail) || self.notify && !can_notify {
+            return Err(Error::config(
+                "tailing and NOTIFY need PostgreSQL, and tailing needs its URL",
+            )
+            .with_fix("leave out --mode tail and --notify"));
+        }
+        if self.on_sent == Some(OnSent::Keep) && (self.mode == Some(Mode::Poll) || !can_tail) {
+            return Err(polling_cannot_keep());
+        }
+        Ok(())
+    }
+
+    /// The mode may be one that only the route's record gives.
+    pub(super) fn require_fit_for(&self, mode: Option<Mode>) -> Result<()> {
+        let (tails, has_lanes) = (mode == Some(Mode::Tail), self.lanes > Some(1));
+        let of_polling =
+            self.poll_interval.map(|_| "--poll-interval").or(self.notify.then_some("--notify"));
+        let (problem, fix) = match of_polling {
+            Some(flag) if tails => {
+                (format!("{flag} is only for a route that polls"), "leave it out")
+            }
+            _ if has_lanes && self.exactly_once => (
+                "--exactly-once has one relay publish at a time".to_owned(),
+                "leave out --lanes; further relays stand by",
+            ),
+            _ if has_lanes && tails => (
+                "the WAL is one stream, so only polling has lanes".to_owned(),
+                "pass --mode poll, or leave out --lanes",
+            ),
+            _ => return Ok(()),
+        };
+        Err(Error::config(problem).with_fix(fix))
+    }
+
+    pub(super) fn deletes_rows(&self, on_sent: OnSent) -> bool {
+        on_sent == OnSent::Delete || self.retention.and_then(Retention::age).is_some()
+    }
+}
+
+pub(super) fn polling_cannot_keep() -> Error {
+    Error::config("polling with --on-sent keep would send the same rows for ever")
+        .with_fix("use --on-sent mark or delete, or --mode tail on PostgreSQL")
+}

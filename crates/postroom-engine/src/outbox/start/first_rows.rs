@@ -1,0 +1,81 @@
+//! The rows that a first start finds, which another tool may have sent already.
+
+use super::Start;
+use crate::contract::Plan;
+use crate::log::postgres::{names, slot};
+use crate::outbox::roles::has_own_columns;
+use crate::spec::{self, Mode, OnSent, Risk};
+use crate::store::Phase;
+use crate::{Error, Result};
+
+const MAX_ROWS_SENT_UNASKED: u64 = 10_000;
+
+impl Start<'_> {
+    /// Returns how a new slot is to begin.
+    pub(super) async fn plan_first_rows(&self, plan: &mut Plan) -> Result<Phase> {
+        let claim = self.claim;
+        match self.spec.start {
+            _ if !claim.meets_unknown_rows() => {}
+            Some(spec::Start::All) => {}
+            Some(spec::Start::Now) if !claim.is_owner() => return Ok(Phase::Skip),
+            Some(spec::Start::Now) => self.plan_marking(plan).await?,
+            None if self.was_made_by_init && claim.before.is_none() => {}
+            None => self.require_few_rows().await?,
+        }
+        Ok(Phase::Drain)
+    }
+
+    /// The rows are marked even by a route that deletes what it sends. Only retention removes them.
+    async fn plan_marking(&self, plan: &mut Plan) -> Result<()> {
+        let (outbox, table) = (self.outbox, &self.outbox.table.name);
+        if outbox.layout.markers.is_empty() {
+            return Err(Error::failed(format!(
+                "--start now can't pass over the rows of \"{table}\": it has no column to mark them in"
+            ))
+            .with_fix("run `postroom init URL`, which adds one online, or delete the old rows yourself"));
+        }
+        if self.seems_to_have_run().await? && outbox.has_rows(self.db, &outbox.unsent_sql()).await?
+        {
+            let problem = format!(
+                "table \"{table}\" seems to have been relayed before, by a route whose state is gone, \
+                 and --start now would pass over its unsent rows"
+            );
+            plan.risk("route", Risk::LostState, problem, "to send them, leave out --start now");
+        }
+        let (db, sql) =
+            (self.db.without_time_limit(), outbox.settle_sql(OnSent::Mark, &outbox.unsent_sql()));
+        let purpose = format!("mark the unsent rows of \"{table}\" as sent, for --start now");
+        plan.step(purpose, async move { db.execute(sql).await.map(drop) });
+        Ok(())
+    }
+
+    /// Whether this may be a restart with `--start now` left on its command line.
+    async fn seems_to_have_run(&self) -> Result<bool> {
+        let (db, outbox, table) = (self.db, self.outbox, &self.outbox.table);
+        if self.claim.before.is_some() {
+            return Ok(false);
+        }
+        let slot = names::of_slot(&table.database, &table.name, &self.route.key);
+        if self.claim.mode == Mode::Tail && slot::find(db, &slot).await?.is_some() {
+            return Ok(true);
+        }
+        let is_bare = !self.state.exist() && !self.was_made_by_init;
+        Ok(is_bare
+            && (has_own_columns(table) || outbox.has_rows(db, &outbox.settled_sql(true)).await?))
+    }
+
+    async fn require_few_rows(&self) -> Result<()> {
+        let outbox = self.outbox;
+        let to_be_sent =
+            if self.claim.is_beside_owner { "1 = 1".to_owned() } else { outbox.unsent_sql() };
+        let count = outbox.count(&self.db.without_time_limit(), &to_be_sent).await?;
+        if count <= MAX_ROWS_SENT_UNASKED {
+            return Ok(());
+        }
+        Err(Error::failed(format!(
+            "table \"{}\" has {count} rows that look unsent, but another tool may have sent them",
+            outbox.table.name
+        ))
+        .with_fix("pass --start all to send them, or --start now to send only events from now on"))
+    }
+}

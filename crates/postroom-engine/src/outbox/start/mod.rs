@@ -1,0 +1,145 @@
+//! What a route is to do with an outbox, worked out and checked before anything is written.
+
+mod claim;
+mod first_rows;
+mod guards;
+mod warnings;
+
+use std::sync::Arc;
+
+use self::claim::{Claim, Wish};
+use super::dialect::Advice;
+use super::origin::OutboxOrigin;
+use super::reading::OutboxOpener;
+use super::tail::continuity::Continuity;
+use super::{Outbox, OutboxSpec, maintenance, tail};
+use crate::Result;
+use crate::contract::{Plan, PlanContext, Prepared, Sharing};
+use crate::log::postgres::continuity::ServerChange;
+use crate::log::postgres::{connect, slot};
+use crate::spec::{Mode, RouteSpec};
+use crate::sql::Database;
+use crate::store::{Phase, RouteRecord, SlotRecord, StateTables};
+
+#[derive(Clone, Copy)]
+struct Start<'a> {
+    db: &'a Database,
+    state: &'a StateTables,
+    route: &'a RouteSpec,
+    spec: &'a OutboxSpec,
+    outbox: &'a Arc<Outbox>,
+    claim: &'a Claim,
+    was_made_by_init: bool,
+}
+
+pub(super) async fn plan(
+    origin: &OutboxOrigin,
+    context: &PlanContext<'_>,
+    plan: &mut Plan,
+) -> Result<Option<Prepared>> {
+    let (db, OutboxOrigin { route, spec, .. }) = (&origin.db.get().await?, origin);
+    let state = context.now.tables().filter(|_| context.is_state_known);
+    let Some(outbox) = plan.require("table", Outbox::find(db, spec, state, &route.key).await)?
+    else {
+        return Ok(None);
+    };
+    let Some(state) = state else { return Ok(None) };
+    let outbox = &Arc::new(outbox);
+    let wish = Wish {
+        name: &route.key,
+        spec,
+        outbox: outbox.table.name.name(),
+        has_marker: !outbox.layout.markers.is_empty(),
+        take_over: route.take_over,
+        is_starting: context.is_starting,
+    };
+    let Some(claim) = plan.require("route", claim::decide(&wish, &state.records().await?))? else {
+        return Ok(None);
+    };
+    let was_made_by_init = origin.was_made_by_init(db, outbox, state).await?;
+    let start = Start { db, state, route, spec, outbox, claim: &claim, was_made_by_init };
+
+    let mut record = claim.record(&wish);
+    record.source = Some(origin.db.address.identity());
+    record.server = db.catalog().server_identity(db).await?;
+    if !state.are_with_own_table() {
+        plan.require("route", context.require_same_source(route, &record))?;
+    }
+    let before_server = claim.before.as_ref().and_then(|before| before.server.as_deref());
+    plan.note("database", ServerChange::between(before_server, record.server.as_deref()).warning());
+
+    plan.require("route", spec.require_fit_for(Some(claim.mode)))?;
+    let is_fit = plan.require("route", start.require_fit().await)?.is_some();
+    plan.require("route", start.require_lasting_ids(origin.drops_repeats))?;
+    plan.require("route", maintenance::require_possible(spec, outbox))?;
+    start.plan_succession(plan).await?;
+    let first_phase = if is_fit { start.plan_first_rows(plan).await } else { Ok(Phase::Drain) };
+    let first_phase = plan.require("route", first_phase)?.unwrap_or(Phase::Drain);
+    record.slot = start.plan_slot(&record, first_phase, context.is_starting, plan).await?;
+    if let Some(own) = &mut record.outbox {
+        // A route counts as tailing until it has read its slot to the end.
+        own.mode = if record.slot.is_some() { Mode::Tail } else { claim.mode };
+        own.layout = Some(outbox.recorded.to_json());
+    }
+    let (mode, on_sent) = (claim.mode, claim.on_sent);
+    if context.wants_warnings {
+        let slot = record.slot.as_ref().map(|slot| slot.name.as_str());
+        warnings::advise(&Advice { db, spec, outbox, mode, on_sent, slot }, plan).await?;
+    }
+
+    let opener = OutboxOpener {
+        db: db.clone(),
+        outbox: outbox.clone(),
+        state: state.clone(),
+        route: route.clone(),
+        spec: spec.clone(),
+        address: origin.db.address.to_string(),
+        mode,
+        on_sent,
+        retention: maintenance::retention(
+            spec,
+            claim.is_owner() && was_made_by_init,
+            claim.retention,
+        ),
+    };
+    let lanes = if mode == Mode::Tail || route.exactly_once { Some(1) } else { spec.lanes };
+    let (displaced, sharing) = (claim.succession(), Sharing::Lanes(lanes));
+    Ok(Some(Prepared { record, displaced, trace: None, sharing, opener: Box::new(opener) }))
+}
+
+impl Start<'_> {
+    async fn plan_slot(
+        &self,
+        record: &RouteRecord,
+        first_phase: Phase,
+        is_starting: bool,
+        plan: &mut Plan,
+    ) -> Result<Option<SlotRecord>> {
+        let Self { db, state, spec, outbox, claim, .. } = *self;
+        if !claim.reads_a_slot() {
+            if let Some(SlotRecord { name, .. }) = record.slot.clone() {
+                let db = db.clone();
+                plan.step(
+                    format!("drop slot \"{name}\""),
+                    async move { slot::drop(&db, &name).await },
+                );
+            }
+            return Ok(None);
+        }
+        let can_replicate = async {
+            let server = tail::server(db)?;
+            slot::require_logical_wal(db, "tailing", ", or use --mode poll").await?;
+            // A standby must be known to be able to take over.
+            if is_starting { connect(server).await.map(drop) } else { Ok(()) }
+        };
+        plan.require("replication", can_replicate.await)?;
+        let (mode, before) = (claim.mode, claim.before.as_ref());
+        let slot = Continuity { db, state, spec, outbox, record, mode, before }
+            .plan(first_phase, plan)
+            .await?;
+        if let Some(slot) = &slot {
+            plan.require("slot", self.require_drain_to_be_exact(slot).await)?;
+        }
+        Ok(slot)
+    }
+}

@@ -1,0 +1,86 @@
+//! What only the outbox can tell of a route.
+
+use super::backlog;
+use super::origin::{OutboxOrigin, View};
+use super::tail::continuity::Continuity;
+use crate::contract::{Outlook, Plan, Report};
+use crate::log::postgres::SlotHealth;
+use crate::spec::{Mode, OnSent};
+use crate::sql::{Database, Fields};
+use crate::store::{Phase, RouteRecord};
+use crate::{Error, Result};
+
+const ROWS_SAMPLED_FOR_TOPICS: usize = 1000;
+const MAX_TOPICS_CHECKED: usize = 20;
+
+pub(super) async fn fill(
+    origin: &OutboxOrigin,
+    now: Outlook<'_>,
+    report: &mut Report,
+) -> Result<()> {
+    let view = origin.view(now).await?;
+    let (View { db, state, outbox, .. }, spec) = (&view, &origin.spec);
+    let mode = now.record.and_then(|record| Some(record.outbox.as_ref()?.mode));
+    report.mode = mode.or(spec.mode).map(|mode| mode.to_string());
+    report.slot = slot_health(db, now.record).await?;
+    if let Some(before) = now.record.filter(|_| mode == Some(Mode::Tail)) {
+        let record =
+            &RouteRecord { server: db.catalog().server_identity(db).await?, ..before.clone() };
+        let continuity =
+            Continuity { db, state, spec, outbox, record, mode: Mode::Tail, before: now.record };
+        let mut plan = Plan::new(&origin.route);
+        continuity.plan(Phase::Drain, &mut plan).await?;
+        report.note_plan(&plan);
+    }
+    // A report on a route that doesn't exist would hide the state of the one that does.
+    let table = &outbox.table.name;
+    if now.record.is_none()
+        && !origin.route.is_named
+        && let Some(other) = state.readers_of(table.name()).await?.first()
+    {
+        return Err(Error::failed(format!("table \"{table}\" is read by route \"{}\"", other.key))
+            .with_fix("name that route with --name, or give its config file"));
+    }
+    // Where sent rows stay as they are, or another route marks them, only the slot shows a backlog.
+    if view.on_sent != OnSent::Keep {
+        outbox.layout.markers.iter().try_for_each(|marker| marker.check())?;
+        report.backlog = Some(backlog::measure(&view).await?);
+    }
+    Ok(())
+}
+
+pub(super) async fn slot_health(
+    db: &Database,
+    record: Option<&RouteRecord>,
+) -> Result<Option<SlotHealth>> {
+    let Some(slot) = record.and_then(|record| record.slot.as_ref()) else { return Ok(None) };
+    // A slot is recorded before it is created.
+    let gone = (slot.phase == Phase::Stream).then(|| SlotHealth::gone(&slot.name));
+    Ok(SlotHealth::read(db, &slot.name).await?.or(gone))
+}
+
+/// The topics that the outbox's next and latest events go to.
+pub(super) async fn topics(View { db, outbox, rows, .. }: &View<'_>) -> Result<Vec<String>> {
+    let columns: Vec<_> = outbox.shape.topic_columns().map(|column| outbox.quote(column)).collect();
+    if columns.is_empty() {
+        return Ok(Vec::from_iter(outbox.shape.topic_of(&[])));
+    }
+    let (columns, table) = (columns.join(", "), outbox.quoted_name());
+    let seq = outbox.layout.seq.as_ref().map(|seq| outbox.quote(seq));
+    let order = |way| seq.as_ref().map(|seq| format!("ORDER BY {seq} {way}")).unwrap_or_default();
+    let mut topics = indexmap::IndexSet::new();
+    for sample in
+        [format!("WHERE {} {}", rows.is_waiting_sql().await?, order("ASC")), order("DESC")]
+    {
+        let sql = format!("SELECT {columns} FROM {table} {sample} LIMIT {ROWS_SAMPLED_FOR_TOPICS}");
+        let rows = db.query(sql).await?.into_iter().map(Fields::into_values);
+        let plain = rows.filter(|row| row.iter().all(|value| value.as_str().is_some_and(is_plain)));
+        topics.extend(plain.filter_map(|row| outbox.shape.topic_of(&row)));
+    }
+    Ok(topics.into_iter().take(MAX_TOPICS_CHECKED).collect())
+}
+
+/// Any other value may make an illegal topic, which is that event's fault and not the route's.
+fn is_plain(value: &str) -> bool {
+    value.len() < 200 && value.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b))
+}

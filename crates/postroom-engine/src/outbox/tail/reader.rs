@@ -1,0 +1,107 @@
+//! The reader's course: create the slot, drain the rows from before it, then stream.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use postroom_pgwal::{Connection, Lsn, Plugin};
+
+use super::cursor::Cursor;
+use super::stream::Streamer;
+use crate::Result;
+use crate::log::batch::BatchBuilder;
+use crate::log::postgres::feed::Feed;
+use crate::log::postgres::limit_values;
+use crate::log::postgres::link::ReaderLink;
+use crate::log::postgres::names;
+use crate::outbox::{Handle, Outbox};
+use crate::pipeline::ReaderMessage;
+use crate::sql::postgres::explain_replication;
+use crate::store::{Phase, SlotRecord};
+
+pub(super) enum Beginning {
+    NewSlot,
+    /// The slot exists, and is confirmed up to here.
+    Slot(Lsn),
+}
+
+pub(super) struct Reader {
+    pub(super) outbox: Arc<Outbox>,
+    pub(super) slot: SlotRecord,
+    pub(super) settles_rows: bool,
+    /// The condition for the rows from before the slot that are to be sent.
+    pub(super) to_drain: String,
+    pub(super) beginning: Beginning,
+    /// Where a bounded run ends.
+    pub(super) end: Option<Lsn>,
+    /// What earlier runs have sent, if it must not be sent again.
+    pub(super) sent: Vec<Cursor>,
+    /// Rows that the drain must pass over. With these, its snapshot is open already.
+    pub(super) left_to_slot: Option<HashSet<Handle>>,
+}
+
+impl Reader {
+    pub(super) fn run(mut self, mut connection: Connection, link: &ReaderLink) -> Result<()> {
+        // A bytea arrives as hexadecimal text. The shape checks the exact size.
+        limit_values(&mut connection, self.outbox.shape.max_event_bytes);
+        let plugin = Plugin::pgoutput(&names::of_table(&self.outbox.table.name));
+        let position = match self.beginning {
+            Beginning::Slot(confirmed) => confirmed,
+            Beginning::NewSlot => connection
+                .create_slot_with_snapshot(&self.slot.name, &plugin, false)
+                .map_err(|error| explain_replication(error).context("cannot create the slot"))?,
+        };
+        link.report(ReaderMessage::Ready, || Ok(()))?;
+
+        let mut batch = BatchBuilder::default();
+        if self.slot.phase == Phase::Drain
+            && let Err(error) = self.drain(&mut connection, link, &mut batch)
+        {
+            link.report(ReaderMessage::Batch(batch.take()?), || Ok(()))?;
+            return Err(error);
+        }
+        if self.left_to_slot.take().is_some() || matches!(self.beginning, Beginning::NewSlot) {
+            connection.ask("COMMIT").map_err(explain_replication)?;
+        }
+        connection.allow_failover(&self.slot.name).map_err(explain_replication)?;
+        if self.slot.phase != Phase::Stream {
+            // The first position to be settled is what records the end of the drain.
+            (batch.checkpoint.lsn, batch.checkpoint.has_events) = (Some(position.0), true);
+            link.report(ReaderMessage::Batch(batch.take()?), || Ok(()))?;
+        }
+
+        let stream = connection.start_replication(&self.slot.name, &plugin);
+        let stream = stream.map_err(|e| explain_replication(e).context("cannot read the slot"))?;
+        Streamer::new(&self, Feed::new(stream, link, position)).run()
+    }
+
+    /// One query, whose rows wait in the socket whenever the route has no room for them.
+    fn drain(
+        &self,
+        connection: &mut Connection,
+        link: &ReaderLink,
+        batch: &mut BatchBuilder,
+    ) -> Result<()> {
+        let outbox = &self.outbox;
+
+        let explain = |error| explain_replication(error).context("cannot read the outbox");
+        let mut rows =
+            connection.query_rows(&outbox.select(&self.to_drain, None)).map_err(explain)?;
+        while let Some(row) = rows.next().map_err(explain)? {
+            let row = outbox.read_selected(row)?;
+            if self
+                .left_to_slot
+                .as_ref()
+                .zip(row.handle.as_ref())
+                .is_some_and(|(left, handle)| left.contains(handle))
+            {
+                continue;
+            }
+            let handle = self.settles_rows.then(|| outbox.require_handle(row.handle));
+            batch.push(row.entry, handle.transpose()?);
+            if batch.is_full() {
+                link.report(ReaderMessage::Batch(batch.take()?), || Ok(()))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,113 @@
+//! What postroom created at an outbox. The table and its rows stay.
+
+use postroom::{Dialect, TableName};
+
+use super::dialect;
+use super::origin::OutboxOrigin;
+use super::tail::unread;
+use crate::Result;
+use crate::contract::{Outlook, Teardown};
+use crate::log::postgres::{names, slot};
+use crate::sql::Database;
+use crate::sql::postgres::briefly_locking;
+use crate::store::RouteRecord;
+
+pub(super) async fn plan(
+    origin: &OutboxOrigin,
+    now: Outlook<'_>,
+    plan: &mut Teardown,
+) -> Result<()> {
+    let (db, key) = (&origin.db.get().await?, &origin.route.key);
+    let Some(state) = now.tables() else { return Ok(()) };
+    let exists = db.describe(&origin.spec.table).await?.is_some();
+    let table = &db.resolve(&origin.spec.table).await?;
+    origin.require_own_table(now, table.name())?;
+    let mut others = state.records().await?;
+    others.retain(|other| other.key != *key && other.outbox.is_some());
+    let co_reader = others.iter().find(|other| other.reads(table.name()));
+    let is_misnamed = co_reader.is_some() || !exists && !others.is_empty();
+    if is_misnamed && now.record.is_none() && state.parked(key).is_empty().await? {
+        return Err(origin.never_ran(state, "or has been removed").await?);
+    }
+    if let Some(record) = now.record {
+        plan_slot(db, table, record, plan).await?;
+    }
+    match co_reader {
+        _ if !dialect::of(db.dialect()).can_notify() => {}
+        None => plan_publication_and_trigger(db, table, plan).await?,
+        Some(other) => plan
+            .leftovers
+            .push(format!("the table's publication and trigger, for route \"{}\"", other.key)),
+    }
+    if exists {
+        let mut leftover = format!("table \"{table}\" and all its rows");
+        // A table that can't be made sense of any more must not keep its slot alive.
+        if now.record.is_some_and(RouteRecord::is_owner)
+            && let Ok(view) = origin.view(now).await
+        {
+            let unsent =
+                view.outbox.count(&db.without_time_limit(), &view.outbox.unsent_sql()).await?;
+            leftover += &format!(" ({unsent} unsent)");
+        }
+        plan.leftovers.push(leftover);
+    }
+    Ok(())
+}
+
+async fn plan_slot(
+    db: &Database,
+    table: &TableName,
+    record: &RouteRecord,
+    plan: &mut Teardown,
+) -> Result<()> {
+    let Some(name) = record.slot.as_ref().map(|slot| &slot.name) else { return Ok(()) };
+    let Some(found) = slot::find(db, name).await? else { return Ok(()) };
+    plan.remove_slot(db, found)?;
+    let also = match record.is_owner() {
+        true => "; those whose rows the application has deleted are nowhere else",
+        false => "",
+    };
+    // A slot that is too broken to read is the one that most needs to be dropped.
+    match unread::count(db, table, name, None).await {
+        Ok(unread) if unread.events == 0 && unread.is_all => {}
+        Ok(unread) => plan.losses.push(format!(
+            "unread events in the slot ({}{}){also}",
+            if unread.is_all { "" } else { "at least " },
+            unread.events
+        )),
+        Err(error) => plan.losses.push(format!(
+            "any unread events in the slot, which can't be read: {}",
+            error.message()
+        )),
+    }
+    Ok(())
+}
+
+async fn plan_publication_and_trigger(
+    db: &Database,
+    table: &TableName,
+    plan: &mut Teardown,
+) -> Result<()> {
+    let name = names::of_table(table);
+    let function = format!("{}()", table.sibling(&name).quoted(Dialect::Postgres));
+    if db.has_rows(format!("SELECT 1 FROM pg_publication WHERE pubname = '{name}'")).await? {
+        plan.remove_by_sql(
+            format!("publication \"{name}\""),
+            Teardown::OWNER,
+            db,
+            format!("DROP PUBLICATION {name};"),
+        );
+    }
+    if db.is_true(format!("SELECT to_regprocedure({}) IS NOT NULL", db.literal(&function))).await? {
+        let trigger =
+            format!("DROP TRIGGER IF EXISTS {name} ON {};", table.quoted(Dialect::Postgres));
+        let sql = briefly_locking(&[trigger, format!("DROP FUNCTION {function};")]);
+        plan.remove_by_sql(
+            format!("NOTIFY trigger \"{name}\" and its function"),
+            Teardown::OWNER,
+            db,
+            sql,
+        );
+    }
+    Ok(())
+}

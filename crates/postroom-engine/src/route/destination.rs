@@ -1,0 +1,114 @@
+//! Keeping a route to its destination. What one has taken, another would never get.
+
+use super::ResolvedRoute;
+use super::plan::{Occasion, Planned};
+use super::resolved::FoundState;
+use crate::client::url::share_a_host;
+use crate::contract::{Destination, Plan, Trace};
+use crate::spec::Risk;
+use crate::store::DestinationRecord;
+use crate::{Error, Result};
+
+/// `is_found_there` says that the record was read from `to` itself.
+pub(super) async fn is_same(
+    recorded: &DestinationRecord,
+    to: &dyn Destination,
+    is_found_there: bool,
+) -> bool {
+    share_a_host(&recorded.address, &to.to_string())
+        || is_found_there && to.is_same_within(&recorded.address)
+        || recorded.id.is_some() && recorded.id == to.identity().await
+}
+
+/// Opens the destination, and fills it in in the record that the route is to have.
+pub(super) async fn plan(
+    route: &ResolvedRoute,
+    to: &dyn Destination,
+    occasion: Occasion<'_>,
+    planned: &mut Planned,
+) -> Result<()> {
+    let Planned { plan, state, prepared, opened } = planned;
+    let takes_over = route.spec.take_over && occasion.is_starting;
+    let mut recorded = state.record.as_ref().map(|record| &record.destination);
+    if let Some(old) = recorded
+        && !is_same(old, to, state.is_in_destination).await
+    {
+        recorded = None;
+        if old.delivered && !takes_over {
+            plan.refuse("route", redirected(route, &old.address, to));
+        }
+    }
+    let trace = prepared.as_ref().and_then(|prepared| prepared.trace.clone());
+    if let Some(trace) = &trace {
+        compare_trace(route, to, trace, state, takes_over, plan).await?;
+    }
+    let layout = recorded.filter(|_| !takes_over).and_then(|recorded| recorded.layout.as_deref());
+    *opened = plan.require("destination", to.open(layout).await)?;
+    let (Some(prepared), Some(opened)) = (prepared, opened) else { return Ok(()) };
+    plan.note("destination", std::mem::take(&mut opened.warnings));
+    let record = &mut prepared.record;
+    if route.spec.exactly_once {
+        plan.require("destination", to.plan_transactional(&record.id).await)?;
+    }
+    record.destination = DestinationRecord {
+        address: to.to_string(),
+        id: recorded.and_then(|recorded| recorded.id.clone()),
+        layout: opened.layout.clone(),
+        delivered: record.destination.delivered
+            || trace.as_ref().is_some_and(|trace| trace.delivered),
+    };
+    // With no store there is no record, and a new id would only make the trace look outdated.
+    if let Some(trace) = trace.filter(|trace| !trace.has_store && state.store.is_none()) {
+        record.id = trace.id;
+    }
+    Ok(())
+}
+
+/// A trace that is not of the route's record was left by a run with another store, or with none.
+async fn compare_trace(
+    route: &ResolvedRoute,
+    to: &dyn Destination,
+    trace: &Trace,
+    state: &FoundState,
+    takes_over: bool,
+    plan: &mut Plan,
+) -> Result<()> {
+    let is_of =
+        |state: &FoundState| state.record.as_ref().is_some_and(|record| record.id == trace.id);
+    if is_of(state) {
+        return Ok(());
+    }
+    let is_same = share_a_host(&trace.destination, &to.to_string());
+    let is_redirected = !is_same && trace.delivered && !takes_over;
+    let is_lost = is_same && trace.has_store && state.record.is_none();
+    if (is_redirected || is_lost) && is_of(&route.find_state().await?) {
+        return Err(Error::outage("another relay is just starting the route"));
+    }
+    if is_redirected {
+        plan.refuse("route", redirected(route, &trace.destination, to));
+    } else if is_lost {
+        let problem = format!(
+            "route \"{}\" has run with state that is not here, so any events that it had parked are \
+             missing, and a gap would go unnoticed",
+            route.spec.name
+        );
+        plan.risk(
+            "state",
+            Risk::LostState,
+            problem,
+            "restore the state, or pass the --state that the route had",
+        );
+    }
+    Ok(())
+}
+
+fn redirected(route: &ResolvedRoute, old: &str, to: &dyn Destination) -> Error {
+    Error::failed(format!(
+        "route \"{}\" sends to {old}, so events sent to {to} would never get there",
+        route.spec.name
+    ))
+    .with_fix(format!(
+        "pass --take-over to change its destination; {}",
+        route.origin.traits().how_to_look
+    ))
+}

@@ -1,0 +1,82 @@
+//! From a route's settings to its two ends. No other file knows which kinds of source there are.
+
+use std::sync::Arc;
+
+use postroom::schemas::Schemas;
+
+use super::{ResolvedRoute, Route};
+use crate::contract::{DestinationTraits, OriginKind};
+use crate::spec::{InboxSpec, RouteSpec, Scope, Settings, keys};
+use crate::sql::LazyDatabase;
+use crate::{Error, Result, capture, consumer, outbox, sink};
+
+/// A route is of the first kind that its settings describe.
+const KINDS: [&OriginKind; 3] = [&capture::KIND, &consumer::KAFKA, &outbox::KIND];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Run,
+    /// The destination may be left out.
+    Check,
+    /// An operator's command, which works on whatever of the route it can make sense of.
+    Operate,
+}
+
+pub(super) fn kind_of(settings: &Settings) -> &'static OriginKind {
+    KINDS.into_iter().find(|kind| (kind.is_described)(settings)).unwrap_or(&outbox::KIND)
+}
+
+fn key_prefixes() -> impl Iterator<Item = &'static str> {
+    KINDS.into_iter().map(|kind| kind.key_prefix).filter(|prefix| !prefix.is_empty())
+}
+
+pub(super) fn require_legal_name(name: &str) -> Result<()> {
+    if !key_prefixes().any(|prefix| name.starts_with(prefix)) {
+        return Ok(());
+    }
+    let prefixes: Vec<_> = key_prefixes().map(|prefix| format!("{prefix:?}")).collect();
+    Err(Error::config(format!("a route's name can't start with {}", prefixes.join(" or ")))
+        .with_fix("leave out the colon and what comes before it"))
+}
+
+/// The route that a key in a store stands for, in words.
+pub(crate) fn describe_key(key: &str) -> String {
+    let kind = KINDS
+        .into_iter()
+        .find_map(|kind| Some((key.strip_prefix(kind.key_prefix)?, kind.qualifier)));
+    let (name, qualifier) = kind.unwrap_or((key, ""));
+    format!("route \"{name}\"{qualifier}")
+}
+
+pub(crate) fn resolve(route: &Route, purpose: Purpose) -> Result<ResolvedRoute> {
+    let (settings, kind) = (&route.settings, kind_of(&route.settings));
+    let spec = Arc::new(RouteSpec::resolve(settings, route.name(), kind.key_prefix)?);
+    let inbox = InboxSpec::resolve(settings, &spec.name, !kind.scopes.contains(&Scope::Database));
+    let destination = sink::resolve(settings, route.handler.as_ref(), inbox);
+    let unknown = DestinationTraits {
+        scopes: Scope::OF_DESTINATIONS,
+        drops_repeats: false,
+        is_shared: false,
+    };
+    let traits =
+        destination.iter().flatten().next().map_or(unknown, |destination| destination.traits());
+    let origin = (kind.new)(settings, &spec, traits)?;
+    let state = spec.state.clone().map(LazyDatabase::new);
+    if purpose == Purpose::Operate {
+        return Ok(ResolvedRoute {
+            spec,
+            origin,
+            destination: destination.ok().flatten(),
+            state,
+            schemas: None,
+        });
+    }
+    settings.require_all_apply(&[kind.scopes, traits.scopes].concat())?;
+    origin.require_runnable()?;
+    let schemas = settings.get(keys::SCHEMAS).map(Schemas::load).transpose();
+    let schemas = schemas.map_err(|error| Error::config(format!("bad `schemas`: {error}")))?;
+    match destination? {
+        None if purpose == Purpose::Run => Err(sink::none_given()),
+        destination => Ok(ResolvedRoute { spec, origin, destination, state, schemas }),
+    }
+}

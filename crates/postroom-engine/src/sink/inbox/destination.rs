@@ -1,0 +1,185 @@
+//! An inbox as a route's destination: at a URL, or with a handler on the service's own pool.
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use postroom::{Handler, TableName};
+
+use super::apply::{Apply, Statement};
+use super::effect::{Effect, Handled};
+use super::layout::InboxLayout;
+use super::purge::Purge;
+use super::{InboxSink, store, transaction};
+use crate::contract::{Destination, DestinationTraits, Maintenance, Opened};
+use crate::spec::{InboxSpec, Scope};
+use crate::sql::search::SearchHit;
+use crate::sql::{Address, Database, Driver, LazyDatabase, Pool};
+use crate::{Finding, Result};
+
+const DEFAULT_WORKERS: usize = 4;
+const TRAITS: DestinationTraits = DestinationTraits {
+    scopes: &[Scope::Claims, Scope::Inbox],
+    drops_repeats: true,
+    is_shared: true,
+};
+
+fn open_with<DB: Driver>(
+    (db, layout, spec): (&Database, &InboxLayout, &InboxSpec),
+    pool: &sqlx::Pool<DB>,
+    effect: Arc<dyn Effect<DB>>,
+) -> Result<Opened> {
+    let purge =
+        spec.retention.map(|age| Purge::new(db, layout, &spec.consumer, age)).transpose()?;
+    // An application's pool must keep a connection to spare.
+    let spare = pool.options().get_max_connections().saturating_sub(1).max(1) as usize;
+    let room = if db.syntax().has_one_writer() { 1 } else { spare };
+    let workers = spec.workers.unwrap_or(DEFAULT_WORKERS).min(room);
+    let too_many = spec.workers.filter(|asked| *asked > workers).map(|_| {
+        let problem =
+            format!("the inbox's database or pool has room for only {workers} of the workers");
+        Finding::warning(problem, "lower --workers")
+    });
+    Ok(Opened {
+        layout: Some(layout.to_json()),
+        maintenance: purge.map(|purge| Box::new(purge) as Box<dyn Maintenance>),
+        warnings: Vec::from_iter(too_many),
+        ..Opened::new(InboxSink::start(pool, &effect, workers, spec.attempts))
+    })
+}
+
+/// A missing inbox still has a place, where its routes' state may be.
+async fn home(db: Database, name: &TableName) -> Result<Option<(Database, TableName)>> {
+    let name = db.resolve(name).await?;
+    Ok(Some((db, name)))
+}
+
+/// An inbox at a URL, which stores events or applies a statement to each.
+pub(in crate::sink) struct SqlInbox {
+    db: LazyDatabase,
+    spec: InboxSpec,
+    apply: Option<Statement>,
+}
+
+impl SqlInbox {
+    pub(in crate::sink) fn new(address: Address, spec: InboxSpec) -> Result<Self> {
+        let apply = spec.apply.as_deref().map(|sql| Statement::parse(sql, address.dialect()));
+        Ok(Self { apply: apply.transpose()?, db: LazyDatabase::new(address), spec })
+    }
+
+    async fn start<DB: Driver, Store: Effect<DB> + 'static>(
+        &self,
+        pool: &sqlx::Pool<DB>,
+        db: &Database,
+        layout: &InboxLayout,
+        store: fn(&Database, &InboxLayout, &str) -> Store,
+    ) -> Result<Opened> {
+        let consumer = &self.spec.consumer;
+        let effect: Arc<dyn Effect<DB>> = match &self.apply {
+            Some(statement) => {
+                Arc::new(Apply::prepare(db, statement, layout.claims(consumer)).await?)
+            }
+            None => {
+                store::require_columns(layout)?;
+                Arc::new(store(db, layout, consumer))
+            }
+        };
+        open_with((db, layout, &self.spec), &transaction::pool_of(pool), effect)
+    }
+}
+
+impl fmt::Display for SqlInbox {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "\"{}\" in {}", self.spec.table, self.db.address.identity())
+    }
+}
+
+#[async_trait]
+impl Destination for SqlInbox {
+    fn traits(&self) -> DestinationTraits {
+        DestinationTraits { scopes: &[Scope::Claims, Scope::Inbox, Scope::Statement], ..TRAITS }
+    }
+
+    async fn open(&self, layout: Option<&str>) -> Result<Opened> {
+        let db = self.db.get().await?;
+        let layout = InboxLayout::find(&db, &self.spec, layout).await?;
+        match db.pool() {
+            Pool::Postgres(pool) => self.start(pool, &db, &layout, store::Arrays::new).await,
+            Pool::MySql(pool) => self.start(pool, &db, &layout, store::Literals::new).await,
+            Pool::Sqlite(pool) => self.start(pool, &db, &layout, store::Literals::new).await,
+        }
+    }
+
+    /// State tables serve one schema's inboxes, so the table's own name is all that can differ.
+    fn is_same_within(&self, recorded: &str) -> bool {
+        let table = recorded.strip_prefix('"').and_then(|rest| rest.split_once("\" in "));
+        let table = table.and_then(|(table, _)| table.parse::<TableName>().ok());
+        table.is_some_and(|table| table.name() == self.spec.table.name())
+    }
+
+    async fn home(&self) -> Result<Option<(Database, TableName)>> {
+        home(self.db.get().await?, &self.spec.table).await
+    }
+
+    async fn search(&self, layout: Option<&str>, text: &str) -> Result<Vec<SearchHit>> {
+        let db = self.db.get().await?;
+        InboxLayout::find(&db, &self.spec, layout)
+            .await?
+            .search(&db, &self.spec.consumer, text)
+            .await
+    }
+
+    fn disconnect(&self) -> Option<Database> {
+        self.db.forget()
+    }
+}
+
+/// Makes the destination for a handler, once the route's other settings are known.
+pub(crate) type HandlerFactory = Arc<dyn Fn(InboxSpec) -> Box<dyn Destination> + Send + Sync>;
+
+struct HandlerInbox<DB: Driver, H> {
+    pool: sqlx::Pool<DB>,
+    handler: Arc<H>,
+    spec: InboxSpec,
+}
+
+pub(crate) fn handler_factory<DB: Driver, H: Handler<DB>>(
+    pool: sqlx::Pool<DB>,
+    handler: H,
+) -> HandlerFactory {
+    let handler = Arc::new(handler);
+    Arc::new(move |spec| {
+        Box::new(HandlerInbox { pool: pool.clone(), handler: handler.clone(), spec })
+    })
+}
+
+impl<DB: Driver, H> HandlerInbox<DB, H> {
+    fn db(&self) -> Database {
+        Database::on(DB::pool(self.pool.clone()))
+    }
+}
+
+impl<DB: Driver, H> fmt::Display for HandlerInbox<DB, H> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the handler of consumer \"{}\"", self.spec.consumer)
+    }
+}
+
+#[async_trait]
+impl<DB: Driver, H: Handler<DB>> Destination for HandlerInbox<DB, H> {
+    fn traits(&self) -> DestinationTraits {
+        TRAITS
+    }
+
+    async fn open(&self, layout: Option<&str>) -> Result<Opened> {
+        let db = self.db();
+        let layout = InboxLayout::find(&db, &self.spec, layout).await?;
+        let claims = layout.claims(&self.spec.consumer);
+        let effect = Handled { claims, handler: self.handler.clone() };
+        open_with((&db, &layout, &self.spec), &self.pool, Arc::new(effect))
+    }
+
+    async fn home(&self) -> Result<Option<(Database, TableName)>> {
+        home(self.db(), &self.spec.table).await
+    }
+}

@@ -1,0 +1,84 @@
+//! A Debezium connector's config, as defaults for a route's connections.
+
+use std::sync::Arc;
+
+use postroom_debezium::{Connector, Lookup, Properties};
+use sha2::{Digest, Sha256};
+
+use super::{DestinationSpec, producer};
+use crate::client::Options;
+use crate::client::url::SecretUrl;
+use crate::{Error, Result};
+
+#[derive(Clone)]
+pub(crate) struct ConnectorConfig {
+    pub(crate) connector: Arc<Connector>,
+    /// Differs between two runs whose filters may let different tables through.
+    pub(crate) filters: String,
+}
+
+impl std::fmt::Debug for ConnectorConfig {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "connector {:?}", self.connector.name)
+    }
+}
+
+fn look_up(lookup: Lookup<'_>) -> Result<String, String> {
+    match lookup {
+        // The variable's own error would show a value that isn't UTF-8.
+        Lookup::Env(name) => std::env::var(name).map_err(|_| "it is not set".to_owned()),
+        Lookup::File(path) => std::fs::read_to_string(path).map_err(|error| error.to_string()),
+    }
+}
+
+impl ConnectorConfig {
+    pub(crate) fn new(properties: &Properties) -> Result<Self> {
+        let connector = Connector::new(properties, &look_up)?;
+        let filters = hex::encode(&Sha256::digest(&connector.table_filters)[..8]);
+        Ok(Self { connector: Arc::new(connector), filters })
+    }
+
+    /// Its database's URL. Its connection settings go beneath the route's own `options`.
+    pub(super) fn database(&self, options: &mut Options) -> Result<SecretUrl> {
+        let parameters = &self.connector.database.parameters;
+        if parameters.is_empty() {
+            return Err(Error::config("the connector's config names no database")
+                .with_fix("pass --from postgres://USER@HOST/DATABASE, or set database.hostname"));
+        }
+        let routes_own = std::mem::take(options);
+        let connectors = parameters.iter().map(|(name, value)| (*name, value.as_str()));
+        connectors.chain(routes_own.exposed()).for_each(|option| options.insert(option));
+        Ok(SecretUrl::new("postgres://"))
+    }
+
+    pub(super) fn brokers(&self) -> Option<SecretUrl> {
+        // Java's client takes a listener's name before a broker, and ignores it.
+        let list = self.connector.brokers.as_ref()?.split(',');
+        let brokers: Vec<_> = list.filter_map(|broker| broker.rsplit("://").next()).collect();
+        Some(SecretUrl::new(&format!("kafka://{}", brokers.join(","))))
+    }
+
+    /// Puts its producer's settings beneath those of a route into Kafka.
+    pub(super) fn complete(&self, spec: &mut DestinationSpec) -> Result<()> {
+        if spec.url.split().0 != "kafka" {
+            return Ok(());
+        }
+        let (connector, kafka) = (&self.connector, &mut spec.kafka);
+        let mut options = producer::translate(&connector.producer, &spec.options)?;
+        kafka.topic_creation.clone_from(&connector.topic_creation);
+        let partitions = connector.topic_creation.as_ref().map(|topics| topics.partitions);
+        kafka.create_topics = kafka.create_topics.or(partitions);
+        let is_compression = |(name, _)| matches!(name, "compression.type" | "compression.codec");
+        // As in Java's producer. Some consumers can't read what postroom would choose.
+        if !options.exposed().chain(spec.options.exposed()).any(is_compression) {
+            options.insert(("compression.type", "none"));
+        }
+        // Kafka Connect leaves a missing topic to the broker, which may be set to create it.
+        if kafka.create_topics.is_none() {
+            options.insert(("allow.auto.create.topics", "true"));
+        }
+        spec.options.exposed().for_each(|option| options.insert(option));
+        spec.options = options;
+        Ok(())
+    }
+}

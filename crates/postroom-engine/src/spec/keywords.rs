@@ -1,0 +1,48 @@
+//! Settings whose value is one of a few words. The state tables spell them the same.
+
+use strum::{Display, EnumString, VariantNames};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Display, EnumString, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub(crate) enum Mode {
+    Poll,
+    Tail,
+}
+
+/// What a first start does with the rows that are there.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, EnumString, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub(crate) enum Start {
+    All,
+    Now,
+}
+
+/// What becomes of a row once its event is durable.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Display, EnumString, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub(crate) enum OnSent {
+    Mark,
+    Delete,
+    Keep,
+}
+
+/// What becomes of a rejected event.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, EnumString, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub(crate) enum OnReject {
+    /// It is parked, with its key's later events behind it.
+    Park,
+    /// It is parked, and they go on.
+    Pass,
+    Stop,
+}
+
+/// What a start refuses unless `--accept-risk` names it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Display, EnumString, VariantNames)]
+#[strum(serialize_all = "kebab-case")]
+pub(crate) enum Risk {
+    /// The route seems to have had state that is gone.
+    LostState,
+    /// Another table has the outbox's name, and the old one has unsent rows.
+    TableReplaced,
+}

@@ -1,0 +1,158 @@
+//! From the settings of Java's Kafka producer to librdkafka's.
+
+use postroom_debezium::Properties;
+
+use crate::client::Options;
+use crate::{Error, Result};
+
+/// Java's name and librdkafka's, where a value means the same to both.
+const SAME_VALUE: [(&str, &str); 14] = [
+    ("security.protocol", "security.protocol"),
+    ("sasl.mechanism", "sasl.mechanism"),
+    ("client.id", "client.id"),
+    ("client.dns.lookup", "client.dns.lookup"),
+    ("compression.type", "compression.type"),
+    ("linger.ms", "linger.ms"),
+    ("request.timeout.ms", "request.timeout.ms"),
+    ("metadata.max.age.ms", "metadata.max.age.ms"),
+    ("connections.max.idle.ms", "connections.max.idle.ms"),
+    ("ssl.truststore.certificates", "ssl.ca.pem"),
+    ("ssl.keystore.certificate.chain", "ssl.certificate.pem"),
+    ("ssl.keystore.key", "ssl.key.pem"),
+    ("ssl.keystore.password", "ssl.keystore.password"),
+    ("ssl.key.password", "ssl.key.password"),
+];
+
+/// These tune a client, or are read with another setting. None changes a record or its partition.
+const WITHOUT_EFFECT: &str = "acks batch.size buffer.memory delivery.timeout.ms enable.idempotence \
+    max.block.ms max.in.flight.requests.per.connection max.request.size metadata.max.idle.ms \
+    receive.buffer.bytes send.buffer.bytes reconnect.backoff.ms reconnect.backoff.max.ms retries \
+    retry.backoff.ms retry.backoff.max.ms socket.connection.setup.timeout.ms \
+    socket.connection.setup.timeout.max.ms key.serializer value.serializer metric.reporters \
+    enable.metrics.push ssl.protocol ssl.enabled.protocols ssl.truststore.type \
+    ssl.truststore.password ssl.keystore.type";
+
+/// `own` are the route's options, which can stand in for what has no translation.
+pub(super) fn translate(java: &Properties, own: &Options) -> Result<Options> {
+    let is_given = |prefix: &str| own.exposed().any(|(name, _)| name.starts_with(prefix));
+    let is_of_type = |store: &str, kind: &str| {
+        java.get(&format!("ssl.{store}.type")).is_some_and(|t| t.eq_ignore_ascii_case(kind))
+    };
+    let mut options = Options::default();
+    for (name, value) in java {
+        let refuse = |problem: &str, help: &str| {
+            Err(Error::config(format!("the producer's `{name}` {problem}")).with_fix(help))
+        };
+        if let Some((_, ours)) = SAME_VALUE.iter().find(|(theirs, _)| theirs == name) {
+            options.insert((ours, value));
+            continue;
+        }
+        match name.as_str() {
+            "ssl.endpoint.identification.algorithm" => {
+                options.insert((name, if value.is_empty() { "none" } else { value }));
+            }
+            "sasl.jaas.config" if is_given("sasl.") && jaas_value(value, "password").is_none() => {}
+            "sasl.jaas.config" => {
+                let (Some(user), Some(password)) =
+                    (jaas_value(value, "username"), jaas_value(value, "password"))
+                else {
+                    return refuse(
+                        "has no username and password",
+                        "for another way to log in, pass librdkafka's sasl.* with --to-option",
+                    );
+                };
+                options.insert(("sasl.username", &user));
+                options.insert(("sasl.password", &password));
+            }
+            "ssl.truststore.location" if is_given("ssl.ca.") => {}
+            "ssl.truststore.location" if is_of_type("truststore", "PEM") => {
+                options.insert(("ssl.ca.location", value));
+            }
+            "ssl.truststore.location" => {
+                return refuse(
+                    "is a Java store, which can't be read",
+                    "export it with `keytool -list -rfc`, and pass --to-option ssl.ca.location=FILE",
+                );
+            }
+            "ssl.keystore.location" if is_given("ssl.certificate.") || is_given(name) => {}
+            "ssl.keystore.location" if is_of_type("keystore", "PKCS12") => {
+                options.insert((name, value))
+            }
+            "ssl.keystore.location" if is_of_type("keystore", "PEM") => {
+                options.insert(("ssl.certificate.location", value));
+                options.insert(("ssl.key.location", value));
+            }
+            "ssl.keystore.location" => {
+                return refuse(
+                    "is a Java store, which can't be read",
+                    "convert it with `keytool -importkeystore`, and set ssl.keystore.type=PKCS12",
+                );
+            }
+            "partitioner.ignore.keys" if value == "false" => {}
+            _ if value.is_empty() || WITHOUT_EFFECT.split(' ').any(|known| known == name) => {}
+            _ => {
+                return refuse(
+                    "is not supported",
+                    "leave it out; --to-option takes any of librdkafka's properties",
+                );
+            }
+        }
+    }
+    Ok(options)
+}
+
+/// The value of `name="…"` or `name=word` in a login module's entry.
+fn jaas_value(entry: &str, name: &str) -> Option<String> {
+    let mut rest = entry;
+    loop {
+        let (before, after) = rest.split_once('=')?;
+        let mut characters = after.trim_start().chars();
+        let mut value = String::new();
+        match characters.next()? {
+            quote @ ('"' | '\'') => {
+                while let Some(next) = Some(characters.next()?).filter(|c| *c != quote) {
+                    value.push(if next == '\\' { characters.next()? } else { next });
+                }
+            }
+            first => {
+                value.push(first);
+                value.extend(characters.by_ref().take_while(|c| !c.is_whitespace() && *c != ';'));
+            }
+        }
+        if before.split_whitespace().next_back() == Some(name) {
+            return Some(value);
+        }
+        rest = characters.as_str();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn translated(java: &[(&str, &str)], own: &[(&str, &str)]) -> Result<String> {
+        let java = java.iter().map(|(k, v)| (k.to_string(), v.to_string())).collect();
+        let mut options = Options::default();
+        own.iter().for_each(|option| options.insert(*option));
+        let options = translate(&java, &options)?;
+        Ok(options.exposed().map(|(name, value)| format!("{name}={value} ")).collect())
+    }
+
+    #[test]
+    fn credentials_are_read_from_the_login_module() {
+        let entry = r#"a.PlainLoginModule required password = "x\" username=y;" username=ada;"#;
+        assert_eq!(
+            translated(&[("sasl.jaas.config", entry), ("acks", "1")], &[]).unwrap(),
+            r#"sasl.password=x" username=y; sasl.username=ada "#
+        );
+    }
+
+    #[test]
+    fn what_has_no_translation_is_refused_unless_replaced() {
+        let store = [("ssl.truststore.location", "/a.jks")];
+        assert!(translated(&store, &[]).unwrap_err().to_string().contains("ssl.ca.location"));
+        assert_eq!(translated(&store, &[("ssl.ca.location", "/a.pem")]).unwrap(), "");
+        let error = translated(&[("partitioner.class", "Secret")], &[]).unwrap_err().to_string();
+        assert!(error.contains("`partitioner.class`") && !error.contains("Secret"));
+    }
+}

@@ -1,0 +1,241 @@
+//! An open database, and the ways to ask it.
+
+use std::fmt;
+use std::ops::ControlFlow;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use postroom::{Dialect, TableName};
+use postroom_pgwal::ConnectConfig;
+
+use super::dialect::{Catalog, Syntax, postgres, sqlite};
+use super::{Address, DialectExt, Fields, Table, driver};
+use crate::{Error, Result};
+
+/// A connection that goes silent is given up after this long.
+const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(60);
+
+#[derive(Clone)]
+pub(crate) enum Pool {
+    Postgres(sqlx::PgPool),
+    MySql(sqlx::MySqlPool),
+    Sqlite(sqlx::SqlitePool),
+}
+
+impl Pool {
+    pub(super) fn dialect(&self) -> Dialect {
+        match self {
+            Self::Postgres(_) => Dialect::Postgres,
+            Self::MySql(_) => Dialect::MySql,
+            Self::Sqlite(_) => Dialect::Sqlite,
+        }
+    }
+}
+
+impl fmt::Debug for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "a {:?} pool", self.dialect())
+    }
+}
+
+/// Takes rows one by one, until it breaks.
+pub(crate) type RowSink<'a> = &'a mut (dyn FnMut(Fields) -> ControlFlow<()> + Send);
+
+#[derive(Clone)]
+pub(crate) struct Database {
+    pool: Pool,
+    /// A pool that the service lent is not postroom's to close.
+    is_own: bool,
+    server: Option<Arc<ConnectConfig>>,
+    time_limit: Duration,
+}
+
+impl Database {
+    pub(crate) async fn connect(address: &Address) -> Result<Self> {
+        Self::open(address, false).boxed().await
+    }
+
+    /// Also creates a missing SQLite file.
+    pub(crate) async fn connect_or_create(address: &Address) -> Result<Self> {
+        Self::open(address, true).boxed().await
+    }
+
+    async fn open(address: &Address, create: bool) -> Result<Self> {
+        let mut server = None;
+        let pool = match address {
+            Address::Postgres(config) => postgres::connect(config).await.map(|(pool, chosen)| {
+                server = Some(chosen.into());
+                Pool::Postgres(pool)
+            }),
+            Address::MySql(config) => config.connect().await.map(Pool::MySql),
+            Address::Pool(pool) => return Ok(Self::on(pool.clone())),
+            Address::Sqlite(path) => sqlite::connect(path, create).await.map(Pool::Sqlite),
+        };
+        let pool = pool.map_err(|e| e.context(format_args!("cannot connect to {address}")))?;
+        Ok(Self { is_own: true, server, ..Self::on(pool) })
+    }
+
+    pub(crate) fn on(pool: Pool) -> Self {
+        Self { pool, is_own: false, server: None, time_limit: DEFAULT_TIME_LIMIT }
+    }
+
+    /// Which of a PostgreSQL URL's hosts this is. A replication connection must go to the same.
+    pub(crate) fn server(&self) -> Option<&ConnectConfig> {
+        self.server.as_deref()
+    }
+
+    pub(crate) fn dialect(&self) -> Dialect {
+        self.pool.dialect()
+    }
+
+    pub(crate) fn syntax(&self) -> &'static dyn Syntax {
+        self.dialect().syntax()
+    }
+
+    pub(crate) fn catalog(&self) -> &'static dyn Catalog {
+        self.dialect().catalog()
+    }
+
+    pub(crate) fn pool(&self) -> &Pool {
+        &self.pool
+    }
+
+    pub(crate) fn with_time_limit(&self, time_limit: Duration) -> Self {
+        Self { time_limit, ..self.clone() }
+    }
+
+    /// For one-off work whose length grows with the user's table.
+    pub(crate) fn without_time_limit(&self) -> Self {
+        self.with_time_limit(Duration::MAX)
+    }
+
+    pub(crate) fn literal(&self, text: &str) -> String {
+        self.dialect().literal(text)
+    }
+
+    pub(crate) fn optional_literal(&self, text: Option<&str>) -> String {
+        text.map_or_else(|| "NULL".to_owned(), |text| self.literal(text))
+    }
+
+    pub(crate) fn bytes_literal(&self, bytes: Option<&[u8]>) -> String {
+        bytes.map_or_else(|| "NULL".to_owned(), |bytes| self.syntax().bytes_literal(bytes))
+    }
+
+    /// A query whose binary values will be read.
+    pub(crate) fn reading_bytes(&self, sql: &str) -> String {
+        format!("{}{sql}", self.syntax().before_reading_bytes())
+    }
+
+    /// Streams the rows of `sql`. Returns how many rows it changed, if it is one statement.
+    pub(crate) async fn scan(&self, sql: String, rows: RowSink<'_>) -> Result<u64> {
+        let sql = self.syntax().isolated(sql);
+        // Boxed, since sqlx's futures are large, and nested almost as deeply as the compiler allows.
+        let scan = match &self.pool {
+            Pool::Postgres(pool) => driver::scan::<sqlx::Postgres>(pool, sql, rows).boxed(),
+            Pool::MySql(pool) => driver::scan::<sqlx::MySql>(pool, sql, rows).boxed(),
+            Pool::Sqlite(pool) => driver::scan::<sqlx::Sqlite>(pool, sql, rows).boxed(),
+        };
+        tokio::time::timeout(self.time_limit, scan).await.unwrap_or_else(|_| {
+            let seconds = self.time_limit.as_secs();
+            Err(Error::outage(format!("the database gave no answer in {seconds} s")))
+        })
+    }
+
+    pub(crate) async fn query(&self, sql: impl Into<String>) -> Result<Vec<Fields>> {
+        let mut rows = Vec::new();
+        self.scan(sql.into(), &mut |row| {
+            rows.push(row);
+            ControlFlow::Continue(())
+        })
+        .await?;
+        Ok(rows)
+    }
+
+    pub(crate) async fn query_optional(&self, sql: impl Into<String>) -> Result<Option<Fields>> {
+        Ok(self.query(sql).await?.into_iter().next())
+    }
+
+    pub(crate) async fn query_one(&self, sql: impl Into<String>) -> Result<Fields> {
+        let row = self.query_optional(sql).await?;
+        row.ok_or_else(|| Error::failed("the database gave no row where there is always one"))
+    }
+
+    /// The values of a query that has one column, and no NULL in it.
+    pub(crate) async fn values<T: FromStr>(&self, sql: impl Into<String>) -> Result<Vec<T>> {
+        self.query(sql).await?.iter().map(|row| row.get(row.only_name()?)).collect()
+    }
+
+    /// The answer to a query that has one row and one column.
+    pub(crate) async fn value<T: FromStr>(&self, sql: impl Into<String>) -> Result<T> {
+        let row = self.query_one(sql).await?;
+        row.get(row.only_name()?)
+    }
+
+    /// The same, where there may be no row, or a NULL.
+    pub(crate) async fn optional_value<T: FromStr>(
+        &self,
+        sql: impl Into<String>,
+    ) -> Result<Option<T>> {
+        let row = self.query_optional(sql).await?;
+        row.map_or(Ok(None), |row| row.optional(row.only_name()?))
+    }
+
+    /// Whether a query's one value is true.
+    pub(crate) async fn is_true(&self, sql: impl Into<String>) -> Result<bool> {
+        let row = self.query_one(sql).await?;
+        row.is_true(row.only_name()?)
+    }
+
+    pub(crate) async fn has_rows(&self, sql: impl Into<String>) -> Result<bool> {
+        Ok(self.query_optional(sql).await?.is_some())
+    }
+
+    pub(crate) async fn execute(&self, sql: impl Into<String>) -> Result<u64> {
+        self.scan(sql.into(), &mut |_| ControlFlow::Continue(())).await
+    }
+
+    /// Runs statements that end in semicolons, all or none.
+    pub(crate) async fn execute_atomically(&self, script: String) -> Result<()> {
+        self.execute(self.syntax().atomic(script)).await.map(drop)
+    }
+
+    /// Runs one statement of background work, and then leaves the database alone for as long as
+    /// that took. On SQLite this is when other writers get their turn.
+    pub(crate) async fn throttled<T, Statement: Future<Output = Result<T>>>(
+        &self,
+        sql: &str,
+        run: impl FnOnce(String) -> Statement,
+    ) -> Result<T> {
+        let began = tokio::time::Instant::now();
+        let answer = run(format!("{}{sql}", self.syntax().background_limits())).await?;
+        tokio::time::sleep(began.elapsed()).await;
+        Ok(answer)
+    }
+
+    pub(crate) async fn describe(&self, name: &TableName) -> Result<Option<Table>> {
+        self.catalog().describe(self, name).await
+    }
+
+    /// The table's full name or, if it is missing, the one that it would get.
+    pub(crate) async fn resolve(&self, name: &TableName) -> Result<TableName> {
+        match self.describe(name).await? {
+            Some(table) => Ok(table.name),
+            None => self.catalog().qualify(self, name).await,
+        }
+    }
+
+    /// Says goodbye to the server, if that is quick.
+    pub(crate) async fn close(self) {
+        let close = async {
+            match &self.pool {
+                _ if !self.is_own => {}
+                Pool::MySql(pool) => pool.close().await,
+                Pool::Postgres(pool) => pool.close().await,
+                Pool::Sqlite(pool) => pool.close().await,
+            }
+        };
+        _ = tokio::time::timeout(Duration::from_secs(1), close).await;
+    }
+}

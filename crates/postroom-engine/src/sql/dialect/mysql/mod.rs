@@ -1,0 +1,108 @@
+//! MySQL's and MariaDB's SQL.
+
+mod catalog;
+mod connect;
+
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use jiff::Timestamp;
+use postroom::Dialect;
+
+pub(crate) use self::connect::Config;
+use super::{Syntax, has_local_default, typed_equals, utc};
+use crate::Result;
+use crate::sql::{Column, Kind};
+
+pub(super) struct MySql;
+
+impl Syntax for MySql {
+    /// Stricter levels lock gaps that writers need, and the laxer one shows events that will be
+    /// rolled back. This holds for one transaction, so a service's own connections stay as they are.
+    fn isolated(&self, script: String) -> String {
+        let script = script.trim_end().trim_end_matches(';');
+        format!(
+            "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; START TRANSACTION; {script}; COMMIT"
+        )
+    }
+
+    fn atomic(&self, script: String) -> String {
+        script
+    }
+
+    /// DDL commits by itself, so each statement has to be safe to stop after.
+    fn migration(&self, script: &str) -> String {
+        format!(
+            "SET @postroom_wait = @@SESSION.lock_wait_timeout, SESSION lock_wait_timeout = 1;
+             {script}
+             SET SESSION lock_wait_timeout = @postroom_wait;"
+        )
+    }
+
+    fn relaxed_commit(&self, _: bool) -> &'static str {
+        ""
+    }
+
+    fn background_limits(&self) -> &'static str {
+        ""
+    }
+
+    fn statement_time_limit(&self, _: Duration) -> String {
+        String::new()
+    }
+
+    fn has_one_writer(&self) -> bool {
+        false
+    }
+
+    fn unless_present(&self, key: &str) -> String {
+        let column = key.split(',').next().unwrap_or(key);
+        format!("ON DUPLICATE KEY UPDATE {column} = {column}")
+    }
+
+    /// Shorter than hexadecimal, which matters under max_allowed_packet.
+    fn bytes_literal(&self, bytes: &[u8]) -> String {
+        format!("FROM_BASE64('{}')", BASE64_STANDARD.encode(bytes))
+    }
+
+    fn before_reading_bytes(&self) -> &'static str {
+        ""
+    }
+
+    fn read_bytes(&self, value: &Bytes) -> Result<Bytes> {
+        Ok(value.clone())
+    }
+
+    fn as_text(&self, column: &Column) -> String {
+        let name = Dialect::MySql.identifier(&column.name);
+        match column.kind {
+            Kind::Text | Kind::Bytes => name,
+            _ => format!("CAST({name} AS CHAR)"),
+        }
+    }
+
+    fn equals(&self, column: &Column, text: &str) -> Option<String> {
+        typed_equals(Dialect::MySql, column, text)
+    }
+
+    fn time_of(&self, column: &Column) -> Option<String> {
+        (column.kind == Kind::Time).then(|| Dialect::MySql.identifier(&column.name))
+    }
+
+    fn time_ago(&self, age: Duration) -> String {
+        format!("(UTC_TIMESTAMP(6) - INTERVAL {} SECOND)", age.as_secs())
+    }
+
+    fn time_at(&self, time: Timestamp) -> String {
+        format!("TIMESTAMP '{}'", utc(time))
+    }
+
+    fn age_seconds(&self, column: &Column) -> Option<String> {
+        let now = match has_local_default(column) && column.is_datetime {
+            true => "CONVERT_TZ(UTC_TIMESTAMP(6), '+00:00', @@global.time_zone)",
+            false => "UTC_TIMESTAMP(6)",
+        };
+        Some(format!("TIMESTAMPDIFF(MICROSECOND, {}, {now}) / 1000000", self.time_of(column)?))
+    }
+}

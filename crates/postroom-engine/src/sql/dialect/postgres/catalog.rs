@@ -1,0 +1,199 @@
+//! A table, from PostgreSQL's catalogs.
+
+use async_trait::async_trait;
+use postroom::{Dialect, TableName};
+
+use super::{OWN_SCHEMA, Postgres};
+use crate::sql::dialect::{Catalog, UNDONE_COMMIT, literals};
+use crate::sql::table::unique_keys;
+use crate::sql::{Column, Database, Fields, Kind, Sequence, Table};
+use crate::{Error, Finding, Result};
+
+fn regclass(name: &TableName) -> String {
+    format!("to_regclass({})", Dialect::Postgres.literal(&name.quoted(Dialect::Postgres)))
+}
+
+#[async_trait]
+impl Catalog for Postgres {
+    async fn describe(&self, db: &Database, name: &TableName) -> Result<Option<Table>> {
+        let sql = format!(
+            "SELECT c.oid, nspname, relname, relkind, current_database()
+             FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = {}",
+            regclass(name)
+        );
+        let Some(row) = db.query_optional(sql).await? else { return Ok(None) };
+        if !["r", "p"].contains(&row.text("relkind")?) {
+            return Err(Error::failed(format!("\"{name}\" is not a table"))
+                .with_fix("name the table itself with --table"));
+        }
+        let oid: u32 = row.get("oid")?;
+        let keys = format!(
+            "SELECT indexrelid AS index_name, attname AS column_name
+             FROM pg_index, unnest((indkey::int2[])[:indnkeyatts - 1]) number
+             LEFT JOIN pg_attribute ON attrelid = {oid} AND attnum = number
+             WHERE indrelid = {oid} AND indisunique AND indisvalid AND indpred IS NULL"
+        );
+        let columns = db.query(columns_query(oid)).await?;
+        Ok(Some(Table {
+            dialect: Dialect::Postgres,
+            database: row.get("current_database")?,
+            name: TableName::new(Some(row.text("nspname")?), row.text("relname")?),
+            columns: columns.iter().map(column).collect::<Result<_>>()?,
+            oid,
+            unique_keys: unique_keys(db, keys).await?,
+            is_partitioned: row.text("relkind")? == "p",
+            has_rowid: false,
+        }))
+    }
+
+    /// For a role named like postroom's schema, the usual search path begins with that schema.
+    async fn qualify(&self, db: &Database, name: &TableName) -> Result<TableName> {
+        let sql = format!(
+            "SELECT coalesce((array_remove(current_schemas(false), '{OWN_SCHEMA}'))[1], current_schema())"
+        );
+        let current: Option<String> = db.optional_value(sql).await?;
+        Ok(TableName::new(name.schema().or(current.as_deref()), name.name()))
+    }
+
+    async fn database_name(&self, db: &Database) -> Result<String> {
+        db.value("SELECT current_database()").await
+    }
+
+    async fn table_names(&self, db: &Database) -> Result<Vec<TableName>> {
+        let sql = "SELECT schemaname, tablename FROM pg_tables
+                   WHERE schemaname NOT IN ('pg_catalog', 'information_schema') LIMIT 10000";
+        let name = |row: &Fields| {
+            Ok(TableName::new(Some(row.text("schemaname")?), row.text("tablename")?))
+        };
+        db.query(sql).await?.iter().map(name).collect()
+    }
+
+    async fn has_index(&self, db: &Database, table: &TableName, index: &str) -> Result<bool> {
+        db.is_true(format!("SELECT {} IS NOT NULL", regclass(&table.sibling(index)))).await
+    }
+
+    async fn is_indexed(&self, db: &Database, table: &Table, column: &Column) -> Result<bool> {
+        let sql = format!(
+            "SELECT 1 FROM pg_index WHERE indrelid = {} AND indisvalid
+             AND (indkey[0] = {} OR strpos(pg_get_expr(indpred, indrelid), {}) > 0)",
+            table.oid,
+            column.number,
+            db.literal(&column.name)
+        );
+        db.has_rows(sql).await
+    }
+
+    /// A default that is set again gets a new row.
+    fn signature_sql(&self, table: &TableName, columns: &[&str]) -> String {
+        format!(
+            "SELECT attrelid, attnum, attname, atttypid,
+                    (SELECT oid FROM pg_attrdef WHERE adrelid = attrelid AND adnum = attnum)
+             FROM pg_attribute WHERE attrelid = {} AND attname IN ({}) ORDER BY attnum",
+            regclass(table),
+            literals(Dialect::Postgres, columns)
+        )
+    }
+
+    /// Some hosted servers don't tell, and a standby can't.
+    async fn server_identity(&self, db: &Database) -> Result<Option<String>> {
+        let sql = "SELECT system_identifier || '/' || \
+            ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::bigint FROM pg_control_system()";
+        match db.value(sql).await {
+            Err(error) if error.is_outage() => Err(error),
+            answer => Ok(answer.ok()),
+        }
+    }
+
+    async fn durability_warnings(&self, db: &Database) -> Result<Vec<Finding>> {
+        let sql = "SELECT current_setting('fsync') = 'off' AS skips_fsync,
+                current_setting('synchronous_commit') = 'off' AS is_asynchronous,
+                (SELECT min(setrole::regrole::text) FROM pg_db_role_setting
+                 WHERE setrole <> 0 AND 'synchronous_commit=off' = ANY (setconfig) AND setdatabase
+                    IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))) AS role";
+        let (row, mut found) = (db.query_one(sql).await?, Vec::new());
+        let mut warn = |setting: &str, fix: &str| {
+            found.push(Finding::warning(format!("{setting}, {UNDONE_COMMIT}"), fix));
+        };
+        if row.is_true("skips_fsync")? {
+            warn("fsync is off", "ALTER SYSTEM SET fsync = on; SELECT pg_reload_conf();");
+        }
+        let fix = "run SET LOCAL synchronous_commit = on; in the transactions that write events";
+        if let Some(role) = row.optional_text("role")? {
+            let setting = format!("synchronous_commit is off for role {role}");
+            warn(&setting, &format!("if that role writes events, {fix}"));
+        } else if row.is_true("is_asynchronous")? {
+            warn("synchronous_commit is off", fix);
+        }
+        Ok(found)
+    }
+}
+
+/// A domain counts as its base type. A sequence counts if it backs an identity column, or if the
+/// column's default does nothing but draw from it.
+fn columns_query(table_oid: u32) -> String {
+    format!(
+        "SELECT a.attname, a.attnum, a.atttypid, base.typname, NOT a.attnotnull AS nullable,
+                pg_get_expr(d.adbin, d.adrelid) AS default_sql, a.attgenerated <> '' AS is_computed,
+                EXISTS (SELECT FROM pg_constraint k
+                        WHERE k.conrelid = a.attrelid AND k.contype = 'p' AND a.attnum = ANY (k.conkey)) AS is_key,
+                s.seqrelid, s.seqrelid::regclass AS sequence_name,
+                s.seqcache = 1 AND s.seqincrement = 1 AND NOT s.seqcycle AS always_rises,
+                coalesce(
+                    (SELECT string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder)
+                     FROM pg_enum WHERE enumtypid = base.oid),
+                    (SELECT min(pg_get_constraintdef(k.oid)) FROM pg_constraint k
+                     WHERE k.conrelid = a.attrelid AND k.contype = 'c' AND k.conkey = ARRAY[a.attnum]
+                       AND pg_get_constraintdef(k.oid) LIKE '%= ANY (%''%')) AS allowed
+         FROM pg_attribute a
+         CROSS JOIN LATERAL (
+             WITH RECURSIVE chain AS (
+                 SELECT oid, typname, typbasetype FROM pg_type WHERE oid = a.atttypid
+                 UNION ALL
+                 SELECT t.oid, t.typname, t.typbasetype FROM pg_type t JOIN chain ON t.oid = chain.typbasetype)
+             SELECT oid, typname FROM chain WHERE typbasetype = 0) base
+         LEFT JOIN pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum
+         LEFT JOIN pg_sequence s ON s.seqrelid IN (
+             SELECT objid FROM pg_depend
+             WHERE classid = 'pg_class'::regclass AND refobjid = a.attrelid
+               AND refobjsubid = a.attnum AND deptype = 'i'
+             UNION ALL
+             SELECT refobjid FROM pg_depend
+             WHERE classid = 'pg_attrdef'::regclass AND objid = d.oid
+               AND pg_get_expr(d.adbin, d.adrelid) LIKE 'nextval(%::regclass)')
+         WHERE a.attrelid = {table_oid} AND a.attnum > 0 AND NOT a.attisdropped
+         ORDER BY a.attnum"
+    )
+}
+
+fn column(row: &Fields) -> Result<Column> {
+    let kind = match row.text("typname")? {
+        "int2" | "int4" | "int8" => Kind::Integer,
+        "uuid" => Kind::Uuid,
+        "bytea" => Kind::Bytes,
+        "bool" => Kind::Boolean,
+        "bit" => Kind::Bit,
+        "timestamp" | "timestamptz" | "date" => Kind::Time,
+        "text" | "varchar" | "bpchar" => Kind::Text,
+        _ => Kind::Other,
+    };
+    let sequence = match row.optional("seqrelid")?.filter(|_| kind == Kind::Integer) {
+        Some(oid) => {
+            let (name, always_rises) = (row.get("sequence_name")?, row.is_true("always_rises")?);
+            Some(Sequence { oid, name, always_rises })
+        }
+        None => None,
+    };
+    Ok(Column {
+        name: row.get("attname")?,
+        number: row.get("attnum")?,
+        type_oid: row.get("atttypid")?,
+        kind,
+        nullable: row.is_true("nullable")?,
+        default: row.optional::<String>("default_sql")?.filter(|sql| !sql.starts_with("NULL")),
+        is_computed: row.is_true("is_computed")?,
+        is_datetime: false,
+        in_primary_key: row.is_true("is_key")?,
+        sequence,
+        allowed: row.optional("allowed")?,
+    })
+}

@@ -1,0 +1,225 @@
+//! Connecting to PostgreSQL, and what its errors mean for a route on either kind of connection.
+
+use bytes::Bytes;
+use postroom_model::{Row, Value};
+use postroom_pgwal::{ConnectConfig, Host, SslMode};
+use secrecy::ExposeSecret;
+use sqlx::postgres::{PgConnectOptions, PgQueryResult, PgRow, PgSslMode};
+use sqlx::{ConnectOptions, PgPool, Row as _, ValueRef};
+
+use crate::base::threads::blocking;
+use crate::client::Options;
+use crate::client::url::SecretUrl;
+use crate::sql::driver::{Driver, SqlDatabase, driver_calls, io_error, pool_options, reach};
+use crate::sql::{Database, Pool};
+use crate::{Error, Result};
+
+pub(in crate::sql) fn resolve(url: &SecretUrl, options: &Options) -> Result<ConnectConfig> {
+    let options: Vec<_> = options.exposed().map(|(k, v)| (k.to_owned(), v.to_owned())).collect();
+    ConnectConfig::resolve(url.exposed(), &options, &|name| std::env::var(name).ok())
+        .map_err(|error| Error::config(error.message).with_fix(error.help))
+}
+
+/// Connects to the first of the hosts that takes writes, and returns the settings for it alone.
+pub(in crate::sql) async fn connect(config: &ConnectConfig) -> Result<(PgPool, ConnectConfig)> {
+    if config.other_hosts.is_empty() {
+        return Ok((connect_to_one(config).await?, config.clone()));
+    }
+    let first = ConnectConfig { other_hosts: Vec::new(), ..config.clone() };
+    let mut failures = Vec::new();
+    for host in [&first].into_iter().chain(&config.other_hosts) {
+        match connect_to_primary(host).await {
+            Ok(pool) => return Ok((pool, host.clone())),
+            Err(error) => failures.push(error.context(host.place())),
+        }
+    }
+    if let Some(index) = failures.iter().position(|error| !error.is_outage()) {
+        return Err(failures.swap_remove(index));
+    }
+    let causes: Vec<_> = failures.iter().map(Error::message).collect();
+    Err(Error::outage(causes.join("; ")).with_fix("start the primary, or promote a standby"))
+}
+
+async fn connect_to_primary(config: &ConnectConfig) -> Result<PgPool> {
+    let pool = connect_to_one(config).await?;
+    let db = Database::on(Pool::Postgres(pool.clone())).with_time_limit(config.connect_timeout);
+    match db.value::<String>("SHOW transaction_read_only").await?.as_str() {
+        "off" => Ok(pool),
+        _ => Err(Error::outage("it is read-only")),
+    }
+}
+
+async fn connect_to_one(config: &ConnectConfig) -> Result<PgPool> {
+    let options = sqlx_options(config);
+    // sqlx trusts the system's authorities as well as the file's, so it can't be left to check.
+    if config.ssl_root_cert.is_some() && config.ssl_mode != SslMode::Prefer {
+        let config = config.clone();
+        blocking(move || postroom_pgwal::verify_server(&config).map_err(explain_replication))
+            .await?;
+    }
+    reach::<sqlx::Postgres>(&options, config.connect_timeout).await?;
+    Ok(pool_options(config.connect_timeout).connect_lazy_with(options))
+}
+
+/// Built from the settings that the replication connection uses, so that the two behave alike.
+fn sqlx_options(config: &ConnectConfig) -> PgConnectOptions {
+    let mut options = PgConnectOptions::new_without_pgpass()
+        .port(config.port)
+        .username(&config.user)
+        .database(&config.database)
+        .application_name(&config.application_name)
+        // PgBouncer refuses this parameter.
+        .extra_float_digits(None)
+        .disable_statement_logging()
+        .ssl_mode(match config.ssl_mode {
+            SslMode::Disable => PgSslMode::Disable,
+            SslMode::Prefer => PgSslMode::Prefer,
+            SslMode::Require => PgSslMode::Require,
+            SslMode::VerifyCa => PgSslMode::VerifyCa,
+            SslMode::VerifyFull => PgSslMode::VerifyFull,
+        });
+    options = match &config.host {
+        Host::Tcp(host) => options.host(host),
+        Host::Socket(directory) => options.socket(directory),
+    };
+    if let Some(password) = &config.password {
+        options = options.password(password.expose_secret());
+    }
+    match &config.ssl_root_cert {
+        Some(path) => options = options.ssl_root_cert(path),
+        // sqlx would take PGSSLROOTCERT=system for the name of a file.
+        None => options = options.ssl_root_cert_from_pem(Vec::new()),
+    }
+    if let (Some(cert), Some(key)) = (&config.ssl_cert, &config.ssl_key) {
+        options = options.ssl_client_cert(cert).ssl_client_key(key);
+    }
+    match &config.options {
+        Some(text) => options.options(server_settings(text)),
+        None => options,
+    }
+}
+
+/// The settings in libpq's `options`, which sqlx takes only as pairs.
+fn server_settings(options: &str) -> Vec<(String, String)> {
+    let protected = options.replace("\\ ", "\0");
+    let words = protected.split_whitespace().map(|word| word.replace('\0', " "));
+    words
+        .filter_map(|word| {
+            let setting = word.strip_prefix("--").or(word.strip_prefix("-c")).unwrap_or(&word);
+            setting.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned()))
+        })
+        .collect()
+}
+
+impl SqlDatabase for sqlx::Postgres {}
+
+impl Driver for sqlx::Postgres {
+    driver_calls!(Postgres);
+
+    fn values(row: &PgRow) -> sqlx::Result<Row> {
+        let value = |index| {
+            let value = row.try_get_raw(index)?;
+            if value.is_null() {
+                return Ok(Value::Null);
+            }
+            let text = value.as_bytes().map_err(sqlx::Error::Decode)?;
+            Ok(Value::Text(Bytes::copy_from_slice(text)))
+        };
+        (0..row.len()).map(value).collect()
+    }
+
+    fn rows_affected(result: &PgQueryResult) -> u64 {
+        result.rows_affected()
+    }
+
+    fn explain(error: &sqlx::Error) -> Error {
+        match error {
+            sqlx::Error::Database(error) => {
+                server_error(&error.code().unwrap_or_default(), error.message())
+            }
+            sqlx::Error::Tls(error) | sqlx::Error::Configuration(error) => tls_error(error),
+            sqlx::Error::Protocol(problem) => protocol_error(problem),
+            other => io_error(other, "PostgreSQL"),
+        }
+    }
+}
+
+pub(crate) fn explain(error: sqlx::Error) -> Error {
+    sqlx::Postgres::explain(&error)
+}
+
+pub(crate) fn explain_replication(error: postroom_pgwal::Error) -> Error {
+    use postroom_pgwal::Error as Replication;
+    match error {
+        Replication::Server(error) => {
+            let detail = error.detail.map(|detail| format!(" ({detail})")).unwrap_or_default();
+            server_error(&error.code, &(error.message + &detail))
+        }
+        Replication::Io(error) => explain(sqlx::Error::Io(error)),
+        Replication::Tls(problem) => tls_error(&problem),
+        Replication::Auth(problem) => Error::failed(problem).with_fix(CREDENTIALS_HELP),
+        Replication::Protocol(problem) => protocol_error(&problem),
+    }
+}
+
+const CREDENTIALS_HELP: &str = "check the user and the password in the URL, or in PGUSER and \
+    PGPASSWORD; characters such as @ / # ? must be percent-encoded in a URL";
+
+/// Decides, for every SQLSTATE, whether to wait and what to tell the operator.
+fn server_error(code: &str, message: &str) -> Error {
+    let (outage, failed) = (Error::outage(message), Error::setup(message));
+    match code {
+        "28P01" => failed.with_fix(CREDENTIALS_HELP),
+        "28000" => failed.with_fix(
+            "check the user's name, and that pg_hba.conf admits it with this sslmode and certificate",
+        ),
+        "3D000" => failed.with_fix("check the database's name in the URL, or create it"),
+        "42501" => failed.with_fix(
+            "`postroom init URL --print --relay-role ROLE` prints the grants that the relay needs",
+        ),
+        "42P01" | "42703" => failed.with_fix("if the table was changed, start the route again"),
+        "25006" => outage.with_fix("connect to the primary, not to a standby"),
+        "53400" => failed.with_fix("drop an unused slot, or raise max_replication_slots"),
+        // PgBouncer has this one code for everything.
+        "08P01" if message.contains("startup parameter") => failed.with_fix(
+            "this is a pooler: tailing needs a direct connection to PostgreSQL, and polling takes no \
+             `options` through one",
+        ),
+        "08P01" if message.contains("auth") || message.contains("no such") => {
+            failed.with_fix("check the user, the password and the database's name in the URL")
+        }
+        // A value's own syntax can be wrong too, as a tsquery's can.
+        "42601" => Error::failed(message),
+        "40001" | "40P01" => Error::conflict(message),
+        // A slot or a lock that someone else holds, and a session that the server timed out.
+        "55006" | "55P03" | "25P03" => outage,
+        // Connection, conflict, resources, operator's intervention, the system's own errors.
+        _ if ["08", "40", "53", "57", "58"].iter().any(|class| code.starts_with(class)) => outage,
+        _ if ["28", "3D", "3F", "42"].iter().any(|class| code.starts_with(class)) => failed,
+        _ => Error::failed(message),
+    }
+}
+
+fn tls_error(problem: &dyn std::fmt::Display) -> Error {
+    Error::setup(format!("TLS failed: {problem}")).with_fix(
+        "check sslmode, sslrootcert, sslcert and sslkey, and that the server's certificate names \
+         this host",
+    )
+}
+
+fn protocol_error(problem: &str) -> Error {
+    Error::setup(format!("the server doesn't speak as PostgreSQL does: {problem}"))
+        .with_fix("check the host and the port")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn libpq_options_become_pairs() {
+        let pairs = server_settings(r"-c search_path=a,\ b --jit=off -cwork_mem=8MB");
+        let pairs: Vec<_> = pairs.iter().map(|(k, v)| (k.as_str(), v.as_str())).collect();
+        assert_eq!(pairs, [("search_path", "a, b"), ("jit", "off"), ("work_mem", "8MB")]);
+    }
+}

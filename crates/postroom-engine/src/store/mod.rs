@@ -1,0 +1,128 @@
+//! What a route remembers, and where. Nothing is kept on local disk.
+//!
+//! All SQL on postroom's own tables is in this folder. A route with no database to write to keeps
+//! its record alone, in a log that its destination provides.
+
+mod dialect;
+mod leases;
+mod locate;
+mod migrations;
+mod parked;
+mod record;
+mod routes;
+mod schema;
+mod tables;
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+pub(crate) use self::leases::{HeldLanes, Lane, Leases};
+pub(crate) use self::locate::Home;
+pub use self::parked::{ParkedEvent, ParkedList, ParkedRecord, ParkedSummary, Selection};
+pub(crate) use self::parked::{ParkedTable, RowLink, SourceRows, Unlinked};
+pub(crate) use self::record::{DestinationRecord, OutboxRecord, Phase, RouteRecord, SlotRecord};
+#[cfg(feature = "kafka")]
+pub(crate) use self::routes::Positions;
+pub(crate) use self::schema::is_own_table;
+pub(crate) use self::tables::{Location, StateTables};
+use crate::Result;
+
+/// A log of which the latest value of each key lasts, such as a compacted Kafka topic.
+#[async_trait]
+pub(crate) trait RecordLog: fmt::Display + Send + Sync {
+    async fn exists(&self) -> Result<bool>;
+
+    /// Whether [`Self::create`] would succeed.
+    async fn can_create(&self) -> Result<bool>;
+
+    async fn create(&self) -> Result<()>;
+
+    async fn get(&self, key: &str) -> Result<Option<Vec<u8>>>;
+
+    /// Returns once it is durable. No value removes the key.
+    async fn put(&self, key: &str, value: Option<Vec<u8>>) -> Result<()>;
+}
+
+#[derive(Clone)]
+pub(crate) enum Store {
+    Tables(StateTables),
+    /// It has no room for leases or parked events.
+    Log(Arc<dyn RecordLog>),
+}
+
+impl Store {
+    pub(crate) fn tables(&self) -> Option<&StateTables> {
+        match self {
+            Self::Tables(tables) => Some(tables),
+            Self::Log(_) => None,
+        }
+    }
+
+    pub(crate) async fn record(&self, key: &str) -> Result<Option<RouteRecord>> {
+        match self {
+            Self::Tables(tables) => tables.record(key).await,
+            Self::Log(log) => {
+                log.get(key).await?.map(|json| RouteRecord::from_json(key, &json)).transpose()
+            }
+        }
+    }
+
+    /// Writes only what differs from `before`, so it undoes nothing that another relay has written.
+    pub(crate) async fn save(&self, before: Option<&RouteRecord>, now: &RouteRecord) -> Result<()> {
+        match self {
+            _ if before == Some(now) => Ok(()),
+            Self::Tables(tables) => tables.save(before, now).await,
+            Self::Log(log) => log.put(&now.key, Some(now.to_json())).await,
+        }
+    }
+
+    /// Whether it is another store than a first start would find.
+    pub(crate) async fn knows(&self, key: &str) -> Result<bool> {
+        match self {
+            Self::Tables(tables) => tables.knows(key).await,
+            Self::Log(log) => Ok(log.get(key).await?.is_some()),
+        }
+    }
+}
+
+impl fmt::Display for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tables(tables) => tables.fmt(f),
+            Self::Log(log) => log.fmt(f),
+        }
+    }
+}
+
+/// A running route's record, for all that change it. With no store, it lasts for the session.
+pub(crate) struct Recorder {
+    store: Option<Store>,
+    record: tokio::sync::Mutex<RouteRecord>,
+}
+
+impl Recorder {
+    pub(crate) fn new(store: Option<Store>, record: RouteRecord) -> Self {
+        Self { store, record: record.into() }
+    }
+
+    pub(crate) fn store(&self) -> Option<&Store> {
+        self.store.as_ref()
+    }
+
+    pub(crate) async fn record(&self) -> RouteRecord {
+        self.record.lock().await.clone()
+    }
+
+    pub(crate) async fn update(&self, change: impl FnOnce(&mut RouteRecord)) -> Result<()> {
+        let mut record = self.record.lock().await;
+        let mut changed = record.clone();
+        change(&mut changed);
+        if let Some(store) = &self.store {
+            store.save(Some(&record), &changed).await?;
+        }
+        *record = changed;
+        Ok(())
+    }
+}

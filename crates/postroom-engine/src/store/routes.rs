@@ -1,0 +1,226 @@
+//! Routes' records and positions, in their tables.
+
+use std::collections::BTreeMap;
+
+use postroom::TableName;
+
+use super::record::Columns;
+use super::schema::{DROPPED, PARKED, POSITIONS, ROUTES, table_names, written_tables};
+use super::{RouteRecord, StateTables};
+use crate::Result;
+use crate::sql::Fields;
+
+/// These hold the name of the route's table.
+const TABLE_COLUMNS: [&str; 2] = ["outbox", "owns"];
+
+/// For each partition of each stream, the offset after the last record that was settled.
+pub(crate) type Positions = BTreeMap<(String, i32), i64>;
+
+impl StateTables {
+    pub(crate) async fn record(&self, key: &str) -> Result<Option<RouteRecord>> {
+        Ok(self.records_where(&format!("name = {}", self.key_sql(key))).await?.pop())
+    }
+
+    /// A route of format 1 that reads no outbox has parked events, but no record.
+    pub(crate) async fn knows(&self, key: &str) -> Result<bool> {
+        Ok(self.record(key).await?.is_some() || !self.parked(key).is_empty().await?)
+    }
+
+    /// The routes that read a table of this name.
+    pub(crate) async fn readers_of(&self, table: &str) -> Result<Vec<RouteRecord>> {
+        self.records_where(&format!("outbox = {}", self.key_sql(table))).await
+    }
+
+    pub(crate) async fn has_owner_of_own_table(&self) -> Result<bool> {
+        let Some(table) = &self.own_table else { return Ok(false) };
+        Ok(self.readers_of(table.name()).await?.iter().any(RouteRecord::is_owner))
+    }
+
+    /// Every route of this schema.
+    pub(crate) async fn records(&self) -> Result<Vec<RouteRecord>> {
+        self.records_where("1 = 1").await
+    }
+
+    async fn records_where(&self, condition: &str) -> Result<Vec<RouteRecord>> {
+        if !self.has(ROUTES) {
+            return Ok(Vec::new());
+        }
+        let names: Vec<_> = RouteRecord::default().columns().into_keys().collect();
+        let list: Vec<_> = names.iter().map(|name| self.column_or_null(ROUTES, name)).collect();
+        let (list, table) = (list.join(", "), self.quoted(ROUTES));
+        let sql = format!("SELECT name, {list} FROM {table} WHERE {condition} ORDER BY name");
+        let mut records = Vec::new();
+        for row in self.db.query(sql).await? {
+            let Some(key) = self.unqualified(row.text("name")?) else { continue };
+            records.push(RouteRecord::from_columns(key, &self.read_columns(&names, &row)?)?);
+        }
+        Ok(records)
+    }
+
+    fn read_columns(&self, names: &[String], row: &Fields) -> Result<Columns> {
+        let read = |name: &String| {
+            let mut value = row.optional_text(name)?;
+            if TABLE_COLUMNS.contains(&name.as_str()) {
+                value = value.map(|table| self.unqualified(table).unwrap_or(table));
+            }
+            Ok((name.clone(), value.map(str::to_owned)))
+        };
+        names.iter().map(read).collect()
+    }
+
+    /// A position mustn't wait for a synchronous standby, whose absence would keep a slot from moving.
+    pub(super) async fn save(&self, before: Option<&RouteRecord>, now: &RouteRecord) -> Result<()> {
+        let sql =
+            format!("{}{}", self.db.syntax().relaxed_commit(false), self.save_sql(before, now));
+        self.db.execute(sql).await.map(drop)
+    }
+
+    /// Saves a route as it starts. `displaced` is the table's earlier owner, with what is to become
+    /// of it. If that is nothing, its parked events pass to this route.
+    ///
+    /// Of two routes that both set out to own a table, the unique `owns` column lets one through.
+    pub(crate) async fn claim(
+        &self,
+        before: Option<&RouteRecord>,
+        now: &RouteRecord,
+        displaced: Option<&(RouteRecord, Option<RouteRecord>)>,
+    ) -> Result<()> {
+        let mut script = match displaced {
+            None => String::new(),
+            Some((owner, Some(reader))) => self.save_sql(Some(owner), reader),
+            Some((owner, None)) => {
+                let (from, to) = (self.key_sql(&owner.key), self.key_sql(&now.key));
+                let hand_over = |table| {
+                    format!("UPDATE {} SET route = {to} WHERE route = {from};", self.quoted(table))
+                };
+                let delete = format!("DELETE FROM {} WHERE name = {from};", self.quoted(ROUTES));
+                delete + &[PARKED, DROPPED].map(hand_over).concat()
+            }
+        };
+        script += &self.save_sql(before, now);
+        if script.is_empty() { Ok(()) } else { self.db.execute_atomically(script).await }
+    }
+
+    fn save_sql(&self, before: Option<&RouteRecord>, now: &RouteRecord) -> String {
+        let (db, table, key) = (&self.db, self.quoted(ROUTES), self.key_sql(&now.key));
+        let literal = |name: &str, value: Option<&str>| match value {
+            Some(table) if TABLE_COLUMNS.contains(&name) && !table.is_empty() => {
+                self.key_sql(table)
+            }
+            value => db.optional_literal(value),
+        };
+        let old = before.map(RouteRecord::columns);
+        let mut columns = now.columns();
+        columns.retain(|name, value| old.as_ref().is_none_or(|old| old.get(name) != Some(value)));
+        let values = columns.iter().map(|(name, value)| (name, literal(name, value.as_deref())));
+        if before.is_some() {
+            let changes: Vec<_> = values.map(|(name, value)| format!("{name} = {value}")).collect();
+            return match changes.join(", ") {
+                changes if changes.is_empty() => changes,
+                changes => format!("UPDATE {table} SET {changes} WHERE name = {key};"),
+            };
+        }
+        let (names, values): (Vec<_>, Vec<_>) = values.map(|(n, v)| (n.as_str(), v)).unzip();
+        // MySQL's upsert would answer a clash of `owns` by changing the other route's row.
+        format!(
+            "INSERT INTO {table} (name, started_at, {}) SELECT {key}, {}, {} FROM (SELECT 1) AS one
+             WHERE NOT EXISTS (SELECT 1 FROM {table} WHERE name = {key}) {};",
+            names.join(", "),
+            db.dialect().now(),
+            values.join(", "),
+            self.sql().unless_route_present(),
+        )
+    }
+
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
+    pub(crate) async fn positions(&self, key: &str) -> Result<Positions> {
+        if !self.has(POSITIONS) {
+            return Ok(Positions::new());
+        }
+        let sql = format!(
+            "SELECT stream, partition_number, next_offset FROM {} WHERE route = {}",
+            self.quoted(POSITIONS),
+            self.key_sql(key)
+        );
+        let read = |row: &Fields| {
+            Ok(((row.get("stream")?, row.get("partition_number")?), row.get("next_offset")?))
+        };
+        self.db.query(sql).await?.iter().map(read).collect()
+    }
+
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
+    pub(crate) async fn save_positions(&self, key: &str, positions: &Positions) -> Result<()> {
+        if positions.is_empty() {
+            return Ok(());
+        }
+        let (table, route) = (self.quoted(POSITIONS), self.key_sql(key));
+        let unless_present = self.db.syntax().unless_present("route, stream, partition_number");
+        let mut script = self.db.syntax().relaxed_commit(true).to_owned();
+        for ((stream, partition), offset) in positions {
+            let stream = self.db.literal(stream);
+            script += &format!(
+                "INSERT INTO {table} (route, stream, partition_number, next_offset)
+                 VALUES ({route}, {stream}, {partition}, {offset}) {unless_present};
+                 UPDATE {table} SET next_offset = {offset}
+                 WHERE route = {route} AND stream = {stream} AND partition_number = {partition};"
+            );
+        }
+        self.db.execute_atomically(script).await
+    }
+
+    /// Removes all that they hold of a route.
+    pub(crate) async fn forget(&self, key: &str) -> Result<()> {
+        let own = written_tables().filter(|(table, _)| self.has(table)).map(|(table, column)| {
+            format!("DELETE FROM {} WHERE {column} = {};", self.quoted(table), self.key_sql(key))
+        });
+        self.db.execute_atomically(own.collect()).await
+    }
+
+    pub(crate) fn present_tables(&self) -> Vec<&'static str> {
+        table_names().filter(|table| self.has(table)).collect()
+    }
+
+    pub(crate) async fn drop_all(&self) -> Result<()> {
+        let drop = |name| format!("DROP TABLE {};", self.quoted(name));
+        let script = self
+            .present_tables()
+            .into_iter()
+            .map(drop)
+            .chain(self.sql().drop_schema(&self.location));
+        self.db.execute_atomically(script.collect()).await
+    }
+
+    /// The keys of the other routes that have a row here, of whichever schema.
+    pub(crate) async fn other_keys(&self, key: &str) -> Result<Vec<String>> {
+        let mut keys = Vec::new();
+        for (table, column) in [(ROUTES, "name"), (PARKED, "route")] {
+            if self.has(table) {
+                let (table, own) = (self.quoted(table), self.key_sql(key));
+                let sql = format!("SELECT DISTINCT {column} FROM {table} WHERE {column} <> {own}");
+                keys.extend(self.db.values::<String>(sql).await?);
+            }
+        }
+        Ok(keys.iter().map(|key| self.unqualified(key).unwrap_or(key).to_owned()).collect())
+    }
+
+    /// A table that `init` created, other than the route's own, which is still there. Its relay may not have
+    /// run yet, or may not be allowed to create state tables.
+    pub(crate) async fn other_table(&self) -> Result<Option<TableName>> {
+        let own = self.own_table.as_ref().map(TableName::name);
+        let beside = self.own_table.as_ref().and_then(TableName::schema);
+        for name in self.created_tables().collect::<Vec<_>>() {
+            let table = match self.unqualified(name).filter(|bare| !bare.contains('@')) {
+                Some(bare) if Some(bare) == own => continue,
+                Some(bare) => TableName::new(beside, bare),
+                None => match name.rsplit_once('@') {
+                    Some((bare, schema)) => TableName::new(Some(schema), bare),
+                    None => self.location.table(name),
+                },
+            };
+            if self.db.describe(&table).await?.is_some() {
+                return Ok(Some(table));
+            }
+        }
+        Ok(None)
+    }
+}
