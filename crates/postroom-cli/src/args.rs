@@ -42,7 +42,7 @@ pub(crate) enum Command {
     Peek(PeekArgs),
     /// Show what a start would refuse, warn of and change, without changing anything
     Check(RouteArgs),
-    /// Show how a route is doing, by its database alone; fails when a threshold is crossed
+    /// Show how a route is doing, without asking its relay; fails when a threshold is crossed
     Status(StatusArgs),
     /// Serve the console and metrics without relaying, on --listen or 127.0.0.1:8150
     Console(RouteArgs),
@@ -88,7 +88,7 @@ pub(crate) struct InitArgs {
     /// Prepare only the state tables, in this database, for routes that run with the same --state
     #[arg(long, value_name = "URL", conflicts_with_all = ["url", "inbox"])]
     state: Option<String>,
-    /// The PostgreSQL schema of the state tables; existing ones are moved there [default: postroom]
+    /// The PostgreSQL schema of the state tables; an outbox's or an inbox's state is moved there [default: postroom]
     #[arg(long, value_name = "NAME", env = "POSTROOM_STATE_SCHEMA")]
     state_schema: Option<String>,
     /// Create a consumer's inbox instead of an outbox
@@ -193,9 +193,9 @@ pub(crate) struct RouteArgs {
     /// Send to Kafka in transactions, so that a read_committed consumer sees no event twice
     #[arg(long, env = "POSTROOM_EXACTLY_ONCE", value_parser = BoolishValueParser::new())]
     exactly_once: bool,
-    /// Go on after the gap that the route reported at this position
+    /// Go on after the gap that the route reported at this position; may be repeated
     #[arg(long, value_name = "POSITION", env = "POSTROOM_ACCEPT_GAP")]
-    accept_gap: Option<String>,
+    accept_gap: Vec<String>,
     /// Start despite the risk that a refusal named; may be repeated
     #[arg(long, value_name = "NAME", env = "POSTROOM_ACCEPT_RISK")]
     accept_risk: Vec<String>,

@@ -18,7 +18,7 @@ struct Variables(Vec<String>);
 
 impl Variables {
     /// The value as a TOML file must have it.
-    fn spell(&mut self, name: &str, value: &str, is_secret: bool) -> String {
+    fn format(&mut self, name: &str, value: &str, is_secret: bool) -> String {
         // A placeholder's default may be the secret itself.
         let is_placeholder = value.starts_with("${")
             && value.find('}') == Some(value.len() - 1)
@@ -52,10 +52,10 @@ pub(crate) fn print(args: &RouteArgs) -> Result<ExitCode, Failure> {
                     is_secret(option) || option.contains("key") || option.contains("header");
                 format!(
                     "{option}={}",
-                    variables.spell(&format!("{key}_{option}"), value, is_secret)
+                    variables.format(&format!("{key}_{option}"), value, is_secret)
                 )
             }
-            None => variables.spell(&format!("{key}_url"), value, may_hold_secret(key, value)),
+            None => variables.format(&format!("{key}_url"), value, may_hold_secret(key, value)),
         };
         match route.get_mut(key) {
             None => _ = route.insert(key.to_owned(), text.into()),
@@ -70,7 +70,7 @@ pub(crate) fn print(args: &RouteArgs) -> Result<ExitCode, Failure> {
         ));
     }
     let options = properties.iter().map(|(name, value)| {
-        (name.clone(), Value::from(variables.spell(name, value, is_secret(name))))
+        (name.clone(), Value::from(variables.format(name, value, is_secret(name))))
     });
     route.insert(CONNECTOR_KEY.to_owned(), Value::Table(options.collect()));
 

@@ -1,4 +1,4 @@
-//! `postroom status`: how each route is doing, by its database alone.
+//! `postroom status`: how each route is doing, by its source and its store.
 
 use std::fmt::Write;
 use std::process::ExitCode;

@@ -1,7 +1,7 @@
 //! The messages of the pgoutput plugin, in version 1 of its protocol.
 //!
 //! Later versions add transactions that are sent before they commit, which a reader would have to
-//! hold somewhere until it learns their fate. In version 1, all that arrives has committed.
+//! hold somewhere until it learns whether they commit. In version 1, all that arrives has committed.
 
 use postroom_model::{Change, Column, Relation, ReplicaIdentity, Row, Value};
 

@@ -24,7 +24,7 @@ pub const INBOX_FORMAT: u32 = 1;
 
 const UNSENT_INDEX: (&str, &str) = ("unsent", "(seq) WHERE published_at IS NULL");
 
-/// SQLite has no UUID function; this spells a random one, version 4.
+/// SQLite has no UUID function; this writes a random one, version 4.
 const SQLITE_RANDOM_UUID: &str = "lower(
         hex(randomblob(4)) || '-' || hex(randomblob(2)) || '-4' || substr(hex(randomblob(2)), 2) || '-' ||
         substr('89ab', 1 + (random() & 3), 1) || substr(hex(randomblob(2)), 2) || '-' || hex(randomblob(6)))";

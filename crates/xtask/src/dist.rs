@@ -10,7 +10,8 @@ use crate::{cargo, run, target_folder, workspace};
 
 const COMPLETIONS: [(&str, &str); 3] =
     [("bash", "postroom.bash"), ("fish", "postroom.fish"), ("zsh", "_postroom")];
-const COPIED: [&str; 5] = ["README.md", "LICENSE-APACHE", "LICENSE-MIT", "deploy", "docs"];
+const COPIED: [&str; 6] =
+    ["README.md", "CHANGELOG.md", "LICENSE-APACHE", "LICENSE-MIT", "deploy", "docs"];
 
 pub(crate) fn archive() -> Result<()> {
     // By itself, so that it has none of the features that only testkit asks of its dependencies.

@@ -40,11 +40,11 @@ pub(crate) fn install() -> Result<()> {
 
 /// The folder keeps a copy of the list that it was filled from.
 fn unless_installed(folder: &Path, wanted: &[u8], fill: impl Fn() -> Result<()>) -> Result<()> {
-    let receipt = folder.join(".installed");
-    if fs::read(&receipt).is_ok_and(|installed| installed == wanted) {
+    let stamp = folder.join(".installed");
+    if fs::read(&stamp).is_ok_and(|installed| installed == wanted) {
         return Ok(());
     }
     eprintln!("filling {}", folder.display());
     fill()?;
-    Ok(fs::write(receipt, wanted)?)
+    Ok(fs::write(stamp, wanted)?)
 }

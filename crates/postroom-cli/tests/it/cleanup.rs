@@ -22,6 +22,7 @@ async fn old_sent_rows_go_and_parked_ones_stay(source: Source) -> Result<()> {
     let once = outbox.once().args(SMALL_LIMIT);
     outbox.write(10).await?;
     outbox.commit_a_poison_event().await?;
+    outbox.age_rows().await?;
     let mut records = once.exits(3).await?.records()?;
     assert_eq!(outbox.row_count().await?, 13);
 

@@ -160,7 +160,6 @@ async fn a_setting_that_would_do_nothing_is_refused() -> Result<()> {
         (tailing, "--poll-interval 1s"),
         (tailing, "--notify"),
         (from_kafka, "--column key=customer"),
-        (from_kafka, "--take-over"),
         (&from_kafka.replace("stdout", "sqlite://other"), "--max-event-size 1MB"),
         (&from_kafka.replace("stdout", "sqlite://other"), "--table one --inbox-table two"),
         (&from_kafka.replace("stdout", &kafka), "--table events"),

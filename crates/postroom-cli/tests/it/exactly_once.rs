@@ -153,7 +153,7 @@ async fn the_checkpoint_topic_must_be_compacted_and_keeps_one_memo() -> Result<(
     let topic = checkpoint_topic(&outbox).await?;
     let latest: std::collections::HashMap<_, _> =
         kafka.read(&topic).await?.into_iter().map(|record| (record.key, record.value)).collect();
-    assert_eq!(latest.values().flatten().count(), 2, "the last opening, and the last memo");
+    assert_eq!(latest.values().flatten().count(), 2, "the last opening, and the last checkpoint");
 
     // This also puts every other setting back to the broker's default.
     kafka.configure_topic(&topic, "cleanup.policy", "compact").await?;
@@ -168,7 +168,12 @@ async fn what_it_cannot_promise_is_refused() -> Result<()> {
     let mut outbox = Outbox::existing(Source::Tail, BARE_COLUMNS).await?;
     let kafka = outbox.kafka().await?;
     outbox.write(1).await?;
-    outbox.run().arg("--exactly-once").exits(2).await?.explains(&["needs Kafka"])?;
+    outbox
+        .run()
+        .arg("--exactly-once")
+        .exits(2)
+        .await?
+        .explains(&["only for a route into Kafka"])?;
     run(&outbox, kafka).exits(1).await?.explains(&["--start now"])?;
     outbox.database.execute("DELETE FROM outbox").await?;
     run(&outbox, kafka).arg("--once").succeeds().await?;

@@ -126,5 +126,5 @@ async fn a_running_relay_refuses_a_database_that_has_never_heard_of_it() -> Resu
     let both = stranger.url().replace('@', &format!("@127.0.0.1:{},", first.port()));
     let relay = postroom("run --to stdout").flag("--from", both).start().await?;
     first.crash().await?;
-    relay.exits(1).await?.explains(&["no longer has a record of route"])
+    relay.exits(1).await?.explains(&["no longer have a record of route"])
 }

@@ -249,6 +249,12 @@ impl Outbox {
         relay.wait_until("every row is marked", async || Ok(self.unsent().await? == 0)).await
     }
 
+    /// The row of a parked event stays unsent.
+    pub(crate) async fn wait_until_sent_or_parked(&self, relay: &Relay) -> Result<()> {
+        let is_over = async || Ok(self.parked().await? == self.unsent().await?);
+        relay.wait_until("every row is marked or parked", is_over).await
+    }
+
     /// Waits until `relay` has marked more rows than are marked now.
     pub(crate) async fn wait_for_progress(&self, relay: &Relay) -> Result<()> {
         let before = self.sent().await?;

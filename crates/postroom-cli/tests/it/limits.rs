@@ -19,10 +19,11 @@ async fn a_payload_over_the_limit_is_parked_by_reference_to_its_row(source: Sour
     let mut records = Vec::new();
     // When tailing, the first comes from the table and the second from the WAL.
     for _ in 0..2 {
-        let [poison, _, other] = outbox.commit_a_poison_event().await?;
+        let [poison, behind, other] = outbox.commit_a_poison_event().await?;
         let passed = once.clone().args(SMALL_LIMIT).exits(3).await?.records()?;
         ledger_of([&other]).check_exactly_once(&passed)?;
-        assert_eq!(outbox.database.column("SELECT id FROM outbox").await?, [poison.id]);
+        let kept = outbox.database.column("SELECT id FROM outbox ORDER BY seq").await?;
+        assert_eq!(kept, [poison.id, behind.id]);
         assert_eq!(outbox.database.count("postroom_parked WHERE record_value IS NULL").await?, 1);
 
         outbox.command("parked retry --all").succeeds().await?;
@@ -109,7 +110,7 @@ async fn an_oversized_row_that_is_decoded_before_it_is_visible_is_parked() -> Re
     let insert = testkit::insert_sql("outbox", &[outbox.row("key").with_size(200_000)]);
     let insert = format!("SET synchronous_commit = on; {insert}");
     let release_after_a_miss = async {
-        let waiting = "pg_stat_activity WHERE query LIKE 'SELECT pg_snapshot_xmin%'";
+        let waiting = "pg_stat_activity WHERE query LIKE 'SELECT pg_current_snapshot%'";
         relay
             .wait_until("it waits for the row", async || {
                 Ok(outbox.database.count(waiting).await? > 0)

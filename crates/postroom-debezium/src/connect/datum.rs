@@ -74,7 +74,7 @@ pub(crate) struct Decimal {
     pub(crate) scale: i32,
 }
 
-/// As Java's `BigDecimal` spells it, with an exponent when it is tiny or its scale is negative.
+/// As Java's `BigDecimal` writes it, with an exponent when it is tiny or its scale is negative.
 impl fmt::Display for Decimal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let sign = if self.unscaled.sign() == Sign::Minus { "-" } else { "" };

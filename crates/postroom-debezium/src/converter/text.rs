@@ -5,7 +5,7 @@ use base64::prelude::BASE64_STANDARD;
 
 use super::write_list;
 use crate::connect::{Datum, Kind, Schema, logical};
-use crate::java::spell_float;
+use crate::java::format_float;
 
 const DAY_MS: i64 = 86_400_000;
 
@@ -16,8 +16,8 @@ pub(super) fn write_scalar(datum: &Datum, out: &mut Vec<u8>) {
         Datum::Bool(true) => write("true"),
         Datum::Bool(false) => write("false"),
         Datum::Int(number) => write(itoa::Buffer::new().format(*number)),
-        Datum::Float(number) => write(&spell_float(*number)),
-        Datum::Double(number) => write(&spell_float(*number)),
+        Datum::Float(number) => write(&format_float(*number)),
+        Datum::Double(number) => write(&format_float(*number)),
         Datum::Decimal(decimal) => write(&decimal.to_string()),
         Datum::Bytes(bytes) => write(&BASE64_STANDARD.encode(bytes)),
         Datum::Text(text) | Datum::Json(text) => out.extend_from_slice(text),

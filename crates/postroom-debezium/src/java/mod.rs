@@ -6,8 +6,8 @@ use std::fmt::LowerExp;
 
 pub(crate) use pattern::{Pattern, Rewrite, split_patterns};
 
-/// As `Double.toString` and `Float.toString` spell a number since JDK 19.
-pub(crate) fn spell_float<F: LowerExp + Into<f64> + Copy>(number: F) -> String {
+/// As `Double.toString` and `Float.toString` write a number since JDK 19.
+pub(crate) fn format_float<F: LowerExp + Into<f64> + Copy>(number: F) -> String {
     let wide: f64 = number.into();
     if wide.is_nan() {
         return "NaN".to_owned();
@@ -88,10 +88,10 @@ mod tests {
             (5e-324, "4.9E-324"),
             (f64::NEG_INFINITY, "-Infinity"),
         ];
-        for (number, spelt) in doubles {
-            assert_eq!(spell_float(number), spelt);
+        for (number, written) in doubles {
+            assert_eq!(format_float(number), written);
         }
-        assert_eq!(spell_float(1.1_f32), "1.1");
-        assert_eq!(spell_float(f32::MAX), "3.4028235E38");
+        assert_eq!(format_float(1.1_f32), "1.1");
+        assert_eq!(format_float(f32::MAX), "3.4028235E38");
     }
 }

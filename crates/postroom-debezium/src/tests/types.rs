@@ -124,13 +124,13 @@ fn a_time_mode_sets_the_unit_whatever_the_precision() {
 
 #[test]
 fn intervals_are_microseconds_or_text_with_every_part() {
-    for (text, count, spelt) in [
+    for (text, count, written) in [
         ("P1Y2M3DT4H5M6.789S", "37091106789000", r#""P1Y2M3DT4H5M6.789S""#),
         ("P-1M1DT-1.5S", "-2543401500000", r#""P0Y-1M1DT0H0M-1.5S""#),
         ("PT0S", "0", r#""P0Y0M0DT0H0M0S""#),
     ] {
         assert_decodes("", &[("interval", text, count)]);
-        assert_decodes("interval.handling.mode=string", &[("interval", text, spelt)]);
+        assert_decodes("interval.handling.mode=string", &[("interval", text, written)]);
     }
 }
 

@@ -9,7 +9,7 @@ use postroom_model::{Type, TypeKind};
 use super::{Binary, Codec, Modes, decimal, literal, time};
 use crate::connect::Datum;
 use crate::converter::write_string;
-use crate::java::{sort_as_hash_map, spell_float};
+use crate::java::{format_float, sort_as_hash_map};
 
 impl Binary {
     pub(crate) fn encode(self, bytes: Bytes) -> Datum {
@@ -123,19 +123,19 @@ impl Codec {
     }
 }
 
-/// The number that these binary digits spell, without its high zero bytes.
+/// The number that these binary digits make, without its high zero bytes.
 fn little_endian(digits: &[u8]) -> Vec<u8> {
     let first = digits.iter().position(|digit| *digit == b'1').unwrap_or(digits.len());
     let byte = |bits: &[u8]| bits.iter().fold(0, |byte, bit| byte << 1 | u8::from(*bit == b'1'));
     digits[first..].rchunks(8).map(byte).collect()
 }
 
-/// A geometric value, with its numbers as Java spells them.
+/// A geometric value, with its numbers as Java writes them.
 fn respell(shape: &str) -> String {
     let is_mark = |c: char| "()[]{}<>,".contains(c);
     let respell = |piece: &str| {
         let number = piece.trim_end_matches(is_mark);
-        number.parse::<f64>().map_or(piece.to_owned(), |n| spell_float(n) + &piece[number.len()..])
+        number.parse::<f64>().map_or(piece.to_owned(), |n| format_float(n) + &piece[number.len()..])
     };
     shape.split_inclusive(is_mark).map(respell).collect()
 }

@@ -73,7 +73,7 @@ pub(super) fn date(text: &str, unit: Unit) -> Option<Datum> {
         ("infinity" | "-infinity", Unit::Iso) => Datum::text(text),
         ("infinity", _) => Datum::Int(i32::MAX.into()),
         ("-infinity", _) => Datum::Int(i32::MIN.into()),
-        (_, Unit::Iso) => Datum::text(spell_date(parse_moment(text)?.0)? + "Z"),
+        (_, Unit::Iso) => Datum::text(format_date(parse_moment(text)?.0)? + "Z"),
         _ => Datum::Int(parse_moment(text)?.0),
     })
 }
@@ -81,14 +81,14 @@ pub(super) fn date(text: &str, unit: Unit) -> Option<Datum> {
 pub(super) fn time(text: &str, unit: Unit, step_us: i64) -> Option<Datum> {
     let time_us = parse_time(text)? / step_us * step_us;
     Some(if unit == Unit::Iso {
-        Datum::text(spell_time(time_us, 0))
+        Datum::text(format_time(time_us, 0))
     } else {
         unit.count(time_us.into())
     })
 }
 
 pub(super) fn zoned_time(text: &str, step_us: i64) -> Option<Datum> {
-    Some(Datum::text(spell_time(parse_time(text)?.rem_euclid(DAY_US) / step_us * step_us, 0)))
+    Some(Datum::text(format_time(parse_time(text)?.rem_euclid(DAY_US) / step_us * step_us, 0)))
 }
 
 pub(super) fn timestamp(text: &str, unit: Unit) -> Option<Datum> {
@@ -108,7 +108,7 @@ pub(super) fn zoned_timestamp(text: &str, digits: usize) -> Option<Datum> {
         return Some(Datum::text(text));
     }
     let (days, time_us) = parse_moment(text)?;
-    Some(Datum::text(spell_date(days)? + "T" + &spell_time(time_us, digits)))
+    Some(Datum::text(format_date(days)? + "T" + &format_time(time_us, digits)))
 }
 
 /// The days since 1970 and the time of day in UTC, from a date with or without a time.
@@ -148,7 +148,7 @@ fn parse_fraction_us(digits: &str) -> Option<i64> {
         .try_fold(0, |sum, digit| Some(sum * 10 + i64::from(digit?)))
 }
 
-fn spell_date(days: i64) -> Option<String> {
+fn format_date(days: i64) -> Option<String> {
     let date =
         EPOCH.checked_add(SignedDuration::from_hours(days.rem_euclid(CYCLE_DAYS) * 24)).ok()?;
     let year = i64::from(date.year()) + days.div_euclid(CYCLE_DAYS) * 400;
@@ -161,7 +161,7 @@ fn spell_date(days: i64) -> Option<String> {
 }
 
 /// With as many digits of the fraction as it takes, and at least `digits`.
-fn spell_time(time_us: i64, digits: usize) -> String {
+fn format_time(time_us: i64, digits: usize) -> String {
     let (seconds, fraction) = (time_us / SECOND_US, time_us % SECOND_US);
     let mut text =
         format!("{:02}:{:02}:{:02}.{fraction:06}", seconds / 3600, seconds / 60 % 60, seconds % 60);

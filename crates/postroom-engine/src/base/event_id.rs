@@ -1,4 +1,4 @@
-//! An event's id as text, spelt alike wherever it is stored, shown or searched for.
+//! An event's id as text, written alike wherever it is stored, shown or searched for.
 
 use postroom_model::Record;
 

@@ -135,7 +135,7 @@ impl Marker {
         }
     }
 
-    /// The condition for an unsent row, spelt as a partial index would most likely have it.
+    /// The condition for an unsent row, written as a partial index would most likely have it.
     pub(crate) fn unsent_sql(&self, dialect: Dialect) -> String {
         dialect::of(dialect).unsent_sql(self)
     }

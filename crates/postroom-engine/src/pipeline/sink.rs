@@ -1,4 +1,4 @@
-//! What a sink owes the pipeline.
+//! What the pipeline needs of a sink.
 
 use std::sync::Arc;
 

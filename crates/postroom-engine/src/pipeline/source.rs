@@ -1,4 +1,4 @@
-//! What a source owes the pipeline.
+//! What the pipeline needs of a source.
 
 use async_trait::async_trait;
 use bytes::Bytes;

@@ -37,6 +37,7 @@ pub(super) async fn plan(
         if old.delivered && !takes_over {
             plan.refuse("route", redirected(route, &old.address, to));
         }
+        plan.announce(format!("change the route's destination from {} to {to}", old.address));
     }
     let trace = prepared.as_ref().and_then(|prepared| prepared.trace.clone());
     if let Some(trace) = &trace {

@@ -84,9 +84,14 @@ async fn plan_source(
     let (now, is_store_in_destination) = (state.outlook(), state.is_in_destination);
     let context =
         PlanContext { now, is_state_known, is_store_in_destination, is_starting, wants_warnings };
-    *prepared = route.origin.plan(&context, plan).await?;
+    let found = route.origin.plan(&context, plan).await;
     if is_state_known {
-        plan.require("route", require_fit_for_parking(route, state, prepared.as_ref()).await)?;
+        let prepared = found.as_ref().ok().and_then(Option::as_ref);
+        plan.require("route", require_fit_for_parking(route, state, prepared).await)?;
+    }
+    *prepared = found?;
+    if let Some(store) = state.store.as_ref().filter(|_| state.record.is_none()) {
+        plan.announce(format!("record the route in {store}"));
     }
     let Some(tables) = state.tables() else { return Ok(()) };
     if let Some(Sharing::Lanes(Some(count))) = prepared.as_ref().map(|prepared| prepared.sharing) {

@@ -65,7 +65,7 @@ keys! {
     TAKE_OVER: bool = "take_over", One, parse::switch, [];
     STATE: SecretUrl = "state", One, parse::url, [NoShadow];
     STATE_SCHEMA: String = "state_schema", One, parse::schema, [];
-    ACCEPT_GAP: String = "accept_gap", One, parse::text, [];
+    ACCEPT_GAP: Vec<String> = "accept_gap", List, parse::words, [];
     ACCEPT_RISK: Vec<String> = "accept_risk", List, parse::words, [];
     ON_REJECT: OnReject = "on_reject", One, parse::keyword, [];
     SCHEMAS: PathBuf = "schemas", One, parse::path, [];

@@ -1,4 +1,4 @@
-//! Settings whose value is one of a few words. The state tables spell them the same.
+//! Settings whose value is one of a few words. The state tables store them the same.
 
 use strum::{Display, EnumString, VariantNames};
 

@@ -47,8 +47,8 @@ pub(crate) struct RouteSpec {
     pub(crate) on_reject: OnReject,
     /// Whether a rejected record that can't be parked is dropped, as a connector's config may ask.
     pub(crate) drops_rejected: bool,
-    /// The gap that the route may pass over, as its origin names it.
-    pub(crate) accept_gap: Option<String>,
+    /// The gaps that the route may pass over, as its origin names them.
+    accepted_gaps: Vec<String>,
     pub(crate) accepted_risks: Vec<String>,
     /// The database for its state, if that isn't left to its origin.
     pub(crate) state: Option<Address>,
@@ -103,7 +103,7 @@ impl RouteSpec {
             on_reject: on_reject.unwrap_or(OnReject::Park),
             drops_rejected: on_reject.is_none_or(|given| given == OnReject::Pass)
                 && settings.connector.as_ref().is_some_and(|c| c.connector.skips_rejected),
-            accept_gap: settings.get(keys::ACCEPT_GAP).cloned(),
+            accepted_gaps: settings.all(keys::ACCEPT_GAP).flatten().cloned().collect(),
             accepted_risks: settings.all(keys::ACCEPT_RISK).flatten().cloned().collect(),
             state: state.transpose()?,
             state_schema: settings.get(keys::STATE_SCHEMA).cloned(),
@@ -116,7 +116,7 @@ impl RouteSpec {
 
     /// A gap is accepted by its name, so that a flag left in a unit file accepts no later one.
     pub(crate) fn accepts_gap(&self, name: &str) -> bool {
-        self.accept_gap.as_ref().is_some_and(|given| given.eq_ignore_ascii_case(name))
+        self.accepted_gaps.iter().any(|given| given.eq_ignore_ascii_case(name))
     }
 }
 

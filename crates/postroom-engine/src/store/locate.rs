@@ -51,9 +51,12 @@ impl<'a> Home<'a> {
             None => Ok(tables),
             Some(schema) => {
                 let problem = format!("the route's state is in {tables}, not in \"{schema}\"");
-                let fix = format!(
-                    "leave out --state-schema, or move it with `postroom init URL --state-schema {schema}`"
-                );
+                let mut fix = "leave out --state-schema".to_owned();
+                if self.table.is_some() {
+                    fix += &format!(
+                        ", or move it with `postroom init URL --state-schema {schema}` (for an inbox, add --inbox)"
+                    );
+                }
                 Err(Error::failed(problem).with_fix(fix))
             }
         }

@@ -203,16 +203,16 @@ impl Inbox {
         format!("INSERT INTO {table} ({unique}{processed_at})")
     }
 
-    /// `spell` turns a text, and whether it is a UUID, into SQL.
+    /// `format` turns a text, and whether it is a UUID, into SQL.
     fn row(
         &self,
         dialect: Dialect,
         id: &ClaimId,
-        mut spell: impl FnMut(&str, bool) -> String,
+        mut format: impl FnMut(&str, bool) -> String,
     ) -> String {
         let mut values = Vec::new();
-        values.extend(self.has_consumer_column.then(|| spell(&self.consumer, false)));
-        values.push(spell(id.as_str(), id.is_uuid()));
+        values.extend(self.has_consumer_column.then(|| format(&self.consumer, false)));
+        values.push(format(id.as_str(), id.is_uuid()));
         values.extend(self.has_processed_at.then(|| dialect.now().to_owned()));
         format!("({})", values.join(", "))
     }

@@ -42,7 +42,7 @@ impl Violation {
 impl Problem {
     pub(super) fn broken_rule(error: &ValidationError<'_>, payload: &Value) -> Self {
         let mut path = "$".to_owned();
-        // A pointer spells an index and a name alike; only the payload tells them apart.
+        // A pointer writes an index and a name alike; only the payload tells them apart.
         let mut value = payload;
         for step in error.instance_path().as_str().split('/').skip(1) {
             let name = step.replace("~1", "/").replace("~0", "~");

@@ -82,7 +82,7 @@ impl Schedule {
             }
             sleep(if fault == Fault::FreezeLeaderPastItsLease { LONG } else { pause }).await;
         }
-        system.mend().await
+        system.heal().await
     }
 
     fn deal(&mut self) -> Fault {

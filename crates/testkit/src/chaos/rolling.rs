@@ -20,7 +20,7 @@ pub async fn three_brokers(postroom: &Postroom, setup: Setup) -> Result<Outcome>
             system.restart_oldest_relay().await?;
             system.wait_for_progress().await?;
         }
-        system.mend().await?;
+        system.heal().await?;
     }
     let faults = [("KillPartitionLeader", ROUNDS), ("RestartRelay", ROUNDS * RELAYS)];
     system.judge(writers, faults.map(|(name, count)| (name.to_owned(), count)).into()).await

@@ -167,7 +167,7 @@ impl System {
     }
 
     /// Ends every fault, though a connection that was black-holed stays so.
-    pub(super) async fn mend(&mut self) -> Result<()> {
+    pub(super) async fn heal(&mut self) -> Result<()> {
         self.relays.iter().try_for_each(Relay::thaw)?;
         self.to_brokers.iter().chain([&self.to_postgres]).for_each(Proxy::heal);
         if std::mem::take(&mut self.is_postgres_down) {

@@ -14,7 +14,7 @@ async fn a_second_relay_waits_for_the_slot_and_then_takes_over() -> Result<()> {
     shop.wait_until_confirmed(&first).await?;
     let second = shop.capture("orders").spawn()?;
     second.wait_for_log("is in use by server process").await?;
-    assert!(first.terminate().await?.stderr.contains("would look like a first start"));
+    first.terminate().await?;
     shop.execute("DELETE FROM orders").await?;
     second.wait_for_records(1).await?;
     assert_eq!(outline(&seen(&second.terminate().await?.records()?)?), "delete orders 1");
@@ -43,14 +43,16 @@ async fn a_slot_that_goes_or_breaks_is_a_gap() -> Result<()> {
     proxy.cut();
     shop.drop_slots().await?;
     proxy.heal();
-    relay.exits(1).await?.explains(&["is gone", "may be missing"])?;
+    let refused = relay.exits(1).await?;
+    refused.explains(&["is gone", "may be missing"])?;
 
-    drain(&shop.capture("orders")).await?;
+    let gap = refused.stderr.split("--accept-gap ").nth(1).and_then(|rest| rest.split(';').next());
+    drain(&shop.capture("orders").flag("--accept-gap", gap.unwrap_or_default())).await?;
     for _ in 0..3 {
         shop.execute("CREATE TABLE t (); DROP TABLE t; SELECT pg_switch_wal()").await?;
     }
     shop.execute("CHECKPOINT").await?;
-    shop.capture("orders").exits(1).await?.explains(&["removed WAL", "pg_drop_replication_slot"])
+    shop.capture("orders").exits(1).await?.explains(&["removed WAL", "--accept-gap"])
 }
 
 #[tokio::test]

@@ -93,7 +93,11 @@ async fn what_would_mislead_or_print_a_secret_is_refused() -> Result<()> {
     };
     let unreadable = ("database.password", "${secrets:shop/db:password}");
     command("run --to stdout --once", unreadable)?.flag("--from", &shop.url).succeeds().await?;
-    command("peek", ("tasks.max", "1"))?.exits(2).await?.explains(&["--shadow"])?;
+    command("peek", ("tasks.max", "1"))?
+        .flag("--from", &shop.url)
+        .exits(2)
+        .await?
+        .explains(&["--shadow"])?;
     let fallback = format!("${{env:ABSENT:-{}}}", testkit::PASSWORD);
     command("convert", ("database.password", &fallback))?.succeeds().await?;
     let mask = format!("column.mask.hash.SHA-256.with.salt.{}", testkit::PASSWORD);

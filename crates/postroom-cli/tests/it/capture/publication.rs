@@ -59,7 +59,7 @@ async fn replication_and_read_rights_are_enough() -> Result<()> {
     ])?;
     let objects = shop.database.count("pg_class").await?;
     for run in [&plain, &connector] {
-        assert_eq!(outline(&drain(run).await?), "snapshot orders 1");
+        assert_eq!(outline(&drain(&run.clone().args("--start all")).await?), "snapshot orders 1");
     }
     shop.execute("DELETE FROM orders").await?;
     for run in [&plain, &connector] {
@@ -86,7 +86,11 @@ async fn a_policy_cannot_hide_rows_from_the_snapshot() -> Result<()> {
          ALTER TABLE orders ENABLE ROW LEVEL SECURITY; CREATE PUBLICATION postroom_capture FOR TABLE orders"
     );
     shop.execute(&setup).await?;
-    shop.capture("orders").exits(1).await?.explains(&["row-level security", "BYPASSRLS"])
+    shop.capture("orders")
+        .args("--start all")
+        .exits(1)
+        .await?
+        .explains(&["row-level security", "BYPASSRLS"])
 }
 
 #[tokio::test]

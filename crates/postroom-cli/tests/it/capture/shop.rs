@@ -86,7 +86,10 @@ impl Shop {
     }
 
     pub(super) fn connector(&self, options: &[(&str, &str)]) -> Result<Postroom> {
-        self.connector_to(options, "stdout")
+        let run = self.connector_to(options, "stdout")?;
+        // With no publication and no store, nothing would show that a slot was lost.
+        let is_stateless = options.contains(&("plugin.name", "decoderbufs"));
+        Ok(if is_stateless { run.args("--start all") } else { run })
     }
 
     /// Each slot's name without the database's, and its plugin.

@@ -140,7 +140,7 @@ async fn records_that_expired_unread_stop_the_route_until_the_gap_is_accepted() 
     orders.kafka.expire(&orders.topic()).await?;
     orders.place(20).await?;
 
-    once.exits(1).await?.explains(&["never read", "auto.offset.reset=earliest"])?;
+    once.exits(1).await?.explains(&["never read", "--accept-gap"])?;
     once.clone().args("--from-option auto.offset.reset=earliest").succeeds().await?;
     once.succeeds().await?;
     orders.ledger.check_exactly_once(&kitchen.meals().await?)

@@ -131,7 +131,7 @@ async fn kafkas_transactions_are_refused_with_a_handler() -> Result<()> {
     let pool = Pool::<Sqlite>::connect_lazy("sqlite::memory:")?;
     let route = Route::from_pool(pool.clone()).with("exactly_once", "true")?;
     let refusal = route.to_handler(pool, Cook::default()).validate().unwrap_err();
-    assert!(refusal.to_string().contains("needs Kafka"), "{refusal}");
+    assert!(refusal.to_string().contains("only for a route into Kafka"), "{refusal}");
     Ok(())
 }
 

@@ -58,9 +58,18 @@ impl Worker {
         Ok(Some(id.clone()))
     }
 
-    async fn work_through(mut self) -> Result<()> {
+    async fn work_through(&mut self) -> Result<()> {
         while let Some(id) = self.take().await? {
             self.step("Finish", &id).await?;
+        }
+        Ok(())
+    }
+
+    /// There may be nothing to take for a moment, while another worker finishes an event.
+    async fn work_until_none_is_left(mut self) -> Result<()> {
+        let left = "SELECT 1 FROM inbox WHERE processed_at IS NULL LIMIT 1";
+        while !self.session.rows(left).await?.is_empty() {
+            self.work_through().await?;
         }
         Ok(())
     }
@@ -78,7 +87,7 @@ async fn stored(source: Source, keys: &[&str]) -> Result<(Outbox, Kitchen, Vec<R
 async fn two_workers_keep_each_key_in_order(source: Source) -> Result<()> {
     let (outbox, kitchen, _) = stored(source, &["a", "a", "a", "b", "c", "b"].repeat(25)).await?;
     let (one, other) = (Worker::new(&kitchen, source).await?, Worker::new(&kitchen, source).await?);
-    tokio::try_join!(one.work_through(), other.work_through())?;
+    tokio::try_join!(one.work_until_none_is_left(), other.work_until_none_is_left())?;
     outbox.ledger.check_exactly_once(&kitchen.meals().await?)
 }
 

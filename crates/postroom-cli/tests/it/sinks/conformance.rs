@@ -154,7 +154,7 @@ async fn an_oversized_event_is_parked_until_the_limit_is_raised<T: Target>() -> 
     let rows = [outbox.row("stuck"), oversized, outbox.row("other"), outbox.row("stuck")];
     outbox.commit(&rows).await?;
     let relay = run(&outbox, &target.url(), &[]).start().await?;
-    outbox.wait_until_sent(&relay).await?;
+    outbox.wait_until_sent_or_parked(&relay).await?;
 
     let [before, oversized, other, after] = &rows;
     let parked =
@@ -164,7 +164,7 @@ async fn an_oversized_event_is_parked_until_the_limit_is_raised<T: Target>() -> 
     // This also leaves the relay with a connection that knows the old limit.
     let later = outbox.row("other");
     outbox.commit(std::slice::from_ref(&later)).await?;
-    outbox.wait_until_sent(&relay).await?;
+    outbox.wait_until_sent_or_parked(&relay).await?;
     ledger_of([before, other, &later]).check(&target.read(&topic).await?)?;
 
     target.raise_size_limit(&topic).await?;

@@ -83,7 +83,7 @@ struct Findings(Vec<postroom_engine::cli::Finding>);
 /// Checks a destination for events of 500 KB at most.
 async fn check(url: &str, options: &[&str], topic: &str) -> Result<Findings> {
     let mut route = Route::default();
-    route.set("to", url)?.set("max_event_size", "500KB")?;
+    route.set("from", "sqlite://unread")?.set("to", url)?.set("max_event_size", "500KB")?;
     for option in options {
         route.set("to_option", option)?;
     }

@@ -1,4 +1,4 @@
-//! Texts that one release stores and the next compares, so that no build may spell them otherwise.
+//! Texts that one release stores and the next compares, so that no build may write them otherwise.
 
 use anyhow::Result;
 use testkit::{Database, MySql, Nats, Postgres, RabbitMq, Redis, Webhook};

@@ -40,7 +40,7 @@ async fn settings_that_weaken_a_promise_warn_and_those_that_break_one_fail() -> 
 }
 
 #[tokio::test]
-async fn a_gap_is_foreseen() -> Result<()> {
+async fn a_gap_is_named_before_a_start() -> Result<()> {
     for (on_sent, code, words) in
         [("mark", 0, "recovers from the table"), ("keep", 1, "--accept-gap")]
     {
@@ -70,9 +70,9 @@ async fn a_capture_is_checked_watched_and_torn_down() -> Result<()> {
     capture("run --once").succeeds().await?;
     says(capture("status"), 1, &["no relay is running", "keeps growing"]).await?;
     let relay = capture("run").start().await?;
-    says(capture("status"), 0, &["capture", "server process"]).await?;
+    says(capture("status"), 0, &["capture", "leader"]).await?;
     says(capture("check"), 0, &["0 failures"]).await?;
-    capture("teardown --yes --discard-events").exits(1).await?.explains(&["in use"])?;
+    capture("teardown --yes --discard-events").exits(1).await?.explains(&["is running route"])?;
     relay.terminate().await?;
 
     capture("parked list").succeeds().await?;
@@ -95,7 +95,7 @@ async fn status_never_calls_ok_what_it_cannot_see() -> Result<()> {
     postroom("init --inbox").arg(&outbox.url).succeeds().await?;
     let kafka = testkit::Kafka::shared().await?;
     let consumer = postroom("status --subscribe a --group g").flag("--from", kafka.url());
-    says(consumer.flag("--to", &outbox.url), 0, &["doesn't show whether a relay is running"]).await
+    says(consumer.flag("--to", &outbox.url), 1, &["no relay is running"]).await
 }
 
 #[tokio::test]

@@ -1,8 +1,8 @@
 //! `check`, `status`, the metrics and the console, as whoever was paged uses them.
 
 mod checks;
+mod incidents;
 mod listening;
-mod nights;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;

@@ -51,7 +51,7 @@ impl IdSource {
     }
 }
 
-/// A string, or a number as it was spelt: parsing it could round two long ids into one.
+/// A string, or a number as it was written: parsing it could round two long ids into one.
 fn field(json: &[u8], path: &[String]) -> Option<Bytes> {
     let mut value: &RawValue = serde_json::from_slice(json).ok()?;
     for name in path {

@@ -73,7 +73,7 @@ pub(super) trait OutboxDialect: Sync {
     }
 
     /// Text that tells a row from a later one with its handle, whatever the session's settings.
-    /// `qualified` spells a column.
+    /// `qualified` writes a column.
     fn row_id_sql(&self, outbox: &Outbox, qualified: &dyn Fn(&Column) -> String) -> String;
 
     /// The bytes that a record would have, whatever the column's type and collation.

@@ -1,4 +1,4 @@
-//! An outbox on MySQL or MariaDB. A handle is a literal that the server spelt.
+//! An outbox on MySQL or MariaDB. A handle is a literal that the server written.
 
 use postroom::Dialect;
 

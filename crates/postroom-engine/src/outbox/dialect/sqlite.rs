@@ -39,7 +39,7 @@ impl OutboxDialect for Sqlite {
         }
     }
 
-    /// quote() stops at a NUL, and spells NULL as a word.
+    /// quote() stops at a NUL, and writes NULL as a word.
     fn handle_sql(&self, column: &str, _: Kind) -> String {
         format!(
             "CASE typeof({column}) WHEN 'null' THEN NULL

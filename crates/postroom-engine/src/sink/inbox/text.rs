@@ -13,7 +13,7 @@ pub(super) fn as_value(bytes: Option<&[u8]>) -> Value {
     if as_text(&bytes).is_some() { Value::Text(bytes) } else { Value::Binary(bytes) }
 }
 
-/// A key that isn't text is spelt in hexadecimal.
+/// A key that isn't text is written in hexadecimal.
 pub(super) fn key_text(key: &[u8]) -> String {
     as_text(key).map_or_else(|| format!("\\x{}", hex::encode(key)), str::to_owned)
 }

@@ -11,7 +11,7 @@
 //! a second batch could pass a first that failed. A partition's first record therefore goes alone,
 //! and the rest follow once it is durable.
 //!
-//! What can be foreseen never gets that far. A record that is too large, or whose topic is illegal or
+//! What can be checked first never gets that far. A record that is too large, or whose topic is illegal or
 //! missing, is answered here, and later records of its key are held back for the round.
 
 mod check;

@@ -1,4 +1,4 @@
-//! Which partition a key goes to. librdkafka decides that; this only foresees it.
+//! Which partition a key goes to. librdkafka decides that; this only predicts it.
 
 /// The partition that Java's producer picks.
 pub(super) fn of_key(key: &[u8], partitions: usize) -> Option<usize> {

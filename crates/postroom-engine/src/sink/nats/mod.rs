@@ -103,7 +103,7 @@ impl Broker for Nats {
             .credentials()?
             .name("postroom")
             .connection_timeout(CONNECT_TIME_LIMIT / self.address.servers.len().min(4) as u32)
-            // A lost connection is replaced, not mended, and its client must not go on trying.
+            // A lost connection is replaced, not repaired, and its client must not go on trying.
             .max_reconnects(self.address.servers.len())
             .ignore_discovered_servers()
             .event_callback(move |event| std::future::ready(_ = sender.send(event)));

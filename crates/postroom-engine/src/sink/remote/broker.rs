@@ -148,7 +148,7 @@ impl<B: Broker> Sink for Arc<Connections<B>> {
             let otherwise = match pool.ship(&records, &mut answers).await {
                 Ok(()) => Answer::NotAttempted,
                 Err(error) => {
-                    // The others have probably met the same fate, and would each take a timeout.
+                    // The others have probably met the same fault, and would each take a timeout.
                     lock(&pool.idle).clear();
                     Answer::TryAgain(error)
                 }

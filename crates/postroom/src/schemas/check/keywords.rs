@@ -119,7 +119,7 @@ const STRING_RULES: &[OpaqueRule] = &[
 const ARRAY_RULES: &[OpaqueRule] = &[
     OpaqueRule::alone("uniqueItems"),
     OpaqueRule::with("prefixItems", &["items"]),
-    // Only as a list, which is how earlier drafts spell prefixItems.
+    // Only as a list, which is how earlier drafts write prefixItems.
     OpaqueRule::with("items", &["additionalItems"]),
     OpaqueRule::with("contains", &["minContains", "maxContains"]),
     OpaqueRule { keyword: "unevaluatedItems", context: None },

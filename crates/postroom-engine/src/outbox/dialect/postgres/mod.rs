@@ -41,7 +41,7 @@ impl OutboxDialect for Postgres {
         if matches!(kind, Kind::Text | Kind::Bytes) { column } else { column + "::text" }
     }
 
-    /// Spelling out jsonb is most of a poll's cost.
+    /// Formatting jsonb is most of a poll's cost.
     fn evaluate_once(&self, values: Vec<String>, rows: String) -> (Vec<String>, String) {
         let names: Vec<_> = (0..values.len()).map(|index| format!("postroom_{index}")).collect();
         let named: Vec<_> =

@@ -66,7 +66,7 @@ impl Driver for sqlx::Sqlite {
                 return Ok(Value::Null);
             }
             let is_blob = value.type_info().name() == "BLOB";
-            // Asked for bytes, SQLite spells a number out.
+            // Asked for bytes, SQLite gives a number as text.
             let bytes = Bytes::copy_from_slice(row.try_get_unchecked(index)?);
             Ok(if is_blob { Value::Binary(bytes) } else { Value::Text(bytes) })
         };

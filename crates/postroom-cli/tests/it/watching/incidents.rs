@@ -1,4 +1,4 @@
-//! Four bad nights, each of which `check`, `status` and the console must explain.
+//! Four incidents, each of which `check`, `status` and the console must explain.
 
 use anyhow::Result;
 use testkit::Kafka;
