@@ -28,6 +28,8 @@
 //! databases are always built.
 
 #![warn(missing_docs)]
+// What only a broker that is left out would use. A full build finds the code that nothing uses.
+#![cfg_attr(not(feature = "kafka"), allow(dead_code))]
 
 mod base;
 mod capture;

@@ -60,12 +60,10 @@ pub(crate) struct DestinationSpec {
     pub(crate) url: SecretUrl,
     pub(crate) options: Options,
     pub(crate) max_event_bytes: usize,
-    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
     pub(crate) kafka: KafkaSpec,
 }
 
 #[derive(Default)]
-#[cfg_attr(not(feature = "kafka"), expect(dead_code))]
 pub(crate) struct KafkaSpec {
     pub(crate) exactly_once: bool,
     /// How many partitions to give a missing topic.

@@ -132,7 +132,6 @@ impl StateTables {
         )
     }
 
-    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
     pub(crate) async fn positions(&self, key: &str) -> Result<Positions> {
         if !self.has(POSITIONS) {
             return Ok(Positions::new());
@@ -148,7 +147,6 @@ impl StateTables {
         self.db.query(sql).await?.iter().map(read).collect()
     }
 
-    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
     pub(crate) async fn save_positions(&self, key: &str, positions: &Positions) -> Result<()> {
         if positions.is_empty() {
             return Ok(());

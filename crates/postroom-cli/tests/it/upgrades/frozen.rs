@@ -152,7 +152,7 @@ impl<'a> Frozen<'a> {
     }
 }
 
-/// Asks PostgreSQL for a placeholder's value, as format 1 written it.
+/// Asks PostgreSQL for a placeholder's value, as format 1 wrote it.
 fn query_for(placeholder: &str) -> Result<String> {
     let (name, argument) = placeholder.split_once(' ').unwrap_or((placeholder, ""));
     let query = match name {

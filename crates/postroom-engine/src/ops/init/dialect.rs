@@ -31,11 +31,11 @@ pub(super) enum Roles {
     /// `USER@HOST`. Few may list them.
     Accounts,
     /// They need rights on databases and schemas too.
-    Roles,
+    Named,
 }
 
 const POSTGRES: InitDialect = InitDialect {
-    roles: Roles::Roles,
+    roles: Roles::Named,
     has_postgres_features: true,
     key_locks: None,
     add_marker: |table, column| {

@@ -78,7 +78,7 @@ pub(super) async fn require_roles_exist(init: &Init, db: &Database) -> Result<()
         .app_role
         .iter()
         .chain(&init.relay_role)
-        .filter(|_| dialect::of(db.dialect()).roles == Roles::Roles)
+        .filter(|_| dialect::of(db.dialect()).roles == Roles::Named)
     {
         let sql = format!("SELECT 1 FROM pg_roles WHERE rolname = {}", db.literal(role));
         if db.query_optional(sql).await?.is_none() {
@@ -187,7 +187,7 @@ impl<'a> Grants<'a> {
             .site
             .state
             .schema()
-            .filter(|schema| Some(*schema) != self.schema && *self.roles() == Roles::Roles);
+            .filter(|schema| Some(*schema) != self.schema && *self.roles() == Roles::Named);
         let usage = schema.map(|name| format!("USAGE ON SCHEMA {}", self.dialect.identifier(name)));
         usage.into_iter().chain(self.site.state.needed_rights(self.dialect)).collect()
     }
@@ -200,7 +200,7 @@ impl<'a> Grants<'a> {
         rights: &[String],
     ) -> Option<SqlStep> {
         let mut all = Vec::new();
-        if *self.roles() == Roles::Roles {
+        if *self.roles() == Roles::Named {
             let identifier = |name| self.dialect.identifier(name);
             all.extend(
                 self.site

@@ -57,7 +57,7 @@ pub(super) async fn for_database(init: &Init, db: &Database) -> Result<Vec<SqlSt
         steps.push(relocation(&tables, &state).await?);
     }
     let database = match dialect::of(dialect).roles {
-        dialect::Roles::Roles => Some(db.catalog().database_name(db).await?),
+        dialect::Roles::Named => Some(db.catalog().database_name(db).await?),
         dialect::Roles::Accounts | dialect::Roles::None => None,
     };
     let site = &Site { dialect, database, state: &state };

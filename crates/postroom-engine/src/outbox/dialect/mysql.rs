@@ -1,4 +1,4 @@
-//! An outbox on MySQL or MariaDB. A handle is a literal that the server written.
+//! An outbox on MySQL or MariaDB. A handle is a literal that the server wrote.
 
 use postroom::Dialect;
 

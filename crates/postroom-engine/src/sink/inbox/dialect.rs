@@ -34,11 +34,11 @@ pub(super) enum Trial {
 
 /// How a DELETE is kept to one batch.
 pub(super) enum Batch {
-    ByTupleId,
+    TupleId,
     /// Left to itself the server might scan, and so wait for every claim that is under way.
-    ByLimit,
+    Limit,
     /// The search is done first, so that it doesn't hold the one write lock.
-    ByRowId,
+    RowId,
 }
 
 /// How a statement is split into tokens.
@@ -69,7 +69,7 @@ const POSTGRES: InboxDialect = InboxDialect {
     fails_after_an_error: true,
     numbers_rows_ahead: false,
     trial: Trial::TypedPrepare,
-    batch: Batch::ByTupleId,
+    batch: Batch::TupleId,
     lexicon: Lexicon { has_dollar_syntax: true, ..STANDARD },
 };
 
@@ -87,7 +87,7 @@ const MYSQL: InboxDialect = InboxDialect {
     fails_after_an_error: false,
     numbers_rows_ahead: true,
     trial: Trial::PrepareFromText,
-    batch: Batch::ByLimit,
+    batch: Batch::Limit,
     lexicon: Lexicon { has_hash_comments: true, has_backslash_escapes: true, ..STANDARD },
 };
 
@@ -102,6 +102,6 @@ const SQLITE: InboxDialect = InboxDialect {
     fails_after_an_error: false,
     numbers_rows_ahead: false,
     trial: Trial::Explain,
-    batch: Batch::ByRowId,
+    batch: Batch::RowId,
     lexicon: Lexicon { has_named_placeholders: true, ..STANDARD },
 };

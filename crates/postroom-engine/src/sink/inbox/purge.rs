@@ -45,11 +45,11 @@ impl Purge {
         let Self { db, table, is_expired, .. } = self;
         let batch = format!("FROM {table} WHERE {is_expired} LIMIT {CLEANUP_BATCH_ROWS}");
         let limit = match dialect::of(db.dialect()).batch {
-            Batch::ByTupleId => {
+            Batch::TupleId => {
                 format!("AND ctid = ANY (ARRAY(SELECT ctid {batch} FOR UPDATE SKIP LOCKED))")
             }
-            Batch::ByLimit => format!("ORDER BY processed_at LIMIT {CLEANUP_BATCH_ROWS}"),
-            Batch::ByRowId => {
+            Batch::Limit => format!("ORDER BY processed_at LIMIT {CLEANUP_BATCH_ROWS}"),
+            Batch::RowId => {
                 let sql = format!("SELECT group_concat(n) FROM (SELECT _rowid_ AS n {batch})");
                 let Some(numbers) = db.optional_value::<String>(sql).await? else {
                     return Ok(None);
