@@ -19,6 +19,7 @@ mod shape;
 mod spec;
 mod sql;
 mod start;
+mod state_pointer;
 mod status;
 mod table;
 mod tail;

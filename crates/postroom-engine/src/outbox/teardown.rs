@@ -2,9 +2,9 @@
 
 use postroom::{Dialect, TableName};
 
-use super::dialect;
 use super::origin::OutboxOrigin;
 use super::tail::unread;
+use super::{dialect, state_pointer};
 use crate::Result;
 use crate::contract::{Outlook, Teardown};
 use crate::log::postgres::{names, slot};
@@ -31,6 +31,9 @@ pub(super) async fn plan(
     }
     if let Some(record) = now.record {
         plan_slot(db, table, record, plan).await?;
+    }
+    if co_reader.is_none() && !state.are_with_own_table() {
+        state_pointer::plan_removal(origin, table, plan).await?;
     }
     match co_reader {
         _ if !dialect::of(db.dialect()).can_notify() => {}

@@ -59,6 +59,10 @@ impl ResolvedRoute {
         destination: Option<&dyn Destination>,
     ) -> Result<FoundState> {
         let given = match &self.state {
+            Some(state) if state.address.is_missing_file() => {
+                return Err(Error::failed(format!("there is no file at {}", state.address))
+                    .with_fix("check --state, or create it with `postroom init --state URL`"));
+            }
             Some(state) => Some(state.get().await?),
             None => None,
         };

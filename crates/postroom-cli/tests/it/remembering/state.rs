@@ -5,6 +5,7 @@ use testkit::{Database, Postgres, Postroom, Webhook};
 
 use super::dump::state_tables;
 use super::origin::{Kind, Origin, adopted, empty_database, route_of};
+use super::route::Route;
 use super::stories::parks_and_retries;
 use crate::consuming::Kitchen;
 use crate::fixture::{Outbox, SMALL_LIMIT, Source, postroom};
@@ -182,4 +183,27 @@ async fn alembic_generates_no_drop_of_a_state_table() -> Result<()> {
     assert!(migration.contains("op.drop_table('forgotten')"), "{migration}");
     assert!(!migration.contains("postroom"), "{migration}");
     Ok(())
+}
+
+on_every_database!(an_outboxes_routes_keep_to_one_store);
+
+async fn an_outboxes_routes_keep_to_one_store(source: Source) -> Result<()> {
+    let (mut outbox, store) = (Outbox::new(source).await?, Source::Sqlite.database().await?);
+    let usual = Route::default().flag("--from", &outbox.url).args("--to stdout");
+    let remote = usual.clone().flag("--state", store.url());
+    remote.is_refused(&["postroom init --state"]).await?;
+    postroom("init").flag("--state", store.url()).succeeds().await?;
+    outbox.write(2).await?;
+    let mut records = remote.drain().await?;
+    outbox.write(2).await?;
+    for route in [usual.clone(), usual.clone().args("--name other")] {
+        route.is_refused(&[store.name(), "--state", "--accept-risk lost-state"]).await?;
+    }
+    records.extend(remote.drain().await?);
+
+    remote.command("teardown --yes").succeeds().await?;
+    outbox.write(2).await?;
+    records.extend(usual.drain().await?);
+    remote.args("--name other").is_refused(&["route \"outbox\"", "leave out --state"]).await?;
+    outbox.ledger.check_exactly_once(&records)
 }

@@ -12,7 +12,7 @@ use super::dialect::Advice;
 use super::origin::OutboxOrigin;
 use super::reading::OutboxOpener;
 use super::tail::continuity::Continuity;
-use super::{Outbox, OutboxSpec, maintenance, tail};
+use super::{Outbox, OutboxSpec, maintenance, state_pointer, tail};
 use crate::Result;
 use crate::contract::{Plan, PlanContext, Prepared, Sharing};
 use crate::log::postgres::continuity::ServerChange;
@@ -65,6 +65,8 @@ pub(super) async fn plan(
     if !state.are_with_own_table() {
         plan.require("route", context.require_same_source(route, &record))?;
     }
+    let pointed = state_pointer::plan(origin, &outbox.table.name, state, plan).await;
+    plan.require("state", pointed)?;
     let before_server = claim.before.as_ref().and_then(|before| before.server.as_deref());
     plan.note("database", ServerChange::between(before_server, record.server.as_deref()).warning());
 
