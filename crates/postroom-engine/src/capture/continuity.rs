@@ -7,8 +7,8 @@ use postroom_pgwal::Lsn;
 
 use super::comment::{Note, SlotTrace};
 use super::slot::Slots;
-use super::survey::Survey;
-use super::{Capture, slot};
+use super::survey::{Publication, Survey};
+use super::{Capture, notes, slot};
 use crate::base::threads::lock;
 use crate::contract::Plan;
 use crate::log::postgres::continuity::{ServerChange, gap};
@@ -52,9 +52,14 @@ impl Continuity<'_> {
             return false;
         }
         // pgoutput looks for the publication as of each change, so a later one is of no use.
-        let is_unpublished = self.needs_publication && survey.publication.is_none();
+        let known_oid =
+            self.record.and_then(|record| notes::recorded_publication(record.slot.as_ref()?));
+        let is_same = |found: &Publication| known_oid.is_none_or(|known| known == found.oid);
+        let is_unpublished =
+            self.needs_publication && !survey.publication.as_ref().is_some_and(is_same);
         let unpublished = || {
-            format!("slot \"{name}\" exists, but publication \"{}\" doesn't", capture.publication)
+            let state = if survey.publication.is_some() { "was made anew" } else { "doesn't" };
+            format!("slot \"{name}\" exists, but publication \"{}\" {state}", capture.publication)
         };
         let Some(cause) =
             gap(name, found, recorded, self.change).or(is_unpublished.then(unpublished))

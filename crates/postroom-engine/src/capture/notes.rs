@@ -10,9 +10,17 @@ use crate::Result;
 use crate::base::threads::lock;
 use crate::contract::Trace;
 use crate::sql::Database;
-use crate::store::Recorder;
+use crate::store::{Recorder, SlotRecord};
+
+/// In a record, the note ends with this and the publication's id.
+const OF_PUBLICATION: &str = " publication:";
+
+pub(super) fn recorded_publication(slot: &SlotRecord) -> Option<u32> {
+    slot.published.as_deref()?.rsplit_once(OF_PUBLICATION)?.1.parse().ok()
+}
 
 pub(super) struct Notes {
+    pub(super) publication_oid: Option<u32>,
     pub(super) db: Database,
     pub(super) capture: Capture,
     pub(super) recorder: Arc<Recorder>,
@@ -29,8 +37,10 @@ impl Notes {
                 *written = Some(note.clone());
             }
         }
+        let ending = self.publication_oid.map(|oid| format!("{OF_PUBLICATION}{oid}"));
+        let text = note.text() + &ending.unwrap_or_default();
         self.recorder
-            .update(|r| r.slot.iter_mut().for_each(|slot| slot.published = Some(note.text())))
+            .update(|r| r.slot.iter_mut().for_each(|slot| slot.published = Some(text.clone())))
             .await?;
         lock(&self.capture.memory).note = Some(note);
         Ok(())

@@ -42,6 +42,7 @@ impl Origin for Capture {
     fn traits(&self) -> OriginTraits {
         OriginTraits {
             shares_itself: true,
+            keeps_topics: false,
             how_to_look: "to see changes without consuming them, use `postroom run --shadow --to stdout`",
             how_to_resend: "to send a table's rows again, run the route with --snapshot TABLE",
         }
@@ -57,6 +58,13 @@ impl Origin for Capture {
 
     async fn find_store(&self, search: StoreSearch<'_>) -> Result<Option<(Store, bool)>> {
         store::find(self, search).await
+    }
+
+    async fn require_own_record(&self, now: Outlook<'_>, is_in_destination: bool) -> Result<()> {
+        match is_in_destination || self.route.state.is_some() {
+            true => now.require_same_database(&self.route, &self.db).await,
+            false => Ok(()),
+        }
     }
 
     async fn obstacle(&self) -> Result<Option<Error>> {

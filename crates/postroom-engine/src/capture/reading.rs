@@ -64,6 +64,7 @@ impl Opener for CaptureOpener {
         let comment =
             comment.map(|comment| Mutex::new((Note::find(comment, &capture.slot), trace)));
         let notes = Notes {
+            publication_oid: read.survey.publication.as_ref().map(|publication| publication.oid),
             db: db.clone(),
             capture: capture.clone(),
             recorder: context.recorder.clone(),

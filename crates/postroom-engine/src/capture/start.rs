@@ -150,7 +150,7 @@ pub(super) async fn plan(
     Ok(Some(Prepared {
         record,
         displaced: None,
-        trace: route_trace,
+        traces: Vec::from_iter(route_trace),
         sharing: Sharing::BySource,
         opener: Box::new(opener),
     }))
@@ -191,8 +191,8 @@ fn require_own_record(
     now: &RouteRecord,
 ) -> Result<()> {
     let route = &capture.route;
-    if route.state.is_some() || context.is_store_in_destination {
-        context.require_same_source(route, now)?;
+    if (route.state.is_some() || context.is_store_in_destination) && !context.takes_over(route) {
+        context.now.require_same_source(route, now)?;
     }
     match now.slot.as_ref().filter(|slot| slot.name != capture.slot && !context.takes_over(route)) {
         None => Ok(()),

@@ -24,7 +24,7 @@ pub(super) struct Survey {
 
 #[derive(Clone, PartialEq, Deserialize)]
 pub(super) struct Publication {
-    oid: u32,
+    pub(super) oid: u32,
     pub(super) has_all_tables: bool,
     pub(super) inserts: bool,
     pub(super) updates: bool,

@@ -71,6 +71,11 @@ pub(crate) trait Destination: fmt::Display + Send + Sync {
         true
     }
 
+    /// Whom within it a route with this layout has been sending to, if that is now another.
+    fn other_recipient(&self, _layout: &str) -> Option<String> {
+        None
+    }
+
     /// Its database and table, beside which a route can keep its state.
     async fn home(&self) -> Result<Option<(Database, TableName)>> {
         Ok(None)

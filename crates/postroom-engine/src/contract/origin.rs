@@ -17,8 +17,8 @@ use crate::client::url::share_a_host;
 use crate::log::postgres::SlotHealth;
 use crate::pipeline::{Ending, SinkCheckpoint, Source};
 use crate::spec::{RouteSpec, Scope, Settings};
-use crate::sql::Database;
 use crate::sql::search::SearchHit;
+use crate::sql::{Database, LazyDatabase};
 use crate::store::{HeldLanes, Recorder, RouteRecord, SourceRows, StateTables, Store};
 use crate::{Error, Result};
 
@@ -46,6 +46,8 @@ pub(crate) struct OriginTraits {
     /// leases only to be seen.
     pub(crate) shares_itself: bool,
 
+    /// Whether its records keep the topics that they were read from.
+    pub(crate) keeps_topics: bool,
     /// How to see its events without consuming them, and how to send them again.
     pub(crate) how_to_look: &'static str,
     pub(crate) how_to_resend: &'static str,
@@ -95,11 +97,31 @@ impl PlanContext<'_> {
     pub(crate) fn takes_over(&self, spec: &RouteSpec) -> bool {
         spec.take_over && self.is_starting
     }
+}
+
+impl Outlook<'_> {
+    /// As [`Self::require_same_source`], for a command that makes no record.
+    pub(crate) async fn require_same_database(
+        self,
+        spec: &RouteSpec,
+        source: &LazyDatabase,
+    ) -> Result<()> {
+        if self.record.is_none() || spec.take_over {
+            return Ok(());
+        }
+        let db = source.get().await?;
+        let server = db.catalog().server_identity(&db).await?;
+        let now = RouteRecord {
+            source: Some(source.address.identity()),
+            server,
+            ..RouteRecord::default()
+        };
+        self.require_same_source(spec, &now)
+    }
 
     /// For a store outside the source, in which a route of another source may have the same name.
-    pub(crate) fn require_same_source(&self, spec: &RouteSpec, now: &RouteRecord) -> Result<()> {
-        let before = self.now.record.filter(|_| !self.takes_over(spec));
-        let Some((before, old)) = before.and_then(|b| Some((b, b.source.as_deref()?))) else {
+    pub(crate) fn require_same_source(self, spec: &RouteSpec, now: &RouteRecord) -> Result<()> {
+        let Some((before, old)) = self.record.and_then(|b| Some((b, b.source.as_deref()?))) else {
             return Ok(());
         };
         let new = now.source.as_deref().unwrap_or_default();
@@ -140,6 +162,11 @@ pub(crate) trait Origin: fmt::Display + Send + Sync {
 
     /// The store that the route has, or would get. The second value says that it is in the destination.
     async fn find_store(&self, search: StoreSearch<'_>) -> Result<Option<(Store, bool)>>;
+
+    /// Fails if the record is that of another source's route with the same name.
+    async fn require_own_record(&self, _now: Outlook<'_>, _is_in_destination: bool) -> Result<()> {
+        Ok(())
+    }
 
     /// Who holds the source, if the route has to wait for them. It is asked often.
     async fn obstacle(&self) -> Result<Option<Error>> {
@@ -227,7 +254,7 @@ pub(crate) struct Prepared {
     pub(crate) record: RouteRecord,
     /// The route whose place it takes, and what is to remain of that.
     pub(crate) displaced: Option<(RouteRecord, Option<RouteRecord>)>,
-    pub(crate) trace: Option<Trace>,
+    pub(crate) traces: Vec<Trace>,
     pub(crate) sharing: Sharing,
     pub(crate) opener: Box<dyn Opener>,
 }

@@ -25,7 +25,14 @@ impl Admin {
     }
 
     pub(super) async fn state(&self) -> Result<FoundState> {
-        self.route.after(self.route.find_state().await)
+        let route = &self.route;
+        let state = route.after(route.find_state().await)?;
+        route.after(route.require_own_record(&state).await)?;
+        if state.store.is_none() && route.destination.is_none() {
+            return Err(Error::config("the route has no state in its source")
+                .with_fix("pass --to or --state, as for `postroom run`"));
+        }
+        Ok(state)
     }
 }
 

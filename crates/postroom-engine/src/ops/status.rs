@@ -47,6 +47,7 @@ async fn fill(route: &ResolvedRoute, report: &mut Report) -> Result<()> {
         }
         state => state?,
     };
+    route.require_own_record(&state).await?;
     if let Some(record) = &state.record {
         report.destination = Some(record.destination.address.clone());
     }

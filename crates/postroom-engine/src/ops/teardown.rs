@@ -28,6 +28,11 @@ impl Admin {
             }
             state => state?,
         };
+        route.require_own_record(&state).await?;
+        if state.store.is_none() && route.destination.is_none() {
+            plan.leftovers
+                .push("any state at the route's destination, which --to would name".to_owned());
+        }
         if let Some(tables) = state.tables() {
             self.require_no_relay(tables).await?;
             let parked = tables.parked(key).list(&Selection::All, PARKED_EVENTS_NAMED).await?;

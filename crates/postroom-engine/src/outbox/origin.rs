@@ -5,6 +5,7 @@ use std::io::Write;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use postroom::TableName;
 
 use super::parked_rows::ParkedRows;
 use super::{Outbox, OutboxSpec, peek, replay, start, status, teardown};
@@ -12,11 +13,11 @@ use crate::contract::{
     EventRows, Origin, OriginKind, OriginTraits, Outlook, Plan, PlanContext, Prepared, Replay,
     ReplayFilter, Report, StoreSearch, Teardown,
 };
-use crate::log::postgres::SlotHealth;
+use crate::log::postgres::{SlotHealth, names, slot};
 use crate::spec::{OnSent, RouteSpec, Scope};
 use crate::sql::search::SearchHit;
 use crate::sql::{Address, Database, LazyDatabase};
-use crate::store::{Home, SourceRows, StateTables, Store};
+use crate::store::{Home, RouteRecord, SourceRows, StateTables, Store};
 use crate::{Error, Result};
 
 /// What a route reads unless its settings describe another kind of source.
@@ -91,6 +92,24 @@ impl OutboxOrigin {
             .with_fix(fix))
     }
 
+    /// The slot with the route's usual name, if no record has it.
+    pub(super) async fn forgotten_slot(
+        &self,
+        db: &Database,
+        table: &TableName,
+        state: &StateTables,
+    ) -> Result<Option<String>> {
+        if db.server().is_none() {
+            return Ok(None);
+        }
+        let name = names::of_slot(&db.catalog().database_name(db).await?, table, &self.route.key);
+        let is_holder =
+            |other: &RouteRecord| other.slot.as_ref().is_some_and(|slot| slot.name == name);
+        let is_forgotten =
+            slot::find(db, &name).await?.is_some() && !state.records().await?.iter().any(is_holder);
+        Ok(is_forgotten.then_some(name))
+    }
+
     /// `init` notes that in the outbox's own database, wherever the route's state is.
     pub(super) async fn was_made_by_init(
         &self,
@@ -119,6 +138,7 @@ impl Origin for OutboxOrigin {
     fn traits(&self) -> OriginTraits {
         OriginTraits {
             shares_itself: false,
+            keeps_topics: false,
             how_to_look: "`postroom peek` only looks",
             how_to_resend: "`postroom replay` sends events again",
         }
@@ -152,6 +172,13 @@ impl Origin for OutboxOrigin {
             }
         };
         Ok(Some((Store::Tables(tables), false)))
+    }
+
+    async fn require_own_record(&self, now: Outlook<'_>, _: bool) -> Result<()> {
+        match now.tables().is_some_and(StateTables::are_with_own_table) {
+            true => Ok(()),
+            false => now.require_same_database(&self.route, &self.db).await,
+        }
     }
 
     async fn plan(&self, context: &PlanContext<'_>, plan: &mut Plan) -> Result<Option<Prepared>> {

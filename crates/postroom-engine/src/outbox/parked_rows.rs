@@ -14,7 +14,7 @@ use crate::base::threads::lock;
 use crate::log::postgres::wait_until_visible;
 use crate::pipeline::{Entry, SourceRow};
 use crate::spec::OnSent;
-use crate::sql::{Column, Database, Fields};
+use crate::sql::{Column, Database, Fields, Kind};
 use crate::store::{ParkedTable, RowLink, SourceRows, Unlinked};
 
 const ROWS_LINKED_AT_ONCE: usize = 500;
@@ -47,11 +47,14 @@ impl ParkedRows {
         let outbox = &self.outbox;
         let qualified =
             |column: &Column| format!("{}.{}", outbox.quoted_name(), outbox.quote(column));
-        let (sql, handle) = (outbox.sql(), outbox.handle_column()?);
-        Ok((
-            sql.handle_text_sql(&qualified(handle), handle.kind),
-            sql.row_id_sql(outbox, &qualified),
-        ))
+        let (sql, handle, layout) = (outbox.sql(), outbox.handle_column()?, &outbox.layout);
+        // After a truncate or a restore, a counter gives its ids to other events.
+        let is_id_enough =
+            layout.id.kind == Kind::Uuid || layout.created_at.is_some() && !outbox.may_reuse_ids();
+        let content = layout.key.iter().chain([&layout.payload]).filter(|_| !is_id_enough);
+        let columns = [&layout.id].into_iter().chain(&layout.created_at).chain(content);
+        let parts: Vec<_> = columns.map(|c| sql.digest_sql(&qualified(c), c.kind)).collect();
+        Ok((sql.handle_text_sql(&qualified(handle), handle.kind), sql.join_sql(&parts)))
     }
 
     /// The condition for a row's event being parked. `None` if none is.

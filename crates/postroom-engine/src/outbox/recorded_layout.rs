@@ -31,6 +31,9 @@ pub(super) struct RecordedLayout {
     sent_status: Option<String>,
     /// Oldest first. The WAL has each row as the table was when it was written.
     former: Vec<Columns>,
+    /// All the table's columns in their order, where they have no numbers.
+    #[serde(default)]
+    order: Vec<String>,
 }
 
 type Columns = BTreeMap<String, RecordedColumn>;
@@ -68,7 +71,13 @@ impl RecordedLayout {
         }
         let statuses = layout.markers.iter().find_map(|marker| marker.statuses());
         let (unsent_status, sent_status) = statuses.unwrap_or_default();
-        Self { table_oid: table.oid, columns, unsent_status, sent_status, former }
+        let order = table.column_names().filter(|_| table.oid == 0).map(str::to_owned).collect();
+        Self { table_oid: table.oid, columns, unsent_status, sent_status, former, order }
+    }
+
+    /// What its JSON has in common with that of every layout of the same table.
+    pub(super) fn identity_json(&self) -> Option<String> {
+        (self.table_oid != 0).then(|| format!("\"table_oid\":{},", self.table_oid))
     }
 
     pub(super) fn from_json(json: &str) -> Result<Self> {
@@ -156,6 +165,25 @@ impl RecordedLayout {
         table.columns.iter().find(|column| self.is_of(table) && column.number == old.number)
     }
 
+    /// A column in `old`'s place that may be it under another name, while a column that is new, or
+    /// has swapped names with it, has its own.
+    fn by_place<'t>(&self, table: &'t Table, old: &RecordedColumn) -> Option<&'t Column> {
+        let (then, now) = (&self.order, Vec::from_iter(table.column_names()));
+        let was_at = then.iter().position(|name| *name == old.name)?;
+        let is_at = now.iter().position(|name| *name == old.name).filter(|at| *at != was_at)?;
+        let other = table.columns.get(was_at).filter(|other| other.kind == old.kind)?;
+        let mut restored = now;
+        restored.swap(was_at, is_at);
+        (restored.len() >= then.len() && restored.iter().zip(then).all(|(a, b)| a == b))
+            .then_some(other)
+    }
+
+    /// The column that had `column`'s role before, if that has been dropped.
+    pub(super) fn dropped_predecessor(&self, table: &Table, column: &Column) -> Option<&str> {
+        let is_dropped = |old: &&RecordedColumn| self.by_number(table, old).is_none();
+        self.history().filter_map(|then| then(column)).find(is_dropped).map(|old| &*old.name)
+    }
+
     fn successor<'t>(
         &self,
         table: &'t Table,
@@ -166,9 +194,10 @@ impl RecordedLayout {
             self.is_of(table) && self.columns.values().any(|old| old.number == column.number)
         };
         let name = &old.name;
-        let problem = match (table.column(name), self.by_number(table, old)) {
+        let same = self.by_number(table, old).or_else(|| self.by_place(table, old));
+        let problem = match (table.column(name), same) {
             (Some(named), Some(renamed)) if !had_a_role(named) => format!(
-                "its {role} could be \"{}\", which was renamed from \"{name}\", or the new \"{name}\"",
+                "its {role} could be \"{}\", which seems to have been renamed from \"{name}\", or the new \"{name}\"",
                 renamed.name
             ),
             (_, Some(same)) => return Ok(same),

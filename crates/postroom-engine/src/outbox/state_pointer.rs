@@ -90,6 +90,20 @@ pub(super) async fn plan(
     Ok(())
 }
 
+/// For a teardown that was given no `--state`.
+pub(super) async fn require_none(origin: &OutboxOrigin, table: &TableName) -> Result<()> {
+    let pointer = Pointer::find(origin, table).await?;
+    match pointer.as_ref().and_then(Pointer::address) {
+        Some(address) if !origin.route.accepts(Risk::LostState) => {
+            Err(Error::failed(format!("the routes of \"{table}\" keep their state in {address}"))
+                .with_fix(
+                    "name that database with --state; if it is gone, pass --accept-risk lost-state",
+                ))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// For the last of the routes whose state is in another database.
 pub(super) async fn plan_removal(
     origin: &OutboxOrigin,

@@ -29,8 +29,15 @@ pub(super) async fn plan(
     if is_misnamed && now.record.is_none() && state.parked(key).is_empty().await? {
         return Err(origin.never_ran(state, "or has been removed").await?);
     }
-    if let Some(record) = now.record {
-        plan_slot(db, table, record, plan).await?;
+    if state.are_with_own_table() {
+        state_pointer::require_none(origin, table).await?;
+    }
+    let slot = match now.record.and_then(|record| record.slot.as_ref()) {
+        Some(slot) => Some(slot.name.clone()),
+        None => origin.forgotten_slot(db, table, state).await?,
+    };
+    if let Some(name) = &slot {
+        plan_slot(db, table, name, now.record.is_some_and(RouteRecord::is_owner), plan).await?;
     }
     if co_reader.is_none() && !state.are_with_own_table() {
         state_pointer::plan_removal(origin, table, plan).await?;
@@ -60,13 +67,13 @@ pub(super) async fn plan(
 async fn plan_slot(
     db: &Database,
     table: &TableName,
-    record: &RouteRecord,
+    name: &str,
+    is_owner: bool,
     plan: &mut Teardown,
 ) -> Result<()> {
-    let Some(name) = record.slot.as_ref().map(|slot| &slot.name) else { return Ok(()) };
     let Some(found) = slot::find(db, name).await? else { return Ok(()) };
     plan.remove_slot(db, found)?;
-    let also = match record.is_owner() {
+    let also = match is_owner {
         true => "; those whose rows the application has deleted are nowhere else",
         false => "",
     };

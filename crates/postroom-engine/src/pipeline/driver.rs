@@ -349,13 +349,11 @@ impl<'a> Driver<'a> {
 fn nowhere_to_park(records: &[Parking]) -> Error {
     let rejected =
         records.iter().find_map(|parking| Some((&parking.record, parking.reason.as_ref()?)));
-    let (id, reason) = rejected.map_or_else(Default::default, |(record, reason)| {
-        (event_id::of(record).unwrap_or_default(), reason.as_str())
-    });
-    Error::failed(format!(
-        "event {id:.80} was rejected, and this route doesn't park events: {reason}"
-    ))
-    .with_fix("fix the cause and start again; the event is still unsent")
+    let id = rejected.and_then(|(record, _)| event_id::of(record));
+    let event = id.map_or("an event".to_owned(), |id| format!("event {id:.80}"));
+    let reason = rejected.map_or("", |(_, reason)| reason);
+    Error::failed(format!("{event} was rejected, and this route doesn't park events: {reason}"))
+        .with_fix("fix the cause and start again; the event is still unsent")
 }
 
 fn too_many_blocked_keys() -> Error {

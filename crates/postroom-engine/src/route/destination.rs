@@ -7,7 +7,7 @@ use crate::client::url::share_a_host;
 use crate::contract::{Destination, Plan, Trace};
 use crate::spec::Risk;
 use crate::store::DestinationRecord;
-use crate::{Error, Result};
+use crate::{Error, Finding, Result};
 
 /// `is_found_there` says that the record was read from `to` itself.
 pub(super) async fn is_same(
@@ -39,8 +39,17 @@ pub(super) async fn plan(
         }
         plan.announce(format!("change the route's destination from {} to {to}", old.address));
     }
-    let trace = prepared.as_ref().and_then(|prepared| prepared.trace.clone());
-    if let Some(trace) = &trace {
+    if let Some(old) = recorded.filter(|old| old.delivered && !takes_over)
+        && let Some(other) = old.layout.as_deref().and_then(|layout| to.other_recipient(layout))
+    {
+        let problem = format!(
+            "route \"{}\" sends to {other}, which would never get these events",
+            route.spec.name
+        );
+        plan.refuse("route", Error::failed(problem).with_fix("pass --take-over to change that"));
+    }
+    let traces = prepared.as_ref().map(|prepared| prepared.traces.clone()).unwrap_or_default();
+    for trace in &traces {
         compare_trace(route, to, trace, state, takes_over, plan).await?;
     }
     let layout = recorded.filter(|_| !takes_over).and_then(|recorded| recorded.layout.as_deref());
@@ -48,6 +57,14 @@ pub(super) async fn plan(
     let (Some(prepared), Some(opened)) = (prepared, opened) else { return Ok(()) };
     plan.note("destination", std::mem::take(&mut opened.warnings));
     let record = &mut prepared.record;
+    if route.origin.traits().keeps_topics
+        && record.server.is_some()
+        && record.server == to.identity().await
+    {
+        let problem =
+            "the route would send each record back to the topic that it came from, without end";
+        plan.refuse("route", Error::failed(problem).with_fix("give --to another cluster"));
+    }
     if route.spec.exactly_once {
         plan.require("destination", to.plan_transactional(&record.id).await)?;
     }
@@ -55,11 +72,11 @@ pub(super) async fn plan(
         address: to.to_string(),
         id: recorded.and_then(|recorded| recorded.id.clone()),
         layout: opened.layout.clone(),
-        delivered: record.destination.delivered
-            || trace.as_ref().is_some_and(|trace| trace.delivered),
+        delivered: record.destination.delivered || traces.iter().any(|trace| trace.delivered),
     };
     // With no store there is no record, and a new id would only make the trace look outdated.
-    if let Some(trace) = trace.filter(|trace| !trace.has_store && state.store.is_none()) {
+    if let Some(trace) = traces.into_iter().find(|trace| !trace.has_store && state.store.is_none())
+    {
         record.id = trace.id;
     }
     Ok(())
@@ -82,6 +99,16 @@ async fn compare_trace(
     let is_same = share_a_host(&trace.destination, &to.to_string());
     let is_redirected = !is_same && trace.delivered && !takes_over;
     let is_lost = is_same && trace.has_store && state.record.is_none();
+    if !is_same && takes_over && trace.has_store && state.record.is_none() {
+        let problem = format!(
+            "the route's state for {} stays behind, with any parked events",
+            trace.destination
+        );
+        plan.note(
+            "state",
+            [Finding::warning(problem, "see them with `postroom parked list` and the old --to")],
+        );
+    }
     if (is_redirected || is_lost) && is_of(&route.find_state().await?) {
         return Err(Error::outage("another relay is just starting the route"));
     }

@@ -4,6 +4,8 @@
 //!
 //! All that this file calls only reads. Every write is a step of the plan, or comes after those.
 
+use std::sync::Arc;
+
 use strum::VariantNames;
 
 use super::resolved::FoundState;
@@ -11,7 +13,7 @@ use super::{ResolvedRoute, destination, leadership};
 use crate::base::error::suggest;
 use crate::contract::{Opened, Plan, PlanContext, Prepared, Sharing, Step, StoreSearch};
 use crate::spec::{OnReject, Risk, Scope};
-use crate::store::Store;
+use crate::store::{RecordLog, RouteRecord, Store};
 use crate::{Error, Finding, Result};
 
 #[derive(Clone, Copy)]
@@ -76,8 +78,8 @@ async fn plan_source(
         Ok(found) => *state = found,
         Err(error) => plan.refuse("state", error),
     }
-    if let Some(store) = &state.store {
-        let setup = plan_store(route, store, state, occasion).await;
+    if let Some(store) = state.store.clone() {
+        let setup = plan_store(route, &store, state, occasion).await;
         plan.setup = plan.require("state", setup)?.flatten();
     }
     let Occasion { is_starting, wants_warnings, .. } = occasion;
@@ -113,7 +115,7 @@ async fn plan_source(
 async fn plan_store(
     route: &ResolvedRoute,
     store: &Store,
-    state: &FoundState,
+    state: &mut FoundState,
     occasion: Occasion<'_>,
 ) -> Result<Option<Step>> {
     if state.record.is_none() && occasion.had_record && !was_displaced(state).await? {
@@ -124,10 +126,11 @@ async fn plan_store(
         ))
         .with_fix("if it is the right one, start the relay again, which makes a first start"));
     }
+    let mut outgrown = None;
     if state.record.is_none() && route.state.is_some() {
-        require_no_other_store(route, store).await?;
+        outgrown = find_usual_log(route, store).await?;
     }
-    Ok(match store.clone() {
+    let creation = match store.clone() {
         Store::Tables(tables) => {
             tables.require_rights().await?;
             tables
@@ -139,7 +142,17 @@ async fn plan_store(
         Store::Log(log) => {
             Some(Step::new(format!("create {log}"), async move { log.create().await }))
         }
-    })
+    };
+    let Some((log, record)) = outgrown else { return Ok(creation) };
+    state.record = Some(record.clone());
+    let store = store.clone();
+    Ok(Some(Step::new(format!("move the route's record from {log} to {store}"), async move {
+        if let Some(creation) = creation {
+            creation.apply().await?;
+        }
+        store.save(None, &record).await?;
+        log.put(&record.key, None).await
+    })))
 }
 
 /// A route that has taken this one's table has taken its record too. The origin says so.
@@ -150,20 +163,28 @@ async fn was_displaced(state: &FoundState) -> Result<bool> {
     }
 }
 
-/// `--state` must not leave the route's parked events and position behind.
-async fn require_no_other_store(route: &ResolvedRoute, given: &Store) -> Result<()> {
+/// `--state` must not leave the route's parked events and position behind. A log has only the
+/// record, which is returned to be moved.
+async fn find_usual_log(
+    route: &ResolvedRoute,
+    given: &Store,
+) -> Result<Option<(Arc<dyn RecordLog>, RouteRecord)>> {
     let search = StoreSearch { given: None, destination: route.destination.as_deref() };
     let usual = async {
         let Some((store, _)) = route.origin.find_store(search).await? else { return Ok(None) };
         Ok::<_, Error>(store.knows(&route.spec.key).await?.then_some(store))
     };
     match usual.await {
+        Ok(Some(Store::Log(log))) => {
+            let record = Store::Log(log.clone()).record(&route.spec.key).await?;
+            Ok(record.map(|record| (log, record)))
+        }
         Ok(Some(usual)) if !given.knows(&route.spec.key).await? => {
             Err(Error::failed(format!("the route already has state elsewhere, in {usual}"))
                 .with_fix("leave out --state, or first remove the route with `postroom teardown`, without --state"))
         }
         Err(error) if error.is_outage() => Err(error),
-        _ => Ok(()),
+        _ => Ok(None),
     }
 }
 

@@ -53,6 +53,11 @@ impl ResolvedRoute {
         Ok(found)
     }
 
+    /// For an operator's command, which has no plan to find that out.
+    pub(crate) async fn require_own_record(&self, found: &FoundState) -> Result<()> {
+        self.origin.require_own_record(found.outlook(), found.is_in_destination).await
+    }
+
     /// With no `destination`, a store that is in the destination is not found.
     pub(crate) async fn find_state_with(
         &self,

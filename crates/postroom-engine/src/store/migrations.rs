@@ -10,7 +10,7 @@ use postroom::{Dialect, TableName};
 
 use super::schema::{FORMAT, FORMATS, PARKED, ROUTES, definitions, table_names};
 use super::{Location, Phase, StateTables, dialect};
-use crate::spec::OnSent;
+
 use crate::sql::DialectExt;
 use crate::{Error, Result};
 
@@ -66,11 +66,10 @@ impl StateTables {
         // The slot has passed the rows whose events were parked, so only a drain finds them again.
         if self.lost().contains(&PARKED) && self.has(ROUTES) {
             created.push(format!(
-                "UPDATE {} SET slot_phase = '{}' WHERE slot_phase = '{}' AND on_sent <> '{}';",
+                "UPDATE {} SET slot_phase = '{}' WHERE slot_phase = '{}' AND outbox <> '';",
                 self.quoted(ROUTES),
                 Phase::Drain,
                 Phase::Stream,
-                OnSent::Keep
             ));
         }
         for table in definitions() {

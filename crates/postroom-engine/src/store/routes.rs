@@ -7,8 +7,8 @@ use postroom::TableName;
 use super::record::Columns;
 use super::schema::{DROPPED, PARKED, POSITIONS, ROUTES, table_names, written_tables};
 use super::{RouteRecord, StateTables};
-use crate::Result;
 use crate::sql::Fields;
+use crate::{Error, Result};
 
 /// These hold the name of the route's table.
 const TABLE_COLUMNS: [&str; 2] = ["outbox", "owns"];
@@ -29,6 +29,28 @@ impl StateTables {
     /// The routes that read a table of this name.
     pub(crate) async fn readers_of(&self, table: &str) -> Result<Vec<RouteRecord>> {
         self.records_where(&format!("outbox = {}", self.key_sql(table))).await
+    }
+
+    /// The outbox of a route that knew `now`'s table, by this text in its layout, under another name.
+    pub(crate) async fn former_name(
+        &self,
+        now: &RouteRecord,
+        table: &str,
+        text: &str,
+    ) -> Result<Option<String>> {
+        if !self.has_part(ROUTES, "layout") {
+            return Ok(None);
+        }
+        let db = &self.db;
+        let sql = format!(
+            "SELECT outbox FROM {} WHERE outbox <> {} AND source = {} AND cluster = {} AND layout LIKE {} LIMIT 1",
+            self.quoted(ROUTES),
+            self.key_sql(table),
+            db.optional_literal(now.source.as_deref()),
+            db.optional_literal(now.server.as_deref()),
+            db.literal(&format!("%{text}%")),
+        );
+        db.optional_value(sql).await
     }
 
     pub(crate) async fn has_owner_of_own_table(&self) -> Result<bool> {
@@ -98,7 +120,22 @@ impl StateTables {
             }
         };
         script += &self.save_sql(before, now);
-        if script.is_empty() { Ok(()) } else { self.db.execute_atomically(script).await }
+        if script.is_empty() {
+            return Ok(());
+        }
+        let Err(error) = self.db.execute_atomically(script).await else { return Ok(()) };
+        let Some(outbox) = now.outbox.as_ref().filter(|_| !error.is_outage()) else {
+            return Err(error);
+        };
+        let is_rival = |other: &RouteRecord| {
+            other.is_owner()
+                && other.key != now.key
+                && displaced.is_none_or(|(owner, _)| owner.key != other.key)
+        };
+        match now.is_owner() && self.readers_of(&outbox.table).await?.iter().any(is_rival) {
+            true => Err(Error::outage("another route has just taken the table")),
+            false => Err(error),
+        }
     }
 
     fn save_sql(&self, before: Option<&RouteRecord>, now: &RouteRecord) -> String {

@@ -188,7 +188,7 @@ impl StateTables {
             ))
             .with_fix(format!(
                 "restore them, or make them anew with {}; an outbox's parked events are then read \
-                 again from their rows",
+                 again from their rows, and any others are lost",
                 self.init_command()
             ))),
         }

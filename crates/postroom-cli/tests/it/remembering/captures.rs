@@ -244,3 +244,32 @@ async fn a_role_with_nowhere_to_keep_state_must_say_where_to_start(kind: Kind) -
     assert_eq!(outline_of(&route.drain().await?)?, "insert orders 4");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_publication_that_was_made_anew_is_a_gap() -> Result<()> {
+    let mut origin = Origin::new(Kind::Capture).await?;
+    let route = origin.to("stdout")?;
+    route.drain().await?;
+    let database = origin.database().context("a capture has a database")?.clone();
+    database.execute("DROP PUBLICATION postroom_capture").await?;
+    origin.write(1).await?;
+    database.execute("CREATE PUBLICATION postroom_capture FOR TABLE orders").await?;
+    let accepting = route.clone().args(&route.stops_at_a_gap().await?);
+    assert_eq!(outline_of(&accepting.drain().await?)?, "snapshot orders 1");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_record_in_a_kafka_topic_moves_to_the_database_that_is_named() -> Result<()> {
+    let (mut origin, store) =
+        (Origin::new(Kind::Connector).await?, empty_database(Source::Sqlite).await?);
+    let kafka = origin.kafka().await?;
+    let route = origin.to(&kafka.url())?;
+    for route in [route.clone(), route.clone().flag("--state", store.url())] {
+        origin.write(2).await?;
+        route.drain().await?;
+    }
+    assert_eq!(store.count("postroom_routes").await?, 1);
+    route.is_refused(&["--accept-risk lost-state"]).await?;
+    origin.check(&kafka.read(&origin.topic()).await?).await
+}

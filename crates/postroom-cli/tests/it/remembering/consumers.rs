@@ -40,6 +40,7 @@ async fn is_a_gap(source: Source, harm: impl AsyncFn(&Orders) -> Result<()>) -> 
     let accepting = route.clone().args(&route.stops_at_a_gap().await?);
     assert_eq!(kitchen.meals().await?.len(), BATCH);
     fails_without_an_outboxes_advice(&route).await?;
+    route.command("status --allow-down").exits(1).await?;
     accepting.drain().await?;
     orders.place(BATCH).await?;
     route.drain().await?;
@@ -119,4 +120,78 @@ async fn status_names_the_table_that_a_statement_has_lost() -> Result<()> {
     route.wait_for_state(&relay, "ok").await?;
     relay.terminate().await?;
     orders.ledger.check_exactly_once(&kitchen.meals().await?)
+}
+
+#[tokio::test]
+async fn an_inbox_that_was_restored_gets_what_it_has_lost() -> Result<()> {
+    let (mut orders, kitchen) = (Orders::new().await?, Kitchen::new(Source::Sqlite).await?);
+    let (route, tables) = (cooking(&orders, &kitchen), ["inbox", "meals", "postroom_positions"]);
+    orders.place(BATCH).await?;
+    route.drain().await?;
+    let backup = tables.map(|table| format!("CREATE TABLE old_{table} AS SELECT * FROM {table};"));
+    kitchen.database.execute(&backup.concat()).await?;
+    orders.place(BATCH).await?;
+    route.drain().await?;
+    let restore =
+        tables.map(|t| format!("DELETE FROM {t}; INSERT INTO {t} SELECT * FROM old_{t};"));
+    kitchen.database.execute(&restore.concat()).await?;
+    route.drain().await?;
+    orders.ledger.check_exactly_once(&kitchen.meals().await?)
+}
+
+#[tokio::test]
+async fn another_consumers_name_is_another_destination() -> Result<()> {
+    let (mut orders, kitchen) = (Orders::new().await?, Kitchen::new(Source::Sqlite).await?);
+    let route = cooking(&orders, &kitchen);
+    orders.place(3).await?;
+    route.drain().await?;
+    let other = route.args("--consumer other");
+    other.is_refused(&[&orders.name, "--take-over"]).await?;
+    other.once().arg("--take-over").succeeds().await?;
+    other.drain().await.map(drop)
+}
+
+#[tokio::test]
+async fn a_take_over_waits_for_the_old_members_to_stop() -> Result<()> {
+    let mut orders = Orders::new().await?;
+    let (old, new) = (Kitchen::new(Source::Sqlite).await?, Kitchen::new(Source::Sqlite).await?);
+    let first = cooking(&orders, &old).command("run").start().await?;
+    orders.place(BATCH).await?;
+    let is_committed =
+        async || Ok(orders.kafka.committed(&orders.name, &orders.topic()).await? == BATCH);
+    first.wait_until("its offsets are committed", is_committed).await?;
+    let second = cooking(&orders, &new).command("run --take-over").spawn()?;
+    second.wait_for_log("still has members").await?;
+    first.terminate().await?;
+    orders.place(BATCH).await?;
+    second.wait_until("the rest is cooked", async || Ok(new.meals().await?.len() == BATCH)).await?;
+    second.terminate().await?;
+    orders.ledger.check_exactly_once(&[old.meals().await?, new.meals().await?].concat())
+}
+
+#[tokio::test]
+async fn a_route_from_a_cluster_into_itself_is_refused() -> Result<()> {
+    let origin = Origin::new(Kind::Consumer).await?;
+    let route = origin.to(&testkit::Kafka::shared().await?.url())?;
+    route.is_refused(&["without end"]).await.map(drop)
+}
+
+#[tokio::test]
+async fn an_inbox_that_takes_no_connections_parks_nothing() -> Result<()> {
+    let (mut origin, kitchen) = (Origin::new(Kind::Poll).await?, Kitchen::new(Source::Poll).await?);
+    let route = origin.to(kitchen.database.url())?.args("--attempts 2");
+    let (relay, name) = (route.command("run").start().await?, kitchen.database.name());
+    let (other, allow) =
+        (empty_database(Source::Poll).await?, format!("ALTER DATABASE {name} ALLOW_CONNECTIONS"));
+    other.execute(&format!("{allow} false")).await?;
+    let end =
+        format!("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{name}'");
+    other.execute(&end).await?;
+    origin.write(3).await?;
+    relay.wait_for_log("retrying: the inbox's database: database").await?;
+    other.execute(&format!("{allow} true")).await?;
+    relay.wait_for_log("has recovered").await?;
+    relay.terminate().await?;
+    route.drain().await?;
+    origin.check(&kitchen.stored().await?).await
 }

@@ -186,3 +186,26 @@ async fn a_file_can_accept_a_risk() -> Result<()> {
     assert_eq!(outbox.unsent().await?, 0);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_route_that_marks_no_rows_reads_them_again_for_its_lost_parked_events() -> Result<()> {
+    let (outbox, mut records) = with_parked_events(Source::Tail, "--on-sent keep").await?;
+    outbox.database.execute("DROP TABLE postroom_parked").await?;
+    outbox.init().succeeds().await?;
+    records.extend(outbox.drain().await?);
+    outbox.ledger.check(&records).map(drop)
+}
+
+#[tokio::test]
+async fn a_slot_whose_record_is_gone_is_read_or_torn_down() -> Result<()> {
+    let mut outbox = Outbox::new(Source::Tail).await?;
+    outbox.drain().await?;
+    outbox.write_and_delete().await?;
+    drop_state_tables(&outbox.database).await?;
+    let records = outbox.command("run --once --to stdout").succeeds().await?.records()?;
+    outbox.ledger.check_exactly_once(&records)?;
+    drop_state_tables(&outbox.database).await?;
+    outbox.command("teardown --yes").succeeds().await?;
+    assert_eq!(outbox.slots().await?, [""; 0]);
+    Ok(())
+}

@@ -22,6 +22,7 @@ mod dump;
 mod layout;
 mod lost_state;
 mod origin;
+mod renames;
 mod route;
 mod setups;
 mod state;

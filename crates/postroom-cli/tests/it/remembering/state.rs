@@ -201,6 +201,7 @@ async fn an_outboxes_routes_keep_to_one_store(source: Source) -> Result<()> {
     }
     records.extend(remote.drain().await?);
 
+    usual.command("teardown --yes").exits(1).await?.explains(&[store.name(), "--state"])?;
     remote.command("teardown --yes").succeeds().await?;
     outbox.write(2).await?;
     records.extend(usual.drain().await?);

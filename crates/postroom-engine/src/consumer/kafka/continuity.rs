@@ -28,6 +28,7 @@ pub(super) fn find<'a>(
     partition: &'a Partition,
     recorded: &Positions,
     route_id: &str,
+    is_store_in_destination: bool,
 ) -> Option<Gap<'a>> {
     let Partition { place, committed, trace, low, high } = partition;
     let recorded = recorded.get(place).copied();
@@ -37,6 +38,10 @@ pub(super) fn find<'a>(
             (Cause::MovedByOthers, from)
         }
         (Some(from), _) if from > *high => (Cause::Shortened, from),
+        // The destination may have been restored, and its store says what it had by then.
+        (_, Some(from)) if is_store_in_destination => {
+            (Cause::Expired, Some(from).filter(|from| from < low)?)
+        }
         (committed, recorded) => {
             (Cause::Expired, committed.max(recorded).filter(|from| from < low)?)
         }
@@ -89,7 +94,7 @@ mod tests {
         let partition = Partition { committed, trace, low: 10, high: 20, ..Partition::default() };
         let recorded =
             Positions::from_iter(recorded.map(|offset| (partition.place.clone(), offset)));
-        find(&partition, &recorded, "own").map(|gap| gap.cause)
+        find(&partition, &recorded, "own", false).map(|gap| gap.cause)
     }
 
     #[test]

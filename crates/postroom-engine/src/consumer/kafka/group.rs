@@ -11,7 +11,7 @@ use rdkafka::{ClientContext, Offset, TopicPartitionList};
 use tokio::sync::mpsc;
 
 use super::Subscription;
-use super::offsets::{metadata_of, offset_of, to_metadata};
+use super::offsets::{Resumptions, metadata_of, offset_of, to_metadata};
 use crate::Error;
 use crate::base::threads::lock;
 use crate::client::kafka::{Health, REQUEST_TIME_LIMIT};
@@ -42,8 +42,8 @@ pub(super) struct Group {
     pub(super) unsaved: Mutex<Positions>,
     /// Goes with each offset.
     metadata: String,
-    /// Where to go on, in partitions whose offset was out of range. Each is used once.
-    resumptions: Mutex<Positions>,
+    /// Each is used once.
+    resumptions: Mutex<Resumptions>,
     assigned: Mutex<HashMap<StreamId, Assigned>>,
     has_assignment: AtomicBool,
     streams_drawn: AtomicU64,
@@ -75,7 +75,7 @@ impl Group {
         }
     }
 
-    pub(super) fn starting_with(self, trace: &Trace, resumptions: Positions) -> Self {
+    pub(super) fn starting_with(self, trace: &Trace, resumptions: Resumptions) -> Self {
         Self { metadata: to_metadata(trace), resumptions: resumptions.into(), ..self }
     }
 
@@ -141,14 +141,11 @@ impl Group {
             let mut start = found.as_ref().and_then(offset_of);
             let mut is_new = found.is_some_and(|found| metadata_of(&found) != self.metadata);
             // Another member may have gone on from there since the plan was made.
-            if let (Some(committed), Some(resumption)) =
-                (start, lock(&self.resumptions).remove(&place))
+            if let Some((_, resumption)) =
+                lock(&self.resumptions).remove(&place).filter(|(found, _)| *found == start)
             {
-                let (_, high) = consumer.fetch_watermarks(&topic, partition, REQUEST_TIME_LIMIT)?;
-                if !(resumption..=high).contains(&committed) {
-                    element.set_offset(Offset::Offset(resumption))?;
-                    (start, is_new) = (Some(resumption), true);
-                }
+                element.set_offset(Offset::Offset(resumption))?;
+                (start, is_new) = (Some(resumption), true);
             }
             lock(&self.unsaved).extend(start.map(|start| (place, start)));
             if start.is_none() && stops_at_a_gap {
@@ -160,6 +157,7 @@ impl Group {
                     consumer.fetch_watermarks(&topic, partition, REQUEST_TIME_LIMIT)?;
                 let has_nothing = match stops_at_a_gap {
                     true => start.unwrap_or(low) == high,
+                    false if start.is_none() && !self.subscription.may_rewind() => true,
                     false => start.unwrap_or(low).max(low) >= high,
                 };
                 end = (!has_nothing).then_some(high);

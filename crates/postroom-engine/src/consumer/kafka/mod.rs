@@ -92,6 +92,12 @@ impl Subscription {
         self.topics.iter().filter(|name| !name.starts_with('^'))
     }
 
+    /// Whether a partition with no usable offset is read from its beginning.
+    fn may_rewind(&self) -> bool {
+        self.offset_reset()
+            .is_none_or(|policy| ["earliest", "smallest", "beginning"].contains(&policy))
+    }
+
     /// What `auto.offset.reset` says, unless that is to stop.
     fn offset_reset(&self) -> Option<&str> {
         self.config.get("auto.offset.reset").filter(|policy| *policy != "error")

@@ -4,7 +4,9 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::Duration;
 
+use backon::{BlockingRetryable, ConstantBuilder};
 use rdkafka::consumer::{CommitMode, Consumer as _};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::topic_partition_list::TopicPartitionListElem;
@@ -21,6 +23,10 @@ use crate::{Error, Result};
 
 /// The brokers' default `offset.metadata.max.bytes`, past which they refuse a commit.
 const MAX_METADATA_BYTES: usize = 4096;
+const COORDINATOR_DELAY: Duration = Duration::from_millis(400);
+
+/// For a partition, the group's offset as a plan found it, and where to go on instead.
+pub(super) type Resumptions = std::collections::BTreeMap<(String, i32), (Option<i64>, i64)>;
 
 pub(super) fn to_metadata(trace: &Trace) -> String {
     Some(serde_json::json!(trace).to_string())
@@ -84,6 +90,15 @@ impl Outsider {
     /// Those of the named topics. Only the brokers can tell what a pattern matches, so with one they
     /// include any that has an offset, or a `recorded` position.
     pub(super) fn partitions(&self, recorded: &Positions) -> Result<Vec<Partition>> {
+        // A cluster's first group has no coordinator for a moment.
+        (|| self.ask_for_partitions(recorded))
+            .retry(ConstantBuilder::new().with_delay(COORDINATOR_DELAY).with_max_times(5))
+            .sleep(std::thread::sleep)
+            .when(|error| error.message().contains("Coordinator"))
+            .call()
+    }
+
+    fn ask_for_partitions(&self, recorded: &Positions) -> Result<Vec<Partition>> {
         let (Self { consumer, group }, subscription) = (self, &self.group.subscription);
         let has_pattern = subscription.named_topics().count() < subscription.topics.len();
         let asked = if has_pattern {

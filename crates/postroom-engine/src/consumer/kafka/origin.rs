@@ -2,21 +2,24 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 
 use super::Subscription;
 use super::continuity::{self, Cause, Gap};
-use super::offsets::{Outsider, Partition};
+use super::offsets::{Outsider, Partition, Resumptions};
 use super::source::KafkaOpener;
 use crate::base::threads::blocking;
 use crate::contract::{
     Origin, OriginTraits, Outlook, Plan, PlanContext, Prepared, Report, Sharing, StoreSearch,
-    Teardown,
+    Teardown, Trace,
 };
 use crate::spec::{RouteSpec, Settings};
 use crate::store::{Home, Positions, RouteRecord, Store};
-use crate::{Finding, Result};
+use crate::{Error, Finding, Result};
+
+const STATUS_TIME_LIMIT: Duration = Duration::from_secs(5);
 
 pub(in crate::consumer) struct KafkaOrigin {
     route: Arc<RouteSpec>,
@@ -76,6 +79,7 @@ impl Origin for KafkaOrigin {
     fn traits(&self) -> OriginTraits {
         OriginTraits {
             shares_itself: true,
+            keeps_topics: true,
             how_to_look: "to see a topic's records, use Kafka's own tools",
             how_to_resend: "to read topics again, reset the group's offsets with Kafka's own tools",
         }
@@ -125,42 +129,78 @@ impl Origin for KafkaOrigin {
             recorded.clear();
         }
         record.server = cluster.or(record.server);
-        let gaps = partitions
-            .iter()
-            .filter_map(|partition| continuity::find(partition, &recorded, &record.id));
+        let gaps = partitions.iter().filter_map(|partition| {
+            continuity::find(partition, &recorded, &record.id, context.is_store_in_destination)
+        });
         let passed_over = self.plan_gaps(gaps.collect(), plan).await?;
 
-        let may_rewind = self
-            .subscription
-            .offset_reset()
-            .is_none_or(|policy| ["earliest", "smallest", "beginning"].contains(&policy));
-        let (mut resumptions, mut positions) = (Positions::new(), Positions::new());
+        let may_rewind = self.subscription.may_rewind();
+        let (mut resumptions, mut positions) = (Resumptions::new(), Positions::new());
         for Partition { place, committed, low, high, .. } in &partitions {
-            let in_range = committed.filter(|offset| (low..=high).contains(&offset));
-            if committed.is_some() && in_range.is_none() && may_rewind {
-                resumptions.insert(place.clone(), *low);
-            }
-            if !recorded.contains_key(place) || passed_over.contains(&place) {
+            let is_in_range = |offset: &i64| (low..=high).contains(&offset);
+            let in_range = committed.filter(is_in_range);
+            let known = recorded.get(place).filter(|_| !passed_over.contains(&place));
+            let resumption = match (*committed, known.copied().filter(is_in_range)) {
+                (None, known) => known.filter(|_| !may_rewind),
+                (Some(committed), Some(known))
+                    if known < committed && context.is_store_in_destination =>
+                {
+                    Some(known)
+                }
+                (Some(_), _) => (in_range.is_none() && may_rewind).then_some(*low),
+            };
+            resumptions.extend(resumption.map(|offset| (place.clone(), (*committed, offset))));
+            if known.is_none() {
                 positions.insert(place.clone(), in_range.unwrap_or(*low));
             }
         }
-        // Any that is not the route's own may call for a refusal.
-        let traces = partitions.iter().filter_map(|partition| partition.trace.clone());
-        let trace = traces.min_by_key(|trace| trace.id == record.id);
+        let mut traces: Vec<_> =
+            partitions.iter().filter_map(|partition| partition.trace.clone()).collect();
+        traces.sort_by(|a, b| a.id.cmp(&b.id));
+        traces.dedup();
+        // Nothing would tell the old members to stop, and each would keep its share of the partitions.
+        let is_foreign = |trace: &&Trace| {
+            trace.id != record.id && (trace.has_store || context.now.store.is_some())
+        };
+        if let Some(other) =
+            traces.iter().find(is_foreign).filter(|_| context.takes_over(&self.route))
+            && self.ask(|outsider| Ok(outsider.has_members())).await?
+        {
+            let problem = format!("the group still has members that send to {}", other.destination);
+            plan.refuse("route", Error::outage(problem).with_fix("stop them"));
+        }
         let opener = Box::new(KafkaOpener {
             subscription: self.subscription.clone(),
             resumptions,
             positions,
         });
-        Ok(Some(Prepared { record, displaced: None, trace, sharing: Sharing::BySource, opener }))
+        Ok(Some(Prepared { record, displaced: None, traces, sharing: Sharing::BySource, opener }))
     }
 
     async fn topics(&self, _: Outlook<'_>) -> Result<Vec<String>> {
         Ok(self.subscription.named_topics().cloned().collect())
     }
 
-    async fn status(&self, _: Outlook<'_>, report: &mut Report) -> Result<()> {
+    /// A running relay reports a gap itself. Otherwise Kafka is asked, if it answers.
+    async fn status(&self, now: Outlook<'_>, report: &mut Report) -> Result<()> {
         report.mode = Some("consume".to_owned());
+        let is_led = report.relays.as_ref().is_some_and(|relays| relays.lanes_led > 0);
+        if is_led || now.record.is_none() || self.require_runnable().is_err() {
+            return Ok(());
+        }
+        let context = PlanContext {
+            now,
+            is_state_known: true,
+            is_store_in_destination: self.route.state.is_none(),
+            is_starting: false,
+            wants_warnings: false,
+        };
+        let mut plan = Plan::new(&self.route);
+        if let Ok(Ok(Some(_))) =
+            tokio::time::timeout(STATUS_TIME_LIMIT, self.plan(&context, &mut plan)).await
+        {
+            report.note_plan(&plan);
+        }
         Ok(())
     }
 

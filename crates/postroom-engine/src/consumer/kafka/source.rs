@@ -9,6 +9,7 @@ use tokio::sync::{Mutex, mpsc};
 
 use super::Subscription;
 use super::group::{Context, Group};
+use super::offsets::Resumptions;
 use super::reader::Reader;
 use crate::base::threads::{self, lock};
 use crate::client::kafka::explain_config;
@@ -21,8 +22,7 @@ const CLOSE_TIME_LIMIT: Duration = Duration::from_secs(4);
 
 pub(super) struct KafkaOpener {
     pub(super) subscription: Arc<Subscription>,
-    /// Where to go on, in partitions whose offset is out of range.
-    pub(super) resumptions: Positions,
+    pub(super) resumptions: Resumptions,
     /// What the route's store is to say from now on.
     pub(super) positions: Positions,
 }

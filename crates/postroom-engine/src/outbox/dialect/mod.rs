@@ -72,9 +72,11 @@ pub(super) trait OutboxDialect: Sync {
         format!("{column} IN ({})", handles.map(String::as_str).collect::<Vec<_>>().join(","))
     }
 
-    /// Text that tells a row from a later one with its handle, whatever the session's settings.
-    /// `qualified` writes a column.
-    fn row_id_sql(&self, outbox: &Outbox, qualified: &dyn Fn(&Column) -> String) -> String;
+    /// A column's value as short text, whatever the session's settings. It may be a digest.
+    fn digest_sql(&self, column: &str, kind: Kind) -> String;
+
+    /// Texts, of which any may be NULL, as one that compares exactly with the state tables'.
+    fn join_sql(&self, texts: &[String]) -> String;
 
     /// The bytes that a record would have, whatever the column's type and collation.
     fn exact_text_sql(&self, column: &str, kind: Kind) -> String;

@@ -4,7 +4,7 @@ use postroom::Dialect;
 
 use super::OutboxDialect;
 use crate::outbox::{Marker, Outbox};
-use crate::sql::{Column, Kind};
+use crate::sql::Kind;
 
 pub(super) struct MySql;
 
@@ -35,10 +35,12 @@ impl OutboxDialect for MySql {
         exact(&self.handle_sql(column, kind))
     }
 
-    fn row_id_sql(&self, outbox: &Outbox, qualified: &dyn Fn(&Column) -> String) -> String {
-        let columns = [&outbox.layout.id].into_iter().chain(&outbox.layout.created_at);
-        let parts: Vec<_> = columns.map(|c| format!("hex(concat({}))", qualified(c))).collect();
-        exact(&format!("concat_ws('/', {})", parts.join(", ")))
+    fn digest_sql(&self, column: &str, _: Kind) -> String {
+        format!("crc32(left(concat({column}), 2000))")
+    }
+
+    fn join_sql(&self, texts: &[String]) -> String {
+        exact(&format!("concat_ws('/', {})", texts.join(", ")))
     }
 
     fn exact_text_sql(&self, column: &str, _: Kind) -> String {

@@ -6,7 +6,7 @@ use postroom::Dialect;
 use super::{Advice, OutboxDialect};
 use crate::contract::Plan;
 use crate::outbox::marker::Style;
-use crate::outbox::{Marker, Outbox};
+use crate::outbox::Marker;
 use crate::sql::{Column, Kind};
 use crate::{Finding, Result};
 
@@ -47,12 +47,12 @@ impl OutboxDialect for Sqlite {
         )
     }
 
-    fn row_id_sql(&self, outbox: &Outbox, qualified: &dyn Fn(&Column) -> String) -> String {
-        let layout = &outbox.layout;
-        let content = layout.key.iter().chain([&layout.payload]).filter(|_| outbox.may_reuse_ids());
-        let columns = [&layout.id].into_iter().chain(&layout.created_at).chain(content);
-        let parts = columns.map(|column| format!("hex(substr({}, 1, 200))", qualified(column)));
-        parts.collect::<Vec<_>>().join(" || '/' || ")
+    fn digest_sql(&self, column: &str, _: Kind) -> String {
+        format!("hex(substr({column}, 1, 200))")
+    }
+
+    fn join_sql(&self, texts: &[String]) -> String {
+        texts.join(" || '/' || ")
     }
 
     fn exact_text_sql(&self, column: &str, _: Kind) -> String {

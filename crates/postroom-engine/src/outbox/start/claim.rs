@@ -13,6 +13,8 @@ pub(super) struct Wish<'a> {
     pub(super) spec: &'a OutboxSpec,
     pub(super) outbox: &'a str,
     pub(super) has_marker: bool,
+    /// Whether the route's slot exists, though it may have lost its record.
+    pub(super) has_slot: bool,
     pub(super) take_over: bool,
     /// If not, the relay is reconnecting, and its flags must not undo what others have done since.
     pub(super) is_starting: bool,
@@ -83,8 +85,8 @@ pub(super) fn decide(wish: &Wish<'_>, recorded: &[RouteRecord]) -> Result<Claim>
     let owner = recorded.iter().filter(is_rival).find(|other| other.is_owner());
     let heir_of = owner.filter(|_| take_over && spec.on_sent != Some(OnSent::Keep));
     let before = own.or(heir_of);
-    let mode =
-        spec.mode.or(before.and_then(|b| Some(b.outbox.as_ref()?.mode))).unwrap_or(Mode::Poll);
+    let usual = if wish.has_slot { Mode::Tail } else { Mode::Poll };
+    let mode = spec.mode.or(before.and_then(|b| Some(b.outbox.as_ref()?.mode))).unwrap_or(usual);
     let on_sent = choose_on_sent(wish, mode, own_outbox.map(|own| own.on_sent))?;
     let displaced = owner.filter(|_| on_sent != OnSent::Keep);
     if let Some(owner) = displaced.filter(|_| !take_over) {
@@ -147,6 +149,7 @@ mod tests {
             spec: &OutboxSpec::resolve(&settings),
             outbox: "outbox",
             has_marker: true,
+            has_slot: false,
             take_over: settings.is_on(keys::TAKE_OVER),
             is_starting,
         };

@@ -5,7 +5,7 @@ use crate::contract::Plan;
 use crate::log::postgres::slot;
 use crate::outbox::Outbox;
 use crate::spec::Risk;
-use crate::store::{Phase, SlotRecord};
+use crate::store::{Phase, RouteRecord, SlotRecord};
 use crate::{Error, Result};
 
 impl Start<'_> {
@@ -22,7 +22,13 @@ impl Start<'_> {
         }
         // A dry run, which finds a status value or a column type that doesn't fit.
         let dry_run = db.execute(outbox.settle_sql(claim.on_sent, "1 = 0")).await;
-        dry_run.map_err(|error| error.context("sent rows could not be settled"))?;
+        let has_status = outbox.layout.markers.iter().any(|marker| marker.statuses().is_some());
+        dry_run.map_err(|error| match error.context("sent rows could not be settled") {
+            error if has_status && error.fix().is_none() && !error.is_outage() => {
+                error.with_fix("give the statuses with --sent-status and --unsent-status")
+            }
+            error => error,
+        })?;
         if let Some(seq) = outbox.layout.seq.as_ref().filter(|seq| seq.nullable)
             && outbox.has_unnumbered_rows(db, seq).await?
         {
@@ -81,6 +87,28 @@ impl Start<'_> {
         let recorded = self.claim.before.as_ref().and_then(|before| before.slot.as_ref());
         let was_streaming = recorded.is_some_and(|recorded| recorded.phase == Phase::Stream);
         Ok(!was_streaming && slot::find(self.db, &slot.name).await?.is_some())
+    }
+
+    /// Under a new name, the table would look as if it had no route.
+    pub(super) async fn plan_renaming(&self, record: &RouteRecord, plan: &mut Plan) -> Result<()> {
+        let table = &self.outbox.table.name;
+        if self.claim.before.is_none()
+            && let Some(identity) = self.outbox.recorded.identity_json()
+            && let Some(former) = self.state.former_name(record, table.name(), &identity).await?
+        {
+            let former = match former.rsplit_once('@') {
+                Some((name, schema)) => format!("{schema}.{name}"),
+                None => former,
+            };
+            let problem = format!(
+                "table \"{table}\" was renamed from \"{former}\", under which it has a route"
+            );
+            let fix = format!(
+                "rename it back, or first remove that route with `postroom teardown --table {former}`"
+            );
+            plan.risk("table", Risk::TableReplaced, problem, &fix);
+        }
+        Ok(())
     }
 
     /// Another table has the outbox's name. Nothing will ever read the old one again.

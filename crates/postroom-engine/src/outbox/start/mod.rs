@@ -50,6 +50,8 @@ pub(super) async fn plan(
         spec,
         outbox: outbox.table.name.name(),
         has_marker: !outbox.layout.markers.is_empty(),
+        has_slot: context.now.record.is_none()
+            && origin.forgotten_slot(db, &outbox.table.name, state).await?.is_some(),
         take_over: route.take_over,
         is_starting: context.is_starting,
     };
@@ -62,8 +64,8 @@ pub(super) async fn plan(
     let mut record = claim.record(&wish);
     record.source = Some(origin.db.address.identity());
     record.server = db.catalog().server_identity(db).await?;
-    if !state.are_with_own_table() {
-        plan.require("route", context.require_same_source(route, &record))?;
+    if !state.are_with_own_table() && !context.takes_over(route) {
+        plan.require("route", context.now.require_same_source(route, &record))?;
     }
     let pointed = state_pointer::plan(origin, &outbox.table.name, state, plan).await;
     plan.require("state", pointed)?;
@@ -74,6 +76,7 @@ pub(super) async fn plan(
     let is_fit = plan.require("route", start.require_fit().await)?.is_some();
     plan.require("route", start.require_lasting_ids(origin.drops_repeats))?;
     plan.require("route", maintenance::require_possible(spec, outbox))?;
+    start.plan_renaming(&record, plan).await?;
     start.plan_succession(plan).await?;
     let first_phase = if is_fit { start.plan_first_rows(plan).await } else { Ok(Phase::Drain) };
     let first_phase = plan.require("route", first_phase)?.unwrap_or(Phase::Drain);
@@ -106,7 +109,7 @@ pub(super) async fn plan(
     };
     let lanes = if mode == Mode::Tail || route.exactly_once { Some(1) } else { spec.lanes };
     let (displaced, sharing) = (claim.succession(), Sharing::Lanes(lanes));
-    Ok(Some(Prepared { record, displaced, trace: None, sharing, opener: Box::new(opener) }))
+    Ok(Some(Prepared { record, displaced, traces: Vec::new(), sharing, opener: Box::new(opener) }))
 }
 
 impl Start<'_> {

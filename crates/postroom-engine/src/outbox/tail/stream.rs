@@ -8,15 +8,15 @@ use super::reader::Reader;
 use crate::log::batch::Place;
 use crate::log::postgres::feed::Feed;
 use crate::outbox::recorded_layout::RecordedColumn;
-use crate::sql::{Column, DialectExt, Kind};
+use crate::sql::{Column, DialectExt, Kind, Table};
 use crate::{Error, Result};
 
 const BYTEA_OID: u32 = 17;
 
 /// Where the columns of interest are in the stream's rows. A change to the table can move them.
 struct Positions {
-    /// Each with whether it was a bytea then.
-    shape: Vec<Option<(usize, bool)>>,
+    /// For each, where its value may be, best first, and whether that was a bytea then.
+    shape: Vec<Vec<(usize, bool)>>,
     handle: Option<usize>,
     marker: Option<usize>,
 }
@@ -98,15 +98,18 @@ impl<'a> Streamer<'a> {
         let (outbox, layout) = (&self.reader.outbox, &self.reader.outbox.layout);
         let unfit = |problem: String| {
             Error::failed(format!("the WAL's next event {problem}")).with_fix(
-                "if a column was renamed or added since, run with --column as it was before, until \
-                 the older events are through",
+                "if a column was renamed since, give it the name that it had then, until the older \
+                 events are through",
             )
         };
+        let place_of = |name: &str| relation.columns.iter().position(|column| column.name == name);
         let mut numbered = Vec::new();
         let mut find = |column: &Column, is_needed: bool| {
             let then = then(column);
             let name = then.map_or(&column.name, |then| &then.name);
-            let position = relation.columns.iter().position(|column| column.name == *name);
+            let position = place_of(name).or_else(|| {
+                fixed_place(&outbox.table, column).filter(|place| *place < relation.columns.len())
+            });
             numbered.extend(then.map(|then| then.number).zip(position));
             match position {
                 None if is_needed => Err(unfit(format!("has no column \"{name}\""))),
@@ -119,18 +122,19 @@ impl<'a> Streamer<'a> {
             let mut optional = [&layout.headers, &layout.schema_version, &layout.payload_bytes]
                 .into_iter()
                 .flatten();
-            shape.push(find(column, optional.all(|other| other.name != column.name))?.map(
-                |position| {
-                    let type_oid = relation.columns[position].type_oid;
-                    let is_as_now = type_oid == column.type_oid && column.kind == Kind::Bytes;
-                    (
-                        position,
-                        is_as_now
-                            || type_oid == BYTEA_OID
-                            || outbox.recorded.is_binary_type(type_oid),
-                    )
-                },
-            ));
+            let position = find(column, optional.all(|other| other.name != column.name))?;
+            // A migration fills the new column by an update, which the stream doesn't show.
+            let predecessor =
+                outbox.recorded.dropped_predecessor(&outbox.table, column).and_then(place_of);
+            let with_type = |position: usize| {
+                let type_oid = relation.columns[position].type_oid;
+                let is_as_now = type_oid == column.type_oid && column.kind == Kind::Bytes;
+                (
+                    position,
+                    is_as_now || type_oid == BYTEA_OID || outbox.recorded.is_binary_type(type_oid),
+                )
+            };
+            shape.push(position.into_iter().chain(predecessor).map(with_type).collect());
         }
         let handle =
             layout.handle.as_ref().map_or(Ok(None), |c| find(c, self.reader.settles_rows))?;
@@ -158,8 +162,13 @@ impl<'a> Streamer<'a> {
             return Ok(());
         }
         let handle = positions.handle.and_then(|position| row.get(position)?.as_str());
-        let field = |(place, column): (&Option<(usize, bool)>, &Column)| {
-            let Some((position, was_binary)) = *place else { return Ok(Value::Null) };
+        let field = |(places, column): (&Vec<(usize, bool)>, &Column)| {
+            let is_filled = |(position, _): &&(usize, bool)| {
+                !matches!(row.get(*position), None | Some(Value::Null))
+            };
+            let Some(&(position, was_binary)) = places.iter().find(is_filled) else {
+                return Ok(Value::Null);
+            };
             Ok(match value(position) {
                 value if was_binary == (column.kind == Kind::Bytes) => value,
                 Value::Text(text) if was_binary => {
@@ -185,4 +194,12 @@ impl<'a> Streamer<'a> {
         }
         self.feed.hand_over_if_overfull()
     }
+}
+
+/// Where every row of the WAL has `column`, under whichever name, if no column before it was ever
+/// dropped or is left out.
+fn fixed_place(table: &Table, column: &Column) -> Option<usize> {
+    let before =
+        table.columns.iter().filter(|other| other.number < column.number && !other.is_computed);
+    Some(before.count()).filter(|count| usize::try_from(column.number) == Ok(count + 1))
 }

@@ -8,7 +8,7 @@ use postroom::{Handler, TableName};
 
 use super::apply::{Apply, Statement};
 use super::effect::{Effect, Handled};
-use super::layout::InboxLayout;
+use super::layout::{InboxLayout, other_consumer};
 use super::purge::Purge;
 use super::{InboxSink, store, transaction};
 use crate::contract::{Destination, DestinationTraits, Maintenance, Opened};
@@ -108,6 +108,10 @@ impl Destination for SqlInbox {
             Pool::MySql(pool) => self.start(pool, &db, &layout, store::Literals::new).await,
             Pool::Sqlite(pool) => self.start(pool, &db, &layout, store::Literals::new).await,
         }
+    }
+
+    fn other_recipient(&self, layout: &str) -> Option<String> {
+        other_consumer(layout, &self.spec)
     }
 
     /// State tables serve one schema's inboxes, so the table's own name is all that can differ.

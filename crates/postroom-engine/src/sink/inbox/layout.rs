@@ -25,6 +25,14 @@ struct ClaimColumns {
     id: String,
     has_consumer: bool,
     has_processed_at: bool,
+    /// The name in the claims, if they have a column for it.
+    consumer: Option<String>,
+}
+
+/// The other consumer whose claims a route has been making, if it has.
+pub(super) fn other_consumer(recorded: &str, spec: &InboxSpec) -> Option<String> {
+    let name = serde_json::from_str::<ClaimColumns>(recorded).ok()?.consumer?;
+    (name != spec.consumer).then(|| format!("consumer \"{name}\""))
 }
 
 impl InboxLayout {
@@ -47,12 +55,14 @@ impl InboxLayout {
             let mut usual = ID_COLUMNS.iter().filter_map(|name| table.column(name));
             Some(usual.find(|column| column.sequence.is_none())?.name.clone())
         });
+        let has_consumer = has("consumer") && recorded.as_ref().is_none_or(|old| old.has_consumer);
         let claim = ClaimColumns {
             id: id.ok_or_else(|| {
                 Error::failed(format!("inbox table \"{name}\" has no column for the event's id"))
                     .with_fix("it needs a unique `event_id` or `message_id`")
             })?,
-            has_consumer: has("consumer") && recorded.as_ref().is_none_or(|old| old.has_consumer),
+            has_consumer,
+            consumer: has_consumer.then(|| spec.consumer.clone()),
             has_processed_at: has("processed_at")
                 && (spec.retention.is_some()
                     || recorded.as_ref().is_none_or(|old| old.has_processed_at)),

@@ -24,7 +24,9 @@ pub(super) async fn run<DB: Driver>(
     effect: &dyn Effect<DB>,
     events: &[&Received],
 ) -> Result<(), Failure> {
-    let mut tx = begin(pool).await?;
+    // No event is to blame for that.
+    let beginning = begin(pool).await;
+    let mut tx = beginning.map_err(|e| if e.is_setup() { e } else { e.worth_waiting() })?;
     let work = async {
         let limits = dialect::of(DB::DIALECT).transaction_limits;
         sql::query::<DB>(&mut tx, format!("{limits}SAVEPOINT postroom")).await?;

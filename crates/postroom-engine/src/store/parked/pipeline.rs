@@ -111,7 +111,9 @@ impl ParkedTable {
             return Err(Error::failed(problem));
         };
         let entry = rows.load(handle).await?;
-        let sql = match entry.filter(|entry| event_id::of(&entry.record) == event_id::of(&record)) {
+        let is_same =
+            |now: &Record| event_id::of(now) == event_id::of(&record) && now.key == record.key;
+        let sql = match entry.filter(|entry| is_same(&entry.record)) {
             None => self.reason_sql(place, Some("its row is no longer in the outbox")),
             Some(entry) if entry.is_by_reference() => {
                 self.reason_sql(place, entry.refusal.as_deref())

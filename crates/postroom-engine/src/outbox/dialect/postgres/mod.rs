@@ -12,7 +12,7 @@ use super::{Advice, OutboxDialect, PREPARED};
 use crate::contract::Plan;
 use crate::outbox::{Handle, Marker, Outbox};
 use crate::spec::OnSent;
-use crate::sql::{Column, Database, Kind, Table};
+use crate::sql::{Database, Kind, Table};
 use crate::{Error, Result};
 
 pub(super) struct Postgres;
@@ -83,14 +83,20 @@ impl OutboxDialect for Postgres {
         format!("{column} = ANY ({})", DIALECT.literal(&array))
     }
 
-    fn row_id_sql(&self, outbox: &Outbox, qualified: &dyn Fn(&Column) -> String) -> String {
-        let part = |column: &Column| match column.kind {
-            Kind::Time => format!("floor(extract(epoch FROM {}))", qualified(column)),
-            kind => self.exact_text_sql(&qualified(column), kind),
-        };
-        let parts: Vec<_> =
-            [&outbox.layout.id].into_iter().chain(&outbox.layout.created_at).map(part).collect();
-        format!("concat_ws('/', {}) COLLATE \"default\"", parts.join(", "))
+    /// A large value isn't fetched.
+    fn digest_sql(&self, column: &str, kind: Kind) -> String {
+        match kind {
+            Kind::Time => format!("floor(extract(epoch FROM {column}))"),
+            Kind::Integer | Kind::Uuid => format!("{column}::text"),
+            kind => format!(
+                "CASE WHEN pg_column_size({column}) < 8192 THEN encode(sha256(textsend({})), 'base64') END",
+                self.exact_text_sql(column, kind)
+            ),
+        }
+    }
+
+    fn join_sql(&self, texts: &[String]) -> String {
+        format!("concat_ws('/', {}) COLLATE \"default\"", texts.join(", "))
     }
 
     fn exact_text_sql(&self, column: &str, kind: Kind) -> String {

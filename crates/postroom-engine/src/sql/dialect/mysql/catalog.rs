@@ -90,7 +90,7 @@ impl Catalog for MySql {
 
     fn signature_sql(&self, table: &TableName, columns: &[&str]) -> String {
         format!(
-            "SELECT column_name, data_type, column_default FROM information_schema.columns
+            "SELECT column_name, data_type, column_default, ordinal_position FROM information_schema.columns
              WHERE {} AND column_name IN ({}) ORDER BY 1",
             is_named(table),
             literals(Dialect::MySql, columns)

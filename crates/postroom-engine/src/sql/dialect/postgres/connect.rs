@@ -178,6 +178,10 @@ fn server_error(code: &str, message: &str) -> Error {
             "`postroom init URL --print --relay-role ROLE` prints the grants that the relay needs",
         ),
         "42P01" | "42703" => failed.with_fix("if the table was changed, start the route again"),
+        "42704" if message.contains("publication") => failed.with_fix(
+            "if it was made anew, the slot's earlier changes can't be read: drop the slot",
+        ),
+        "55000" if message.contains("accepting connections") => outage,
         "25006" => outage.with_fix("connect to the primary, not to a standby"),
         "53400" => failed.with_fix("drop an unused slot, or raise max_replication_slots"),
         // PgBouncer has this one code for everything.

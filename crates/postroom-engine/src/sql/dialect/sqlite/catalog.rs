@@ -90,7 +90,7 @@ impl Catalog for Sqlite {
 
     fn signature_sql(&self, table: &TableName, columns: &[&str]) -> String {
         format!(
-            "SELECT name, type, dflt_value FROM pragma_table_xinfo({}) WHERE name IN ({}) ORDER BY 1",
+            "SELECT name, type, dflt_value, cid FROM pragma_table_xinfo({}) WHERE name IN ({}) ORDER BY 1",
             Dialect::Sqlite.literal(table.name()),
             literals(Dialect::Sqlite, columns)
         )
