@@ -5,8 +5,8 @@ use postroom::Dialect;
 
 use super::{Advice, OutboxDialect};
 use crate::contract::Plan;
-use crate::outbox::marker::Style;
 use crate::outbox::Marker;
+use crate::outbox::marker::Style;
 use crate::sql::{Column, Kind};
 use crate::{Finding, Result};
 
