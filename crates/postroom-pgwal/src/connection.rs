@@ -10,6 +10,14 @@ use crate::net::{Address, Frame, Patience, Socket, Transport, Wire};
 use crate::startup::start_session;
 use crate::{ConnectConfig, Error, Interrupter, Lsn, Plugin, ReplicationStream, Silence, quote};
 
+/// Fixed, so that a value's text form doesn't depend on how the server or the role is set up.
+const REPLICATION_PARAMETERS: [(&str, &str); 4] = [
+    ("replication", "database"),
+    ("DateStyle", "ISO"),
+    ("TimeZone", "UTC"),
+    ("bytea_output", "hex"),
+];
+
 pub struct Connection {
     wire: Wire,
     interrupter: Interrupter,
@@ -20,6 +28,21 @@ pub struct Connection {
 /// Connects only as far as checking the server's certificate.
 pub fn verify_server(config: &ConnectConfig) -> Result<(), Error> {
     dial(config).map(|_| ())
+}
+
+/// The time zone of a session that asks for none, which is the one that the server, the database
+/// or the role sets. It takes an ordinary session, so it works through a pooler.
+pub fn default_time_zone(config: &ConnectConfig) -> Result<String, Error> {
+    let mut connection = Connection::open(config, &[])?;
+    let rows = connection.ask("SHOW TimeZone")?;
+    // Without a goodbye, the server logs a lost connection. The answer stands either way.
+    let _ = connection.wire.send(|out| {
+        frontend::terminate(out);
+        Ok(())
+    });
+    rows.first()
+        .and_then(|row| Some(row.first()?.as_str()?.to_owned()))
+        .ok_or_else(|| Error::Protocol("SHOW TimeZone gave no value".into()))
 }
 
 /// Also returns the address that accepted, and the time by which the session must have started.
@@ -43,6 +66,10 @@ impl Connection {
     /// The host's addresses are tried in turn until one accepts. As in libpq, the connect timeout
     /// applies to each of them, and covers TLS and authentication.
     pub fn connect(config: &ConnectConfig, settings: &[(&str, &str)]) -> Result<Self, Error> {
+        Self::open(config, &[&REPLICATION_PARAMETERS, settings].concat())
+    }
+
+    fn open(config: &ConnectConfig, settings: &[(&str, &str)]) -> Result<Self, Error> {
         let (transport, address, deadline) = dial(config)?;
         let socket = transport.socket();
         let mut wire = Wire::new(transport, Patience::Until(deadline));

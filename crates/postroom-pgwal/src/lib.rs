@@ -25,7 +25,7 @@ mod stream;
 mod test_server;
 
 pub use config::{ConfigError, ConnectConfig, Host, SslMode};
-pub use connection::{Connection, Rows, verify_server};
+pub use connection::{Connection, Rows, default_time_zone, verify_server};
 pub use error::{Error, ServerError};
 pub use interrupt::Interrupter;
 pub use lsn::{Lsn, ParseLsnError};

@@ -8,15 +8,6 @@ use secrecy::ExposeSecret;
 use crate::net::{Frame, Wire};
 use crate::{ConnectConfig, Error};
 
-/// Fixed, so that a value's text form doesn't depend on how the server or the role is set up.
-const SESSION_PARAMETERS: [(&str, &str); 5] = [
-    ("replication", "database"),
-    ("client_encoding", "UTF8"),
-    ("DateStyle", "ISO"),
-    ("TimeZone", "UTC"),
-    ("bytea_output", "hex"),
-];
-
 const AUTH_OK: u32 = 0;
 const AUTH_CLEARTEXT: u32 = 3;
 const AUTH_MD5: u32 = 5;
@@ -43,9 +34,9 @@ pub(crate) fn start_session(
         ("user", config.user.as_str()),
         ("database", config.database.as_str()),
         ("application_name", config.application_name.as_str()),
+        ("client_encoding", "UTF8"),
     ];
     parameters.extend(config.options.as_deref().map(|options| ("options", options)));
-    parameters.extend(SESSION_PARAMETERS);
     parameters.extend(settings);
     wire.send(|out| frontend::startup_message(parameters, out))?;
 
