@@ -3,9 +3,9 @@
 //! This depends on nothing heavy, since it must run before the tools that a full build needs are
 //! installed. Tasks that need servers are in testkit's binary, which it builds and runs.
 
+mod conda;
 mod dist;
 mod prerequisites;
-mod recent_postgres;
 mod scripts;
 
 use std::env;
@@ -18,7 +18,8 @@ use anyhow::{Context, Result, ensure};
 const USAGE: &str = "\
 usage: cargo xtask TASK
 
-  test [ARGS]   run all tests; ARGS go to `cargo test --workspace`
+  test [ARGS]   run all tests, then MySQL's again on MySQL 8.4; ARGS go to
+                `cargo test --workspace`, and any but --no-fail-fast leave the second run out
   up            leave PostgreSQL and Kafka running until Ctrl-C
   bench [--events N] [--runs N] [--only PART] [--postroom PATH]
                 measure a release build, or PATH, against its baselines; the parts are
@@ -30,6 +31,8 @@ usage: cargo xtask TASK
 
 /// Most tests wait on a server, so more of them run at once than a small machine has cores.
 const LEAST_TEST_THREADS: usize = 6;
+const MYSQL_SERVER_VARIABLE: &str = "TESTKIT_MYSQL_SERVER";
+const NO_FAIL_FAST: &str = "--no-fail-fast";
 
 fn main() -> Result<ExitCode> {
     let arguments: Vec<String> = env::args().skip(1).collect();
@@ -56,24 +59,38 @@ fn main() -> Result<ExitCode> {
 
 fn test(arguments: &[String]) -> Result<()> {
     scripts::install()?;
-    let mut cargo = cargo();
-    if env::var_os("RUST_TEST_THREADS").is_none() {
-        let threads = std::thread::available_parallelism()?.get().max(LEAST_TEST_THREADS);
-        cargo.env("RUST_TEST_THREADS", threads.to_string());
-    }
-    cargo.args(["test", "--workspace"]).args(arguments);
-    match recent_postgres::programs()? {
-        Some(programs) => _ = cargo.env("TESTKIT_RECENT_POSTGRES_BIN", programs),
-        None => {
-            eprintln!(
-                "warning: NOT TESTING failover slots, which need PostgreSQL 17 or later; install \
-                 that, or micromamba to fetch it with"
-            );
-            let separator = (!arguments.iter().any(|argument| argument == "--")).then_some("--");
-            cargo.args(separator).args(["--skip", "with_failover_slots"]);
+    let (postgres, mysql) = (conda::recent_postgres()?, conda::mysql()?);
+    let threads = std::thread::available_parallelism()?.get().max(LEAST_TEST_THREADS);
+    // Each variable with its value, and the tests that can't run without it.
+    let needs = [
+        ("TESTKIT_RECENT_POSTGRES_BIN", postgres, "with_failover_slots"),
+        ("TESTKIT_MYSQL_CLIENT", mysql.as_ref().map(|bin| bin.join("mysql")), "the_mysql_client"),
+    ];
+    let tests = |filter: Option<&str>| {
+        let mut cargo = cargo();
+        if env::var_os("RUST_TEST_THREADS").is_none() {
+            cargo.env("RUST_TEST_THREADS", threads.to_string());
         }
-    }
-    run(&mut cargo)
+        cargo.args(["test", "--workspace"]).args(arguments);
+        cargo.args((!arguments.iter().any(|argument| argument == "--")).then_some("--"));
+        cargo.args(filter);
+        for (variable, value, tests) in &needs {
+            match value {
+                Some(value) => cargo.env(variable, value),
+                None => cargo.args(["--skip", tests]),
+            };
+        }
+        cargo
+    };
+
+    let first = run(&mut tests(None));
+    let is_whole_suite = arguments.iter().all(|argument| argument == NO_FAIL_FAST)
+        && env::var_os(MYSQL_SERVER_VARIABLE).is_none();
+    let goes_on = first.is_ok() || arguments.iter().any(|argument| argument == NO_FAIL_FAST);
+    let Some(mysql) = mysql.filter(|_| is_whole_suite && goes_on) else { return first };
+    eprintln!("running MySQL's tests again, on MySQL 8.4");
+    let second = run(tests(Some("mysql")).env(MYSQL_SERVER_VARIABLE, mysql.join("mysqld")));
+    first.and(second.context("on MySQL 8.4"))
 }
 
 fn on_release_build(task: &str, arguments: &[String]) -> Result<()> {

@@ -1,0 +1,55 @@
+//! Servers that Debian lacks, from conda-forge.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::prerequisites::{has_program, is_root, postgres_versions};
+use crate::{run, workspace};
+
+const FIRST_WITH_FAILOVER_SLOTS: u32 = 17;
+
+/// The programs of a PostgreSQL that has failover slots.
+pub(crate) fn recent_postgres() -> Result<Option<PathBuf>> {
+    if let Some(version) = postgres_versions().max().filter(|v| *v >= FIRST_WITH_FAILOVER_SLOTS) {
+        return Ok(Some(format!("/usr/lib/postgresql/{version}/bin").into()));
+    }
+    programs("postgres", &["postgresql=18"], &["initdb"], "failover slots (PostgreSQL 17 or later)")
+}
+
+/// MySQL's own server and client. Debian has only MariaDB.
+pub(crate) fn mysql() -> Result<Option<PathBuf>> {
+    programs("mysql", &["mysql-server=8.4", "mysql-client=8.4"], &["mysqld", "mysql"], "MySQL 8.4")
+}
+
+/// The folder that holds the `needed` programs. Outside CI, `None` if there is no way to get them.
+fn programs(
+    name: &str,
+    packages: &[&str],
+    needed: &[&str],
+    subject: &str,
+) -> Result<Option<PathBuf>> {
+    // Under root a server runs as `nobody`, who may not be able to enter the checkout.
+    let prefix = match is_root() {
+        true => PathBuf::from("/opt/postroom-tests").join(name),
+        false => workspace().join("target").join(name),
+    };
+    let programs = prefix.join("bin");
+    if needed.iter().all(|program| programs.join(program).exists()) {
+        return Ok(Some(programs));
+    }
+    let names = packages.join(" ");
+    if !has_program("micromamba") {
+        let fix = format!("install micromamba, which fetches {names} from conda-forge");
+        ensure!(!env::var("CI").is_ok_and(|ci| ci == "true"), "CI must test {subject}; {fix}");
+        eprintln!("warning: NOT TESTING {subject}; {fix}");
+        return Ok(None);
+    }
+    eprintln!("installing {names} in {}", prefix.display());
+    let mut micromamba = Command::new("micromamba");
+    micromamba.args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"]);
+    run(micromamba.arg(prefix).args(packages))?;
+    Ok(Some(programs))
+}
