@@ -196,9 +196,7 @@ pub(crate) struct RouteArgs {
     /// Go on after the gap that the route reported at this position; may be repeated
     #[arg(long, value_name = "POSITION", env = "POSTROOM_ACCEPT_GAP")]
     accept_gap: Vec<String>,
-    /// Start despite the risk that a refusal named; may be repeated
-    #[arg(long, value_name = "NAME", env = "POSTROOM_ACCEPT_RISK")]
-    accept_risk: Vec<String>,
+
     /// The database for the route's state [default: beside the outbox or the inbox; for a capture, the
     /// first of the source, the destination and a Kafka topic that it may write to]
     #[arg(long, value_name = "URL", env = "POSTROOM_STATE", hide_env_values = true)]
@@ -276,14 +274,26 @@ struct TableArgs {
     table: Option<String>,
     /// The column that plays a role, where its name is unusual; may be repeated. Roles: id, key,
     /// aggregate_type, event_type, payload, payload_bytes, headers, schema_version, seq, created_at, sent_flag,
-    /// sent_at, status
+    /// sent_at, status, not_before. NAME may be a member of a column's JSON, as in key=headers.order
     #[arg(long, value_name = "ROLE=NAME", env = "POSTROOM_COLUMN")]
     column: Vec<String>,
+    /// Send a column's value as a header; may be repeated
+    #[arg(long, value_name = "NAME=COLUMN", env = "POSTROOM_HEADER")]
+    header: Vec<String>,
+    /// Send only the rows that meet this condition, and leave the others alone
+    #[arg(long = "where", value_name = "SQL", env = "POSTROOM_WHERE")]
+    condition: Option<String>,
+    /// The zone of the table's times that have none, such as UTC or Europe/Berlin [default: as their defaults show]
+    #[arg(long, value_name = "ZONE", env = "POSTROOM_TIME_ZONE", allow_hyphen_values = true)]
+    time_zone: Option<String>,
+    /// Go on despite the risk that a refusal named; may be repeated
+    #[arg(long, value_name = "NAME", env = "POSTROOM_ACCEPT_RISK")]
+    accept_risk: Vec<String>,
     /// The status of a sent row [default: SENT]
     #[arg(long, value_name = "VALUE", env = "POSTROOM_SENT_STATUS")]
     sent_status: Option<String>,
-    /// The status of an unsent row [default: the column's default]
-    #[arg(long, value_name = "VALUE", env = "POSTROOM_UNSENT_STATUS")]
+    /// The statuses of unsent rows [default: the column's default]
+    #[arg(long, value_name = "VALUE[,VALUE]", env = "POSTROOM_UNSENT_STATUS")]
     unsent_status: Option<String>,
     /// A connection setting, as in the URL's query; may be repeated
     #[arg(long, value_name = "K=V", env = "POSTROOM_FROM_OPTION", hide_env_values = true)]
@@ -311,6 +321,10 @@ impl TableArgs {
         Settings::default()
             .values("table", &self.table)
             .values("column", &self.column)
+            .values("header", &self.header)
+            .values("where", &self.condition)
+            .values("time_zone", &self.time_zone)
+            .values("accept_risk", &self.accept_risk)
             .values("sent_status", &self.sent_status)
             .values("unsent_status", &self.unsent_status)
             .values("from_option", &self.from_option)
@@ -370,7 +384,6 @@ impl RouteArgs {
             .values("lanes", &self.lanes)
             .switch("exactly_once", self.exactly_once)
             .values("accept_gap", &self.accept_gap)
-            .values("accept_risk", &self.accept_risk)
             .values("state", &self.state)
             .values("state_schema", &self.state_schema)
             .values("schemas", &self.schemas)

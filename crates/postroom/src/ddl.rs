@@ -11,7 +11,7 @@
 //! # Ok::<(), postroom::InvalidTableName>(())
 //! ```
 
-use crate::outbox::key_lock;
+use crate::outbox::{key_lock, order_trigger};
 use crate::{Dialect, TableName};
 
 /// The format version of the table that [`outbox`] creates.
@@ -22,14 +22,16 @@ pub const OUTBOX_FORMAT: u32 = 1;
 #[doc(hidden)]
 pub const INBOX_FORMAT: u32 = 1;
 
-const UNSENT_INDEX: (&str, &str) = ("unsent", "(seq) WHERE published_at IS NULL");
+/// Rows that wait for their time come after all the others, so a poll never meets them.
+const POSTGRES_UNSENT_INDEX: (&str, &str) = ("due", "(not_before, seq) WHERE published_at IS NULL");
 
 /// SQLite has no UUID function; this writes a random one, version 4.
 const SQLITE_RANDOM_UUID: &str = "lower(
         hex(randomblob(4)) || '-' || hex(randomblob(2)) || '-4' || substr(hex(randomblob(2)), 2) || '-' ||
         substr('89ab', 1 + (random() & 3), 1) || substr(hex(randomblob(2)), 2) || '-' || hex(randomblob(6)))";
 
-/// A script that creates an outbox and its index, unless they exist.
+/// A script that creates an outbox and its index, unless they exist. On PostgreSQL it adds the
+/// trigger that keeps each key's events in commit order.
 ///
 /// An event's body goes in `payload` if it is JSON, and otherwise in `payload_bytes`.
 pub fn outbox(dialect: Dialect, table: &TableName) -> String {
@@ -50,7 +52,8 @@ pub fn outbox(dialect: Dialect, table: &TableName) -> String {
     schema_version INTEGER,
     created_at     DATETIME(6) NOT NULL DEFAULT ({now}),
     published_at   DATETIME(6),
-    INDEX unsent (published_at, seq)"
+    not_before     DATETIME(6),
+    INDEX unsent (published_at, not_before, seq)"
         ),
         Dialect::Sqlite => format!(
             "
@@ -64,10 +67,44 @@ pub fn outbox(dialect: Dialect, table: &TableName) -> String {
     headers        {headers},
     schema_version INTEGER,
     created_at     TEXT NOT NULL DEFAULT ({now}),
-    published_at   TEXT"
+    published_at   TEXT,
+    not_before     TEXT"
         ),
     };
-    script(dialect, table, &columns, &[UNSENT_INDEX])
+    let create = script(dialect, table, &columns, &[]);
+    match dialect {
+        Dialect::Postgres => create + &complete_postgres_outbox(table),
+        Dialect::MySql => create,
+        Dialect::Sqlite => create + &sqlite_unsent_index(table),
+    }
+}
+
+#[doc(hidden)]
+pub fn sqlite_unsent_index(table: &TableName) -> String {
+    let due = Dialect::sqlite_seconds("not_before");
+    let definition = format!("({due}, seq) WHERE published_at IS NULL");
+    indexes(Dialect::Sqlite, table, &[("unsent", &definition)])
+}
+
+/// A service may run its script at every start, so this locks only a table that lacks something.
+fn complete_postgres_outbox(table: &TableName) -> String {
+    let postgres = Dialect::Postgres;
+    let quoted = table.quoted(postgres);
+    let body = format!(
+        "BEGIN
+IF NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = {oid} AND attname = 'not_before') THEN
+ALTER TABLE {quoted} ADD COLUMN not_before timestamptz;
+END IF;
+IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = {oid} AND tgname = '{}') THEN
+{}
+END IF;
+END",
+        order_trigger::NAME,
+        order_trigger::create(table, "seq", Some("aggregate_id")),
+        oid = format_args!("to_regclass({})", postgres.literal(&quoted)),
+    );
+    let index = indexes(postgres, table, &[POSTGRES_UNSENT_INDEX]);
+    format!("\nDO {};{index}", postgres.dollar_quoted(&body))
 }
 
 /// The parent table of `postroom init --partition daily`, which also makes its partitions.
@@ -78,7 +115,7 @@ pub fn partitioned_outbox(table: &TableName) -> String {
         "CREATE TABLE IF NOT EXISTS {} ({columns},\n    PRIMARY KEY (seq, created_at)\n) \
          PARTITION BY RANGE (created_at);{}",
         table.quoted(postgres),
-        indexes(postgres, table, &[UNSENT_INDEX])
+        complete_postgres_outbox(table)
     )
 }
 
@@ -96,7 +133,8 @@ fn postgres_outbox_columns(seq_constraint: &str, id_constraint: &str) -> String 
     headers        {headers},
     schema_version integer,
     created_at     timestamptz NOT NULL DEFAULT {now},
-    published_at   timestamptz"
+    published_at   timestamptz,
+    not_before     timestamptz"
     )
 }
 

@@ -46,6 +46,39 @@ impl Dialect {
         }
     }
 
+    /// Quotes a PL/pgSQL body that may hold users' names.
+    #[doc(hidden)]
+    pub fn dollar_quoted(self, body: &str) -> String {
+        let mut tag = "$$".to_owned();
+        while body.contains(&tag) {
+            tag.insert(1, 'q');
+        }
+        format!("{tag} {body} {tag}")
+    }
+
+    /// A number of seconds, milliseconds, microseconds or nanoseconds since 1970, as that unit's
+    /// share of a second. No two units overlap between 1974 and the year 5000.
+    #[doc(hidden)]
+    pub fn units_per_second(self, number: &str) -> String {
+        format!(
+            "CASE WHEN {number} < 1e11 THEN 1 WHEN {number} < 1e14 THEN 1000 \
+             WHEN {number} < 1e17 THEN 1000000 ELSE 1000000000 END"
+        )
+    }
+
+    /// A SQLite value as seconds since 1970, or NULL if it is no time. Indexes hold this, so it
+    /// never changes, and needs no recent SQLite.
+    #[doc(hidden)]
+    pub fn sqlite_seconds(value: &str) -> String {
+        let number = format!("({value} + 0.0)");
+        format!(
+            "CASE WHEN instr({value}, '-') > 1 OR {number} BETWEEN 1e6 AND 1e7 \
+             THEN (julianday({value}) - 2440587.5) * 86400 \
+             WHEN {value} NOT GLOB '*[^0-9.]*' THEN {number} / {} END",
+            Self::Sqlite.units_per_second(&number)
+        )
+    }
+
     /// The current time, as postroom's tables store it: in UTC, where the type has no zone.
     #[doc(hidden)]
     pub fn now(self) -> &'static str {

@@ -67,6 +67,8 @@ pub use error::Error;
 pub use inbox::{ClaimId, Inbox, Received};
 #[cfg(feature = "_sqlx")]
 pub use inbox::{Handler, HandlerError};
+#[doc(hidden)]
+pub use outbox::order_trigger;
 pub use outbox::{Event, IntoOutgoing, Outbox, Outgoing};
 pub use statement::{Param, Statement};
 pub use table_name::{InvalidTableName, TableName};

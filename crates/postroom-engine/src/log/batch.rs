@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::pipeline::{BATCH_BYTES, Batch, Checkpoint, Entry, SourceRow, StreamId};
+use crate::pipeline::{BATCH_BYTES, Batch, Checkpoint, Entry, RowRef, SourceRow, StreamId};
 use crate::{Error, Result};
 
 /// A stream's batch costs no query, so it is kept small: three of them wait outside the window.
@@ -25,9 +25,7 @@ impl Place {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct SourceCheckpoint {
     /// The rows to mark or delete, unless their events are parked.
-    pub(crate) handles: Vec<String>,
-    /// The transactions that wrote those rows, if they came from the WAL.
-    pub(crate) xids: Vec<u32>,
+    pub(crate) rows: Vec<RowRef>,
     /// The WAL position up to which everything is in this batch or an earlier one.
     pub(crate) lsn: Option<u64>,
     /// Whether it is more than progress.
@@ -35,7 +33,7 @@ pub(crate) struct SourceCheckpoint {
     /// Where the last event from the WAL ends, and the latest time at which one was committed.
     pub(crate) last_place: Place,
     pub(crate) latest_commit_us: i64,
-    /// Whether a poll found all the unsent rows that there were.
+    /// Whether a look at the table found all the unsent rows that there were.
     pub(crate) is_exhaustive: bool,
 }
 
@@ -45,8 +43,7 @@ impl SourceCheckpoint {
         let mut all = Self::default();
         for (_, checkpoint) in checkpoints {
             let one: Self = serde_json::from_slice(&checkpoint.0).map_err(unreadable)?;
-            all.handles.extend(one.handles);
-            all.xids.extend(one.xids);
+            all.rows.extend(one.rows);
             all.lsn = all.lsn.max(one.lsn);
 
             all.has_events |= one.has_events;
@@ -62,29 +59,27 @@ impl SourceCheckpoint {
 pub(crate) struct BatchBuilder {
     entries: Vec<Entry>,
     weight_bytes: usize,
-    /// The one that the next entries were written in, if they come from the WAL.
-    pub(crate) transaction: Option<u32>,
+
     pub(crate) checkpoint: SourceCheckpoint,
 }
 
 impl BatchBuilder {
-    /// `handle` names the row to settle, which stays unsent instead if the record is parked.
-    pub(crate) fn push(&mut self, mut entry: Entry, handle: Option<String>) {
-        if let (None, Some(handle)) = (&entry.row, handle.clone()) {
-            entry.row = Some(SourceRow { handle, holds_payload: false, transaction: None });
+    /// `row` is to be settled, and stays unsent instead if the record is parked.
+    pub(crate) fn push(&mut self, mut entry: Entry, row: Option<RowRef>) {
+        if let (None, Some(row)) = (&entry.row, &row) {
+            entry.row = Some(SourceRow { row: row.clone(), holds_payload: false });
         }
-        entry.row.iter_mut().for_each(|row| row.transaction = self.transaction);
         self.weight_bytes += entry.weight_bytes();
-        self.checkpoint.handles.extend(handle);
+        self.checkpoint.rows.extend(row);
         self.checkpoint.has_events = true;
         self.entries.push(entry);
     }
 
     /// An event that an earlier run has sent. Its mark may have been lost in a failover since.
-    pub(crate) fn pass_over(&mut self, entry: &Entry, handle: Option<String>) {
-        if let Some(handle) = handle {
+    pub(crate) fn pass_over(&mut self, entry: &Entry, row: Option<RowRef>) {
+        if let Some(row) = row {
             self.weight_bytes += entry.weight_bytes();
-            self.checkpoint.handles.push(handle);
+            self.checkpoint.rows.push(row);
         }
     }
 

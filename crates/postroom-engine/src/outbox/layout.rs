@@ -1,9 +1,12 @@
 //! Which column of a table plays which role.
 
+use std::collections::BTreeMap;
+
+use super::libraries::Library;
 use super::marker::Marker;
 use super::roles::Finder;
 use crate::spec::{Mapping, Role};
-use crate::sql::{Column, Kind, Table};
+use crate::sql::{Column, DialectExt, Kind, Table};
 use crate::{Error, Result};
 
 #[derive(Debug, Clone)]
@@ -20,6 +23,14 @@ pub(crate) struct Layout {
     /// What gives the order of writing.
     pub(crate) seq: Option<Column>,
     pub(crate) created_at: Option<Column>,
+    pub(crate) not_before: Option<Column>,
+    /// The roles that a member of a column's JSON plays. Of these, only the payload has its column
+    /// above too, since no statement can use the others.
+    pub(super) members: BTreeMap<Role, (Column, String)>,
+    /// The conditions that a row must meet to be an event.
+    pub(super) filters: Vec<String>,
+    /// The columns whose times may be in UTC or in the server's zone.
+    pub(super) in_unknown_zone: Vec<String>,
     /// What tells one row from all others, for marking or deleting it.
     pub(crate) handle: Option<Column>,
     /// The first of these says whether a row is unsent. Marking sets them all.
@@ -29,7 +40,20 @@ pub(crate) struct Layout {
 impl Layout {
     pub(super) fn recognise(table: &Table, mapping: &Mapping) -> Result<Self> {
         let finder = Finder::new(table, mapping);
-        let find = |role| finder.find(role).map(|column| column.cloned());
+        let members = finder.members()?;
+        let find = |role| match members.get(&role) {
+            Some((column, _)) => Ok((role == Role::Payload).then(|| column.clone())),
+            None => finder.find(role).map(|column| column.cloned()),
+        };
+        let not_before = find(Role::NotBefore)?;
+        if let Some(column) =
+            not_before.as_ref().filter(|c| table.dialect.syntax().time_of(c).is_none())
+        {
+            return Err(Error::failed(format!("column \"{}\" holds no times", column.name))
+                .with_fix(
+                    "give not_before a column of times, or of integers that count from 1970",
+                ));
+        }
         let primary_key = match table.primary_key().as_slice() {
             [only] => Some((*only).clone()),
             _ => None,
@@ -66,14 +90,31 @@ impl Layout {
             seq: seq.or(table.has_rowid.then_some(rowid)),
             created_at: find(Role::CreatedAt)?,
             markers: Marker::recognise(&finder, mapping)?,
+            filters: Library::of(table).conditions(table).chain(mapping.filter.clone()).collect(),
+            in_unknown_zone: Vec::new(),
+            not_before,
+            members,
             handle,
             id,
         })
     }
 
+    /// A role's column, and the member of its JSON if that is what plays the role.
+    pub(super) fn place(&self, role: Role) -> Option<(&Column, Option<&String>)> {
+        Some((self.column(role)?, self.members.get(&role).map(|(_, name)| name)))
+    }
+
+    pub(crate) fn has_key(&self) -> bool {
+        self.column(Role::Key).is_some()
+    }
+
     pub(super) fn column(&self, role: Role) -> Option<&Column> {
+        if let Some((column, _)) = self.members.get(&role) {
+            return Some(column);
+        }
         match role {
             Role::Id => Some(&self.id),
+            Role::NotBefore => self.not_before.as_ref(),
             Role::Payload => Some(&self.payload),
             Role::PayloadBytes => self.payload_bytes.as_ref(),
             Role::Key => self.key.as_ref(),

@@ -10,6 +10,9 @@ use crate::sql::{Column, Kind};
 use crate::{Error, Result};
 
 const DEFAULT_SENT_STATUS: &str = "SENT";
+/// A status that begins as anything else is likelier that of the order, and not of its event.
+const USUAL_UNSENT_STATUSES: &str =
+    "pending new unsent unpublished unprocessed queued ready waiting";
 
 #[derive(Debug, Clone)]
 pub(crate) struct Marker {
@@ -23,7 +26,7 @@ pub(super) enum Style {
     Flag,
     /// NULL means unsent.
     Time,
-    /// Either value is `None` if only the user can tell it.
+    /// Either is `None` if only the user can tell it. `unsent` may be several, with commas between.
     Status { unsent: Option<String>, sent: Option<String> },
 }
 
@@ -48,9 +51,11 @@ impl Marker {
             return Err(Error::failed("a status value was given, but it has no status column")
                 .with_fix("name the column with --column status=NAME"));
         }
-        // A status that can't be made sense of is left alone where another marker will do.
-        let has_other = flag.is_some() || time.is_some();
-        let status = status.filter(|status| was_configured || !has_other || status.check().is_ok());
+        // Beside a flag it would say nothing more, so there it is as likely to be about something else.
+        let is_plain = |status: &Self| status.check().is_ok() && status.has_usual_statuses();
+        let status = status.filter(|status| {
+            was_configured || flag.is_none() && (time.is_none() || is_plain(status))
+        });
         Ok([flag, status, time].into_iter().flatten().collect())
     }
 
@@ -72,6 +77,31 @@ impl Marker {
     pub(super) fn statuses(&self) -> Option<(Option<String>, Option<String>)> {
         let Style::Status { unsent, sent } = &self.style else { return None };
         Some((unsent.clone(), sent.clone()))
+    }
+
+    fn unsent_statuses(&self) -> Vec<&str> {
+        let Style::Status { unsent: Some(list), .. } = &self.style else { return Vec::new() };
+        list.split(',').map(str::trim).collect()
+    }
+
+    pub(super) fn has_usual_statuses(&self) -> bool {
+        let is_usual = |status: &&str| {
+            USUAL_UNSENT_STATUSES.split(' ').any(|s| s.eq_ignore_ascii_case(status))
+        };
+        self.unsent_statuses().iter().all(is_usual)
+    }
+
+    /// Follows a column, in the condition for an unsent row.
+    pub(super) fn unsent_test_sql(&self, dialect: Dialect) -> String {
+        match &self.unsent_statuses()[..] {
+            several @ [_, _, ..] => {
+                format!(
+                    "IN ({})",
+                    Vec::from_iter(several.iter().map(|s| dialect.literal(s))).join(", ")
+                )
+            }
+            _ => format!("= {}", self.value_sql(dialect, false)),
+        }
     }
 
     /// Fails if a change of the column's type or default would have new rows look sent.
@@ -97,8 +127,8 @@ impl Marker {
         let (means_unsent, other_way) = match &self.style {
             Style::Flag => (is_false(new), ""),
             Style::Time => (false, ""),
-            Style::Status { unsent, .. } => (
-                constant(new) == *unsent,
+            Style::Status { .. } => (
+                constant(new).is_some_and(|status| self.unsent_statuses().contains(&&*status)),
                 "; if that now means unsent, give it to the unsent rows, and pass it as --unsent-status",
             ),
         };
@@ -127,7 +157,7 @@ impl Marker {
                 ))
                 .with_fix(format!("pass --sent-status VALUE, {other_way}")))
             }
-            Style::Status { unsent: Some(unsent), sent: Some(sent) } if unsent == sent => {
+            Style::Status { sent: Some(sent), .. } if self.unsent_statuses().contains(&&**sent) => {
                 Err(Error::failed(format!("status {sent:?} would mean both sent and unsent"))
                     .with_fix("pass another --sent-status or --unsent-status"))
             }
@@ -147,7 +177,7 @@ impl Marker {
             Style::Time => return format!("{column} IS NULL"),
             Style::Flag if self.column.kind == Kind::Boolean => format!("NOT {column}"),
             Style::Flag | Style::Status { .. } => {
-                format!("{column} = {}", self.value_sql(dialect, false))
+                format!("{column} {}", self.unsent_test_sql(dialect))
             }
         };
         if self.column.nullable { format!("({condition} OR {column} IS NULL)") } else { condition }
@@ -166,36 +196,36 @@ impl Marker {
         matches!(self.style, Style::Time)
     }
 
-    /// What the column holds for a row that is sent, or unsent.
+    /// What the column holds for a row that is sent, or unsent. A sent time is the outbox's to give.
     pub(super) fn value_sql(&self, dialect: Dialect, is_sent: bool) -> String {
         match &self.style {
-            Style::Status { sent, unsent } => {
-                let status = if is_sent { sent } else { unsent };
-                status.as_ref().map_or("NULL".to_owned(), |status| dialect.literal(status))
+            Style::Status { sent, .. } => {
+                let status =
+                    if is_sent { sent.as_deref() } else { self.unsent_statuses().first().copied() };
+                status.map_or("NULL".to_owned(), |status| dialect.literal(status))
             }
             Style::Flag => dialect::of(dialect).flag_sql(is_sent).to_owned(),
-            Style::Time if !is_sent => "NULL".to_owned(),
-            Style::Time if self.column.kind == Kind::Integer => "unixepoch()".to_owned(),
-            Style::Time => dialect.now().to_owned(),
+            Style::Time => "NULL".to_owned(),
         }
     }
 
     /// The condition for a status that is neither the sent one nor the unsent one.
     pub(crate) fn strange_sql(&self, dialect: Dialect) -> Option<String> {
-        let Style::Status { unsent: Some(unsent), sent: Some(sent) } = &self.style else {
+        let Style::Status { unsent: Some(_), sent: Some(sent) } = &self.style else {
             return None;
         };
-        let (column, unsent, sent) =
-            (dialect.identifier(&self.column.name), dialect.literal(unsent), dialect.literal(sent));
-        Some(format!("{column} NOT IN ({unsent}, {sent})"))
+        let known = self.unsent_statuses().into_iter().chain([&**sent]).map(|s| dialect.literal(s));
+        let column = dialect.identifier(&self.column.name);
+        Some(format!("{column} NOT IN ({})", Vec::from_iter(known).join(", ")))
     }
 
-    /// Whether a value from PostgreSQL's WAL says that the row was sent.
-    pub(crate) fn says_sent(&self, value: &Value) -> bool {
-        value.as_str().is_some_and(|text| match &self.style {
-            Style::Flag => !matches!(text, "f" | "0"),
-            Style::Time => true,
-            Style::Status { sent, .. } => sent.as_deref() == Some(text.trim_end()),
+    /// Whether a value from PostgreSQL's WAL says that the row is to be sent.
+    pub(crate) fn says_unsent(&self, value: &Value) -> bool {
+        value.as_str().is_none_or(|text| match &self.style {
+            Style::Flag => matches!(text, "f" | "0"),
+            Style::Time => false,
+            Style::Status { unsent: None, sent } => sent.as_deref() != Some(text.trim_end()),
+            Style::Status { .. } => self.unsent_statuses().contains(&text.trim_end()),
         })
     }
 }

@@ -2,7 +2,9 @@
 
 mod backlog;
 pub(crate) mod dialect;
+mod identity;
 mod layout;
+mod libraries;
 mod maintenance;
 mod marker;
 mod origin;
@@ -14,6 +16,7 @@ mod recorded_layout;
 mod replay;
 mod retained;
 mod roles;
+mod row_queue;
 mod settle;
 mod shape;
 mod spec;
@@ -24,6 +27,8 @@ mod status;
 mod table;
 mod tail;
 mod teardown;
+mod timing;
+mod zone;
 
 use self::layout::Layout;
 pub(crate) use self::maintenance::partitions;
@@ -33,5 +38,6 @@ use self::retained::Listed;
 use self::settle::MAX_ROWS_PER_SETTLEMENT;
 pub(crate) use self::spec::OutboxSpec;
 use self::sql::{Handle, OutboxRow};
+pub(crate) use self::start::{doubts, order};
 pub(crate) use self::table::Outbox;
 pub(crate) use self::tail::publication;

@@ -215,11 +215,13 @@ impl EventRows for OutboxOrigin {
     async fn peek(&self, now: Outlook<'_>, limit: u32, out: &mut (dyn Write + Send)) -> Result<()> {
         if now.store.is_some() {
             let View { db, outbox, rows, .. } = self.view(now).await?;
+            start::doubts::require_none(&db, &outbox, &self.spec, &self.route).await?;
             return peek::write_rows(&db, &outbox, &rows.is_waiting_sql().await?, limit, out).await;
         }
         let db = self.db.get().await?;
         let outbox = Outbox::find(&db, &self.spec, None, &self.route.key).await?;
-        peek::write_rows(&db, &outbox, &outbox.unsent_sql(), limit, out).await
+        start::doubts::require_none(&db, &outbox, &self.spec, &self.route).await?;
+        peek::write_rows(&db, &outbox, &outbox.to_send_sql(), limit, out).await
     }
 
     async fn search(&self, now: Outlook<'_>, text: &str) -> Result<Vec<SearchHit>> {
@@ -233,6 +235,9 @@ impl EventRows for OutboxOrigin {
                 .never_ran(view.state, "so it has delivered nothing to replay")
                 .await?);
         }
+        let mut plan = Plan::new(&self.route);
+        start::plan_source_name(&view.db, &view.outbox, now.record, &mut plan).await?;
+        plan.refusal().cloned().map_or(Ok(()), Err)?;
         Ok(Box::new(replay::Retained::open(view, &self.route.key, filter).await?))
     }
 

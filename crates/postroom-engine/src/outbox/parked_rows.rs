@@ -2,17 +2,16 @@
 //!
 //! So a parked event outlives the state tables: without them its row is simply read again.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 
-use super::{Handle, MAX_ROWS_PER_SETTLEMENT, Outbox};
+use super::{MAX_ROWS_PER_SETTLEMENT, Outbox};
 use crate::Result;
 use crate::base::threads::lock;
-use crate::log::postgres::wait_until_visible;
-use crate::pipeline::{Entry, SourceRow};
+use crate::pipeline::{Entry, RowRef};
 use crate::spec::OnSent;
 use crate::sql::{Column, Database, Fields, Kind};
 use crate::store::{ParkedTable, RowLink, SourceRows, Unlinked};
@@ -26,8 +25,10 @@ pub(super) struct ParkedRows {
     parked: ParkedTable,
     may_be_linked: AtomicBool,
     /// Parked in this session, from batches that aren't settled yet. Such an event may be retried or
-    /// dropped first, and its row's handle then be another's.
-    just_parked: Mutex<HashSet<Handle>>,
+    /// dropped first, and its row then be settled already.
+    just_parked: Mutex<HashSet<RowRef>>,
+    /// As [`Outbox::locate`] takes it.
+    started: String,
 }
 
 impl ParkedRows {
@@ -39,11 +40,24 @@ impl ParkedRows {
     ) -> Self {
         let (db, outbox, may_be_linked) =
             (db.clone(), outbox.clone(), (on_sent != OnSent::Keep).into());
-        Self { db, outbox, on_sent, parked, may_be_linked, just_parked: Mutex::default() }
+        Self {
+            db,
+            outbox,
+            on_sent,
+            parked,
+            may_be_linked,
+            just_parked: Mutex::default(),
+            started: String::new(),
+        }
     }
 
-    /// A row's [`RowLink`], as two expressions that hold within a subquery too.
-    fn link_sql(&self) -> Result<(String, String)> {
+    pub(super) fn on_server_started(self, started: &str) -> Self {
+        Self { started: started.to_owned(), ..self }
+    }
+
+    /// A row's [`RowLink`], as expressions that hold within a subquery too: its handle, its id, and
+    /// any id that it had before its event was given one.
+    fn link_sql(&self) -> Result<(String, Vec<String>)> {
         let outbox = &self.outbox;
         let qualified =
             |column: &Column| format!("{}.{}", outbox.quoted_name(), outbox.quote(column));
@@ -52,9 +66,22 @@ impl ParkedRows {
         let is_id_enough =
             layout.id.kind == Kind::Uuid || layout.created_at.is_some() && !outbox.may_reuse_ids();
         let content = layout.key.iter().chain([&layout.payload]).filter(|_| !is_id_enough);
-        let columns = [&layout.id].into_iter().chain(&layout.created_at).chain(content);
-        let parts: Vec<_> = columns.map(|c| sql.digest_sql(&qualified(c), c.kind)).collect();
-        Ok((sql.handle_text_sql(&qualified(handle), handle.kind), sql.join_sql(&parts)))
+        let digest = |columns: Vec<&Column>| {
+            sql.join_sql(&Vec::from_iter(
+                columns.iter().map(|c| sql.digest_sql(&qualified(c), c.kind)),
+            ))
+        };
+        let own =
+            digest([&layout.id].into_iter().chain(&layout.created_at).chain(content).collect());
+        let handle = sql.handle_text_sql(&qualified(handle), handle.kind);
+        if !layout.id.nullable {
+            return Ok((handle, vec![own]));
+        }
+        let without_id =
+            digest(layout.created_at.iter().chain(&layout.key).chain([&layout.payload]).collect());
+        let id = qualified(&layout.id);
+        let own = format!("CASE WHEN {id} IS NULL THEN {without_id} ELSE {own} END");
+        Ok((handle, vec![own, without_id]))
     }
 
     /// The condition for a row's event being parked. `None` if none is.
@@ -69,10 +96,15 @@ impl ParkedRows {
         }
     }
 
-    /// The condition for an unsent row whose event isn't parked.
-    pub(super) async fn is_waiting_sql(&self) -> Result<String> {
+    /// Goes after another condition. Empty if no event is parked.
+    pub(super) async fn and_is_not_parked_sql(&self) -> Result<String> {
         let parked = self.is_parked_sql().await?.map(|sql| format!(" AND ({sql}) IS NOT TRUE"));
-        Ok(self.outbox.unsent_sql() + &parked.unwrap_or_default())
+        Ok(parked.unwrap_or_default())
+    }
+
+    /// The condition for a row that is to be sent, now or later, and whose event isn't parked.
+    pub(super) async fn is_waiting_sql(&self) -> Result<String> {
+        Ok(self.outbox.to_send_sql() + &self.and_is_not_parked_sql().await?)
     }
 
     fn is_among_sql(&self, links: &[RowLink]) -> Result<Option<String>> {
@@ -84,12 +116,10 @@ impl ParkedRows {
         if !known.is_empty() {
             let ids: Vec<_> =
                 known.iter().flat_map(|link| &link.row_id).map(|id| self.db.literal(id)).collect();
-            terms.push(format!(
-                "{} AND {} IN ({})",
-                among(&known)?,
-                self.link_sql()?.1,
-                ids.join(", ")
-            ));
+            let (row_ids, ids) = (self.link_sql()?.1, ids.join(", "));
+            let has_id =
+                Vec::from_iter(row_ids.iter().map(|row_id| format!("{row_id} IN ({ids})")));
+            terms.push(format!("{} AND ({})", among(&known)?, has_id.join(" OR ")));
         }
         if !unknown.is_empty() {
             terms.push(among(&unknown)?);
@@ -97,30 +127,14 @@ impl ParkedRows {
         Ok((!terms.is_empty()).then(|| format!("({})", terms.join(" OR "))))
     }
 
-    /// Those of a settled batch's rows that are to be marked or deleted.
-    pub(super) async fn unless_parked(&self, handles: &[Handle]) -> Result<Vec<Handle>> {
-        let mut handles = handles.to_vec();
-        {
-            let just_parked = &mut *lock(&self.just_parked);
-            if !just_parked.is_empty() {
-                handles.retain(|handle| !just_parked.remove(handle));
-            }
-        }
-        // An earlier run may have parked what this one only passes over.
-        if !handles.is_empty()
-            && let Some(is_parked) = self.is_parked_sql().await?
-        {
-            let condition = format!("{} AND {is_parked}", self.outbox.is_among(handles.iter())?);
-            let parked = self.rows_where(&condition).await?;
-            let parked: HashSet<_> = parked.into_iter().map(|(link, _)| link.handle).collect();
-            handles.retain(|handle| !parked.contains(handle));
-        }
-        Ok(handles)
+    pub(super) fn unless_just_parked<'r>(&self, rows: &'r [RowRef]) -> Vec<&'r RowRef> {
+        let just_parked = &mut *lock(&self.just_parked);
+        rows.iter().filter(|row| just_parked.is_empty() || !just_parked.remove(row)).collect()
     }
 
     /// Each with its event's id.
     async fn rows_where(&self, condition: &str) -> Result<Vec<(RowLink, Option<String>)>> {
-        let (outbox, (_, row_id)) = (&self.outbox, self.link_sql()?);
+        let (outbox, row_id) = (&self.outbox, self.link_sql()?.1.swap_remove(0));
         let (listing, table) = (outbox.listing_sql()?, outbox.quoted_name());
         let sql =
             format!("SELECT {listing}, {row_id} AS postroom_row_id FROM {table} WHERE {condition}");
@@ -192,19 +206,24 @@ impl SourceRows for ParkedRows {
         self.outbox.may_reuse_ids()
     }
 
-    async fn link(&self, rows: &[&SourceRow]) -> Result<Vec<RowLink>> {
-        let transactions: Vec<_> = rows.iter().filter_map(|row| row.transaction).collect();
-        if !transactions.is_empty() {
-            wait_until_visible(&self.db, &transactions).await?;
-        }
+    async fn link(&self, rows: &[&RowRef]) -> Result<HashMap<RowRef, RowLink>> {
         if self.on_sent != OnSent::Keep {
             self.may_be_linked.store(true, SeqCst);
-            lock(&self.just_parked).extend(rows.iter().map(|row| row.handle.clone()));
+            lock(&self.just_parked).extend(rows.iter().copied().cloned());
         }
-        let mut links = Vec::new();
+        let (outbox, mut links) = (&self.outbox, HashMap::new());
         for rows in rows.chunks(MAX_ROWS_PER_SETTLEMENT) {
-            let among = self.outbox.is_among(rows.iter().map(|row| &row.handle))?;
-            links.extend(self.rows_where(&among).await?.into_iter().map(|(link, _)| link));
+            let found =
+                outbox.locate(&self.db, rows.iter().copied(), "1 = 1", &self.started).await?;
+            if found.is_empty() {
+                continue;
+            }
+            let asked: HashMap<_, _> = found.iter().map(|(asked, now)| (&now.0, *asked)).collect();
+            for (link, _) in
+                self.rows_where(&outbox.is_one_of(found.iter().map(|(_, now)| now))?).await?
+            {
+                links.extend(asked.get(&link.handle).map(|asked| ((*asked).clone(), link)));
+            }
         }
         Ok(links)
     }

@@ -19,7 +19,13 @@ pub(super) async fn write_rows(
     mut out: &mut (dyn Write + Send),
 ) -> Result<()> {
     outbox.layout.markers.iter().take(1).try_for_each(|marker| marker.check())?;
-    let select = outbox.select(condition, Some(limit as usize));
+    let select = match outbox.any_fallen_due_sql(condition) {
+        Some(any) if db.has_rows(&any).await? => {
+            let condition = format!("{condition} AND {}", outbox.is_due_sql());
+            outbox.select_with(&condition, &outbox.mixed_order_sql(), Some(limit as usize), &[])
+        }
+        _ => outbox.select_untimed(condition, Some(limit as usize)),
+    };
     let (mut shown, mut written) = (0, Ok(()));
     let mut show = |row: Fields| {
         match outbox.read_selected(row.into_values()) {
@@ -37,7 +43,7 @@ pub(super) async fn write_rows(
     };
     db.without_time_limit().scan(db.reading_bytes(&select), &mut show).await?;
     if shown == 0 {
-        tracing::info!("table \"{}\" has no unsent events", outbox.table.name);
+        tracing::info!("table \"{}\" has no unsent events that are due", outbox.table.name);
     } else if shown == limit {
         tracing::info!("those are the first {limit}; --limit shows more");
     }

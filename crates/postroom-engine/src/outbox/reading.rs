@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::maintenance::Cleanup;
 use super::parked_rows::ParkedRows;
 use super::poll::PollSource;
-use super::tail::{TailSource, publication};
+use super::tail::{TailSource, attached, publication};
 use super::{Outbox, OutboxSpec};
 use crate::contract::{Maintenance, Next, OpenContext, Opener, Reading};
 use crate::log::postgres::slot;
@@ -29,17 +29,22 @@ pub(super) struct OpenOutbox {
     pub(super) state: StateTables,
     pub(super) on_sent: OnSent,
     pub(super) rows: Arc<ParkedRows>,
-    /// What the catalog said of the route's columns when they were understood.
+    /// When the server was started, if it tells.
+    pub(super) started: String,
+    /// What the catalog said of the route's columns when they were understood, and of the server.
     signature: Vec<Row>,
 }
 
 async fn signature(db: &Database, outbox: &Outbox) -> Result<Vec<Row>> {
     let layout = &outbox.layout;
     let markers = layout.markers.iter().map(|marker| &marker.column);
-    let others = [&layout.handle, &layout.seq, &layout.created_at].into_iter().flatten();
+    let others =
+        [&layout.handle, &layout.seq, &layout.created_at, &layout.not_before].into_iter().flatten();
     let columns = outbox.shape.columns.iter().chain(markers).chain(others);
     let names: Vec<_> = columns.map(|column| column.name.as_str()).collect();
-    let rows = db.query(db.catalog().signature_sql(&outbox.table.name, &names)).await?;
+    let (of_columns, sql) = (db.catalog().signature_sql(&outbox.table.name, &names), outbox.sql());
+    let (started, order) = (sql.started_sql(), sql.order_signature_sql(outbox));
+    let rows = db.query(format!("SELECT {started}, {order}; {of_columns}")).await?;
     Ok(rows.into_iter().map(Fields::into_values).collect())
 }
 
@@ -83,13 +88,16 @@ impl Opener for OutboxOpener {
         if Outbox::find(&db, &spec, Some(&state), &route.key).await?.recorded != outbox.recorded {
             return Err(Error::outage("the table has just been changed"));
         }
-        let rows = Arc::new(ParkedRows::new(&db, &outbox, on_sent, state.parked(&route.key)));
+        let started =
+            signature.first().and_then(|row| row.first()?.as_str()).unwrap_or_default().to_owned();
+        let rows = ParkedRows::new(&db, &outbox, on_sent, state.parked(&route.key));
+        let rows = Arc::new(rows.on_server_started(&started));
         match rows.link_marked_rows().await {
             Err(error) if error.is_outage() => return Err(error),
             Err(error) => error.context("cannot make the rows of parked events unsent").warn(),
             Ok(()) => {}
         }
-        let open = Arc::new(OpenOutbox { db, outbox, state, on_sent, rows, signature });
+        let open = Arc::new(OpenOutbox { db, outbox, state, on_sent, rows, started, signature });
         let slot = context.recorder.record().await.slot.map(|slot| slot.name);
         let is_leaving = slot.is_some() && mode == Mode::Poll;
         let (source, how): (Box<dyn Source>, _) = match &slot {
@@ -134,6 +142,11 @@ impl OutboxReading {
             return Ok(());
         }
         let Some(slot) = self.recorder.record().await.slot else { return Ok(()) };
+        if let Some(partitions) = &outbox.recorded.partitions
+            && attached::list(db, outbox).await? != partitions.known
+        {
+            replan.cancel();
+        }
         match publication::inspect(db, outbox).await {
             Ok(published) if published == slot.published => Ok(()),
             Err(error) if error.is_outage() => Err(error),

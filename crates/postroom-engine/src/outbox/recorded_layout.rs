@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use strum::IntoEnumIterator;
 
 use super::Layout;
+use super::roles::has_own_columns;
 use crate::spec::{Mapping, Role};
 use crate::sql::{Column, Kind, Table};
 use crate::{Error, Result};
@@ -34,6 +35,26 @@ pub(super) struct RecordedLayout {
     /// All the table's columns in their order, where they have no numbers.
     #[serde(default)]
     order: Vec<String>,
+    #[serde(default)]
+    filter: Option<String>,
+    #[serde(default)]
+    pub(super) time_zone: Option<String>,
+    /// The header that scopes its ids.
+    #[serde(default)]
+    pub(super) source: Option<String>,
+    #[serde(default)]
+    waives_not_before: bool,
+    /// Only for a route that marks no rows.
+    #[serde(default)]
+    pub(super) partitions: Option<Partitions>,
+}
+
+/// By their ids.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Partitions {
+    pub(super) known: Vec<u32>,
+    /// Those that came with rows, which are being drained.
+    pub(super) attached: Vec<u32>,
 }
 
 type Columns = BTreeMap<String, RecordedColumn>;
@@ -44,24 +65,35 @@ pub(super) struct RecordedColumn {
     pub(super) number: i16,
     type_oid: u32,
     kind: Kind,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    member: Option<String>,
     /// Only a marker's.
     default: Option<String>,
 }
 
 impl RecordedLayout {
-    pub(super) fn of(table: &Table, layout: &Layout, earlier: Option<&Self>) -> Self {
-        let record = |column: &Column, is_marker: bool| RecordedColumn {
+    pub(super) fn of(
+        table: &Table,
+        layout: &Layout,
+        spec: &super::OutboxSpec,
+        earlier: Option<&Self>,
+    ) -> Self {
+        let record = |column: &Column, role: Option<Role>| RecordedColumn {
+            member: role.and_then(|role| layout.place(role)?.1.cloned()),
             name: column.name.clone(),
             number: column.number,
             type_oid: column.type_oid,
             kind: column.kind,
-            default: column.default.clone().filter(|_| is_marker),
+            default: column
+                .default
+                .clone()
+                .filter(|_| role.is_some_and(|role| MARKERS.contains(&role))),
         };
         let roles = Role::iter().filter_map(|role| {
             let column = table.column(&layout.column(role)?.name)?;
-            Some((role.to_string(), record(column, MARKERS.contains(&role))))
+            Some((role.to_string(), record(column, Some(role))))
         });
-        let handle = layout.handle.iter().map(|column| (HANDLE.to_owned(), record(column, false)));
+        let handle = layout.handle.iter().map(|column| (HANDLE.to_owned(), record(column, None)));
         let columns: Columns = roles.chain(handle).collect();
         let mut former = Vec::new();
         if let Some(earlier) = earlier.filter(|earlier| earlier.is_of(table)) {
@@ -72,7 +104,27 @@ impl RecordedLayout {
         let statuses = layout.markers.iter().find_map(|marker| marker.statuses());
         let (unsent_status, sent_status) = statuses.unwrap_or_default();
         let order = table.column_names().filter(|_| table.oid == 0).map(str::to_owned).collect();
-        Self { table_oid: table.oid, columns, unsent_status, sent_status, former, order }
+        let (given, usual_source) = (&spec.mapping, format!("{}.{}", table.database, table.name));
+        let kept = |given: &Option<String>, old: fn(&Self) -> &Option<String>| {
+            given.clone().or_else(|| old(earlier?).clone())
+        };
+        Self {
+            table_oid: table.oid,
+            filter: kept(&given.filter, |old| &old.filter),
+            time_zone: kept(&given.time_zone, |old| &old.time_zone),
+            source: kept(&spec.source_name, |old| &old.source).or(Some(usual_source)),
+            waives_not_before: layout.not_before.is_none()
+                && (given.waives(Role::NotBefore)
+                    || earlier.is_some_and(|old| old.waives_not_before)),
+            partitions: earlier
+                .filter(|old| old.is_of(table))
+                .and_then(|old| old.partitions.clone()),
+            columns,
+            unsent_status,
+            sent_status,
+            former,
+            order,
+        }
     }
 
     /// What its JSON has in common with that of every layout of the same table.
@@ -113,20 +165,29 @@ impl RecordedLayout {
     ) -> Result<Layout> {
         let has_marker = MARKERS.iter().any(|role| self.column(*role).is_some());
         let mut mapping = given.clone();
+        mapping.filter = mapping.filter.or(self.filter.clone());
         for role in Role::iter().filter(|role| !given.columns.contains_key(role)) {
             let added_seq = added_sequence(table, self.column(role)).filter(|_| role == Role::Seq);
             let column = match (added_seq, self.column(role)) {
                 (Some(seq), _) => Some(seq),
                 (None, Some(old)) => Some(self.successor(table, role, old)?),
                 (None, None) if role == Role::Status && given.has_statuses() => continue,
+                // `init` adds it to a table of its own.
+                (None, None)
+                    if role == Role::NotBefore
+                        && has_own_columns(table)
+                        && !self.waives_not_before =>
+                {
+                    continue;
+                }
                 (None, None) if MARKERS.contains(&role) && needs_a_marker && !has_marker => {
                     continue;
                 }
                 (None, None) => None,
             };
-            mapping
-                .columns
-                .insert(role, column.map(|column| column.name.clone()).unwrap_or_default());
+            let member = self.column(role).and_then(|old| old.member.as_ref());
+            let name = column.map(|column| &column.name).into_iter().chain(member).cloned();
+            mapping.columns.insert(role, Vec::from_iter(name).join("."));
         }
         let status = mapping.columns.get(&Role::Status).and_then(|name| table.column(name));
         if status.is_some_and(|status| self.was(table, Role::Status, status).is_some()) {
@@ -252,7 +313,9 @@ mod tests {
 
     fn follow(before: &str, now: &str) -> Result<Layout> {
         let (before, none) = (table(before), Mapping::default());
-        let recorded = RecordedLayout::of(&before, &Layout::recognise(&before, &none)?, None);
+        let spec = crate::outbox::OutboxSpec::resolve(&Default::default());
+        let recorded =
+            RecordedLayout::of(&before, &Layout::recognise(&before, &none)?, &spec, None);
         RecordedLayout::from_json(&recorded.to_json())?.follow(&table(now), &none, false)
     }
 

@@ -14,6 +14,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use async_trait::async_trait;
+use bytes::Bytes;
+use postroom_model::Record;
 use tokio::sync::Mutex;
 
 use super::origin::View;
@@ -21,8 +23,8 @@ use super::tail::unread::{self, IdleSlot};
 use super::{Handle, Outbox, OutboxRow};
 use crate::contract::{Replay, ReplayFilter};
 use crate::pipeline::{BATCH_BYTES, Batch, Checkpoint, Source, StreamId};
-use crate::spec::OnSent;
-use crate::sql::{Database, DialectExt, Fields};
+use crate::spec::{OnSent, Role};
+use crate::sql::{Database, DialectExt, Fields, Kind};
 use crate::store::StateTables;
 use crate::{Error, Result};
 
@@ -37,6 +39,8 @@ pub(super) struct Retained {
     /// The conditions for a row matching the filter, and being settled or parked too.
     wanted: String,
     to_list: String,
+    /// For a key or a type that only its record shows.
+    filter: ReplayFilter,
     undelivered: AtomicU64,
     progress: Mutex<Progress>,
 }
@@ -64,20 +68,34 @@ fn filter_sql(filter: &ReplayFilter, outbox: &Outbox) -> Result<String> {
         (outbox.dialect(), &outbox.layout, vec!["1 = 1".to_owned()]);
     for (operator, bound) in [(">=", filter.since), ("<", filter.until)] {
         let Some(bound) = bound else { continue };
+        layout.require_zone(layout.created_at.as_ref())?;
         let written = outbox.written_time_sql().ok_or_else(|| lacks("created_at"))?;
         conditions.push(format!("{written} {operator} {}", dialect.syntax().time_at(bound)));
     }
-    let lists = [
-        ("key", &layout.key, &filter.keys),
-        ("event_type", &layout.event_type, &filter.event_types),
-    ];
-    for (role, column, values) in lists.into_iter().filter(|(.., values)| !values.is_empty()) {
-        let column = column.as_ref().ok_or_else(|| lacks(role))?;
+    for (role, values) in [(Role::Key, &filter.keys), (Role::EventType, &filter.event_types)] {
+        if values.is_empty() || layout.members.contains_key(&role) {
+            continue;
+        }
+        let column = layout.column(role).ok_or_else(|| lacks(&role.to_string()))?;
         let text = outbox.sql().exact_text_sql(&outbox.quote(column), column.kind);
-        let values: Vec<_> = values.iter().map(|value| dialect.literal(value)).collect();
-        conditions.push(format!("{text} IN ({})", values.join(", ")));
+        let is_typed = matches!(column.kind, Kind::Uuid | Kind::Bytes);
+        let equals = |value: &String| {
+            let typed = dialect.syntax().equals(column, value).filter(|_| is_typed);
+            typed.unwrap_or_else(|| format!("{text} = {}", dialect.literal(value)))
+        };
+        conditions.push(format!("({})", Vec::from_iter(values.iter().map(equals)).join(" OR ")));
     }
     Ok(conditions.join(" AND "))
+}
+
+fn has_wanted_members(filter: &ReplayFilter, outbox: &Outbox, record: &Record) -> bool {
+    let is_wanted = |role, values: &[String], value: Option<&Bytes>| {
+        values.is_empty()
+            || !outbox.layout.members.contains_key(&role)
+            || value.is_some_and(|value| values.iter().any(|wanted| wanted.as_bytes() == value))
+    };
+    is_wanted(Role::Key, &filter.keys, record.key.as_ref())
+        && is_wanted(Role::EventType, &filter.event_types, record.header(postroom::header::TYPE))
 }
 
 impl Retained {
@@ -115,6 +133,7 @@ impl Retained {
             is_owner,
             wanted: format!("{matches} AND {is_settled}"),
             to_list: format!("{matches} AND ({is_settled} OR {is_parked})"),
+            filter: filter.clone(),
             undelivered: AtomicU64::new(0),
             progress: Mutex::new(Progress { parts, listed: (VecDeque::new(), outbox) }),
         })
@@ -177,7 +196,7 @@ impl Retained {
         let rows = rows.into_iter().collect::<Result<Vec<_>>>()?;
         // After a whole answer, a row that is missing has been purged.
         if weight_bytes >= BATCH_BYTES {
-            rows.iter().flat_map(|row| &row.handle).for_each(|read| _ = asked.shift_remove(read));
+            rows.iter().flat_map(|row| &row.row).for_each(|read| _ = asked.shift_remove(&read.0));
             asked.into_iter().rev().for_each(|unread| listed.push_front(unread));
         }
         Ok(rows)
@@ -202,7 +221,10 @@ impl Source for Retained {
             rest.into_iter().for_each(|rest| parts.push_front(rest));
         }
         let rows = self.load(&listed.1, &mut listed.0).await?;
-        let entries = rows.into_iter().map(|row| row.entry).collect();
+        let entries = rows.into_iter().map(|row| row.entry);
+        let entries = entries
+            .filter(|entry| has_wanted_members(&self.filter, &listed.1, &entry.record))
+            .collect();
         Ok(Some(Batch { stream: StreamId::default(), entries, checkpoint: Checkpoint::default() }))
     }
 

@@ -36,16 +36,19 @@ impl Outbox {
     }
 
     /// The condition for a row that a route has settled. Where the route leaves rows unmarked, only
-    /// its slot can tell, and this leaves out no more than the statuses that it never sends.
+    /// its slot can tell, and this leaves out no more than the rows that it doesn't send.
     pub(super) fn settled_sql(&self, route_marks: bool) -> String {
         let dialect = self.dialect();
-        match (self.layout.markers.first(), route_marks) {
+        let settled = match (self.layout.markers.first(), route_marks) {
             (Some(marker), true) => marker.sent_sql(dialect),
             (None, true) => "1 = 0".to_owned(),
-            (marker, false) => marker
-                .and_then(|marker| marker.strange_sql(dialect))
-                .map_or("1 = 1".to_owned(), |strange| format!("({strange}) IS NOT TRUE")),
-        }
+            (marker, false) => {
+                let strange = marker.and_then(|marker| marker.strange_sql(dialect));
+                let is_known = strange.map(|strange| format!("({strange}) IS NOT TRUE AND "));
+                is_known.unwrap_or_default() + &self.is_due_sql()
+            }
+        };
+        Vec::from_iter([settled].into_iter().chain(self.filter_sql())).join(" AND ")
     }
 
     /// When a row was written or, failing that, sent.
@@ -53,10 +56,12 @@ impl Outbox {
         self.created_time_sql().or_else(|| self.sent_time_sql())
     }
 
-    /// When a row was sent or, failing that, written.
+    /// The later of when a row was written and sent. Another relay's marks may be in another zone.
     pub(super) fn retained_since_sql(&self) -> Option<String> {
         match (self.sent_time_sql(), self.created_time_sql()) {
-            (Some(sent), Some(created)) => Some(format!("coalesce({sent}, {created})")),
+            (Some(sent), Some(created)) => Some(format!(
+                "CASE WHEN {created} > {sent} THEN {created} ELSE coalesce({sent}, {created}) END"
+            )),
             (sent, created) => sent.or(created),
         }
     }
@@ -65,7 +70,7 @@ impl Outbox {
         self.dialect().syntax().time_of(self.layout.created_at.as_ref()?)
     }
 
-    fn sent_time_sql(&self) -> Option<String> {
+    pub(super) fn sent_time_sql(&self) -> Option<String> {
         let marker = self.layout.markers.iter().find(|marker| marker.is_time())?;
         self.dialect().syntax().time_of(&marker.column)
     }

@@ -1,5 +1,7 @@
 //! Guessing a column's role by the names that it usually goes by.
 
+use std::collections::BTreeMap;
+
 use postroom::Dialect;
 
 use crate::base::error::suggest;
@@ -7,7 +9,8 @@ use crate::spec::{Mapping, Role};
 use crate::sql::{Column, DialectExt, Kind, Table};
 use crate::{Error, Result};
 
-/// A table with all of these is as `init` makes it, and its other columns are the application's.
+/// A table with all of these is as `init` makes it. Its other columns are the application's, but
+/// for `not_before`.
 const OWN_COLUMNS: [&str; 11] = [
     "seq",
     "id",
@@ -20,6 +23,15 @@ const OWN_COLUMNS: [&str; 11] = [
     "schema_version",
     "created_at",
     "published_at",
+];
+
+const MEMBER_ROLES: [Role; 6] = [
+    Role::Key,
+    Role::AggregateType,
+    Role::EventType,
+    Role::SchemaVersion,
+    Role::Headers,
+    Role::Payload,
 ];
 
 pub(super) fn has_own_columns(table: &Table) -> bool {
@@ -49,6 +61,23 @@ impl<'a> Finder<'a> {
         }
     }
 
+    /// The roles that were given as `COLUMN.NAME`, where `headers` may stand for that role's column.
+    pub(super) fn members(&self) -> Result<BTreeMap<Role, (Column, String)>> {
+        let mut members = BTreeMap::new();
+        for (role, given) in &self.mapping.columns {
+            let is_member = MEMBER_ROLES.contains(role) && self.table.column(given).is_none();
+            let Some((name, member)) = given.split_once('.').filter(|_| is_member) else {
+                continue;
+            };
+            let column = match self.table.column(name) {
+                None if name == "headers" && *role != Role::Headers => self.find(Role::Headers)?,
+                column => column,
+            };
+            members.extend(column.map(|column| (*role, (column.clone(), member.to_owned()))));
+        }
+        Ok(members)
+    }
+
     fn recognise(&self, role: Role) -> Result<Option<&'a Column>> {
         let is_free = |column: &Column| {
             let has_taken = |(other, name): (&Role, &String)| {
@@ -56,7 +85,8 @@ impl<'a> Finder<'a> {
                 ![role, *other].iter().any(|role| matches!(role, Role::Seq | Role::Key))
                     && name.eq_ignore_ascii_case(&column.name)
             };
-            let is_asked_for = role == Role::Status && self.mapping.has_statuses();
+            let is_asked_for = role == Role::Status && self.mapping.has_statuses()
+                || role == Role::NotBefore && column.name == "not_before";
             (!self.has_own_columns || is_asked_for || OWN_COLUMNS.contains(&&*column.name))
                 && !self.mapping.columns.iter().any(has_taken)
         };
@@ -75,7 +105,7 @@ impl<'a> Finder<'a> {
 }
 
 /// `aggregate_id`, `AggregateId` and `aggregateid` are one name.
-fn squash(name: &str) -> String {
+pub(super) fn squash(name: &str) -> String {
     name.chars().filter(|c| !"_- ".contains(*c)).flat_map(char::to_lowercase).collect()
 }
 
@@ -93,10 +123,15 @@ impl Role {
             Self::EventType => &["eventtype type messagetype", "eventname"],
             Self::Payload => &[
                 "payload body data content eventdata eventpayload messagebody",
-                "message value event",
+                "message value event serializedevent",
             ],
             Self::PayloadBytes => &["payloadbytes"],
-            Self::Headers => &["headers customheaders messageheaders", "metadata meta", "context"],
+            Self::Headers => &[
+                "headers customheaders messageheaders",
+                "metadata meta",
+                "context",
+                "tracingspancontext",
+            ],
             Self::SchemaVersion => &["schemaversion"],
             Self::Seq => &["postroomseq", "seq", "id"],
             Self::CreatedAt => &[
@@ -112,8 +147,14 @@ impl Role {
                 "publishedat sentat processedat dispatchedat deliveredat \
                  publishedon senton processedon processedonutc dispatchedon processeddate \
                  published sent processed dispatched",
+                "completiondate completedat",
             ],
             Self::Status => &["status"],
+            Self::NotBefore => &[
+                "notbefore",
+                "availableat availablefrom visibleat sendat sendafter publishat publishafter \
+                 deliverafter processafter delayuntil delayeduntil",
+            ],
         }
     }
 
@@ -128,6 +169,7 @@ impl Role {
                 let holds_time = dialect.syntax().time_of(column).is_some() && !named_as_flag;
                 holds_time && column.nullable && column.default.is_none()
             }
+            Self::NotBefore => dialect.syntax().time_of(column).is_some(),
             // Beside a serial `id`, a `message_id` is what consumers know the event by.
             Self::Id => column.sequence.is_none(),
             _ => true,

@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Handle, Marker, Outbox};
+use super::reading::OpenOutbox;
+use super::{Marker, Outbox, identity};
 use crate::base::retry::Backoff;
+use crate::pipeline::RowRef;
 use crate::spec::OnSent;
 use crate::sql::Database;
 use crate::{Error, Result};
@@ -16,6 +18,15 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Bounds how long a statement holds its locks, which on SQLite are the whole database's.
 pub(super) const MAX_ROWS_PER_SETTLEMENT: usize = 4000;
+
+/// A trigger can undo a mark and leave the count as it was. A row that stays unsent is read again,
+/// and is then among the first.
+const ROWS_CHECKED: usize = 32;
+
+pub(super) fn unsettled() -> Error {
+    Error::failed("rows that were sent could not be marked or deleted")
+        .with_fix("check the table's triggers, rules and row-level security policies")
+}
 
 impl Outbox {
     /// Marks or deletes the rows that meet `condition`.
@@ -28,7 +39,11 @@ impl Outbox {
 
     pub(super) fn mark_sql(&self, is_sent: bool, condition: &str) -> String {
         let assign = |m: &Marker| {
-            format!("{} = {}", self.quote(&m.column), m.value_sql(self.dialect(), is_sent))
+            let value = match m.is_time() && is_sent {
+                true => self.sent_time_value_sql(&m.column),
+                false => m.value_sql(self.dialect(), is_sent),
+            };
+            format!("{} = {value}", self.quote(&m.column))
         };
         let marks: Vec<_> = self.layout.markers.iter().map(assign).collect();
         format!(
@@ -38,46 +53,87 @@ impl Outbox {
         )
     }
 
-    /// Returns whether every row was found.
-    pub(super) async fn settle(
-        &self,
-        db: &Database,
-        on_sent: OnSent,
-        handles: &[Handle],
-    ) -> Result<bool> {
+    pub(super) fn may_reuse_ids(&self) -> bool {
+        self.sql().may_reuse_ids(&self.layout.id)
+    }
+
+    async fn require_distinct_handles(&self, db: &Database, rows: &[&RowRef]) -> Result<()> {
         let column = self.handle_column()?;
-        let is_unique = column.sequence.is_some() || self.table.is_unique(column);
-        if !is_unique && self.count_unsent_among(db, handles).await? > handles.len() as u64 {
-            return Err(Error::failed(format!(
-                "several rows of \"{}\" share one \"{}\", so settling one would lose another",
-                self.table.name, column.name
-            ))
-            .with_fix("`postroom init URL` adds a column that tells them apart"));
+        if column.sequence.is_some() || self.table.is_unique(column) {
+            return Ok(());
         }
-        let sql = self.settle_sql(on_sent, &self.is_among(handles.iter())?);
+        let among = self.is_among(rows.iter().map(|row| &row.0))?;
+        if self.count(db, &format!("{} AND {among}", self.unsent_sql())).await? <= rows.len() as u64
+        {
+            return Ok(());
+        }
+        Err(Error::failed(format!(
+            "several rows of \"{}\" share one \"{}\", so settling one would lose another",
+            self.table.name, column.name
+        ))
+        .with_fix("`postroom init URL` adds a column that tells them apart"))
+    }
+}
+
+impl OpenOutbox {
+    /// Marks or deletes those of the rows that are still there, unless their events are parked.
+    pub(super) async fn settle(&self, rows: &[RowRef]) -> Result<()> {
+        let Self { db, outbox, started, .. } = self;
+        let sent = self.rows.unless_just_parked(rows);
+        let known: Vec<_> =
+            sent.iter().copied().filter(|row| identity::witness(row).is_some()).collect();
+        if self.try_to_settle(&known).await? && known.len() == sent.len() {
+            return Ok(());
+        }
+        let is_unsettled = format!(
+            "({}) IS TRUE{}",
+            outbox.unsent_sql(),
+            self.rows.and_is_not_parked_sql().await?
+        );
+        let found = outbox.locate(db, sent, &is_unsettled, started).await?;
+        let found: Vec<_> = found.iter().map(|(_, now)| now).collect();
+        // The application may have deleted a row. One that is still unsent would go round for ever.
+        if !self.try_to_settle(&found).await?
+            && outbox
+                .has_rows(db, &format!("{} AND {is_unsettled}", outbox.is_one_of(found)?))
+                .await?
+        {
+            return Err(unsettled());
+        }
+        Ok(())
+    }
+
+    /// Returns whether all of them seem to be settled.
+    async fn try_to_settle(&self, rows: &[&RowRef]) -> Result<bool> {
+        let Self { db, outbox, on_sent, .. } = self;
+        if rows.is_empty() {
+            return Ok(true);
+        }
+        outbox.require_distinct_handles(db, rows).await?;
+        let all =
+            outbox.is_one_of(rows.iter().copied())? + &self.rows.and_is_not_parked_sql().await?;
+        let sql = format!(
+            "{} SELECT 1 FROM {} WHERE {} AND {} LIMIT 1",
+            outbox.settle_sql(*on_sent, &all),
+            outbox.quoted_name(),
+            outbox.is_among(rows.iter().take(ROWS_CHECKED).map(|row| &row.0))?,
+            format_args!("({}) IS TRUE", outbox.unsent_sql()),
+        );
         let (began, mut backoff) =
             (Instant::now(), Backoff::new(Duration::from_millis(20), Duration::from_secs(2)));
         loop {
-            match db.execute(sql.clone()).await {
-                Ok(settled) => return Ok(settled >= handles.len() as u64),
+            let mut is_any_left = false;
+            let mut note = |_| {
+                is_any_left = true;
+                std::ops::ControlFlow::Continue(())
+            };
+            match db.scan(sql.clone(), &mut note).await {
+                Ok(settled) => return Ok(!is_any_left && settled >= rows.len() as u64),
                 Err(error) if error.is_outage() && began.elapsed() < PATIENCE => {
                     tokio::time::sleep(backoff.next_delay()).await;
                 }
                 Err(error) => return Err(error.context("cannot settle sent rows")),
             }
         }
-    }
-
-    pub(super) fn may_reuse_ids(&self) -> bool {
-        self.sql().may_reuse_ids(&self.layout.id)
-    }
-
-    pub(super) async fn count_unsent_among(
-        &self,
-        db: &Database,
-        handles: &[Handle],
-    ) -> Result<u64> {
-        self.count(db, &format!("{} AND {}", self.unsent_sql(), self.is_among(handles.iter())?))
-            .await
     }
 }

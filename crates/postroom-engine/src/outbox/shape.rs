@@ -11,8 +11,8 @@ use serde_json::value::RawValue;
 use super::{Layout, OutboxSpec};
 use crate::base::error::suggest;
 use crate::base::{event_id, now_ms};
-use crate::pipeline::{Entry, SourceRow};
-use crate::spec::{Part, Template};
+use crate::pipeline::{Entry, RowRef, SourceRow};
+use crate::spec::{Part, Role, Template};
 use crate::sql::{Column, DialectExt, Kind, Table};
 use crate::{Error, Result};
 
@@ -39,23 +39,34 @@ pub(super) struct Shape {
     event_type: Option<Field>,
     schema_version: Option<Field>,
     headers: Option<Field>,
+    /// What `--header` adds.
+    named_headers: Vec<(String, Field)>,
+    /// For each field, the member of its column's JSON that it is.
+    members: Vec<Option<String>>,
     source: Bytes,
 }
 
 impl Shape {
-    pub(super) fn new(table: &Table, layout: &Layout, spec: &OutboxSpec) -> Result<Self> {
-        let template = match (&spec.topic, &layout.aggregate_type) {
+    pub(super) fn new(
+        table: &Table,
+        layout: &Layout,
+        spec: &OutboxSpec,
+        source: &str,
+    ) -> Result<Self> {
+        let template = match (&spec.topic, layout.column(Role::AggregateType)) {
             (Some(template), _) => template.clone(),
             (None, Some(_)) => "outbox.event.{aggregate_type}".parse()?,
             (None, None) => "outbox.event".parse()?,
         };
-        let mut columns: Vec<_> =
-            layout.payload_bytes.iter().chain([&layout.payload]).cloned().collect();
-        let payload_columns = columns.len();
-        let mut field = |column: &Column| {
+        let (mut columns, mut members) = (Vec::new(), Vec::new());
+        let mut field = |(column, member): (&Column, Option<&String>)| {
             columns.push(column.clone());
+            members.push(member.cloned());
             columns.len() - 1
         };
+        let payloads =
+            [Role::PayloadBytes, Role::Payload].map(|role| layout.place(role).map(&mut field));
+        let payload_columns = payloads.iter().flatten().count();
         let mut topic = Vec::new();
         for part in &template.0 {
             topic.push(match part {
@@ -63,17 +74,25 @@ impl Shape {
                 Part::Placeholder(name) => TopicPart::Field(field(resolve(name, table, layout)?)),
             });
         }
+        let mut named_headers = Vec::new();
+        for (header, name) in spec.headers.iter().filter(|(_, name)| !name.is_empty()) {
+            let column = table.column(name).ok_or_else(|| {
+                Error::failed(format!(
+                    "column \"{name}\", given for header {header:?}, does not exist"
+                ))
+                .with_fix(suggest(name, table.column_names()))
+            })?;
+            named_headers.push((header.clone(), field((column, None))));
+        }
         Ok(Self {
-            id: field(&layout.id),
-            key: layout.key.as_ref().map(&mut field),
-            event_type: layout.event_type.as_ref().map(&mut field),
-            schema_version: layout.schema_version.as_ref().map(&mut field),
-            headers: layout.headers.as_ref().map(&mut field),
-            source: spec
-                .source_name
-                .clone()
-                .unwrap_or(format!("{}.{}", table.database, table.name))
-                .into(),
+            id: field((&layout.id, None)),
+            key: layout.place(Role::Key).map(&mut field),
+            event_type: layout.place(Role::EventType).map(&mut field),
+            schema_version: layout.place(Role::SchemaVersion).map(&mut field),
+            headers: layout.place(Role::Headers).map(&mut field),
+            named_headers,
+            members,
+            source: source.to_owned().into(),
             max_event_bytes: spec.max_event_bytes,
             payload_columns,
             dialect: table.dialect,
@@ -83,11 +102,15 @@ impl Shape {
         })
     }
 
-    /// A payload that is too large to load makes a refused entry, which names its row by `handle`.
+    /// A payload that is too large to load makes a refused entry, which names its row by `refer`.
     /// It is an error if that can't be done, or if something else in the row is too large.
-    pub(super) fn entry(&self, row: &[Value], handle: Option<&str>) -> Result<Entry> {
+    pub(super) fn entry(
+        &self,
+        row: &[Value],
+        refer: impl FnOnce(&Record) -> Option<RowRef>,
+    ) -> Result<Entry> {
         let id = self.id_text(row)?;
-        let bytes = |field: Option<Field>| field.map_or(Ok(None), |field| self.bytes(row, field));
+        let bytes = |field: Option<Field>| field.map_or(Ok(None), |field| self.text(row, field));
         let mut headers = Vec::with_capacity(postroom::header::RESERVED.len());
         let values = [
             id.clone(),
@@ -101,8 +124,13 @@ impl Shape {
         if let (Some(field), Some(own)) = (self.headers, bytes(self.headers)?) {
             headers.extend(own_headers(&self.columns[field].name, own));
         }
+        for (name, field) in &self.named_headers {
+            let Some(value) = bytes(Some(*field))? else { continue };
+            headers.retain(|header| header.name != *name);
+            headers.push(Header { name: name.clone().into(), value: Some(value) });
+        }
         let topic = self.topic(row);
-        let refusal = match &topic {
+        let mut refusal = match &topic {
             _ if id.is_none() => Some("it has no id".to_owned()),
             topic => topic.as_ref().err().cloned(),
         };
@@ -117,27 +145,59 @@ impl Shape {
             // Not the row's own time: a broker would expire an old backlog as soon as it got it.
             timestamp_ms: Some(now_ms()),
         };
-        match (
-            (0..self.payload_columns).find_map(|field| self.bytes(row, field).transpose()),
-            handle,
-        ) {
-            (Some(Err(_)), Some(handle)) => {
+        let payload = |field| Some((field, self.bytes(row, field).transpose()?));
+        match (0..self.payload_columns).find_map(payload) {
+            None => {}
+            Some((_, Err(error))) => {
+                let row = SourceRow { row: refer(&record).ok_or(error)?, holds_payload: true };
                 let limit = bytesize::ByteSize(self.max_event_bytes as u64);
                 let refusal =
                     Some(format!("its payload is too large: --max-event-size is {limit}"));
-                let row =
-                    SourceRow { handle: handle.to_owned(), holds_payload: true, transaction: None };
                 return Ok(Entry { row: Some(row), ..Entry::new(record, refusal) });
             }
-            (payload, _) => record.value = payload.transpose()?,
+            Some((field, Ok(whole))) => {
+                record.value = Some(whole.clone());
+                if let Some(name) = &self.members[field] {
+                    match member(&whole, name) {
+                        Some(json) => record.value = Some(whole.slice_ref(json.get().as_bytes())),
+                        None => refusal = Some(format!("its payload has no member {name:?}")),
+                    }
+                }
+            }
         }
         Ok(Entry::new(record, refusal))
+    }
+
+    /// Rows from before such a column was added just have no value in it.
+    pub(super) fn is_optional(&self, field: Field) -> bool {
+        let payload_bytes = (self.payload_columns > 1).then_some(0);
+        [self.headers, self.schema_version, payload_bytes].contains(&Some(field))
+            || self.named_headers.iter().any(|(_, named)| *named == field)
+            || field >= self.payload_columns && self.members[field].is_some()
+    }
+
+    pub(super) fn raw_id<'r>(&self, row: &'r [Value]) -> Option<&'r str> {
+        row.get(self.id)?.as_str()
+    }
+
+    /// A value other than the payload. A member's string is bare, and a binary UUID is spelt out.
+    fn text(&self, row: &[Value], field: Field) -> Result<Option<Bytes>> {
+        let Some(bytes) = self.bytes(row, field)? else { return Ok(None) };
+        Ok(match &self.members[field] {
+            Some(name) => member(&bytes, name).and_then(bare),
+            None if self.columns[field].holds_binary_uuids() && bytes.len() == 16 => {
+                Some(event_id::of_binary(&bytes).into())
+            }
+            None => Some(bytes),
+        })
     }
 
     fn bytes(&self, row: &[Value], field: Field) -> Result<Option<Bytes>> {
         let bytes = match row.get(field) {
             Some(Value::TooLarge { .. }) => return Err(self.too_large(row, field)),
-            Some(Value::Text(text)) if self.columns[field].kind == Kind::Bytes => {
+            Some(Value::Text(text))
+                if matches!(self.columns[field].kind, Kind::Bytes | Kind::LargeObject) =>
+            {
                 self.dialect.syntax().read_bytes(text)?
             }
             Some(Value::Text(bytes) | Value::Binary(bytes)) => bytes.clone(),
@@ -174,64 +234,87 @@ impl Shape {
     }
 
     /// The topic for these values of [`Self::topic_columns`], which follow the payload's in a row.
-    pub(super) fn topic_of(&self, values: &[Value]) -> Option<String> {
-        self.topic(&[&vec![Value::Null; self.payload_columns], values].concat()).ok()
+    /// `None` unless each of them `is_fit`.
+    pub(super) fn topic_of(&self, values: &[Value], is_fit: fn(&str) -> bool) -> Option<String> {
+        let row = [&vec![Value::Null; self.payload_columns], values].concat();
+        for field in self.payload_columns..row.len() {
+            let value = self.text(&row, field).ok()??;
+            str::from_utf8(&value).ok().filter(|text| is_fit(text))?;
+        }
+        self.topic(&row).ok()
     }
 
     fn topic(&self, row: &[Value]) -> Result<String, String> {
         let mut topic = String::new();
         for part in &self.topic {
-            topic.push_str(match part {
-                TopicPart::Text(text) => text,
+            match part {
+                TopicPart::Text(text) => topic.push_str(text),
                 TopicPart::Field(field) => {
-                    let text = row.get(*field).and_then(Value::as_str);
-                    text.filter(|text| !text.is_empty()).ok_or_else(|| {
-                        format!(
-                            "it has no topic: \"{}\" is NULL or empty",
-                            self.columns[*field].name
-                        )
-                    })?
+                    let value = self.text(row, *field).ok().flatten().unwrap_or_default();
+                    let text = str::from_utf8(&value).ok().filter(|text| !text.is_empty());
+                    let name = self.members[*field].as_ref().unwrap_or(&self.columns[*field].name);
+                    topic.push_str(
+                        text.ok_or_else(|| {
+                            format!("it has no topic: \"{name}\" is NULL or empty")
+                        })?,
+                    );
                 }
-            });
+            }
         }
         Ok(topic)
     }
 }
 
 /// A placeholder is a role that a column plays, or the name of any column.
-fn resolve<'a>(name: &str, table: &'a Table, layout: &'a Layout) -> Result<&'a Column> {
-    let parts = [
-        ("aggregate_type", &layout.aggregate_type),
-        ("aggregate_id", &layout.key),
-        ("key", &layout.key),
-        ("event_type", &layout.event_type),
-        ("schema_version", &layout.schema_version),
-    ];
-    let played = parts.iter().find(|(part, _)| *part == name).and_then(|(_, c)| c.as_ref());
-    played.or(table.column(name)).ok_or_else(|| {
+fn resolve<'a>(
+    name: &str,
+    table: &'a Table,
+    layout: &'a Layout,
+) -> Result<(&'a Column, Option<&'a String>)> {
+    let parts = [Role::AggregateType, Role::Key, Role::EventType, Role::SchemaVersion];
+    let played =
+        name.parse().ok().filter(|role| parts.contains(role)).and_then(|role| layout.place(role));
+    played.or(table.column(name).map(|column| (column, None))).ok_or_else(|| {
         Error::failed(format!("no column fills {{{name}}} in the topic"))
             .with_fix(suggest(name, table.column_names()))
     })
 }
 
-/// The members of a JSON object, strings bare and the rest as JSON. Anything else that the column
-/// holds is passed on whole, under the column's name.
+fn member<'j>(json: &'j [u8], name: &str) -> Option<&'j RawValue> {
+    serde_json::from_slice::<IndexMap<String, &RawValue>>(json).ok()?.get(name).copied()
+}
+
+/// A string's text, and any other value as JSON.
+fn bare(json: &RawValue) -> Option<Bytes> {
+    let text = serde_json::from_str::<Option<String>>(json.get());
+    text.unwrap_or_else(|_| Some(json.get().to_owned())).map(Bytes::from)
+}
+
+/// The members of a JSON object, or the Java properties in which Debezium's outbox has its trace.
+/// Anything else that the column holds is passed on whole, under the column's name.
 fn own_headers(column: &str, content: Bytes) -> Vec<Header> {
     if content.is_empty() {
         return Vec::new();
     }
-    let Ok(members) = serde_json::from_slice::<Option<IndexMap<String, &RawValue>>>(&content)
-    else {
-        return vec![Header { name: Cow::Owned(column.to_owned()), value: Some(content) }];
+    let members = match serde_json::from_slice::<Option<IndexMap<String, &RawValue>>>(&content) {
+        Ok(members) => {
+            members.into_iter().flatten().map(|(name, json)| (name, bare(json))).collect()
+        }
+        Err(_) => properties(column, &content).unwrap_or(vec![(column.to_owned(), Some(content))]),
     };
     let is_free =
         |name: &str| !postroom::header::RESERVED.iter().any(|r| r.eq_ignore_ascii_case(name));
-    let header = |(name, json): (String, &RawValue)| {
-        let text = serde_json::from_str::<Option<String>>(json.get());
-        let value = text.unwrap_or_else(|_| Some(json.get().to_owned()));
-        Header { name: name.into(), value: value.map(Bytes::from) }
-    };
-    members.into_iter().flatten().filter(|(name, _)| is_free(name)).map(header).collect()
+    let free = members.into_iter().filter(|(name, _)| is_free(name));
+    free.map(|(name, value)| Header { name: Cow::Owned(name), value }).collect()
+}
+
+fn properties(column: &str, content: &[u8]) -> Option<Vec<(String, Option<Bytes>)>> {
+    if !column.replace('_', "").eq_ignore_ascii_case("tracingspancontext") {
+        return None;
+    }
+    let mut all = Vec::new();
+    let add = |name, value: String| all.push((name, Some(value.into())));
+    java_properties::PropertiesIter::new(content).read_into(add).ok().map(|()| all)
 }
 
 #[cfg(test)]

@@ -20,6 +20,8 @@ pub(crate) struct OutboxSpec {
     pub(super) source_name: Option<String>,
     pub(super) poll_interval: Option<Duration>,
     pub(super) mapping: Mapping,
+    /// Each header's name, with its column's.
+    pub(super) headers: indexmap::IndexMap<String, String>,
     pub(super) retention: Option<Retention>,
     pub(super) lanes: Option<u32>,
     pub(super) exactly_once: bool,
@@ -38,6 +40,7 @@ impl OutboxSpec {
             source_name: settings.get(keys::SOURCE_NAME).cloned(),
             poll_interval: settings.get(keys::POLL_INTERVAL).copied(),
             mapping: Mapping::resolve(settings),
+            headers: settings.all(keys::HEADER).cloned().collect(),
             retention: settings.get(keys::RETENTION).copied(),
             lanes: settings.get(keys::LANES).copied(),
             exactly_once: settings.is_on(keys::EXACTLY_ONCE),

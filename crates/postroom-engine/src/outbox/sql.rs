@@ -3,7 +3,7 @@
 use postroom_model::{Row, Value};
 
 use super::Outbox;
-use crate::pipeline::Entry;
+use crate::pipeline::{Entry, Proof, RowRef};
 use crate::sql::{Column, Database, Kind};
 use crate::{Error, Result};
 
@@ -13,8 +13,12 @@ pub(super) type Handle = String;
 /// A row as [`Outbox::select`] gives it.
 pub(super) struct OutboxRow {
     pub(super) entry: Entry,
-    pub(super) handle: Option<Handle>,
+    pub(super) row: Option<RowRef>,
     pub(super) seq: Option<i64>,
+    /// As the database spells it.
+    pub(super) id: Option<String>,
+    /// The further values that were asked for.
+    pub(super) extras: Row,
 }
 
 impl Outbox {
@@ -27,6 +31,28 @@ impl Outbox {
         self.layout.markers.first().map_or("1 = 1".to_owned(), |m| m.unsent_sql(self.dialect()))
     }
 
+    /// The condition for a row being an event at all.
+    pub(super) fn filter_sql(&self) -> Option<String> {
+        let conditions: Vec<_> = self.layout.filters.iter().map(|sql| format!("({sql})")).collect();
+        (!conditions.is_empty()).then(|| conditions.join(" AND "))
+    }
+
+    /// The columns whose names are words of that condition.
+    pub(super) fn filter_columns(&self) -> impl Iterator<Item = &Column> {
+        let sql = self.layout.filters.join(" ").to_lowercase();
+        self.table.columns.iter().filter(move |column| {
+            let is_letter = |c: char| c.is_alphanumeric() || c == '_';
+            sql.match_indices(&column.name.to_lowercase()).any(|(at, name)| {
+                !sql[..at].ends_with(is_letter) && !sql[at + name.len()..].starts_with(is_letter)
+            })
+        })
+    }
+
+    /// The condition for a row that is to be sent, now or when it falls due.
+    pub(super) fn to_send_sql(&self) -> String {
+        self.unsent_sql() + &self.filter_sql().map(|sql| format!(" AND {sql}")).unwrap_or_default()
+    }
+
     /// The order of writing, or with no sequence the best guess at it.
     pub(crate) fn order_terms(&self) -> Vec<String> {
         if let Some(seq) = &self.layout.seq {
@@ -37,27 +63,43 @@ impl Outbox {
         first.chain(self.sql().last_order_terms(self)).collect()
     }
 
-    /// Rows that meet `condition`, in order. The server holds back a payload that is too large.
-    ///
-    /// Each has the shape's columns, its handle, its number, and the size of each payload.
+    /// Rows that meet `condition`, in the order of writing.
     pub(super) fn select(&self, condition: &str, limit: Option<usize>) -> String {
-        let payloads = self.shape.payload_columns;
+        self.select_with(condition, &self.order_terms().join(", "), limit, &[])
+    }
+
+    /// Each row has the shape's columns, its handle, its witness, its number, why it can't be sent,
+    /// the `extras` and the size of each payload. The server holds back one that is too large.
+    pub(super) fn select_with(
+        &self,
+        condition: &str,
+        order: &str,
+        limit: Option<usize>,
+        extras: &[String],
+    ) -> String {
+        let (payloads, max) = (self.shape.payload_columns, self.shape.max_event_bytes);
         let value = |(index, column): (usize, &Column)| match index < payloads {
-            true => self.sql().payload_sql(self.quote(column), column.kind),
+            true => self.sql().payload_sql(self.quote(column), column.kind, max),
             false => self.quote(column),
         };
         let mut values: Vec<_> = self.shape.columns.iter().enumerate().map(value).collect();
-        values.push(self.layout.handle.as_ref().map_or("NULL".to_owned(), |c| self.handle_sql(c)));
-        values.push(self.layout.seq.as_ref().map_or("NULL".to_owned(), |seq| self.quote(seq)));
+        let handle = self.layout.handle.as_ref();
+        let optional = [
+            handle.map(|column| self.handle_sql(column)),
+            handle.map(|_| self.witness_sql()),
+            self.layout.seq.as_ref().map(|seq| self.quote(seq)),
+            self.sql().obstacle_sql(self),
+        ];
+        values.extend(optional.map(|sql| sql.unwrap_or("NULL".to_owned())));
+        values.extend_from_slice(extras);
         let rows = format!(
-            "{} WHERE {condition} ORDER BY {}{}",
+            "{} WHERE {condition} ORDER BY {order}{}",
             self.quoted_name(),
-            self.order_terms().join(", "),
             limit.map(|limit| format!(" LIMIT {limit}")).unwrap_or_default(),
         );
         let (mut values, rows) = self.sql().evaluate_once(values, rows);
         for index in 0..payloads {
-            let (payload, max) = (&values[index], self.shape.max_event_bytes);
+            let payload = &values[index];
             let size = format!("octet_length({payload})");
             values[index] = format!("CASE WHEN {size} <= {max} THEN {payload} END");
             values.push(size);
@@ -70,17 +112,22 @@ impl Outbox {
     }
 
     pub(super) fn read_selected(&self, mut values: Row) -> Result<OutboxRow> {
-        let extras = values.split_off(self.shape.columns.len().min(values.len()));
-        let [handle, seq, sizes @ ..] = &extras[..] else {
+        let sizes = values.split_off(values.len().saturating_sub(self.shape.payload_columns));
+        let rest = values.split_off(self.shape.columns.len().min(values.len()));
+        let [handle, witness, seq, obstacle, extras @ ..] = &rest[..] else {
             return Err(Error::failed("the database gave fewer columns than were asked for"));
         };
-        for (payload, size) in values.iter_mut().zip(sizes) {
+        for (payload, size) in values.iter_mut().zip(&sizes) {
             if let (Value::Null, Some(size_bytes)) = (&payload, number(size)?) {
                 *payload = Value::TooLarge { size_bytes };
             }
         }
-        let entry = self.shape.entry(&values, handle.as_str())?;
-        Ok(OutboxRow { entry, handle: handle.as_str().map(str::to_owned), seq: number(seq)? })
+        let witness = Proof::Witness(witness.as_str().unwrap_or_default().to_owned());
+        let row = handle.as_str().map(|handle| RowRef(handle.to_owned(), witness));
+        let mut entry = self.shape.entry(&values, |_| row.clone())?;
+        entry.refusal = entry.refusal.or(obstacle.as_str().map(str::to_owned));
+        let id = self.shape.raw_id(&values).map(str::to_owned);
+        Ok(OutboxRow { entry, row, seq: number(seq)?, id, extras: extras.to_vec() })
     }
 
     pub(super) async fn read_one(&self, db: &Database, handle: &str) -> Result<Option<Entry>> {
@@ -100,7 +147,7 @@ impl Outbox {
     }
 
     /// A row that can't be found again would be sent without end.
-    pub(super) fn require_handle(&self, handle: Option<Handle>) -> Result<Handle> {
+    pub(super) fn require_handle<T>(&self, handle: Option<T>) -> Result<T> {
         let column = &self.handle_column()?.name;
         handle.ok_or_else(|| {
             Error::failed(format!("a row of \"{}\" has a NULL \"{column}\"", self.table.name))

@@ -63,19 +63,19 @@ pub(super) async fn slot_health(
 pub(super) async fn topics(View { db, outbox, rows, .. }: &View<'_>) -> Result<Vec<String>> {
     let columns: Vec<_> = outbox.shape.topic_columns().map(|column| outbox.quote(column)).collect();
     if columns.is_empty() {
-        return Ok(Vec::from_iter(outbox.shape.topic_of(&[])));
+        return Ok(Vec::from_iter(outbox.shape.topic_of(&[], is_plain)));
     }
     let (columns, table) = (columns.join(", "), outbox.quoted_name());
     let seq = outbox.layout.seq.as_ref().map(|seq| outbox.quote(seq));
     let order = |way| seq.as_ref().map(|seq| format!("ORDER BY {seq} {way}")).unwrap_or_default();
     let mut topics = indexmap::IndexSet::new();
-    for sample in
-        [format!("WHERE {} {}", rows.is_waiting_sql().await?, order("ASC")), order("DESC")]
-    {
+    for sample in [
+        format!("WHERE {} AND {}", rows.is_waiting_sql().await?, outbox.is_untimed_sql()),
+        format!("WHERE {} {}", outbox.filter_sql().as_deref().unwrap_or("1 = 1"), order("DESC")),
+    ] {
         let sql = format!("SELECT {columns} FROM {table} {sample} LIMIT {ROWS_SAMPLED_FOR_TOPICS}");
         let rows = db.query(sql).await?.into_iter().map(Fields::into_values);
-        let plain = rows.filter(|row| row.iter().all(|value| value.as_str().is_some_and(is_plain)));
-        topics.extend(plain.filter_map(|row| outbox.shape.topic_of(&row)));
+        topics.extend(rows.filter_map(|row| outbox.shape.topic_of(&row, is_plain)));
     }
     Ok(topics.into_iter().take(MAX_TOPICS_CHECKED).collect())
 }

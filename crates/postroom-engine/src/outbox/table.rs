@@ -3,6 +3,7 @@
 use postroom::Dialect;
 
 use super::dialect::{self, OutboxDialect};
+use super::libraries::Library;
 use super::recorded_layout::RecordedLayout;
 use super::shape::Shape;
 use super::{Layout, OutboxSpec};
@@ -22,6 +23,8 @@ pub(crate) struct Outbox {
     pub(super) recorded: RecordedLayout,
     /// What was recorded of the table that had this name before, if that was another.
     pub(super) predecessor: Option<RecordedLayout>,
+    /// Whether no route has recorded a layout, so that this one is guessed from the columns' names.
+    pub(super) is_guessed: bool,
 }
 
 impl Outbox {
@@ -54,7 +57,7 @@ impl Outbox {
         let Some((model, json)) =
             model.and_then(|m| Some((m, m.outbox.as_ref()?.layout.as_ref()?)))
         else {
-            return Self::new(table, spec, None, false);
+            return Self::new(db, table, spec, None, false).await;
         };
         let mut earlier = RecordedLayout::from_json(json)?;
         let server = db.catalog().server_identity(db).await?;
@@ -63,10 +66,11 @@ impl Outbox {
         {
             earlier.forget_identity();
         }
-        Self::new(table, spec, Some(earlier), needs_a_marker(spec, model))
+        Self::new(db, table, spec, Some(earlier), needs_a_marker(spec, model)).await
     }
 
-    pub(super) fn new(
+    pub(super) async fn new(
+        db: &Database,
         table: Table,
         spec: &OutboxSpec,
         earlier: Option<RecordedLayout>,
@@ -75,13 +79,21 @@ impl Outbox {
         let in_table = |error: Error| error.context(format_args!("table \"{}\"", table.name));
         let layout = match &earlier {
             Some(earlier) => earlier.follow(&table, &spec.mapping, needs_a_marker),
-            None => Layout::recognise(&table, &spec.mapping),
+            None => Layout::recognise(&table, &Library::of(&table).complete(&spec.mapping)),
         };
-        let layout = layout.map_err(in_table)?;
-        let shape = Shape::new(&table, &layout, spec).map_err(in_table)?;
-        let recorded = RecordedLayout::of(&table, &layout, earlier.as_ref());
+        let mut layout = layout.map_err(in_table)?;
+        let recorded = RecordedLayout::of(&table, &layout, spec, earlier.as_ref());
+        layout.find_zones(db, recorded.time_zone.as_deref()).await?;
+        let source = recorded.source.as_deref().unwrap_or_default();
+        let shape = Shape::new(&table, &layout, spec, source).map_err(in_table)?;
+        let is_guessed = earlier.is_none();
         let predecessor = earlier.filter(|earlier| earlier.is_of_another_than(&table));
-        Ok(Self { table, layout, shape, recorded, predecessor })
+        Ok(Self { table, layout, shape, recorded, predecessor, is_guessed })
+    }
+
+    /// Whether it has the columns that `init` and the library's DDL give.
+    pub(crate) fn has_own_columns(&self) -> bool {
+        super::roles::has_own_columns(&self.table)
     }
 
     /// The record of having created a table outlives the table, so its columns are checked too.

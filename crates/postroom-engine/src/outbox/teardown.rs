@@ -1,10 +1,10 @@
 //! What postroom created at an outbox. The table and its rows stay.
 
-use postroom::{Dialect, TableName};
+use postroom::{Dialect, TableName, order_trigger};
 
 use super::origin::OutboxOrigin;
 use super::tail::unread;
-use super::{dialect, state_pointer};
+use super::{dialect, roles, state_pointer};
 use crate::Result;
 use crate::contract::{Outlook, Teardown};
 use crate::log::postgres::{names, slot};
@@ -118,6 +118,20 @@ async fn plan_publication_and_trigger(
             db,
             sql,
         );
+    }
+    // In a table of postroom's own it is a part of the table.
+    let (found, function) =
+        (db.describe(table).await?, format!("{}()", order_trigger::function(table)));
+    if found.as_ref().is_none_or(|found| !roles::has_own_columns(found))
+        && db
+            .is_true(format!("SELECT to_regprocedure({}) IS NOT NULL", db.literal(&function)))
+            .await?
+    {
+        let sql = briefly_locking(&[
+            order_trigger::drop_triggers(table),
+            format!("DROP FUNCTION {function};"),
+        ]);
+        plan.remove_by_sql("the order trigger and its function", Teardown::OWNER, db, sql);
     }
     Ok(())
 }

@@ -40,7 +40,9 @@ pub(crate) use discard::Discard;
 pub(crate) use driver::{Ending, Pipeline};
 pub(crate) use parking::{OrderKey, ParkedId, ParkedStore, Parking};
 pub(crate) use sink::{Answer, Ordering, Shipment, Sink, SinkProfile, Validator};
-pub(crate) use source::{Batch, Checkpoint, Entry, Progress, Source, SourceRow, StreamId};
+pub(crate) use source::{
+    Batch, Checkpoint, Entry, Progress, Proof, RowRef, Source, SourceRow, StreamId,
+};
 
 /// Unsettled records may weigh this much before the source has to wait. One more batch may be
 /// under way, so an event of any permitted size gets through.

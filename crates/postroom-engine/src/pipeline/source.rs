@@ -3,6 +3,7 @@
 use async_trait::async_trait;
 use bytes::Bytes;
 use postroom_model::Record;
+use serde::{Deserialize, Serialize};
 
 use super::RECORD_OVERHEAD_BYTES;
 use crate::Result;
@@ -36,14 +37,26 @@ pub(crate) struct Entry {
     pub(crate) read_at_ms: Option<i64>,
 }
 
+/// One row of a table, as opposed to any later one with the same handle.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct RowRef(pub(crate) String, pub(crate) Proof);
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(untagged)]
+pub(crate) enum Proof {
+    /// What the database makes of the row's content.
+    Witness(String),
+    /// From a log: the row's id, a digest of its event unless the id is proof enough, and the
+    /// transaction that inserted it.
+    Logged(Option<String>, Option<u64>, u32),
+}
+
 /// The row of a table that a record was made from. It stays unsent while the record is parked.
 #[derive(Debug, Clone)]
 pub(crate) struct SourceRow {
-    pub(crate) handle: String,
+    pub(crate) row: RowRef,
     /// Whether the payload was too large to load, so that only the row has it.
     pub(crate) holds_payload: bool,
-    /// The transaction that wrote it, if queries may not see that yet.
-    pub(crate) transaction: Option<u32>,
 }
 
 impl Entry {

@@ -27,8 +27,8 @@ impl fmt::Debug for Route {
 }
 
 impl Route {
-    /// Sets one setting, by its key in a config file. `from_option`, `to_option` and `column` take
-    /// `NAME=VALUE`. They add up, as do `subscribe`, `capture`, `snapshot` and `accept_…`.
+    /// Sets one setting, by its key in a config file. `from_option`, `to_option`, `column` and
+    /// `header` take `NAME=VALUE`. They add up, as do `subscribe`, `capture`, `snapshot` and `accept_…`.
     pub fn set(&mut self, key: &str, value: &str) -> Result<&mut Self> {
         if key == "name" {
             registry::require_legal_name(value)?;

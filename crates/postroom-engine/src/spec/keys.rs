@@ -82,6 +82,9 @@ keys! {
     COLUMN: (Role, String) = "column", Pairs, parse::column, [Outbox];
     SENT_STATUS: String = "sent_status", One, parse::text, [Outbox];
     UNSENT_STATUS: String = "unsent_status", One, parse::text, [Outbox];
+    HEADER: (String, String) = "header", Pairs, parse::header, [Outbox];
+    WHERE: String = "where", One, parse::condition, [Outbox];
+    TIME_ZONE: String = "time_zone", One, parse::text, [Outbox];
     RETENTION: Retention = "retention", One, str::parse, [Outbox];
     LANES: u32 = "lanes", One, parse::count(1..=256), [Outbox];
     EXACTLY_ONCE: bool = "exactly_once", One, parse::switch, [Outbox, Transactions], but "false" [];

@@ -43,6 +43,16 @@ pub(crate) enum OnReject {
 pub(crate) enum Risk {
     /// The route seems to have had state that is gone.
     LostState,
+    /// Polling can't tell in which order a key's events were committed.
+    Order,
+    /// A column that plays no role may say whether or when a row is to be sent.
+    Columns,
+    /// Row-level security may hide rows from the relay.
+    HiddenRows,
+    /// An inbox would take events that it has under the old source name for new ones.
+    SourceName,
     /// Another table has the outbox's name, and the old one has unsent rows.
     TableReplaced,
+    /// A crash can take back what a database has acknowledged.
+    Durability,
 }

@@ -56,6 +56,37 @@ pub(super) fn column(value: &str) -> Result<(Role, String)> {
     Ok((keyword(&role)?, name.expose_secret().to_owned()))
 }
 
+pub(super) fn header(value: &str) -> Result<(String, String)> {
+    let (name, column) = pair(value)?;
+    if postroom::header::RESERVED.iter().any(|own| own.eq_ignore_ascii_case(&name)) {
+        return Err(Error::config(format!("the relay sets the header {name:?} itself"))
+            .with_fix("give the header another name, or map the column with --column"));
+    }
+    Ok((name, column.expose_secret().to_owned()))
+}
+
+/// It goes between brackets in statements that also mark and delete, so it must stay there.
+pub(super) fn condition(sql: &str) -> Result<String> {
+    let (mut depth, mut quote, mut is_whole) = (0, None, true);
+    for (at, c) in sql.char_indices() {
+        match (quote, c) {
+            (Some(open), _) => quote = Some(open).filter(|open| *open != c),
+            (None, '\'' | '"' | '`') => quote = Some(c),
+            (None, '(') => depth += 1,
+            (None, ')') => depth -= 1,
+            (None, _) => {
+                is_whole &= [";", "--", "/*"].iter().all(|end| !sql[at..].starts_with(end))
+            }
+        }
+        is_whole &= depth >= 0;
+    }
+    if is_whole && depth == 0 && quote.is_none() {
+        return Ok(sql.trim().to_owned());
+    }
+    Err(Error::config("it is not one whole condition")
+        .with_fix("close its brackets and quotes, and leave out semicolons and comments"))
+}
+
 pub(super) fn schema(value: &str) -> Result<String> {
     match table(value)? {
         name if name.schema().is_none() => Ok(name.name().to_owned()),

@@ -17,7 +17,7 @@ mod table;
 
 pub(crate) use self::address::Address;
 pub(crate) use self::database::{Database, Pool, RowSink};
-pub(crate) use self::dialect::{DialectExt, postgres};
+pub(crate) use self::dialect::{DialectExt, postgres, unless_utc};
 pub use self::driver::SqlDatabase;
 pub(crate) use self::driver::{Driver, query};
 pub(crate) use self::lazy::LazyDatabase;

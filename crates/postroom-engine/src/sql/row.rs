@@ -26,6 +26,11 @@ impl Fields {
         self.values
     }
 
+    /// How many columns it has.
+    pub(crate) fn width(&self) -> usize {
+        self.values.len()
+    }
+
     pub(crate) fn size_bytes(&self) -> usize {
         self.values.iter().filter_map(Value::bytes).map(Bytes::len).sum()
     }

@@ -96,6 +96,9 @@ impl EventTable<'_> {
             return Ok(Vec::new());
         };
         let values = self.shown().map(|(name, column)| match column.map(|c| syntax.as_text(c)) {
+            Some(text) if column.is_some_and(|column| column.kind == Kind::LargeObject) => {
+                format!("'large object ' || {text} AS {name}")
+            }
             Some(text) => format!("substr({text}, 1, {}) AS {name}", MAX_PAYLOAD_CHARS + 1),
             None => format!("NULL AS {name}"),
         });
@@ -130,7 +133,7 @@ impl EventTable<'_> {
             reason: reason?.map(text),
             is_payload_cut: payload.as_ref().is_some_and(|p| p.chars().count() > MAX_PAYLOAD_CHARS),
             payload: payload.map(|payload| payload.chars().take(MAX_PAYLOAD_CHARS).collect()),
-            age_seconds: row.optional("hit_age")?,
+            age_seconds: row.optional("hit_age")?.filter(|age: &f64| age.is_finite()),
             state: if row.is_true("hit_test")? { self.states.1 } else { self.states.2 },
         })
     }

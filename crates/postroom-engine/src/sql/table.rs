@@ -31,6 +31,8 @@ pub(crate) struct Column {
     pub(crate) number: i16,
     /// PostgreSQL's id for its type; zero elsewhere.
     pub(crate) type_oid: u32,
+    /// Its type, as SQL names it.
+    pub(crate) type_name: String,
     pub(crate) kind: Kind,
     pub(crate) nullable: bool,
     pub(crate) in_primary_key: bool,
@@ -40,8 +42,10 @@ pub(crate) struct Column {
     pub(crate) sequence: Option<Sequence>,
     /// Whether it is computed from other columns, which keeps it out of the WAL.
     pub(crate) is_computed: bool,
-    /// Whether it is MySQL's DATETIME, which unlike TIMESTAMP isn't read in the session's zone.
-    pub(crate) is_datetime: bool,
+    /// Whether its times are readings of a clock, which don't say in which zone that was.
+    pub(crate) has_no_zone: bool,
+    /// The zone of such times, if it isn't UTC. Only the table's reader can tell.
+    pub(crate) zone: Option<String>,
     /// The values that an enum or a CHECK list allows, as SQL text to search for a quoted value.
     pub(crate) allowed: Option<String>,
 }
@@ -52,6 +56,8 @@ pub(crate) enum Kind {
     Integer,
     Uuid,
     Bytes,
+    /// PostgreSQL's `oid`, which refers to the content.
+    LargeObject,
     Boolean,
     Bit,
     Time,
@@ -68,6 +74,13 @@ pub(crate) struct Sequence {
     pub(crate) name: String,
     /// Whether each number is higher than all that were ever drawn before it.
     pub(crate) always_rises: bool,
+}
+
+impl Column {
+    /// MySQL has no type for them, and this one is used for little else.
+    pub(crate) fn holds_binary_uuids(&self) -> bool {
+        self.type_name == "binary(16)"
+    }
 }
 
 impl Table {

@@ -1,9 +1,11 @@
 //! The statements that insert events.
 
+use std::time::{SystemTime, UNIX_EPOCH};
+
 use super::outgoing::Payload;
 use crate::{Dialect, Outgoing, Param, Statement, TableName};
 
-/// At up to seven parameters a row, far below SQLite's limit of 32,766, which is the lowest.
+/// At up to eight parameters a row, far below SQLite's limit of 32,766, which is the lowest.
 const MAX_ROWS: usize = 1000;
 
 /// Far below MySQL's `max_allowed_packet`. A larger event gets a statement to itself.
@@ -12,7 +14,7 @@ const MAX_BYTES: usize = 1 << 20;
 /// Binds a column's value and returns its SQL, unless the event has none.
 type Bind = fn(&Outgoing, &mut Statement) -> Option<String>;
 
-const COLUMNS: [(&str, Bind); 8] = [
+const COLUMNS: [(&str, Bind); 9] = [
     ("id", |event, to| Some(to.bind_as("uuid", &event.id.to_string()))),
     ("aggregate_type", |event, to| Some(to.bind_text(&event.aggregate_type))),
     ("aggregate_id", |event, to| Some(to.bind_text(&event.key))),
@@ -32,7 +34,21 @@ const COLUMNS: [(&str, Bind); 8] = [
     ("schema_version", |event, to| {
         Some(to.bind(Param::Integer(event.schema_version?.try_into().ok()?)))
     }),
+    ("not_before", |event, to| Some(bind_time(event.not_before?, to))),
 ];
+
+/// Rounded up to a millisecond, and in UTC whatever the session's zone.
+fn bind_time(time: SystemTime, to: &mut Statement) -> String {
+    let nanoseconds = time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
+    let ms = to.bind_text(&nanoseconds.div_ceil(1_000_000).to_string());
+    match to.dialect {
+        Dialect::Postgres => format!("to_timestamp({ms}::numeric / 1000)"),
+        Dialect::MySql => {
+            format!("TIMESTAMPADD(MICROSECOND, CAST({ms} AS SIGNED) * 1000, '1970-01-01 00:00:00')")
+        }
+        Dialect::Sqlite => format!("strftime('%Y-%m-%dT%H:%M:%fZ', {ms} / 1000.0, 'unixepoch')"),
+    }
+}
 
 /// Run in order, these number the events in order.
 pub(super) fn statements(

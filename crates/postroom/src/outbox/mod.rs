@@ -2,6 +2,7 @@
 
 mod insert;
 pub(crate) mod key_lock;
+pub mod order_trigger;
 pub(crate) mod outgoing;
 
 pub use outgoing::{Event, IntoOutgoing, Outgoing};
@@ -70,7 +71,7 @@ impl Outbox {
     }
 
     /// Locks each event's key until the transaction ends, so that a key's events are numbered in
-    /// the order of their commits. Writers that first update the entity's row take turns already.
+    /// the order of their commits even if its writers share no row, or on MySQL enqueue first.
     ///
     /// A batch locks its keys in a fixed order; separate calls in one transaction can deadlock, as
     /// row locks can. MySQL needs the table of [`ddl::mysql_key_locks`](crate::ddl::mysql_key_locks).

@@ -1,11 +1,15 @@
 //! An event on its way into the outbox.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::Serialize;
 use uuid::Uuid;
 
 use crate::{Error, TraceContext, header};
+
+/// The start of the year 9999. Past its end, MySQL and SQLite would store NULL, which means now.
+const LATEST_TIME: Duration = Duration::from_secs(253_370_764_800);
 
 /// A type whose values are events. Its JSON form is the payload.
 ///
@@ -84,6 +88,7 @@ pub struct Outgoing {
     pub(crate) payload: Option<Payload>,
     pub(crate) headers: BTreeMap<String, String>,
     pub(crate) schema_version: Option<u32>,
+    pub(crate) not_before: Option<SystemTime>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -107,6 +112,7 @@ impl Outgoing {
             payload: None,
             headers: BTreeMap::new(),
             schema_version: None,
+            not_before: None,
         }
     }
 
@@ -132,6 +138,13 @@ impl Outgoing {
     #[must_use]
     pub fn with_schema_version(self, version: u32) -> Self {
         Self { schema_version: Some(version), ..self }
+    }
+
+    /// Delays the event until this time, by the database's clock. Deleting its row before then
+    /// cancels it.
+    #[must_use]
+    pub fn with_not_before(self, time: SystemTime) -> Self {
+        Self { not_before: Some(time), ..self }
     }
 
     /// Sets a header. Enqueueing refuses the names that the relay sets: `id`, `type`, `source` and
@@ -183,6 +196,11 @@ impl Outgoing {
         self.schema_version
     }
 
+    /// The time until which it is delayed.
+    pub fn not_before(&self) -> Option<SystemTime> {
+        self.not_before
+    }
+
     /// The value of a header.
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name).map(String::as_str)
@@ -206,6 +224,8 @@ impl Outgoing {
             "its types, key or headers hold a NUL".to_owned()
         } else if self.schema_version.is_some_and(|version| i32::try_from(version).is_err()) {
             format!("its schema version is above {}", i32::MAX)
+        } else if self.not_before > Some(UNIX_EPOCH + LATEST_TIME) {
+            "it is delayed past the year 9998".to_owned()
         } else {
             return Ok(());
         };

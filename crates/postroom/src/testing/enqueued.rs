@@ -1,13 +1,14 @@
 //! Reading back what was enqueued.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::Value;
 
 use crate::outbox::outgoing::Payload;
 use crate::{Dialect, Error, IntoOutgoing, Outbox, Outgoing, Statement, TableName, Transaction};
 
-const COLUMNS: [&str; 8] = [
+const COLUMNS: [&str; 9] = [
     "id",
     "aggregate_type",
     "aggregate_id",
@@ -16,6 +17,7 @@ const COLUMNS: [&str; 8] = [
     "payload_bytes",
     "headers",
     "schema_version",
+    "not_before",
 ];
 
 /// Every event in the outbox that `tx` can see, sent or not, oldest first.
@@ -29,6 +31,7 @@ pub async fn enqueued<T: Transaction>(tx: &mut T, outbox: &Outbox) -> Result<Vec
     let values = COLUMNS.map(|column| match dialect {
         _ if !has(column) => "NULL".to_owned(),
         _ if column == "payload_bytes" => column.to_owned(),
+        _ if column == "not_before" => not_before_ms(dialect),
         Dialect::MySql => format!("CAST({column} AS char)"),
         Dialect::Postgres | Dialect::Sqlite => format!("CAST({column} AS text)"),
     });
@@ -45,8 +48,8 @@ pub async fn enqueued<T: Transaction>(tx: &mut T, outbox: &Outbox) -> Result<Vec
 
 /// Asserts that the outbox holds exactly these events, in this order.
 ///
-/// Ids are not compared, JSON is compared by its meaning, and an event may have more headers than
-/// the expected one names.
+/// Ids and times are not compared, JSON is compared by its meaning, and an event may have more
+/// headers than the expected one names.
 ///
 /// # Panics
 ///
@@ -63,6 +66,19 @@ pub async fn assert_enqueued<T: Transaction>(
         && found.iter().zip(&expected).all(|(found, expected)| resembles(found, expected));
     let (found, expected) = (listing(&found), listing(&expected));
     assert!(is_alike, "the outbox holds:{found}\nbut should hold:{expected}");
+}
+
+fn not_before_ms(dialect: Dialect) -> String {
+    match dialect {
+        Dialect::Postgres => "round(extract(epoch FROM not_before) * 1000)::text".to_owned(),
+        Dialect::MySql => {
+            "CAST(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', not_before) DIV 1000 AS char)".to_owned()
+        }
+        Dialect::Sqlite => {
+            let seconds = Dialect::sqlite_seconds("not_before");
+            format!("CAST(CAST(round({seconds} * 1000) AS integer) AS text)")
+        }
+    }
 }
 
 fn column_names(dialect: Dialect, table: &TableName) -> Statement {
@@ -83,7 +99,7 @@ fn column_names(dialect: Dialect, table: &TableName) -> Statement {
 }
 
 fn event_of(row: Vec<Option<Vec<u8>>>) -> Option<Outgoing> {
-    let [id, aggregate_type, key, event_type, json, bytes, headers, version] =
+    let [id, aggregate_type, key, event_type, json, bytes, headers, version, not_before] =
         row.try_into().ok()?;
     let text = |value: Option<Vec<u8>>| String::from_utf8(value?).ok();
     let headers: Option<BTreeMap<String, Value>> =
@@ -100,6 +116,8 @@ fn event_of(row: Vec<Option<Vec<u8>>>) -> Option<Outgoing> {
         payload: bytes.map(Payload::Bytes).or(text(json).map(Payload::Json)),
         headers: headers.collect(),
         schema_version: text(version).and_then(|version| version.parse().ok()),
+        not_before: text(not_before)
+            .and_then(|ms| UNIX_EPOCH.checked_add(Duration::from_millis(ms.parse().ok()?))),
     })
 }
 

@@ -13,4 +13,4 @@ mod visibility;
 
 pub use self::health::SlotHealth;
 pub(crate) use self::session::{ask_one, connect, connect_with, limit_values, query_one};
-pub(crate) use self::visibility::{is_visible, wait_until_visible};
+pub(crate) use self::visibility::{is_visible, wait_until_flushed, wait_until_visible};

@@ -1,4 +1,5 @@
 //! A commit is in the WAL before queries see it, for long if it waits for a synchronous standby.
+//! With `synchronous_commit` off it is the other way round.
 
 use std::time::Duration;
 
@@ -15,6 +16,16 @@ pub(crate) async fn wait_until_visible(db: &Database, xids: &[u32]) -> Result<()
         }
         tokio::time::sleep(backoff.next_delay()).await;
     }
+}
+
+/// Returns once no crash can take back a commit that queries have seen.
+pub(crate) async fn wait_until_flushed(db: &Database) -> Result<()> {
+    let position = super::slot::present_position(db).await?;
+    let mut backoff = Backoff::new(Duration::from_millis(2), Duration::from_millis(50));
+    while !db.is_true(format!("SELECT pg_current_wal_flush_lsn() >= '{position}'")).await? {
+        tokio::time::sleep(backoff.next_delay()).await;
+    }
+    Ok(())
 }
 
 /// Whether a committed transaction shows in a snapshot, given as `xmin:xmax:running,…`. The WAL has

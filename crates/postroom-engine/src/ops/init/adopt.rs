@@ -1,4 +1,5 @@
-//! Giving an existing table a sequence, a sent marker and an index, while the application writes.
+//! Giving an existing table a sequence, a sent marker, an index and the order trigger, while the
+//! application writes.
 //!
 //! An identity column would rewrite the table under an exclusive lock. A nullable bigint that gets
 //! its default afterwards is only a change to the catalog.
@@ -9,7 +10,8 @@ use super::dialect;
 use super::grants::Rights;
 use super::step::SqlStep;
 use crate::Result;
-use crate::outbox::{Marker, Outbox};
+use crate::outbox::dialect::postgres::order::create_sql;
+use crate::outbox::{Marker, Outbox, order};
 use crate::sql::Database;
 use crate::sql::{Column, Kind};
 
@@ -26,10 +28,28 @@ pub(super) async fn steps(db: &Database, mut outbox: Outbox) -> Result<(Vec<SqlS
         outbox.layout.markers.push(marker);
     }
     let rights = Rights::of(&outbox);
+    let is_own = outbox.has_own_columns();
+    let lacks_not_before = is_own && outbox.table.column("not_before").is_none();
+    let own_index = match dialect.has_if_not_exists {
+        true => outbox.table.name.with_suffix("unsent"),
+        false => "unsent".to_owned(),
+    };
+    let has_own_index =
+        is_own && db.catalog().has_index(db, &outbox.table.name, &own_index).await?;
+    if lacks_not_before {
+        changes.push((dialect.add_not_before)(&outbox.table.name, has_own_index));
+        outbox.layout.not_before =
+            Some(Column { name: "not_before".to_owned(), ..Column::default() });
+    }
+    let index = if outbox.layout.not_before.is_some() { "postroom_due" } else { "postroom_unsent" };
+
     if let Some(index_sql) = dialect.unsent_index {
-        let add = |sql| SqlStep { caveat, ..SqlStep::new("add a sent marker", sql) };
+        let add = |sql| SqlStep { caveat, ..SqlStep::new("add a column", sql) };
         let mut steps: Vec<_> = changes.into_iter().map(add).collect();
-        let name = outbox.table.name.with_suffix("postroom_unsent");
+        if lacks_not_before || has_own_index {
+            return Ok((steps, rights));
+        }
+        let name = outbox.table.name.with_suffix(index);
         let is_done = db.catalog().has_index(db, &outbox.table.name, &name).await?;
         let sql = match is_done && !dialect.has_if_not_exists {
             true => "-- The index is there.".to_owned(),
@@ -39,10 +59,16 @@ pub(super) async fn steps(db: &Database, mut outbox: Outbox) -> Result<(Vec<SqlS
         return Ok((steps, rights));
     }
 
-    // A sequence that hands out blocks of numbers gives no order, and is the application's to keep.
-    let known_seq =
-        outbox.layout.seq.take().filter(|seq| seq.sequence.as_ref().is_none_or(|s| s.always_rises));
+    // A sequence that hands out blocks of numbers gives no order. The trigger may change only
+    // postroom's own numbers, since the application may have kept any others.
+    let is_ordered = order::is_kept(db, &outbox).await?;
+    outbox.layout.seq.take_if(|seq| seq.sequence.as_ref().is_some_and(|s| !s.always_rises));
     let old_order = outbox.order_terms();
+    let is_postrooms = |seq: &Column| {
+        let name = seq.sequence.as_ref().map(|sequence| &sequence.name);
+        name.is_some_and(|name| name.contains("postroom_seq") || is_own && seq.name == "seq")
+    };
+    let known_seq = outbox.layout.seq.take().filter(|seq| is_ordered || is_postrooms(seq));
     let seq = match &known_seq {
         Some(seq) => seq.clone(),
         None => {
@@ -62,7 +88,35 @@ pub(super) async fn steps(db: &Database, mut outbox: Outbox) -> Result<(Vec<SqlS
     if known_seq.is_none() || seq.nullable && outbox.has_unnumbered_rows(db, &seq).await? {
         steps.push(number_old_rows(&outbox, &seq, &old_order));
     }
-    steps.extend(postgres_index(db, &outbox, &seq).await?);
+    let terms =
+        Vec::from_iter(outbox.due_term().into_iter().chain([outbox.quote(&seq)])).join(", ");
+    let (suffix, definition) =
+        (if is_own { "due" } else { index }, format!("({terms}) WHERE {}", outbox.unsent_sql()));
+    steps
+        .extend(postgres_index(db, &outbox, ("index the unsent rows", suffix), &definition).await?);
+    if has_own_index {
+        let index = outbox.table.name.sibling(&own_index).quoted(Dialect::Postgres);
+        steps.push(SqlStep::briefly_locking(
+            "drop the index that this replaces",
+            &[format!("DROP INDEX IF EXISTS {index};")],
+        ));
+    }
+    if !is_ordered {
+        if !is_own || seq.nullable || !outbox.table.is_unique(&seq) && !seq.in_primary_key {
+            let definition = format!("({0}) WHERE {0} IS NOT NULL", outbox.quote(&seq));
+            steps.extend(
+                postgres_index(
+                    db,
+                    &outbox,
+                    ("index the rows' numbers", "postroom_numbers"),
+                    &definition,
+                )
+                .await?,
+            );
+        }
+        let purpose = "keep each key's events in commit order, whatever a writer does first";
+        steps.push(SqlStep::briefly_locking(purpose, &[create_sql(&outbox, &seq.name)]));
+    }
     Ok((steps, rights))
 }
 
@@ -113,21 +167,26 @@ WHERE outbox.tableoid = old.part AND outbox.ctid = old.place;",
 
 /// A partitioned table can't be indexed concurrently, but its partitions can, and an index on the
 /// parent then only adopts theirs.
-async fn postgres_index(db: &Database, outbox: &Outbox, seq: &Column) -> Result<Vec<SqlStep>> {
+async fn postgres_index(
+    db: &Database,
+    outbox: &Outbox,
+    (purpose, suffix): (&'static str, &str),
+    definition: &str,
+) -> Result<Vec<SqlStep>> {
     let oid = outbox.table.oid;
     let sql = format!(
         "SELECT nspname, relname, relkind = 'r' AS is_leaf FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
          WHERE c.oid = {oid} OR c.oid IN (SELECT relid FROM pg_partition_tree({oid}) WHERE isleaf)
          ORDER BY relkind DESC"
     );
-    let definition = format!("({}) WHERE {}", outbox.quote(seq), outbox.unsent_sql());
+
     let mut steps = Vec::new();
     for row in db.query(sql).await?.iter() {
         let (table, is_leaf) = (
             TableName::new(Some(row.text("nspname")?), row.text("relname")?),
             row.is_true("is_leaf")?,
         );
-        let index = table.sibling(&table.with_suffix("postroom_unsent"));
+        let index = table.sibling(&table.with_suffix(suffix));
         let [table, qualified] = [&table, &index].map(|name| name.quoted(Dialect::Postgres));
         let sql = format!(
             "SELECT indisvalid FROM pg_index WHERE indexrelid = to_regclass({})",
@@ -146,7 +205,7 @@ async fn postgres_index(db: &Database, outbox: &Outbox, seq: &Column) -> Result<
             steps.push(online("drop an index whose building was cut short", sql));
         }
         let step = match is_leaf {
-            true => online("index the unsent rows", format!("CREATE INDEX CONCURRENTLY {on}")),
+            true => online(purpose, format!("CREATE INDEX CONCURRENTLY {on}")),
             false => SqlStep::briefly_locking(
                 "index future partitions too",
                 &[format!("CREATE INDEX {on}")],

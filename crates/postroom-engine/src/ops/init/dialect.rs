@@ -2,8 +2,8 @@
 
 use postroom::{Dialect, TableName, ddl};
 
+use crate::outbox::Outbox;
 use crate::outbox::dialect::sqlite::index_term;
-use crate::outbox::{Marker, Outbox};
 
 pub(super) fn of(dialect: Dialect) -> &'static InitDialect {
     dialect.pick(&POSTGRES, &MYSQL, &SQLITE)
@@ -17,6 +17,8 @@ pub(super) struct InitDialect {
     pub(super) key_locks: Option<fn(&TableName) -> String>,
     /// Takes a table and a column, both quoted.
     pub(super) add_marker: fn(&str, &str) -> String,
+    /// Gives a table of postroom's own its `not_before`. Takes whether it has its index `unsent`.
+    pub(super) add_not_before: fn(&TableName, bool) -> String,
     /// What the application's owner should know before a column is added.
     pub(super) new_column_caveat: Option<&'static str>,
     /// Takes the index's quoted name. `None` where [`super::adopt`] numbers rows, and indexes those.
@@ -41,6 +43,10 @@ const POSTGRES: InitDialect = InitDialect {
     add_marker: |table, column| {
         format!("ALTER TABLE {table} ADD COLUMN IF NOT EXISTS {column} timestamptz;")
     },
+    add_not_before: |table, _| {
+        let table = table.quoted(Dialect::Postgres);
+        format!("ALTER TABLE {table} ADD COLUMN IF NOT EXISTS not_before timestamptz;")
+    },
     new_column_caveat: Some(
         "as after any new column, a prepared statement that returns * has to be prepared again",
     ),
@@ -56,12 +62,20 @@ const MYSQL: InitDialect = InitDialect {
     add_marker: |table, column| {
         format!("ALTER TABLE {table} ADD COLUMN {column} datetime(6) INVISIBLE, LOCK = NONE;")
     },
+    add_not_before: |table, has_index| {
+        format!(
+            "ALTER TABLE {} ADD COLUMN not_before datetime(6), {}ADD INDEX unsent (published_at, not_before, seq), LOCK = NONE;",
+            table.quoted(Dialect::MySql),
+            if has_index { "DROP INDEX unsent, " } else { "" }
+        )
+    },
     new_column_caveat: None,
     // MySQL can't number rows without locking writers out, so only the index is added.
     unsent_index: Some(|outbox, index| {
         let layout = &outbox.layout;
         let marker = layout.markers.iter().take(1).map(|marker| &marker.column);
         let columns: Vec<_> = marker
+            .chain(&layout.not_before)
             .chain(layout.seq.as_ref().or(layout.created_at.as_ref()))
             .map(|c| outbox.quote(c))
             .collect();
@@ -79,18 +93,21 @@ const SQLITE: InitDialect = InitDialect {
     has_postgres_features: false,
     key_locks: None,
     add_marker: |table, column| format!("ALTER TABLE {table} ADD COLUMN {column} TEXT;"),
+    add_not_before: |table, _| {
+        let [quoted, index] = [table, &table.sibling(&table.with_suffix("unsent"))]
+            .map(|name| name.quoted(Dialect::Sqlite));
+        format!(
+            "ALTER TABLE {quoted} ADD COLUMN not_before TEXT;\nDROP INDEX IF EXISTS {index};{}",
+            ddl::sqlite_unsent_index(table)
+        )
+    },
     new_column_caveat: Some(
         "once the table has another column, SQLite refuses inserts that name no columns; \
          --on-sent delete needs no new column",
     ),
     unsent_index: Some(|outbox, index| {
-        let term: String = outbox
-            .layout
-            .markers
-            .iter()
-            .take(1)
-            .map(|marker: &Marker| index_term(marker))
-            .collect();
+        let marker = outbox.layout.markers.iter().take(1).map(index_term);
+        let term = Vec::from_iter(marker.chain(outbox.due_term())).join(", ");
         format!(
             "CREATE INDEX IF NOT EXISTS {index} ON {} ({term}) WHERE {};",
             outbox.quoted_name(),

@@ -7,8 +7,8 @@ use super::plan::Site;
 use super::step::SqlStep;
 use super::{Init, adopt, dialect};
 use crate::log::postgres::names;
-use crate::outbox::{Outbox, partitions, publication};
-use crate::spec::{Mode, OnSent};
+use crate::outbox::{Outbox, doubts, partitions, publication};
+use crate::spec::{Mode, OnSent, RouteSpec};
 use crate::sql::Database;
 use crate::sql::postgres::do_block;
 use crate::store::StateTables;
@@ -45,6 +45,8 @@ pub(super) async fn for_database(
     // A marker that is there is used, even if the table's routes have done without.
     spec.on_sent = Some(OnSent::Mark);
     let outbox = Outbox::of(db, found, &spec, Some(state), table.name()).await?;
+    doubts::require_none(db, &outbox, &spec, &RouteSpec::resolve(&init.route.settings, "", "")?)
+        .await?;
     let mut present = Present::default();
     if dialect::of(site.dialect).has_postgres_features {
         present = find_present(db, &outbox).await?;
@@ -56,10 +58,16 @@ pub(super) async fn for_database(
         ))
         .with_fix("name a new one with --table, or leave out --partition and use --retention"));
     }
-    let own = match outbox.was_made_by_init(state) {
-        false if !is_daily => adopt::steps(db, outbox).await?,
-        is_done => new_outbox(site, table, is_daily, is_done),
-    };
+    let was_made_by_init = outbox.was_made_by_init(state);
+    let (mut changes, rights) = adopt::steps(db, outbox).await?;
+    if !was_made_by_init && !is_daily {
+        return Ok(complete(init, site, table, (changes, rights), &present));
+    }
+    // A table of an earlier release gets what it lacks first.
+    changes.retain(|step| !step.is_done);
+    let (steps, rights) = new_outbox(site, table, is_daily, was_made_by_init);
+    changes.extend(steps);
+    let own = (changes, rights);
     Ok(complete(init, site, table, own, &present))
 }
 

@@ -1,7 +1,7 @@
 //! What differs between the databases, for an outbox.
 
 mod mysql;
-mod postgres;
+pub(crate) mod postgres;
 pub(crate) mod sqlite;
 
 use std::collections::HashSet;
@@ -12,8 +12,8 @@ use postroom::Dialect;
 use super::{Handle, Marker, Outbox, OutboxSpec};
 use crate::Result;
 use crate::contract::Plan;
-use crate::spec::{Mode, OnSent};
-use crate::sql::{Column, Database, Kind, Table};
+use crate::spec::{Mode, OnSent, Risk};
+use crate::sql::{Column, Database, DialectExt, Kind, Table};
 
 pub(super) fn of(dialect: Dialect) -> &'static dyn OutboxDialect {
     dialect.pick::<&dyn OutboxDialect>(&postgres::Postgres, &mysql::MySql, &sqlite::Sqlite)
@@ -41,9 +41,47 @@ pub(super) trait OutboxDialect: Sync {
         Vec::from_iter(id.map(|id| outbox.quote(id)))
     }
 
-    /// A payload, in a form whose size can be measured.
-    fn payload_sql(&self, column: String, _: Kind) -> String {
+    /// A payload, in a form whose size can be measured. It may be cut once it is over the limit.
+    fn payload_sql(&self, column: String, _: Kind, _max_bytes: usize) -> String {
         column
+    }
+
+    /// Why a row can't be sent, where only the database can tell; NULL if it can.
+    fn obstacle_sql(&self, _: &Outbox) -> Option<String> {
+        None
+    }
+
+    /// What an index holds of a column of times.
+    fn due_term(&self, outbox: &Outbox, column: &Column) -> String {
+        outbox.quote(column)
+    }
+
+    /// Compares that with the present, by `<=` or `>`, so that the index serves.
+    fn compare_with_now(&self, outbox: &Outbox, column: &Column, operator: &str) -> String {
+        let (name, syntax) = (outbox.quote(column), outbox.dialect().syntax());
+        if column.kind != Kind::Integer {
+            return format!("{name} {operator} {}", syntax.now_in(column));
+        }
+        // A range for each unit, as `Dialect::units_per_second` tells them apart.
+        let bounds = [i64::MIN + 1, 10_i64.pow(11), 10_i64.pow(14), 10_i64.pow(17), i64::MAX];
+        let ranges = bounds.windows(2).zip(["1", "1e3", "1e6", "1e9"]).map(|(range, unit)| {
+            let now = self.integer_sql(&format!("floor({} * {unit})", syntax.now_seconds()));
+            format!("{name} >= {} AND {name} < {} AND {name} {operator} {now}", range[0], range[1])
+        });
+        format!("({})", Vec::from_iter(ranges).join(" OR "))
+    }
+
+    fn integer_sql(&self, number: &str) -> String {
+        number.to_owned()
+    }
+
+    /// Whether an index gives its order only to a query that also sorts by a column that is NULL.
+    fn sorts_by_null_columns(&self) -> bool {
+        false
+    }
+
+    fn may_know_zone(&self, _name: &str) -> bool {
+        true
     }
 
     /// Takes a query's values and what follows FROM, and has each value worked out only once.
@@ -74,6 +112,44 @@ pub(super) trait OutboxDialect: Sync {
 
     /// A column's value as short text, whatever the session's settings. It may be a digest.
     fn digest_sql(&self, column: &str, kind: Kind) -> String;
+
+    /// The same, but of all of a long value.
+    fn whole_digest_sql(&self, column: &str, kind: Kind) -> String;
+
+    /// A UUID as text.
+    fn id_text_sql(&self, column: &str, kind: Kind) -> String {
+        if kind == Kind::Bytes { format!("hex({column})") } else { column.to_owned() }
+    }
+
+    /// For a column that is declared to hold UUIDs.
+    fn is_uuid_sql(&self, column: &str, _pattern: &str) -> String {
+        format!("{column} IS NOT NULL")
+    }
+
+    fn is_among_texts(&self, text: &str, texts: &[&str]) -> String;
+
+    /// The transaction that last wrote a row, unless the server was started again since `started`.
+    fn last_writer_sql(&self, _started: &str) -> String {
+        "NULL".to_owned()
+    }
+
+    /// When the server was started, as text.
+    fn started_sql(&self) -> &'static str {
+        "''"
+    }
+
+    /// A value that changes with what keeps the order, and with the server.
+    fn order_signature_sql(&self, _: &Outbox) -> String {
+        "NULL".to_owned()
+    }
+
+    /// A value that changes when the table's numbers start again.
+    fn lifetime_sql(&self, _: &Outbox) -> String {
+        "NULL".to_owned()
+    }
+
+    /// A query that has a row if a trigger or a rule of the application's may undo a settlement.
+    fn hooks_sql(&self, outbox: &Outbox) -> String;
 
     /// Texts, of which any may be NULL, as one that compares exactly with the state tables'.
     fn join_sql(&self, texts: &[String]) -> String;
@@ -108,7 +184,19 @@ pub(super) trait OutboxDialect: Sync {
         ""
     }
 
-    fn how_to_add_a_sequence(&self) -> &'static str;
+    /// Why `seq` may not follow the commits of a key's writers, if it may not.
+    async fn order_fault(&self, db: &Database, outbox: &Outbox) -> Result<Option<OrderFault>>;
+
+    /// Whether a query can see a commit that a crash of the server would take back. Only a database
+    /// whose log can be waited for says so.
+    async fn has_lazy_commits(&self, _: &Database) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// What would lose or invent events: each with its problem and its fix.
+    async fn risks(&self, _: &Advice<'_>) -> Result<Vec<(Risk, String, String)>> {
+        Ok(Vec::new())
+    }
 
     /// The open transactions that have drawn from a sequence.
     async fn sequence_holders(&self, _: &Database, _oid: u32) -> Result<HashSet<String>> {
@@ -129,6 +217,13 @@ pub(super) trait OutboxDialect: Sync {
     async fn advise(&self, _: &Advice<'_>, _: &mut Plan) -> Result<()> {
         Ok(())
     }
+}
+
+pub(super) struct OrderFault {
+    pub(super) cause: String,
+    pub(super) fix: &'static str,
+    /// A statement that cures it, if the table is postroom's own and this role may run that.
+    pub(super) cure: Option<String>,
 }
 
 /// A route as it is to run.

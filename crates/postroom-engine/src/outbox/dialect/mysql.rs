@@ -1,10 +1,13 @@
 //! An outbox on MySQL or MariaDB. A handle is a literal that the server wrote.
 
+use async_trait::async_trait;
 use postroom::Dialect;
 
-use super::OutboxDialect;
+use super::{Advice, OrderFault, OutboxDialect};
+use crate::Result;
 use crate::outbox::{Marker, Outbox};
-use crate::sql::Kind;
+use crate::spec::Risk;
+use crate::sql::{Database, Kind};
 
 pub(super) struct MySql;
 
@@ -18,6 +21,7 @@ fn exact(text: &str) -> String {
     format!("CONVERT({text} USING utf8mb4) COLLATE utf8mb4_bin")
 }
 
+#[async_trait]
 impl OutboxDialect for MySql {
     fn unsent_sql(&self, marker: &Marker) -> String {
         marker.typed_unsent_sql(Dialect::MySql)
@@ -37,6 +41,26 @@ impl OutboxDialect for MySql {
 
     fn digest_sql(&self, column: &str, _: Kind) -> String {
         format!("crc32(left(concat({column}), 2000))")
+    }
+
+    fn whole_digest_sql(&self, column: &str, _: Kind) -> String {
+        format!("coalesce(crc32(concat({column})), '')")
+    }
+
+    fn is_among_texts(&self, text: &str, texts: &[&str]) -> String {
+        format!(
+            "{text} IN ({})",
+            Vec::from_iter(texts.iter().map(|t| Dialect::MySql.literal(t))).join(",")
+        )
+    }
+
+    fn hooks_sql(&self, outbox: &Outbox) -> String {
+        let [database, table] = [&outbox.table.database, outbox.table.name.name()]
+            .map(|name| Dialect::MySql.literal(name));
+        format!(
+            "SELECT 1 FROM information_schema.triggers WHERE event_object_schema = {database}
+             AND event_object_table = {table} AND event_manipulation <> 'INSERT'"
+        )
     }
 
     fn join_sql(&self, texts: &[String]) -> String {
@@ -75,7 +99,29 @@ impl OutboxDialect for MySql {
         format!("crc32({column})")
     }
 
-    fn how_to_add_a_sequence(&self) -> &'static str {
-        "add a column `seq BIGINT AUTO_INCREMENT UNIQUE`; writers wait while it is filled"
+    /// Nothing runs at a commit, and a trigger that locks the key at the insert makes writers deadlock.
+    async fn order_fault(&self, _: &Database, outbox: &Outbox) -> Result<Option<OrderFault>> {
+        Ok(Some(match outbox.layout.seq {
+            Some(_) => OrderFault {
+                cause: "MySQL numbers a row at its insert, which an ORM may flush before it locks the entity".to_owned(),
+                fix: "neither `postroom init` nor --mode tail can change that on MySQL, so first \
+                      have each writer update or lock the entity's row before it inserts the event",
+                cure: None,
+            },
+            None => OrderFault {
+                cause: "it has no sequence column".to_owned(),
+                fix: "add a column `seq BIGINT AUTO_INCREMENT UNIQUE`, which writers wait for, and \
+                      have each writer update or lock the entity's row before it inserts the event",
+                cure: None,
+            },
+        }))
+    }
+
+    async fn risks(&self, Advice { db, .. }: &Advice<'_>) -> Result<Vec<(Risk, String, String)>> {
+        let is_lazy = db.is_true("SELECT @@innodb_flush_log_at_trx_commit = 0").await?;
+        let problem = "innodb_flush_log_at_trx_commit is 0, so a crash can undo a commit whose event was sent";
+        let fix =
+            "SET GLOBAL innodb_flush_log_at_trx_commit = 1, and keep that in the server's config";
+        Ok(Vec::from_iter(is_lazy.then(|| (Risk::Durability, problem.to_owned(), fix.to_owned()))))
     }
 }

@@ -3,11 +3,11 @@
 use async_trait::async_trait;
 use postroom::Dialect;
 
-use super::{Advice, OutboxDialect};
+use super::{Advice, OrderFault, OutboxDialect};
 use crate::contract::Plan;
-use crate::outbox::Marker;
 use crate::outbox::marker::Style;
-use crate::sql::{Column, Kind};
+use crate::outbox::{Marker, Outbox};
+use crate::sql::{Column, Database, DialectExt, Kind};
 use crate::{Finding, Result};
 
 pub(super) struct Sqlite;
@@ -34,7 +34,7 @@ impl OutboxDialect for Sqlite {
         match marker.style {
             Style::Time => format!("{} IS NULL", index_term(marker)),
             Style::Flag | Style::Status { .. } => {
-                format!("{} = {}", index_term(marker), marker.value_sql(Dialect::Sqlite, false))
+                format!("{} {}", index_term(marker), marker.unsent_test_sql(Dialect::Sqlite))
             }
         }
     }
@@ -49,6 +49,51 @@ impl OutboxDialect for Sqlite {
 
     fn digest_sql(&self, column: &str, _: Kind) -> String {
         format!("hex(substr({column}, 1, 200))")
+    }
+
+    /// SQLite has no hash function, so of a long value it has only the length and both ends.
+    fn whole_digest_sql(&self, column: &str, _: Kind) -> String {
+        format!(
+            "coalesce(length({column}) || hex(substr({column}, 1, 64)) || hex(substr(substr({column}, 65), -64)), '')"
+        )
+    }
+
+    fn is_uuid_sql(&self, column: &str, pattern: &str) -> String {
+        format!("(typeof({column}) = 'text' AND {column} LIKE '{pattern}')")
+    }
+
+    fn is_among_texts(&self, text: &str, texts: &[&str]) -> String {
+        format!(
+            "{text} IN ({})",
+            Vec::from_iter(texts.iter().map(|t| Dialect::Sqlite.literal(t))).join(",")
+        )
+    }
+
+    fn hooks_sql(&self, outbox: &Outbox) -> String {
+        let table = Dialect::Sqlite.literal(outbox.table.name.name());
+        format!(
+            "SELECT 1 FROM sqlite_master WHERE type = 'trigger' AND tbl_name = {table} COLLATE NOCASE"
+        )
+    }
+
+    fn obstacle_sql(&self, outbox: &Outbox) -> Option<String> {
+        let column = outbox.layout.not_before.as_ref()?;
+        let (name, time) = (outbox.quote(column), self.due_term(outbox, column));
+        Some(format!(
+            "CASE WHEN {name} IS NOT NULL AND {time} IS NULL THEN 'its not_before is no time' END"
+        ))
+    }
+
+    fn due_term(&self, _: &Outbox, column: &Column) -> String {
+        Dialect::Sqlite.syntax().time_of(column).unwrap_or_default()
+    }
+
+    fn compare_with_now(&self, outbox: &Outbox, column: &Column, operator: &str) -> String {
+        format!("{} {operator} unixepoch('subsec')", self.due_term(outbox, column))
+    }
+
+    fn may_know_zone(&self, name: &str) -> bool {
+        name == "localtime"
     }
 
     fn join_sql(&self, texts: &[String]) -> String {
@@ -70,8 +115,12 @@ impl OutboxDialect for Sqlite {
             && id.sequence.as_ref().is_none_or(|sequence| !sequence.always_rises)
     }
 
-    fn how_to_add_a_sequence(&self) -> &'static str {
-        "make the table anew, without WITHOUT ROWID"
+    async fn order_fault(&self, _: &Database, outbox: &Outbox) -> Result<Option<OrderFault>> {
+        Ok(outbox.layout.seq.is_none().then(|| OrderFault {
+            cause: "nothing numbers its rows".to_owned(),
+            fix: "make the table anew, without WITHOUT ROWID",
+            cure: None,
+        }))
     }
 
     async fn advise(&self, advice: &Advice<'_>, plan: &mut Plan) -> Result<()> {

@@ -19,7 +19,7 @@ use postroom::{Dialect, TableName};
 
 use crate::outbox::Outbox;
 use crate::sql::Database;
-use crate::sql::postgres::{do_block, dollar_quoted};
+use crate::sql::postgres::do_block;
 use crate::store::StateTables;
 use crate::{Error, Result};
 
@@ -97,7 +97,7 @@ LANGUAGE plpgsql SECURITY DEFINER SET TimeZone = 'UTC' SET DateStyle = 'ISO' AS 
 REVOKE ALL ON FUNCTION {signature} FROM PUBLIC;
 {}",
         function(table),
-        dollar_quoted(&body),
+        postgres.dollar_quoted(&body),
         do_block(&finish),
     )
 }

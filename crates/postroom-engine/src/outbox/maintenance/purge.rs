@@ -58,6 +58,9 @@ pub(super) fn is_allowed(key: &str, is_owner: bool, readers: &[RouteRecord]) -> 
 impl Purge<'_> {
     pub(super) fn require_possible(outbox: &Outbox) -> Result<()> {
         outbox.handle_column()?;
+        if outbox.sent_time_sql().is_none() {
+            outbox.layout.require_zone(outbox.layout.created_at.as_ref())?;
+        }
         retained_since(outbox).map(|_| ())
     }
 

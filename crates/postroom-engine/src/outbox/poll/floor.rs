@@ -64,6 +64,10 @@ impl Floor {
         }
     }
 
+    pub(super) fn take_down(&mut self) {
+        (self.height, self.highest_seen, self.candidate) = (None, None, None);
+    }
+
     pub(super) async fn before_poll(&mut self, db: &Database) -> Result<Attempt> {
         let Some((column, oid)) = &self.sequence else {
             return Ok(Attempt { condition: None, began: Instant::now() });
@@ -100,7 +104,7 @@ impl Floor {
             self.next_sweep = Instant::now() + gap.min(LONGEST_SWEEP_GAP);
         }
         if first.is_some() && first <= self.height {
-            (self.height, self.highest_seen, self.candidate) = (None, None, None);
+            self.take_down();
         }
         let is_reached = |(seq, holders): &mut (i64, HashSet<String>)| {
             holders.is_empty() && (complete || last >= Some(*seq))

@@ -4,17 +4,20 @@
 //!
 //! There is no cursor. Each poll asks, in one snapshot, for the lowest unsent rows that aren't
 //! already on their way. A row whose transaction commits late is simply in a later answer. When a
-//! key's writers take turns, its earlier event was committed before its later one drew a number,
-//! so a snapshot that shows the later shows the earlier too, and sorts it first.
+//! key's writers conflict, its earlier event was committed before its later one drew its final
+//! number, so a snapshot that shows the later shows the earlier too, and sorts it first. A start is
+//! refused where nothing ensures that.
+//!
+//! A poll reads only rows with no `not_before`. If a timed row turns out to be due, what the poll
+//! read is dropped, and all the due rows are listed in one order.
 //!
 //! `seq > last` would be cheaper, and loses every row that commits after a higher one was read.
 //! `created_at` is the start of a transaction, not its turn, and reorders. [`floor`] has the one
 //! shortcut that is safe.
 
 mod floor;
+mod in_flight;
 mod pace;
-
-use std::collections::HashSet;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -23,18 +26,23 @@ use async_trait::async_trait;
 use tokio::sync::{Mutex, Notify};
 
 use self::floor::Floor;
+use self::in_flight::InFlight;
 use self::pace::Pace;
 use super::reading::OpenOutbox;
-use super::{Handle, MAX_ROWS_PER_SETTLEMENT, Outbox, OutboxRow, OutboxSpec};
+use super::row_queue::RowQueue;
+use super::{MAX_ROWS_PER_SETTLEMENT, Outbox, OutboxRow, OutboxSpec};
 use crate::log::batch::{BatchBuilder, SourceCheckpoint};
+use crate::log::postgres::wait_until_flushed;
 use crate::pipeline::{BATCH_BYTES, Batch, Checkpoint, Progress, Source, StreamId};
-use crate::sql::Database;
+use crate::sql::{Database, Fields};
 use crate::store::HeldLanes;
 use crate::{Error, Result};
 
 /// Batches start small, since nothing is known yet of the size of the rows.
 const FIRST_BATCH_ROWS: usize = 32;
 const MAX_BATCH_ROWS: usize = 4000;
+/// Each list sorts all the timed rows that are due, so it serves many batches.
+const MAX_LISTED_ROWS: usize = 50_000;
 
 pub(super) struct PollSource {
     open: Arc<OpenOutbox>,
@@ -45,7 +53,9 @@ pub(super) struct PollSource {
     remote_lanes: Option<HeldLanes>,
     /// A row leaves this set only after its mark is committed, and a poll copies the set before it
     /// takes its snapshot. So each row on its way is either left out by name or seen as sent.
-    in_flight: Mutex<HashSet<Handle>>,
+    in_flight: Mutex<InFlight>,
+    /// Whether a row can be read before its commit is on disk.
+    has_lazy_commits: bool,
     /// SQLite can give a deleted row's number to a new row at once, which a poll that overlapped
     /// the deletion would then leave out. There, polling and settling take turns.
     turn: Option<Mutex<()>>,
@@ -60,6 +70,10 @@ struct Reader {
     /// For `--once`: the condition for having been there at the start.
     horizon: Option<String>,
     exhausted: bool,
+    /// What is left of the last list, and whether that had all the due rows.
+    listed: (RowQueue, bool),
+    /// Changes when the table's numbers start again.
+    lifetime: Option<String>,
 }
 
 /// What one poll found.
@@ -89,6 +103,8 @@ impl PollSource {
             batch_rows: FIRST_BATCH_ROWS,
             horizon: if once { Some(horizon(db, outbox).await?) } else { None },
             exhausted: false,
+            listed: (RowQueue::new([]), false),
+            lifetime: None,
         };
         let fence = state.are_with_own_table().then(|| lanes.fence_sql());
         Ok(Self {
@@ -97,6 +113,7 @@ impl PollSource {
             remote_lanes: fence.is_none().then(|| lanes.clone()),
             own_rows: fence.unwrap_or("1 = 1".to_owned()) + &in_lanes_sql(outbox, lanes),
             in_flight: Mutex::default(),
+            has_lazy_commits: outbox.sql().has_lazy_commits(db).await?,
             turn: db.syntax().has_one_writer().then(Mutex::default),
             reader: Mutex::new(reader),
             has_caught_up: AtomicBool::new(false),
@@ -107,58 +124,134 @@ impl PollSource {
         Some(self.turn.as_ref()?.lock().await)
     }
 
-    async fn poll(&self, reader: &mut Reader) -> Result<Page> {
+    async fn next_page(&self, reader: &mut Reader) -> Result<Page> {
         let _turn = self.take_turn().await;
-        let OpenOutbox { db, outbox, rows, .. } = &*self.open;
-        let attempt = reader.floor.before_poll(db).await?;
-        let in_flight = match &*self.in_flight.lock().await {
-            handles if handles.is_empty() => None,
-            handles => Some(format!("({}) IS NOT TRUE", outbox.is_among(handles.iter())?)),
-        };
-        // After that copy, since a row leaves the set only once its event is parked.
-        let mut conditions = vec![rows.is_waiting_sql().await?, self.own_rows.clone()];
-        conditions.extend(
-            [attempt.condition.clone(), reader.horizon.clone(), in_flight].into_iter().flatten(),
-        );
-        let select = outbox.select(&conditions.join(" AND "), Some(reader.batch_rows));
-        let planning = outbox.layout.seq.as_ref().map_or("", |_| outbox.sql().before_polling());
-        let sql = db.reading_bytes(&format!("{planning}{select}"));
-
-        let mut page = Page { complete: true, ..Page::default() };
-        db.scan(sql, &mut |row| page.add(outbox, row.into_values())).await?;
+        let mut page = if reader.listed.0.is_empty() { self.poll(reader).await? } else { None };
+        if !reader.listed.0.is_empty() {
+            page = Some(self.load_listed(reader).await?);
+        }
+        let page = page.unwrap_or_default();
         if !page.batch.is_empty() {
+            if self.has_lazy_commits {
+                wait_until_flushed(&self.open.db).await?;
+            }
             self.open.require_unchanged().await?;
             if let Some(lanes) = &self.remote_lanes {
                 lanes.check_fence().await?;
             }
         }
-        page.complete &= page.batch.len() < reader.batch_rows;
-        self.in_flight.lock().await.extend(page.batch.checkpoint.handles.iter().cloned());
+        self.in_flight.lock().await.add(&page.batch.checkpoint.rows);
+        Ok(page)
+    }
 
+    async fn is_to_read_sql(&self, reader: &Reader) -> Result<String> {
+        let horizon = reader.horizon.as_deref().unwrap_or("1 = 1");
+        Ok(format!(
+            "{} AND {} AND {horizon}",
+            self.open.rows.is_waiting_sql().await?,
+            self.own_rows
+        ))
+    }
+
+    /// `None` if it has listed rows instead, or has to be made again.
+    async fn poll(&self, reader: &mut Reader) -> Result<Option<Page>> {
+        let OpenOutbox { db, outbox, .. } = &*self.open;
+        let attempt = reader.floor.before_poll(db).await?;
+        let exclusion = self.in_flight.lock().await.exclusion(outbox)?;
+        // After that copy, since a row leaves the set only once its event is parked.
+        let is_to_read = self.is_to_read_sql(reader).await?;
+        let and = |sql: &Option<String>| {
+            sql.as_ref().map(|sql| format!(" AND {sql}")).unwrap_or_default()
+        };
+        let is_new = is_to_read.clone() + &and(&exclusion.condition);
+
+        let select = outbox
+            .select_untimed(&(is_new.clone() + &and(&attempt.condition)), Some(reader.batch_rows));
+        let planning = outbox.layout.seq.as_ref().map_or("", |_| outbox.sql().before_polling());
+        // Asked afterwards, so it shows any timed row that was due when the others were read.
+        let any_due = outbox.any_fallen_due_sql(&is_to_read).unwrap_or("NULL".to_owned());
+        let lifetime = outbox.sql().lifetime_sql(outbox);
+        let probe =
+            format!("SELECT ({any_due}) AS postroom_is_due, {lifetime} AS postroom_lifetime");
+
+        let (mut page, mut probed, mut is_reading) =
+            (Page { complete: true, ..Page::default() }, None, true);
+        let mut take = |row: Fields| {
+            if row.width() == 2 {
+                probed = Some(row);
+            } else if page.batch.weight_bytes() >= 2 * BATCH_BYTES {
+                // Cutting an answer short costs its connection, so rows may overshoot the aim by some.
+                page.complete = false;
+                return ControlFlow::Break(());
+            } else if is_reading {
+                is_reading = page.add(outbox, outbox.read_selected(row.into_values()));
+            }
+            ControlFlow::Continue(())
+        };
+        db.scan(db.reading_bytes(&format!("{planning}{select}; {probe}")), &mut take).await?;
+        let probed = match probed {
+            Some(row) => row,
+            None => db.query_one(db.reading_bytes(&probe)).await?,
+        };
+
+        let lifetime = probed.optional("postroom_lifetime")?;
+        if std::mem::replace(&mut reader.lifetime, lifetime) != reader.lifetime
+            && attempt.condition.is_some()
+        {
+            reader.floor.take_down();
+            return Ok(None);
+        }
+        if probed.is_true("postroom_is_due")? {
+            let list = db.reading_bytes(&outbox.list_due_sql(&is_new, MAX_LISTED_ROWS)?);
+            let handles = db.query(list).await?;
+            let handles =
+                handles.iter().map(|row| outbox.require_handle(row.optional("postroom_handle")?));
+            let handles = handles.collect::<Result<Vec<String>>>()?;
+            if self.in_flight.lock().await.notices_reuse(&exclusion, handles.iter()) {
+                return Ok(None);
+            }
+            let is_all = handles.len() < MAX_LISTED_ROWS;
+            reader.listed = (RowQueue::new(handles), is_all);
+            return Ok(Some(Page { complete: true, ..Page::default() }));
+        }
+        let handles = page.batch.checkpoint.rows.iter().map(|row| &row.0);
+        if self.in_flight.lock().await.notices_reuse(&exclusion, handles) {
+            return Ok(None);
+        }
+        page.complete &= page.batch.len() < reader.batch_rows;
         reader.floor.after_poll(attempt, page.first_seq, page.last_seq, page.complete);
         if let Some(row_bytes) = page.batch.weight_bytes().checked_div(page.batch.len()) {
             let fitting = BATCH_BYTES / row_bytes;
             reader.batch_rows = fitting.min(reader.batch_rows * 4).clamp(1, MAX_BATCH_ROWS);
+        }
+        Ok(Some(page))
+    }
+
+    async fn load_listed(&self, reader: &mut Reader) -> Result<Page> {
+        let OpenOutbox { db, outbox, .. } = &*self.open;
+        let condition =
+            format!("({} AND {}) IS TRUE", self.is_to_read_sql(reader).await?, outbox.is_due_sql());
+        let (queue, is_all) = &mut reader.listed;
+        let rows = queue.load(db, outbox, &condition).await?;
+        let mut page = Page { complete: *is_all && queue.is_empty(), ..Page::default() };
+        for OutboxRow { entry, row, .. } in rows {
+            page.batch.push(entry, Some(outbox.require_handle(row)?));
         }
         Ok(page)
     }
 }
 
 impl Page {
-    fn add(&mut self, outbox: &Outbox, row: postroom_model::Row) -> ControlFlow<()> {
-        // Cutting an answer short costs its connection, so rows may overshoot the aim by some.
-        if self.batch.weight_bytes() >= 2 * BATCH_BYTES {
-            self.complete = false;
-            return ControlFlow::Break(());
-        }
-        let added = outbox.read_selected(row).and_then(|OutboxRow { entry, handle, seq }| {
-            self.batch.push(entry, Some(outbox.require_handle(handle)?));
+    /// Returns whether the row could be read.
+    fn add(&mut self, outbox: &Outbox, row: Result<OutboxRow>) -> bool {
+        let added = row.and_then(|OutboxRow { entry, row, seq, .. }| {
+            self.batch.push(entry, Some(outbox.require_handle(row)?));
             (self.first_seq, self.last_seq) = (self.first_seq.or(seq), seq.or(self.last_seq));
             Ok(())
         });
-        let Err(error) = added else { return ControlFlow::Continue(()) };
+        let Err(error) = added else { return true };
         (self.obstacle, self.complete) = (Some(error), false);
-        ControlFlow::Break(())
+        false
     }
 }
 
@@ -171,7 +264,7 @@ impl Source for PollSource {
                 waited = reader.pace.wait() => waited?,
                 () = self.wake.notified() => {}
             }
-            let mut page = self.poll(reader).await?;
+            let mut page = self.next_page(reader).await?;
             reader.pace.adapt(!page.batch.is_empty(), page.complete);
             reader.exhausted = page.complete && reader.horizon.is_some();
             // The rows before an obstacle go out first. The next poll meets it again.
@@ -187,22 +280,10 @@ impl Source for PollSource {
 
     async fn settle(&self, checkpoints: Vec<(StreamId, Checkpoint)>) -> Result<()> {
         let checkpoint = SourceCheckpoint::merge(&checkpoints)?;
-        for handles in checkpoint.handles.chunks(MAX_ROWS_PER_SETTLEMENT) {
+        for rows in checkpoint.rows.chunks(MAX_ROWS_PER_SETTLEMENT) {
             let _turn = self.take_turn().await;
-            let OpenOutbox { db, outbox, rows, on_sent, .. } = &*self.open;
-            let sent = rows.unless_parked(handles).await?;
-            // The application may have deleted a row. One that is still unsent would go round for ever.
-            if !sent.is_empty()
-                && !outbox.settle(db, *on_sent, &sent).await?
-                && outbox.count_unsent_among(db, &sent).await? > 0
-            {
-                return Err(Error::failed("rows that were sent could not be marked or deleted")
-                    .with_fix(
-                        "check the table's triggers, rules and row-level security policies",
-                    ));
-            }
-            let mut in_flight = self.in_flight.lock().await;
-            handles.iter().for_each(|handle| _ = in_flight.remove(handle));
+            self.open.settle(rows).await?;
+            self.in_flight.lock().await.remove_oldest(rows.len());
         }
 
         self.has_caught_up.fetch_or(checkpoint.is_exhaustive, SeqCst);
@@ -219,7 +300,11 @@ fn in_lanes_sql(outbox: &Outbox, HeldLanes { lanes, lane_count, .. }: &HeldLanes
     if lanes.len() == *lane_count {
         return String::new();
     }
-    let key = outbox.quote(outbox.layout.key.as_ref().unwrap_or(&outbox.layout.id));
+    // A key within a column's JSON can't be hashed here, so the first lane gets all such rows.
+    let key = match (&outbox.layout.key, outbox.layout.has_key()) {
+        (None, true) => "NULL".to_owned(),
+        (key, _) => outbox.quote(key.as_ref().unwrap_or(&outbox.layout.id)),
+    };
     let numbers: Vec<_> = lanes.iter().map(|lane| lane.number.to_string()).collect();
     format!(
         " AND coalesce({}, 0) % {lane_count} IN ({})",
@@ -237,6 +322,6 @@ async fn horizon(db: &Database, outbox: &Outbox) -> Result<String> {
     let (kind, column) = (column.kind, outbox.quote(column));
     let highest = outbox.sql().highest_sql(&column, kind);
     let sql =
-        format!("SELECT {highest} FROM {} WHERE {}", outbox.quoted_name(), outbox.unsent_sql());
+        format!("SELECT {highest} FROM {} WHERE {}", outbox.quoted_name(), outbox.to_send_sql());
     Ok(format!("({column} > {}) IS NOT TRUE", db.value::<String>(sql).await?))
 }

@@ -34,16 +34,16 @@ impl Start<'_> {
             ))
             .with_fix("run `postroom init URL`, which adds one online, or delete the old rows yourself"));
         }
-        if self.seems_to_have_run().await? && outbox.has_rows(self.db, &outbox.unsent_sql()).await?
-        {
+        // A delayed event is one from now on.
+        let is_old = format!("{} AND {}", outbox.to_send_sql(), outbox.is_due_sql());
+        if self.seems_to_have_run().await? && outbox.has_rows(self.db, &is_old).await? {
             let problem = format!(
                 "table \"{table}\" seems to have been relayed before, by a route whose state is gone, \
                  and --start now would pass over its unsent rows"
             );
             plan.risk("route", Risk::LostState, problem, "to send them, leave out --start now");
         }
-        let (db, sql) =
-            (self.db.without_time_limit(), outbox.settle_sql(OnSent::Mark, &outbox.unsent_sql()));
+        let (db, sql) = (self.db.without_time_limit(), outbox.settle_sql(OnSent::Mark, &is_old));
         let purpose = format!("mark the unsent rows of \"{table}\" as sent, for --start now");
         plan.step(purpose, async move { db.execute(sql).await.map(drop) });
         Ok(())
@@ -67,7 +67,8 @@ impl Start<'_> {
     async fn require_few_rows(&self) -> Result<()> {
         let outbox = self.outbox;
         let to_be_sent =
-            if self.claim.is_beside_owner { "1 = 1".to_owned() } else { outbox.unsent_sql() };
+            if self.claim.is_beside_owner { "1 = 1".to_owned() } else { outbox.to_send_sql() };
+        let to_be_sent = format!("{to_be_sent} AND {}", outbox.is_due_sql());
         let count = outbox.count(&self.db.without_time_limit(), &to_be_sent).await?;
         if count <= MAX_ROWS_SENT_UNASKED {
             return Ok(());

@@ -3,10 +3,44 @@
 use super::Start;
 use crate::contract::Plan;
 use crate::log::postgres::slot;
-use crate::outbox::Outbox;
-use crate::spec::Risk;
+use crate::outbox::recorded_layout::RecordedLayout;
+use crate::outbox::{Outbox, settle};
+use crate::spec::{Risk, Role};
+use crate::sql::Database;
 use crate::store::{Phase, RouteRecord, SlotRecord};
 use crate::{Error, Result};
+
+/// Ids that aren't UUIDs are claimed under the source's name.
+pub(in crate::outbox) async fn plan_source_name(
+    db: &Database,
+    outbox: &Outbox,
+    before: Option<&RouteRecord>,
+    plan: &mut Plan,
+) -> Result<()> {
+    let before = before.filter(|before| before.destination.delivered);
+    let layout = before.and_then(|before| before.outbox.as_ref()?.layout.as_deref());
+    let old = layout.map(RecordedLayout::from_json).transpose()?.and_then(|layout| layout.source);
+    let Some(old) = old.filter(|old| Some(old) != outbox.recorded.source.as_ref()) else {
+        return Ok(());
+    };
+    let has_id = format!("{} IS NOT NULL", outbox.quote(&outbox.layout.id));
+    if outbox
+        .has_rows(&db.without_time_limit(), &format!("{has_id} AND NOT {}", outbox.is_uuid_sql()))
+        .await?
+    {
+        let problem = format!(
+            "the route has sent events with the source {old:?}, and under another an inbox would \
+             apply a repeat or a replay of them again"
+        );
+        plan.risk(
+            "route",
+            Risk::SourceName,
+            problem,
+            "leave out --source-name, which shards don't need",
+        );
+    }
+    Ok(())
+}
 
 impl Start<'_> {
     /// Fails if the route would send events that it then couldn't settle, or in the wrong order.
@@ -17,8 +51,24 @@ impl Start<'_> {
             outbox.layout.markers.iter().try_for_each(|marker| marker.check())?;
         }
         outbox.sql().require_privileges(db, outbox, claim.on_sent).await?;
+        outbox.layout.require_zone(outbox.layout.not_before.as_ref())?;
+        if let Some(filter) = outbox.filter_sql() {
+            let trial = outbox.has_rows(db, &format!("1 = 0 AND {filter}")).await;
+            trial.map_err(|error| match error.is_outage() {
+                true => error,
+                false => error.context("the --where condition was refused").with_fix(
+                    "correct it; the route remembers it until it is given another, such as 1=1",
+                ),
+            })?;
+        }
+        if self.spec.lanes > Some(1) && outbox.layout.members.contains_key(&Role::Key) {
+            return Err(Error::failed(
+                "lanes can't be told by a key that is within a column's JSON",
+            )
+            .with_fix("leave out --lanes, or give the key a column of its own"));
+        }
         if !claim.is_owner() {
-            return Ok(());
+            return self.require_no_delayed_rows().await;
         }
         // A dry run, which finds a status value or a column type that doesn't fit.
         let dry_run = db.execute(outbox.settle_sql(claim.on_sent, "1 = 0")).await;
@@ -39,6 +89,44 @@ impl Start<'_> {
             .with_fix("run `postroom init URL`, which numbers them"));
         }
         Ok(())
+    }
+
+    /// Only marks tell which delayed rows have been sent.
+    async fn require_no_delayed_rows(&self) -> Result<()> {
+        let outbox = self.outbox;
+        let Some(is_early) = outbox.is_early_sql() else { return Ok(()) };
+        match outbox.has_rows(self.db, &format!("{} AND {is_early}", outbox.to_send_sql())).await? {
+            true => Err(outbox.cannot_delay()),
+            false => Ok(()),
+        }
+    }
+
+    /// Settles a row and rolls that back, where the application's own SQL may have a say.
+    pub(super) async fn require_settlement_to_last(&self) -> Result<()> {
+        let Self { db, outbox, claim, .. } = *self;
+        if !db.has_rows(outbox.sql().hooks_sql(outbox)).await? {
+            return Ok(());
+        }
+        let (table, unsent) = (outbox.quoted_name(), outbox.to_send_sql());
+        let first = format!(
+            "SELECT {} FROM {table} WHERE {unsent} LIMIT 1",
+            outbox.handle_sql(outbox.handle_column()?)
+        );
+        let Some(handle) = db.optional_value::<String>(db.reading_bytes(&first)).await? else {
+            return Ok(());
+        };
+        let is_it = outbox.is_among([handle].iter())?;
+        let settle = outbox.settle_sql(claim.on_sent, &is_it);
+        let trial =
+            format!("BEGIN; {settle} SELECT 1 FROM {table} WHERE {is_it} AND {unsent}; ROLLBACK");
+        match db
+            .has_rows(trial)
+            .await
+            .map_err(|error| error.context("sent rows could not be settled"))?
+        {
+            true => Err(settle::unsettled()),
+            false => Ok(()),
+        }
     }
 
     /// Fails if new events would be taken for repeats of deleted ones.
@@ -123,8 +211,8 @@ impl Start<'_> {
         };
         let name = table.name.clone();
         let has_unsent_rows = async {
-            let old = Outbox::new(table, spec, Some(recorded), false)?;
-            old.has_rows(db, &old.unsent_sql()).await
+            let old = Outbox::new(db, table, spec, Some(recorded), false).await?;
+            old.has_rows(db, &old.to_send_sql()).await
         };
         let has = match has_unsent_rows.await {
             Ok(false) => return Ok(()),

@@ -1,13 +1,16 @@
 //! What a route is to do with an outbox, worked out and checked before anything is written.
 
 mod claim;
+pub(crate) mod doubts;
 mod first_rows;
 mod guards;
+pub(crate) mod order;
 mod warnings;
 
 use std::sync::Arc;
 
 use self::claim::{Claim, Wish};
+pub(super) use self::guards::plan_source_name;
 use super::dialect::Advice;
 use super::origin::OutboxOrigin;
 use super::reading::OutboxOpener;
@@ -44,11 +47,15 @@ pub(super) async fn plan(
         return Ok(None);
     };
     let Some(state) = state else { return Ok(None) };
-    let outbox = &Arc::new(outbox);
+    // Any other refusal's fix would rest on the guess.
+    if plan.require("table", doubts::require_none(db, &outbox, spec, route).await)?.is_none() {
+        return Ok(None);
+    }
+    let (mut outbox, table) = (outbox.clone(), outbox.table.name);
     let wish = Wish {
         name: &route.key,
         spec,
-        outbox: outbox.table.name.name(),
+        outbox: table.name(),
         has_marker: !outbox.layout.markers.is_empty(),
         has_slot: context.now.record.is_none()
             && origin.forgotten_slot(db, &outbox.table.name, state).await?.is_some(),
@@ -58,6 +65,11 @@ pub(super) async fn plan(
     let Some(claim) = plan.require("route", claim::decide(&wish, &state.records().await?))? else {
         return Ok(None);
     };
+    outbox.recorded.partitions = match claim.is_owner() {
+        true => None,
+        false => tail::attached::survey(db, &outbox, claim.before.as_ref()).await?,
+    };
+    let outbox = &Arc::new(outbox);
     let was_made_by_init = origin.was_made_by_init(db, outbox, state).await?;
     let start = Start { db, state, route, spec, outbox, claim: &claim, was_made_by_init };
 
@@ -74,6 +86,10 @@ pub(super) async fn plan(
 
     plan.require("route", spec.require_fit_for(Some(claim.mode)))?;
     let is_fit = plan.require("route", start.require_fit().await)?.is_some();
+    if is_fit && claim.is_owner() && context.is_starting {
+        plan.require("route", start.require_settlement_to_last().await)?;
+    }
+    plan_source_name(db, outbox, claim.before.as_ref(), plan).await?;
     plan.require("route", start.require_lasting_ids(origin.drops_repeats))?;
     plan.require("route", maintenance::require_possible(spec, outbox))?;
     start.plan_renaming(&record, plan).await?;
@@ -81,15 +97,22 @@ pub(super) async fn plan(
     let first_phase = if is_fit { start.plan_first_rows(plan).await } else { Ok(Phase::Drain) };
     let first_phase = plan.require("route", first_phase)?.unwrap_or(Phase::Drain);
     record.slot = start.plan_slot(&record, first_phase, context.is_starting, plan).await?;
+    if is_fit {
+        start.plan_order(record.slot.as_ref().map(|slot| slot.phase), plan).await?;
+    }
     if let Some(own) = &mut record.outbox {
         // A route counts as tailing until it has read its slot to the end.
         own.mode = if record.slot.is_some() { Mode::Tail } else { claim.mode };
         own.layout = Some(outbox.recorded.to_json());
     }
     let (mode, on_sent) = (claim.mode, claim.on_sent);
+    let slot = record.slot.as_ref().map(|slot| slot.name.as_str());
+    let advice = Advice { db, spec, outbox, mode, on_sent, slot };
+    for (risk, problem, fix) in outbox.sql().risks(&advice).await? {
+        plan.risk("table", risk, problem, &fix);
+    }
     if context.wants_warnings {
-        let slot = record.slot.as_ref().map(|slot| slot.name.as_str());
-        warnings::advise(&Advice { db, spec, outbox, mode, on_sent, slot }, plan).await?;
+        warnings::advise(&advice, plan).await?;
     }
 
     let opener = OutboxOpener {
@@ -139,10 +162,14 @@ impl Start<'_> {
         };
         plan.require("replication", can_replicate.await)?;
         let (mode, before) = (claim.mode, claim.before.as_ref());
-        let slot = Continuity { db, state, spec, outbox, record, mode, before }
+        let mut slot = Continuity { db, state, spec, outbox, record, mode, before }
             .plan(first_phase, plan)
             .await?;
-        if let Some(slot) = &slot {
+        if let Some(slot) = &mut slot {
+            if slot.phase == Phase::Stream && tail::attached::to_drain_sql(outbox).is_some() {
+                plan.announce("send the rows of the partitions that were attached");
+                slot.phase = Phase::Drain;
+            }
             plan.require("slot", self.require_drain_to_be_exact(slot).await)?;
         }
         Ok(slot)

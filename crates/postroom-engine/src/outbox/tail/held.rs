@@ -10,7 +10,7 @@ use postroom_model::Change;
 use postroom_pgwal::{Connection, Lsn, Message, Plugin};
 
 use crate::log::postgres::{limit_values, names};
-use crate::outbox::{Handle, Outbox};
+use crate::outbox::Outbox;
 use crate::sql::postgres::explain_replication;
 use crate::{Error, Result};
 
@@ -18,13 +18,13 @@ use crate::{Error, Result};
 pub(super) const SESSION_SETTINGS: [(&str, &str); 1] = [("wal_sender_timeout", "0")];
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 
-/// Reads a temporary copy of the slot up to `end`. Blocks.
+/// Reads a temporary copy of the slot up to `end`, and returns the rows' locators. Blocks.
 pub(super) fn rows(
     mut connection: Connection,
     outbox: &Outbox,
     slot: &str,
     end: Lsn,
-) -> Result<HashSet<Handle>> {
+) -> Result<HashSet<String>> {
     let explain = |error| explain_replication(error).context("cannot look into the slot");
     let copy = format!("postroom_copy_{}", connection.backend_pid());
     let slot = postroom::Dialect::Postgres.literal(slot);
@@ -34,7 +34,7 @@ pub(super) fn rows(
     limit_values(&mut connection, outbox.shape.max_event_bytes);
     let plugin = Plugin::pgoutput(&names::of_table(&outbox.table.name));
     let mut stream = connection.start_replication(&copy, &plugin).map_err(explain)?;
-    let (name, oid) = (&outbox.handle_column()?.name, outbox.table.oid);
+    let (name, oid) = (&outbox.locator_column()?.name, outbox.table.oid);
     let (mut held, mut position) = (HashSet::new(), None);
     loop {
         match stream.next_buffered().map_err(explain)? {

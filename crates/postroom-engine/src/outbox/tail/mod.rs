@@ -14,12 +14,19 @@
 //! and the table is read again. That loses nothing, though a row that the application has deleted
 //! meanwhile then comes after later ones that it hasn't.
 
+pub(super) mod attached;
 pub(super) mod continuity;
 mod cursor;
+mod errand;
+mod evaluation;
 mod held;
+mod listing;
+mod on_its_way;
+mod positions;
 pub(crate) mod publication;
 mod reader;
 mod stream;
+mod table_rows;
 pub(super) mod unread;
 
 use std::collections::HashSet;
@@ -30,14 +37,15 @@ use async_trait::async_trait;
 use postroom_pgwal::{ConnectConfig, Connection, Lsn};
 
 use self::cursor::{Cursor, History};
+use self::on_its_way::OnItsWay;
 use self::reader::{Beginning, Reader};
+use super::MAX_ROWS_PER_SETTLEMENT;
 use super::reading::OpenOutbox;
-use super::{Handle, MAX_ROWS_PER_SETTLEMENT};
 use crate::base::threads::{blocking, lock};
 use crate::contract::SlotPosition;
 use crate::log::batch::{Place, SourceCheckpoint};
 use crate::log::postgres::link::ReaderHandle;
-use crate::log::postgres::{connect, connect_with, slot, wait_until_visible};
+use crate::log::postgres::{connect, connect_with, slot};
 use crate::pipeline::{Batch, Checkpoint, Progress, SinkCheckpoint, Source, StreamId};
 use crate::sql::Database;
 use crate::sql::postgres::explain_replication;
@@ -50,6 +58,9 @@ pub(super) struct TailSource {
     /// A drain's query keeps the table as it is, from its first row on.
     has_checked_table: AtomicBool,
     reader: ReaderHandle,
+    on_its_way: Arc<OnItsWay>,
+    /// Whether all that the table had besides the stream is settled, at some time in this run.
+    is_table_settled: AtomicBool,
     position: SlotPosition,
     /// For exactly once: how far this run has settled, and the place at which it has caught up.
     cursor: Option<(std::sync::Mutex<Cursor>, Place)>,
@@ -103,15 +114,19 @@ impl TailSource {
         // Another route's marks say nothing of what this one has sent.
         let readers = state.readers_of(outbox.table.name.name()).await?;
         let is_beside_owner = !record.is_owner() && readers.iter().any(RouteRecord::is_owner);
+        let to_drain = match is_beside_owner {
+            true => outbox.filter_sql().unwrap_or("true".to_owned()),
+            false => rows.is_waiting_sql().await?,
+        };
+        let on_its_way = Arc::new(OnItsWay::default());
         let reader = Reader {
-            outbox: outbox.clone(),
+            open: open.clone(),
+            runtime: tokio::runtime::Handle::current(),
+            on_its_way: on_its_way.clone(),
             slot: slot.clone(),
             settles_rows: record.is_owner(),
-            to_drain: if is_beside_owner {
-                "true".to_owned()
-            } else {
-                rows.is_waiting_sql().await?
-            },
+            to_drain: Vec::from_iter([to_drain].into_iter().chain(attached::to_drain_sql(outbox)))
+                .join(" AND "),
             beginning,
             end,
             sent,
@@ -125,25 +140,12 @@ impl TailSource {
 
             has_checked_table: AtomicBool::new(false),
             reader,
+            on_its_way,
+            is_table_settled: AtomicBool::new(!record.is_owner()),
             // Recording the first position is what ends the drain.
             position: SlotPosition::new(recorder, Phase::Stream),
             cursor,
         })
-    }
-
-    /// A mark that misses is made again once the rows' transactions are visible. A row that is still
-    /// missing then was deleted by the application.
-    async fn settle_rows(&self, checkpoint: &SourceCheckpoint) -> Result<()> {
-        let OpenOutbox { db, outbox, rows, on_sent, .. } = &*self.open;
-        for handles in checkpoint.handles.chunks(MAX_ROWS_PER_SETTLEMENT) {
-            let sent = rows.unless_parked(handles).await?;
-            let settle = || outbox.settle(db, *on_sent, &sent);
-            if !sent.is_empty() && !settle().await? && !checkpoint.xids.is_empty() {
-                wait_until_visible(db, &checkpoint.xids).await?;
-                settle().await?;
-            }
-        }
-        Ok(())
     }
 }
 
@@ -159,7 +161,11 @@ impl Source for TailSource {
 
     async fn settle(&self, checkpoints: Vec<(StreamId, Checkpoint)>) -> Result<()> {
         let checkpoint = SourceCheckpoint::merge(&checkpoints)?;
-        self.settle_rows(&checkpoint).await?;
+        for rows in checkpoint.rows.chunks(MAX_ROWS_PER_SETTLEMENT) {
+            self.open.settle(rows).await?;
+            self.on_its_way.remove_oldest(rows.len());
+        }
+        self.is_table_settled.fetch_or(checkpoint.is_exhaustive, SeqCst);
         if let Some((cursor, _)) = &self.cursor {
             let place = checkpoint.last_place.max(Place::at(Lsn(checkpoint.lsn.unwrap_or(0))));
             lock(cursor).advance(place, checkpoint.latest_commit_us);
@@ -170,7 +176,8 @@ impl Source for TailSource {
     fn progress(&self) -> Progress {
         let Some((cursor, goal)) = &self.cursor else { return Progress::default() };
         let cursor = lock(cursor);
-        Progress { position: cursor.encode(), has_caught_up: cursor.place >= *goal }
+        let has_caught_up = cursor.place >= *goal && self.is_table_settled.load(SeqCst);
+        Progress { position: cursor.encode(), has_caught_up }
     }
 
     async fn tick(&self) -> Result<()> {
@@ -196,7 +203,7 @@ async fn begin_second_drain(
     OpenOutbox { db, outbox, .. }: &OpenOutbox,
     mut connection: Connection,
     slot: &str,
-) -> Result<(Connection, HashSet<Handle>)> {
+) -> Result<(Connection, HashSet<String>)> {
     let begin = move || {
         for sql in ["BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", "SELECT 1"] {
             connection.ask(sql).map_err(explain_replication)?;

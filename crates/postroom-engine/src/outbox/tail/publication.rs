@@ -84,7 +84,7 @@ pub(super) async fn require_logged(db: &Database, outbox: &Outbox) -> Result<()>
 /// publication is altered, or the one is taken out of the other and put back: in each case inserts may have gone unpublished.
 pub(crate) async fn inspect(db: &Database, outbox: &Outbox) -> Result<Option<String>> {
     require_logged(db, outbox).await?;
-    if let Some(column) = outbox.shape.columns.iter().find(|column| column.is_computed) {
+    if let Some(column) = outbox.logged_columns().find(|column| column.is_computed) {
         return Err(Error::failed(format!(
             "the WAL leaves out generated column \"{}\"",
             column.name
@@ -95,10 +95,12 @@ pub(crate) async fn inspect(db: &Database, outbox: &Outbox) -> Result<Option<Str
     let sql = format!(
         "SELECT p.oid || '.' || p.xmin::text AS version, p.pubinsert AND (p.pubviaroot OR NOT {partitioned}) AS has_inserts,
                 t.tablename IS NOT NULL AS has_table, to_jsonb(t) ->> 'rowfilter' IS NOT NULL AS has_filter,
+                (SELECT min(name) FROM unnest(ARRAY[{}]) name WHERE NOT to_jsonb(t) -> 'attnames' ? name) AS left_out,
                 (SELECT oid FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid = {oid}) AS membership
          FROM pg_publication p
          LEFT JOIN pg_publication_tables t ON t.pubname = p.pubname AND schemaname = {} AND tablename = {}
          WHERE p.pubname = '{name}'",
+        Vec::from_iter(outbox.logged_columns().map(|column| db.literal(&column.name))).join(", "),
         db.optional_literal(table.name.schema()),
         db.literal(table.name.name()),
         oid = table.oid,
@@ -122,6 +124,12 @@ pub(crate) async fn inspect(db: &Database, outbox: &Outbox) -> Result<Option<Str
     if row.is_true("has_filter")? {
         let fix = format!("ALTER PUBLICATION {name} SET TABLE {};", outbox.quoted_name());
         return trap(format!("publication \"{name}\" filters the rows of \"{table_name}\""), fix);
+    }
+    if let Some(column) = row.optional_text("left_out")? {
+        let fix = format!("ALTER PUBLICATION {name} SET TABLE {};", outbox.quoted_name());
+        let problem =
+            format!("publication \"{name}\" leaves out column \"{column}\", which events need");
+        return Err(Error::failed(problem).with_fix(fix));
     }
     // A publication of all tables, or of a schema, has no row for each.
     let membership = row.optional_text("membership")?.unwrap_or("");

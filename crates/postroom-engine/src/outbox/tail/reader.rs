@@ -6,6 +6,7 @@ use std::sync::Arc;
 use postroom_pgwal::{Connection, Lsn, Plugin};
 
 use super::cursor::Cursor;
+use super::on_its_way::OnItsWay;
 use super::stream::Streamer;
 use crate::Result;
 use crate::log::batch::BatchBuilder;
@@ -13,7 +14,8 @@ use crate::log::postgres::feed::Feed;
 use crate::log::postgres::limit_values;
 use crate::log::postgres::link::ReaderLink;
 use crate::log::postgres::names;
-use crate::outbox::{Handle, Outbox};
+use crate::outbox::OutboxRow;
+use crate::outbox::reading::OpenOutbox;
 use crate::pipeline::ReaderMessage;
 use crate::sql::postgres::explain_replication;
 use crate::store::{Phase, SlotRecord};
@@ -25,7 +27,9 @@ pub(super) enum Beginning {
 }
 
 pub(super) struct Reader {
-    pub(super) outbox: Arc<Outbox>,
+    pub(super) open: Arc<OpenOutbox>,
+    pub(super) runtime: tokio::runtime::Handle,
+    pub(super) on_its_way: Arc<OnItsWay>,
     pub(super) slot: SlotRecord,
     pub(super) settles_rows: bool,
     /// The condition for the rows from before the slot that are to be sent.
@@ -35,15 +39,15 @@ pub(super) struct Reader {
     pub(super) end: Option<Lsn>,
     /// What earlier runs have sent, if it must not be sent again.
     pub(super) sent: Vec<Cursor>,
-    /// Rows that the drain must pass over. With these, its snapshot is open already.
-    pub(super) left_to_slot: Option<HashSet<Handle>>,
+    /// The locators of rows that the drain must pass over. With these, its snapshot is open already.
+    pub(super) left_to_slot: Option<HashSet<String>>,
 }
 
 impl Reader {
     pub(super) fn run(mut self, mut connection: Connection, link: &ReaderLink) -> Result<()> {
         // A bytea arrives as hexadecimal text. The shape checks the exact size.
-        limit_values(&mut connection, self.outbox.shape.max_event_bytes);
-        let plugin = Plugin::pgoutput(&names::of_table(&self.outbox.table.name));
+        limit_values(&mut connection, self.open.outbox.shape.max_event_bytes);
+        let plugin = Plugin::pgoutput(&names::of_table(&self.open.outbox.table.name));
         let position = match self.beginning {
             Beginning::Slot(confirmed) => confirmed,
             Beginning::NewSlot => connection
@@ -74,6 +78,14 @@ impl Reader {
         Streamer::new(&self, Feed::new(stream, link, position)).run()
     }
 
+    pub(super) fn push_from_table(&self, batch: &mut BatchBuilder, row: OutboxRow) -> Result<()> {
+        let (outbox, OutboxRow { entry, row, id, .. }) = (&self.open.outbox, row);
+        let row = self.settles_rows.then(|| outbox.require_handle(row)).transpose()?;
+        row.iter().for_each(|row| self.on_its_way.add(outbox.locator(&row.0, id.as_deref())));
+        batch.push(entry, row);
+        Ok(())
+    }
+
     /// One query, whose rows wait in the socket whenever the route has no room for them.
     fn drain(
         &self,
@@ -81,23 +93,27 @@ impl Reader {
         link: &ReaderLink,
         batch: &mut BatchBuilder,
     ) -> Result<()> {
-        let outbox = &self.outbox;
+        let (outbox, to_drain) = (&self.open.outbox, &self.to_drain);
 
         let explain = |error| explain_replication(error).context("cannot read the outbox");
-        let mut rows =
-            connection.query_rows(&outbox.select(&self.to_drain, None)).map_err(explain)?;
+        let any_due = outbox.any_fallen_due_sql(to_drain).map(|sql| connection.query(&sql));
+        let select = match any_due.transpose().map_err(explain)? {
+            Some(found) if !found.is_empty() => {
+                let is_due = format!("{to_drain} AND {}", outbox.is_due_sql());
+                outbox.select_with(&is_due, &outbox.mixed_order_sql(), None, &[])
+            }
+            _ => outbox.select_untimed(to_drain, None),
+        };
+        let mut rows = connection.query_rows(&select).map_err(explain)?;
         while let Some(row) = rows.next().map_err(explain)? {
             let row = outbox.read_selected(row)?;
-            if self
-                .left_to_slot
-                .as_ref()
-                .zip(row.handle.as_ref())
-                .is_some_and(|(left, handle)| left.contains(handle))
-            {
+            let left = self.left_to_slot.as_ref().zip(row.row.as_ref());
+            if left.is_some_and(|(left, own)| {
+                left.contains(&outbox.locator(&own.0, row.id.as_deref()))
+            }) {
                 continue;
             }
-            let handle = self.settles_rows.then(|| outbox.require_handle(row.handle));
-            batch.push(row.entry, handle.transpose()?);
+            self.push_from_table(batch, row)?;
             if batch.is_full() {
                 link.report(ReaderMessage::Batch(batch.take()?), || Ok(()))?;
             }

@@ -1,26 +1,24 @@
 //! From the replication stream to the outbox's events.
 
-use postroom::Dialect;
-use postroom_model::{Change, Relation, Row, Value};
+use postroom_model::{Change, Record, Row, Value};
 use postroom_pgwal::Message;
 
+use super::errand::Errand;
+use super::positions::Positions;
 use super::reader::Reader;
+use super::table_rows::TableRows;
 use crate::log::batch::Place;
 use crate::log::postgres::feed::Feed;
-use crate::outbox::recorded_layout::RecordedColumn;
-use crate::sql::{Column, DialectExt, Kind, Table};
+use crate::log::postgres::wait_until_visible;
+use crate::outbox::{Outbox, identity};
+use crate::pipeline::{BATCH_BYTES, Proof, RowRef};
 use crate::{Error, Result};
 
-const BYTEA_OID: u32 = 17;
+const MAX_ROWS_EVALUATED: usize = 1000;
+/// Nothing tells their size beforehand.
+const MAX_LARGE_OBJECTS_EVALUATED: usize = 16;
 
-/// Where the columns of interest are in the stream's rows. A change to the table can move them.
-struct Positions {
-    /// For each, where its value may be, best first, and whether that was a bytea then.
-    shape: Vec<Vec<(usize, bool)>>,
-    handle: Option<usize>,
-    marker: Option<usize>,
-}
-
+#[derive(Clone, Copy)]
 struct Transaction {
     xid: u32,
     commit_time_us: i64,
@@ -28,16 +26,53 @@ struct Transaction {
     place: Place,
 }
 
+struct Insert {
+    /// Of the shape's columns.
+    values: Row,
+    is_as_now: bool,
+    handle: Option<String>,
+    transaction: Transaction,
+}
+
+/// Inserts that wait for the database to evaluate them, and all that came after the first.
+#[derive(Default)]
+struct Backlog {
+    /// Each with its values to evaluate, and the position before it.
+    inserts: Vec<(Insert, Row, Option<u64>)>,
+    size_bytes: usize,
+    /// Kept out of the batch, which may be handed over without them.
+    position: Option<u64>,
+}
+
 pub(super) struct Streamer<'a> {
     reader: &'a Reader,
+    outbox: &'a Outbox,
     feed: Feed<'a>,
     positions: Option<Positions>,
     transaction: Option<Transaction>,
+    /// Whether every row needs evaluating, and not only a timed one.
+    evaluates_all: bool,
+    unevaluated: Backlog,
+    /// Only a route that marks or deletes rows can tell from the table what is unsent.
+    table: Option<TableRows<'a>>,
+    has_looked_at_end: bool,
 }
 
 impl<'a> Streamer<'a> {
     pub(super) fn new(reader: &'a Reader, feed: Feed<'a>) -> Self {
-        Self { reader, feed, positions: None, transaction: None }
+        let outbox = &*reader.open.outbox;
+        Self {
+            reader,
+            outbox,
+            feed,
+            positions: None,
+            transaction: None,
+            evaluates_all: !outbox.layout.filters.is_empty()
+                || outbox.large_objects().next().is_some(),
+            unevaluated: Backlog::default(),
+            table: reader.settles_rows.then(|| TableRows::new(reader)),
+            has_looked_at_end: false,
+        }
     }
 
     pub(super) fn run(mut self) -> Result<()> {
@@ -49,16 +84,39 @@ impl<'a> Streamer<'a> {
         while self.feed.read()? {
             while let Some(message) = self.feed.next_message()? {
                 self.take(message)?;
-                if self.reader.end.is_some_and(|end| self.feed.position() >= end) {
+                if !self.unevaluated.inserts.is_empty() {
+                    let position = self.feed.batch.checkpoint.lsn.take();
+                    self.unevaluated.position = self.unevaluated.position.max(position);
+                }
+                if self.transaction.is_none() && self.has_ended()? {
                     return Ok(());
                 }
+            }
+            self.evaluate()?;
+            if let Some(table) = self.table.as_mut().filter(|_| !self.has_looked_at_end) {
+                table.tick(&mut self.feed, self.transaction.is_none())?;
             }
         }
         Ok(())
     }
 
+    /// Called between transactions.
+    fn has_ended(&mut self) -> Result<bool> {
+        let position = self.feed.position();
+        let is_at_end = self.reader.end.is_some_and(|end| position >= end);
+        if !is_at_end && !self.table.as_ref().is_some_and(|table| table.is_at_barrier(position)) {
+            return Ok(false);
+        }
+        self.evaluate()?;
+        match &mut self.table {
+            Some(table) if is_at_end => table.finish(&mut self.feed, &mut self.has_looked_at_end),
+            Some(table) => table.tick(&mut self.feed, true).map(|()| false),
+            None => Ok(true),
+        }
+    }
+
     fn take(&mut self, message: Message) -> Result<()> {
-        let table_oid = self.reader.outbox.table.oid;
+        let table_oid = self.outbox.table.oid;
         match message {
             Message::Begin { xid, commit_lsn, commit_time_us, .. } => {
                 let place = Place::at(commit_lsn);
@@ -69,7 +127,9 @@ impl<'a> Streamer<'a> {
                 self.feed.advance(end_lsn);
             }
             Message::Relation(relation) if relation.oid == table_oid => {
-                self.positions = Some(self.locate(&relation)?);
+                self.evaluate()?;
+                self.positions =
+                    Some(Positions::of(&relation, self.outbox, self.reader.settles_rows)?);
             }
             Message::Change { relation_oid, change: Change::Insert { after }, .. }
                 if relation_oid == table_oid =>
@@ -81,125 +141,113 @@ impl<'a> Streamer<'a> {
         Ok(())
     }
 
-    /// Reads the relation by the newest of the route's layouts that fits it.
-    fn locate(&self, relation: &Relation) -> Result<Positions> {
-        let tries =
-            self.reader.outbox.recorded.history().map(|then| self.locate_as(relation, then));
-        let first_fit =
-            tries.reduce(|earlier, later| earlier.or_else(|error| later.or(Err(error))));
-        first_fit.unwrap_or_else(|| Err(Error::failed("the route has no layout")))
-    }
-
-    fn locate_as<'r>(
-        &self,
-        relation: &Relation,
-        then: impl Fn(&Column) -> Option<&'r RecordedColumn>,
-    ) -> Result<Positions> {
-        let (outbox, layout) = (&self.reader.outbox, &self.reader.outbox.layout);
-        let unfit = |problem: String| {
-            Error::failed(format!("the WAL's next event {problem}")).with_fix(
-                "if a column was renamed since, give it the name that it had then, until the older \
-                 events are through",
-            )
-        };
-        let place_of = |name: &str| relation.columns.iter().position(|column| column.name == name);
-        let mut numbered = Vec::new();
-        let mut find = |column: &Column, is_needed: bool| {
-            let then = then(column);
-            let name = then.map_or(&column.name, |then| &then.name);
-            let position = place_of(name).or_else(|| {
-                fixed_place(&outbox.table, column).filter(|place| *place < relation.columns.len())
-            });
-            numbered.extend(then.map(|then| then.number).zip(position));
-            match position {
-                None if is_needed => Err(unfit(format!("has no column \"{name}\""))),
-                position => Ok(position),
-            }
-        };
-        let mut shape = Vec::new();
-        for column in &outbox.shape.columns {
-            // Rows from before an optional column was added just have no value in it.
-            let mut optional = [&layout.headers, &layout.schema_version, &layout.payload_bytes]
-                .into_iter()
-                .flatten();
-            let position = find(column, optional.all(|other| other.name != column.name))?;
-            // A migration fills the new column by an update, which the stream doesn't show.
-            let predecessor =
-                outbox.recorded.dropped_predecessor(&outbox.table, column).and_then(place_of);
-            let with_type = |position: usize| {
-                let type_oid = relation.columns[position].type_oid;
-                let is_as_now = type_oid == column.type_oid && column.kind == Kind::Bytes;
-                (
-                    position,
-                    is_as_now || type_oid == BYTEA_OID || outbox.recorded.is_binary_type(type_oid),
-                )
-            };
-            shape.push(position.into_iter().chain(predecessor).map(with_type).collect());
-        }
-        let handle =
-            layout.handle.as_ref().map_or(Ok(None), |c| find(c, self.reader.settles_rows))?;
-        let marker =
-            layout.markers.first().map_or(Ok(None), |marker| find(&marker.column, false))?;
-        // Columns keep their order, which shows when two have swapped names.
-        numbered.sort();
-        if !numbered.is_sorted_by_key(|(_, position)| position) {
-            return Err(unfit("has its columns in another order than the table".to_owned()));
-        }
-        Ok(Positions { shape, handle, marker })
-    }
-
     fn insert(&mut self, row: &Row) -> Result<()> {
         let (Some(positions), Some(transaction)) = (&self.positions, &mut self.transaction) else {
             return Err(Error::failed("the server sent a row before its table or its transaction"));
         };
         transaction.place.ordinal += 1;
-        let Transaction { xid, commit_time_us, place } = *transaction;
-        let outbox = &self.reader.outbox;
-        let value = |position: usize| row.get(position).cloned().unwrap_or(Value::Null);
         // Marking a row can move it to another partition, which the WAL shows as an insert.
-        let marked = outbox.layout.markers.first().zip(positions.marker);
-        if marked.is_some_and(|(marker, position)| marker.says_sent(&value(position))) {
+        let marked =
+            self.outbox.layout.markers.first().zip(positions.marker.and_then(|at| row.get(at)));
+        if marked.is_some_and(|(marker, value)| !marker.says_unsent(value)) {
             return Ok(());
         }
-        let handle = positions.handle.and_then(|position| row.get(position)?.as_str());
-        let field = |(places, column): (&Vec<(usize, bool)>, &Column)| {
-            let is_filled = |(position, _): &&(usize, bool)| {
-                !matches!(row.get(*position), None | Some(Value::Null))
-            };
-            let Some(&(position, was_binary)) = places.iter().find(is_filled) else {
-                return Ok(Value::Null);
-            };
-            Ok(match value(position) {
-                value if was_binary == (column.kind == Kind::Bytes) => value,
-                Value::Text(text) if was_binary => {
-                    Value::Text(Dialect::Postgres.syntax().read_bytes(&text)?)
-                }
-                Value::Text(text) => Value::Binary(text),
-                value => value,
-            })
+        let insert = Insert {
+            values: positions.shape_values(row, self.outbox)?,
+            is_as_now: positions.is_as_now,
+            handle: positions.handle.and_then(|at| row.get(at)?.as_str()).map(str::to_owned),
+            transaction: *transaction,
         };
-        let fields = positions.shape.iter().zip(&outbox.shape.columns).map(field);
-        let entry = outbox.shape.entry(&fields.collect::<Result<Row>>()?, handle)?;
-        let handle =
-            self.reader.settles_rows.then(|| outbox.require_handle(handle.map(str::to_owned)));
-        let batch = &mut self.feed.batch;
-        if handle.is_some() && batch.checkpoint.xids.last() != Some(&xid) {
-            batch.checkpoint.xids.push(xid);
+        let waiting = &mut self.unevaluated;
+        if waiting.inserts.is_empty()
+            && !self.evaluates_all
+            && !positions.is_timed(row, self.outbox)
+        {
+            return self.send(insert, None);
         }
-        (batch.transaction, batch.checkpoint.last_place) = (Some(xid), place);
+        waiting.size_bytes +=
+            row.iter().filter_map(Value::bytes).map(|bytes| bytes.len()).sum::<usize>();
+        waiting.inserts.push((insert, positions.evaluated_values(row), waiting.position));
+        let has_objects = self.outbox.large_objects().next().is_some();
+        let most = if has_objects { MAX_LARGE_OBJECTS_EVALUATED } else { MAX_ROWS_EVALUATED };
+        if waiting.inserts.len() >= most || waiting.size_bytes >= BATCH_BYTES {
+            self.evaluate()
+        } else {
+            Ok(())
+        }
+    }
+
+    fn evaluate(&mut self) -> Result<()> {
+        let Backlog { mut inserts, position, .. } = std::mem::take(&mut self.unevaluated);
+        if inserts.is_empty() {
+            return Ok(());
+        }
+        let rows = Vec::from_iter(inserts.iter_mut().map(|(_, values, _)| std::mem::take(values)));
+        let xids = Vec::from_iter(inserts.iter().map(|(insert, ..)| insert.transaction.xid));
+        let (open, reads_tables) = (self.reader.open.clone(), self.evaluates_all);
+        let evaluate = async move {
+            if reads_tables {
+                wait_until_visible(&open.db, &xids).await?;
+            }
+            open.outbox
+                .evaluate(&open.db, rows)
+                .await
+                .map_err(|e| e.context("cannot evaluate a row of the WAL"))
+        };
+        let evaluations = Errand::start(&self.reader.runtime, evaluate).wait(&mut self.feed)?;
+
+        for ((mut insert, _, position_before), evaluation) in inserts.into_iter().zip(evaluations) {
+            self.restore(position_before);
+            let committed = insert.transaction.commit_time_us as f64 / 1e6;
+            let is_early = evaluation.due.is_some_and(|due| due > committed);
+            match (&mut self.table, evaluation.due) {
+                _ if !evaluation.is_wanted => {}
+                (Some(table), Some(due)) if is_early || evaluation.is_delayed => table.expect(due),
+                (None, _) if is_early => return Err(self.outbox.cannot_delay()),
+                _ => {
+                    for (field, content) in evaluation.contents {
+                        insert.values[field] = content;
+                    }
+                    self.send(insert, evaluation.obstacle)?;
+                }
+            }
+        }
+        self.restore(position);
+        Ok(())
+    }
+
+    fn restore(&mut self, position: Option<u64>) {
+        let checkpoint = &mut self.feed.batch.checkpoint;
+        checkpoint.lsn = checkpoint.lsn.max(position);
+    }
+
+    fn send(&mut self, insert: Insert, obstacle: Option<String>) -> Result<()> {
+        let (Insert { values, is_as_now, handle, transaction }, outbox) = (insert, self.outbox);
+        let Transaction { xid, commit_time_us, place } = transaction;
+        let id = outbox.shape.raw_id(&values);
+        let refer = |record: &Record| {
+            let needs_digest = is_as_now && id.is_none_or(|id| !outbox.is_own_witness(id));
+            let digest = needs_digest.then(|| identity::digest(record));
+            Some(RowRef(handle.clone()?, Proof::Logged(id.map(str::to_owned), digest, xid)))
+        };
+        let mut entry = outbox.shape.entry(&values, refer)?;
+        entry.refusal = entry.refusal.or(obstacle);
+
+        let mut row = None;
+        if let Some(table) = &mut self.table {
+            table.send_due_by(commit_time_us as f64 / 1e6, &mut self.feed)?;
+            let row = row.insert(outbox.require_handle(refer(&entry.record))?);
+            let locator = outbox.locator(&row.0, id);
+            table.strike_off(&locator);
+            self.reader.on_its_way.add(locator);
+        }
+        let batch = &mut self.feed.batch;
+        batch.checkpoint.last_place = place;
         batch.checkpoint.latest_commit_us = batch.checkpoint.latest_commit_us.max(commit_time_us);
         match self.reader.sent.iter().any(|cursor| cursor.covers(place, commit_time_us)) {
-            true => batch.pass_over(&entry, handle.transpose()?),
-            false => batch.push(entry, handle.transpose()?),
+            true => batch.pass_over(&entry, row),
+            false => batch.push(entry, row),
         }
         self.feed.hand_over_if_overfull()
     }
-}
-
-/// Where every row of the WAL has `column`, under whichever name, if no column before it was ever
-/// dropped or is left out.
-fn fixed_place(table: &Table, column: &Column) -> Option<usize> {
-    let before =
-        table.columns.iter().filter(|other| other.number < column.number && !other.is_computed);
-    Some(before.count()).filter(|count| usize::try_from(column.number) == Ok(count + 1))
 }

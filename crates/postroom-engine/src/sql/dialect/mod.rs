@@ -75,7 +75,7 @@ pub(crate) trait Syntax: Sync {
     /// A comparison that an index can serve. `None` if the column can't hold such a value.
     fn equals(&self, column: &Column, text: &str) -> Option<String>;
 
-    /// `None` if the column holds no times.
+    /// `None` if the column can hold no times. An integer counts from 1970, in any usual unit.
     fn time_of(&self, column: &Column) -> Option<String>;
 
     /// On the database's clock, which is the one that stamped the rows.
@@ -83,9 +83,24 @@ pub(crate) trait Syntax: Sync {
 
     fn time_at(&self, time: Timestamp) -> String;
 
-    /// Seconds since a column's time. A time with no zone is taken for UTC, unless the column's
-    /// default is the local time.
-    fn age_seconds(&self, column: &Column) -> Option<String>;
+    /// A time as seconds since 1970.
+    fn epoch_seconds(&self, time: &str) -> String;
+
+    /// The present, as a column of times that aren't integers holds it.
+    fn now_in(&self, column: &Column) -> String;
+
+    fn now_seconds(&self) -> String {
+        self.epoch_seconds(&self.time_ago(Duration::ZERO))
+    }
+
+    fn seconds_of(&self, column: &Column) -> Option<String> {
+        Some(self.epoch_seconds(&self.time_of(column)?))
+    }
+
+    /// Seconds since a column's time.
+    fn age_seconds(&self, column: &Column) -> Option<String> {
+        Some(format!("({} - {})", self.now_seconds(), self.seconds_of(column)?))
+    }
 }
 
 /// What the server says of itself and its tables.
@@ -113,18 +128,24 @@ pub(crate) trait Catalog: Sync {
     /// `SYSTEM_ID/TIMELINE`, of a server that tells them.
     async fn server_identity(&self, db: &Database) -> Result<Option<String>>;
 
-    /// Settings under which an event can be read before a commit that a crash then takes back.
+    /// The zone of a session that sets none, as [`Column::zone`] takes it.
+    async fn default_zone(&self, db: &Database) -> Result<Option<String>>;
+
+    /// Settings under which a crash of the whole machine takes back a commit that has been read.
     async fn durability_warnings(&self, db: &Database) -> Result<Vec<Finding>>;
 }
 
-const UNDONE_COMMIT: &str = "so a crash can undo a commit whose event was sent";
+const UNDONE_COMMIT: &str = "so a power cut can undo a commit whose event was sent";
 
 fn utc(time: Timestamp) -> impl std::fmt::Display {
     time.strftime("%Y-%m-%d %H:%M:%S%.6f").to_string()
 }
 
-fn has_local_default(column: &Column) -> bool {
-    column.default.as_ref().is_some_and(|sql| !sql.to_lowercase().contains("utc"))
+/// `None` for any name of UTC.
+pub(crate) fn unless_utc(zone: &str) -> Option<String> {
+    let name = zone.to_lowercase();
+    let is_utc = ["utc", "gmt", "z", "+00:00"].contains(&name.trim_start_matches("etc/"));
+    (!is_utc).then(|| zone.to_owned())
 }
 
 /// The literals that `text` may be stored as in a column of bytes.

@@ -78,15 +78,16 @@ impl ParkedTable {
         Undelivered::read(&self.tables, sql).await
     }
 
-    /// The condition for a row of the route's own table being linked, given two expressions for its
-    /// [`RowLink`]. `None` if a statement on that table can't tell, and needs [`Self::links`].
-    pub(crate) fn is_linked_sql(&self, handle: &str, row_id: &str) -> Option<String> {
+    /// The condition for a row of the route's own table being linked, given expressions for its handle
+    /// and for the ids that its [`RowLink`] may have. `None` if a statement on that table can't tell, and needs [`Self::links`].
+    pub(crate) fn is_linked_sql(&self, handle: &str, row_ids: &[String]) -> Option<String> {
         let can_tell =
             self.tables.are_with_own_table() && self.tables.has_part(PARKED, "source_row_id");
         can_tell.then(|| {
             format!(
-                "(SELECT 1 {} AND source_row = {handle} AND source_row_id = {row_id} LIMIT 1) IS NOT NULL",
-                self.own_sql()
+                "(SELECT 1 {} AND source_row = {handle} AND source_row_id IN ({}) LIMIT 1) IS NOT NULL",
+                self.own_sql(),
+                row_ids.join(", ")
             )
         })
     }

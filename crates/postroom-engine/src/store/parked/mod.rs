@@ -14,6 +14,7 @@ mod admin;
 mod links;
 mod pipeline;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -24,7 +25,7 @@ pub(crate) use self::links::Unlinked;
 use super::StateTables;
 use super::schema::PARKED;
 use crate::Result;
-use crate::pipeline::{Entry, OrderKey, SourceRow};
+use crate::pipeline::{Entry, OrderKey, RowRef};
 use crate::sql::Database;
 
 /// A parked event's row in its source.
@@ -42,7 +43,7 @@ pub(crate) trait SourceRows: Send + Sync {
     fn may_reuse_ids(&self) -> bool;
 
     /// A link for each of these rows that is still there.
-    async fn link(&self, rows: &[&SourceRow]) -> Result<Vec<RowLink>>;
+    async fn link(&self, rows: &[&RowRef]) -> Result<HashMap<RowRef, RowLink>>;
 
     async fn load(&self, handle: &str) -> Result<Option<Entry>>;
 

@@ -7,11 +7,12 @@ use async_trait::async_trait;
 use postroom_model::Record;
 
 use super::links::NO_ROW;
-use super::{ParkedTable, hash, key_hash, list_sql};
+use super::{ParkedTable, RowLink, hash, key_hash, list_sql};
 use crate::base::event_id;
 use crate::base::record_json::{headers_from_json, headers_to_json};
 use crate::pipeline::{
     BATCH_BYTES, Fingerprint, MAX_UNSETTLED_RECORDS, OrderKey, ParkedId, ParkedStore, Parking,
+    RowRef,
 };
 use crate::sql::Fields;
 use crate::store::schema::PARKED;
@@ -22,11 +23,12 @@ pub(super) const RECORD_COLUMNS: &str =
     "topic, record_key, record_value, headers, record_partition";
 
 impl ParkedTable {
-    /// `row_id` is that of the record's row, if it has one.
-    fn insert_sql(&self, parking: &Parking, row_id: Option<&str>) -> String {
+    /// `link` is to the record's row, if it has one.
+    fn insert_sql(&self, parking: &Parking, link: Option<&RowLink>) -> String {
         let (Parking { record, reason, row, .. }, Self { db, table, .. }) = (parking, self);
         let id = event_id::of(record);
-        let handle = row.as_ref().filter(|_| row_id.is_some()).map(|row| row.handle.as_str());
+        let (handle, row_id) =
+            (link.map(|link| link.handle.as_str()), link.and_then(|link| link.row_id.as_deref()));
         let holder = handle.filter(|_| row.as_ref().is_some_and(|row| row.holds_payload));
         // After a crash the source repeats what was parked but not settled. Only an id tells such a
         // repeat from a second record that is just like the first. A payload that wasn't loaded is
@@ -93,14 +95,43 @@ impl ParkedTable {
         Ok((ParkedId(n), record))
     }
 
-    /// The ids of the records' rows, by their handles.
-    async fn row_ids(&self, records: &[Parking]) -> Result<HashMap<String, String>> {
-        let rows: Vec<_> = records.iter().filter_map(|parking| parking.row.as_ref()).collect();
-        let Some(source) = self.rows.as_ref().filter(|_| !rows.is_empty()) else {
-            return Ok(HashMap::new());
+    async fn link_rows(&self, records: &[Parking]) -> Result<HashMap<RowRef, RowLink>> {
+        let rows = records.iter().filter_map(|parking| Some(&parking.row.as_ref()?.row));
+        match (&self.rows, Vec::from_iter(rows)) {
+            (Some(source), rows) if !rows.is_empty() => source.link(&rows).await,
+            _ => Ok(HashMap::new()),
+        }
+    }
+
+    /// An event that had no id or no topic is read again, since its row is where those are given.
+    async fn complete_from_row(&self, row: &Fields) -> Result<Option<(ParkedId, Record)>> {
+        let (place, record) = self.read_record(row)?;
+        let (had_id, handle) = (event_id::of(&record), row.optional_text("source_row")?);
+        let is_whole = had_id.is_some() && !record.topic.is_empty();
+        let Some((rows, handle)) = self.rows.as_ref().zip(handle).filter(|_| !is_whole) else {
+            return Ok(Some((place, record)));
         };
-        let links = source.link(&rows).await?.into_iter();
-        Ok(links.filter_map(|link| Some((link.handle, link.row_id?))).collect())
+        let is_same = |now: &Record| match &had_id {
+            Some(_) => event_id::of(now) == had_id,
+            None => (&now.key, &now.value) == (&record.key, &record.value),
+        };
+        let reason = match rows.load(handle).await?.filter(|entry| is_same(&entry.record)) {
+            Some(entry) if entry.refusal.is_none() => {
+                let (db, now) = (&self.db, &entry.record);
+                let changes = format!(
+                    "event_id = {}, topic = {}, headers = {}",
+                    db.optional_literal(event_id::of(now).as_deref()),
+                    db.literal(&now.topic),
+                    db.literal(&headers_to_json(&now.headers).to_string()),
+                );
+                db.execute(self.update_sql(place, &changes)).await?;
+                return Ok(Some((place, entry.record)));
+            }
+            Some(entry) => entry.refusal,
+            None if had_id.is_none() => Some("it has no id, and its row is gone".to_owned()),
+            None => return Ok(Some((place, record))),
+        };
+        self.db.execute(self.reason_sql(place, reason.as_deref())).await.map(|_| None)
     }
 
     /// Makes an ordinary parked record of one whose payload can be loaded by now.
@@ -132,7 +163,7 @@ impl ParkedTable {
             "WITH held AS {} (
                  SELECT key_hash, min(n) AS n FROM {table}
                  WHERE route = {route} AND reason IS NOT NULL GROUP BY key_hash)
-             SELECT p.n AS n, {RECORD_COLUMNS}, outbox_row
+             SELECT p.n AS n, {RECORD_COLUMNS}, outbox_row, source_row
              FROM {table} p LEFT JOIN held ON held.key_hash = p.key_hash
              WHERE route = {route} AND reason IS NULL AND (held.n IS NULL OR p.n < held.n)
              ORDER BY p.n LIMIT {RELEASE_BATCH_RECORDS}",
@@ -199,15 +230,15 @@ impl ParkedStore for ParkedTable {
     }
 
     async fn park(&self, records: Vec<Parking>) -> Result<()> {
-        let (row_ids, mut script) = (self.row_ids(&records).await?, String::new());
+        let (links, mut script) = (self.link_rows(&records).await?, String::new());
         for (parking, left) in records.iter().zip((0..records.len()).rev()) {
-            let row_id = parking.row.as_ref().and_then(|row| row_ids.get(&row.handle));
-            if row_id.is_none() && parking.row.as_ref().is_some_and(|row| row.holds_payload) {
+            let link = parking.row.as_ref().and_then(|row| links.get(&row.row));
+            if link.is_none() && parking.row.as_ref().is_some_and(|row| row.holds_payload) {
                 return Err(payload_has_no_row(parking));
             }
             script += &match parking.place {
                 Some(place) => self.reason_sql(place, parking.reason.as_deref()),
-                None => self.insert_sql(parking, row_id.map(String::as_str)),
+                None => self.insert_sql(parking, link),
             };
             if script.len() >= BATCH_BYTES || left == 0 {
                 let stored = self.db.execute_atomically(std::mem::take(&mut script)).await;
@@ -232,7 +263,12 @@ impl ParkedStore for ParkedTable {
                     continue 'look;
                 }
             }
-            return rows.iter().map(|row| self.read_record(row)).collect();
+            let mut records = Vec::new();
+            for row in &rows {
+                let Some(record) = self.complete_from_row(row).await? else { continue 'look };
+                records.push(record);
+            }
+            return Ok(records);
         }
     }
 

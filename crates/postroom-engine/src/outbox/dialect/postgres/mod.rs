@@ -1,5 +1,6 @@
 //! An outbox on PostgreSQL. A handle is a value's text, as the WAL has it too.
 
+pub(crate) mod order;
 mod warnings;
 
 use std::collections::HashSet;
@@ -8,10 +9,10 @@ use async_trait::async_trait;
 use postroom::Dialect::Postgres as DIALECT;
 use postroom::TableName;
 
-use super::{Advice, OutboxDialect, PREPARED};
+use super::{Advice, OrderFault, OutboxDialect, PREPARED};
 use crate::contract::Plan;
 use crate::outbox::{Handle, Marker, Outbox};
-use crate::spec::OnSent;
+use crate::spec::{OnSent, Risk};
 use crate::sql::{Database, Kind, Table};
 use crate::{Error, Result};
 
@@ -37,8 +38,33 @@ impl OutboxDialect for Postgres {
         ["-age(xmin)", "cmin::text::bigint", "ctid"].map(str::to_owned).into()
     }
 
-    fn payload_sql(&self, column: String, kind: Kind) -> String {
-        if matches!(kind, Kind::Text | Kind::Bytes) { column } else { column + "::text" }
+    fn payload_sql(&self, column: String, kind: Kind, max_bytes: usize) -> String {
+        match kind {
+            Kind::Text | Kind::Bytes => column,
+            Kind::LargeObject => {
+                format!(
+                    "CASE WHEN {} THEN lo_get({column}, 0, {max_bytes} + 1) END",
+                    exists(&column)
+                )
+            }
+            _ => column + "::text",
+        }
+    }
+
+    fn obstacle_sql(&self, outbox: &Outbox) -> Option<String> {
+        let payloads = outbox.shape.columns.iter().take(outbox.shape.payload_columns);
+        let objects = payloads.filter(|c| c.kind == Kind::LargeObject).map(|c| outbox.quote(c));
+        let is_gone = objects.map(|c| format!("{c} IS NOT NULL AND NOT {}", exists(&c)));
+        let is_gone = is_gone.reduce(|one, other| format!("{one} OR {other}"))?;
+        Some(format!("CASE WHEN {is_gone} THEN 'its payload is a large object that is gone' END"))
+    }
+
+    fn integer_sql(&self, number: &str) -> String {
+        format!("{number}::bigint")
+    }
+
+    fn sorts_by_null_columns(&self) -> bool {
+        true
     }
 
     /// Formatting jsonb is most of a poll's cost.
@@ -70,17 +96,60 @@ impl OutboxDialect for Postgres {
 
     /// An array of no stated type takes the column's, and is far quicker to plan than a list.
     fn is_among(&self, column: &str, handles: &mut dyn Iterator<Item = &Handle>) -> String {
-        let mut array = String::from("{");
-        for handle in handles {
-            array.push_str(if array.len() == 1 { "\"" } else { ",\"" });
-            for c in handle.chars() {
-                array.extend(matches!(c, '"' | '\\').then_some('\\'));
-                array.push(c);
-            }
-            array.push('"');
+        is_any(column, handles.map(String::as_str))
+    }
+
+    fn is_among_texts(&self, text: &str, texts: &[&str]) -> String {
+        is_any(text, texts.iter().copied())
+    }
+
+    fn whole_digest_sql(&self, column: &str, kind: Kind) -> String {
+        match kind {
+            Kind::Time => format!("date_part('epoch', {column})::numeric"),
+            Kind::Integer | Kind::Uuid => column.to_owned(),
+            Kind::Bytes => format!("encode(sha256({column}), 'hex')"),
+            _ => format!("hashtextextended({column}::text COLLATE \"C\", 0)"),
         }
-        array.push('}');
-        format!("{column} = ANY ({})", DIALECT.literal(&array))
+    }
+
+    fn id_text_sql(&self, column: &str, kind: Kind) -> String {
+        if kind == Kind::Bytes { format!("encode({column}, 'hex')") } else { column.to_owned() }
+    }
+
+    fn last_writer_sql(&self, started: &str) -> String {
+        format!(
+            "CASE WHEN {} = {} THEN xmin::text END",
+            self.started_sql(),
+            DIALECT.literal(started)
+        )
+    }
+
+    fn started_sql(&self) -> &'static str {
+        "extract(epoch FROM pg_postmaster_start_time())::text"
+    }
+
+    fn order_signature_sql(&self, outbox: &Outbox) -> String {
+        order::signature_sql(outbox)
+    }
+
+    /// TRUNCATE and RESTART give a relation a new file.
+    fn lifetime_sql(&self, outbox: &Outbox) -> String {
+        let sequence = outbox.layout.seq.as_ref().and_then(|seq| seq.sequence.as_ref());
+        let (table, sequence) = (outbox.table.oid, sequence.map_or(0, |sequence| sequence.oid));
+        format!(
+            "concat(pg_relation_filenode({table}::oid), '/', pg_relation_filenode({sequence}::oid))"
+        )
+    }
+
+    /// A trigger's type has the bit 8 for DELETE, and 16 for UPDATE.
+    fn hooks_sql(&self, outbox: &Outbox) -> String {
+        format!(
+            "SELECT 1 FROM pg_class c WHERE oid = {} AND (relhasrules OR relrowsecurity OR EXISTS (
+                SELECT FROM pg_trigger WHERE NOT tgisinternal AND tgtype & 24 > 0 AND tgname <> '{}'
+                AND (tgrelid = c.oid OR tgrelid IN (SELECT inhrelid FROM pg_inherits WHERE inhparent = c.oid))))",
+            outbox.table.oid,
+            postroom::order_trigger::AGAIN,
+        )
     }
 
     /// A large value isn't fetched.
@@ -119,8 +188,20 @@ impl OutboxDialect for Postgres {
         " CONCURRENTLY"
     }
 
-    fn how_to_add_a_sequence(&self) -> &'static str {
-        "run `postroom init URL`, which adds one online, or use --mode tail"
+    async fn order_fault(&self, db: &Database, outbox: &Outbox) -> Result<Option<OrderFault>> {
+        order::fault(db, outbox).await
+    }
+
+    async fn has_lazy_commits(&self, db: &Database) -> Result<bool> {
+        let sql = "SELECT current_setting('synchronous_commit') = 'off' OR EXISTS (
+            SELECT FROM pg_db_role_setting, unnest(setconfig) setting
+            WHERE setting ~* '^synchronous_commit=(of|f|n|0)'
+              AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database())))";
+        db.is_true(sql).await
+    }
+
+    async fn risks(&self, advice: &Advice<'_>) -> Result<Vec<(Risk, String, String)>> {
+        warnings::risks(advice).await
     }
 
     async fn sequence_holders(&self, db: &Database, oid: u32) -> Result<HashSet<String>> {
@@ -194,4 +275,23 @@ impl OutboxDialect for Postgres {
     async fn advise(&self, advice: &Advice<'_>, plan: &mut Plan) -> Result<()> {
         warnings::advise(advice, plan).await
     }
+}
+
+fn is_any<'t>(value: &str, texts: impl Iterator<Item = &'t str>) -> String {
+    let mut array = String::from("{");
+    for text in texts {
+        array.push_str(if array.len() == 1 { "\"" } else { ",\"" });
+        for c in text.chars() {
+            array.extend(matches!(c, '"' | '\\').then_some('\\'));
+            array.push(c);
+        }
+        array.push('"');
+    }
+    array.push('}');
+    format!("{value} = ANY ({})", DIALECT.literal(&array))
+}
+
+/// Reading a large object that doesn't exist is an error.
+fn exists(large_object: &str) -> String {
+    format!("EXISTS (SELECT FROM pg_largeobject_metadata o WHERE o.oid = {large_object} OFFSET 0)")
 }

@@ -7,7 +7,7 @@ use sqlx::postgres::PgListener;
 use crate::contract::Plan;
 use crate::log::postgres::{names, risks};
 use crate::outbox::dialect::Advice;
-use crate::spec::Mode;
+use crate::spec::{Mode, Risk};
 use crate::sql::{Database, Pool, postgres};
 use crate::{Finding, Result};
 
@@ -26,19 +26,49 @@ pub(super) async fn advise(advice: &Advice<'_>, plan: &mut Plan) -> Result<()> {
     Ok(())
 }
 
-async fn of_table(Advice { db, spec, outbox, mode, .. }: &Advice<'_>) -> Result<Vec<Finding>> {
+pub(super) async fn risks(
+    Advice { db, outbox, mode, .. }: &Advice<'_>,
+) -> Result<Vec<(Risk, String, String)>> {
+    let sql = format!(
+        "WITH policies AS (
+            SELECT polpermissive, pg_get_expr(polqual, polrelid) = 'true' AS shows_all FROM pg_policy
+            WHERE polrelid = {oid} AND polcmd IN ('*', 'r')
+              AND EXISTS (SELECT FROM unnest(polroles) role WHERE CASE role WHEN 0 THEN true ELSE pg_has_role(role, 'USAGE') END))
+         SELECT quote_ident(current_user) AS role,
+            row_security_active({oid}::oid) AND EXISTS (SELECT FROM pg_policy WHERE polrelid = {oid})
+                AND (NOT EXISTS (SELECT FROM policies WHERE polpermissive AND shows_all)
+                     OR EXISTS (SELECT FROM policies WHERE NOT polpermissive AND NOT shows_all)) AS hides_rows,
+            (SELECT min(oid::regclass::text) FROM pg_class WHERE relpersistence = 'u' AND relkind = 'r'
+             AND oid IN (SELECT relid FROM pg_partition_tree({oid}) UNION ALL SELECT {oid})) AS unlogged",
+        oid = outbox.table.oid,
+    );
+    let (row, table, mut found) = (db.query_one(sql).await?, outbox.quoted_name(), Vec::new());
+    if row.is_true("hides_rows")? {
+        found.push((
+            Risk::HiddenRows,
+            format!("row-level security applies to {table}, and rows that it hides would never be sent"),
+            format!("CREATE POLICY postroom ON {table} TO {} USING (true), and exempt that role from any restrictive policy", row.text("role")?),
+        ));
+    }
+    // Tailing refuses such a table.
+    if let Some(unlogged) = row.optional_text("unlogged")?.filter(|_| *mode == Mode::Poll) {
+        found.push((
+            Risk::Durability,
+            format!("table {unlogged} is UNLOGGED, so a crash empties it of unsent events"),
+            format!("ALTER TABLE {unlogged} SET LOGGED"),
+        ));
+    }
+    Ok(found)
+}
+
+async fn of_table(Advice { db, spec, outbox, .. }: &Advice<'_>) -> Result<Vec<Finding>> {
     let (name, own) = (&outbox.table.name, names::of_table(&outbox.table.name));
     let sql = format!(
-        "SELECT row_security_active({oid}::oid) AS has_policies,
-                EXISTS (SELECT FROM pg_trigger WHERE tgrelid = {oid} AND tgname = '{own}') AS notifies,
-                (SELECT min(oid::regclass::text) FROM pg_class WHERE relpersistence = 'u' AND relkind = 'r'
-                   AND oid IN (SELECT relid FROM pg_partition_tree({oid}) UNION ALL SELECT {oid})) AS unlogged,
-                (SELECT min(quote_ident(p.pubname)) FROM pg_publication p JOIN pg_publication_tables t USING (pubname)
+        "SELECT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = {oid} AND tgname = '{own}') AS notifies,
+            (SELECT min(quote_ident(p.pubname)) FROM pg_publication p JOIN pg_publication_tables t USING (pubname)
                  WHERE (schemaname, tablename) = ({}, {}) AND (pubupdate OR pubdelete)
                    AND relreplident <> 'f' AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = {oid}
-                       AND (indisreplident OR indisprimary AND relreplident = 'd'))) AS harmful_publication,
-                EXISTS (SELECT FROM pg_publication_rel r JOIN pg_publication p ON p.oid = prpubid
-                        WHERE prrelid = {oid} AND pubname = '{own}' AND to_jsonb(r) ->> 'prattrs' IS NOT NULL) AS lists_columns
+                       AND (indisreplident OR indisprimary AND relreplident = 'd'))) AS harmful_publication
          FROM pg_class WHERE oid = {oid}",
         db.optional_literal(name.schema()),
         db.literal(name.name()),
@@ -46,37 +76,10 @@ async fn of_table(Advice { db, spec, outbox, mode, .. }: &Advice<'_>) -> Result<
     );
     let (row, table, mut found) = (db.query_one(sql).await?, outbox.quoted_name(), Vec::new());
     let mut warn = |problem: String, fix: &str| found.push(Finding::warning(problem, fix));
-    let sequence = outbox.layout.seq.as_ref().and_then(|seq| seq.sequence.as_ref());
-    if let Some(sequence) =
-        sequence.filter(|sequence| !sequence.always_rises && *mode == Mode::Poll)
-    {
-        warn(
-            format!(
-                "sequence {} hands out numbers out of order, so order is best effort",
-                sequence.name
-            ),
-            "run `postroom init URL`, which adds a sequence of its own online, or use --mode tail",
-        );
-    }
-    if row.is_true("has_policies")? {
-        warn(
-            format!(
-                "row-level security applies to \"{name}\", and rows that it hides are never sent"
-            ),
-            "give the relay's role a policy for all rows",
-        );
-    }
     if spec.notify && !row.is_true("notifies")? {
         warn(
             format!("table \"{name}\" has no trigger to NOTIFY the relay"),
             "run `postroom init URL --notify`",
-        );
-    }
-    // Tailing refuses such a table.
-    if let Some(unlogged) = row.optional_text("unlogged")?.filter(|_| *mode == Mode::Poll) {
-        warn(
-            format!("table {unlogged} is UNLOGGED, so a crash empties it of unsent events"),
-            &format!("ALTER TABLE {unlogged} SET LOGGED;"),
         );
     }
     if let Some(publication) = row.optional_text("harmful_publication")? {
@@ -86,12 +89,6 @@ async fn of_table(Advice { db, spec, outbox, mode, .. }: &Advice<'_>) -> Result<
                  identity, so updating or deleting its rows fails"
             ),
             &format!("give it a primary key, or ALTER TABLE {table} REPLICA IDENTITY FULL;"),
-        );
-    }
-    if row.is_true("lists_columns")? && *mode == Mode::Tail {
-        warn(
-            format!("publication \"{own}\" lists columns, so events lack what the others hold"),
-            &format!("ALTER PUBLICATION {own} SET TABLE {table};"),
         );
     }
     Ok(found)

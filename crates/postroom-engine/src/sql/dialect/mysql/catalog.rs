@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use postroom::{Dialect, TableName};
 
 use super::MySql;
-use crate::sql::dialect::{Catalog, UNDONE_COMMIT, literals};
+use crate::sql::dialect::{Catalog, UNDONE_COMMIT, literals, unless_utc};
 use crate::sql::table::unique_keys;
 use crate::sql::{Column, Database, Fields, Kind, Sequence, Table};
 use crate::{Error, Finding, Result};
@@ -101,13 +101,23 @@ impl Catalog for MySql {
         Ok(None)
     }
 
+    async fn default_zone(&self, db: &Database) -> Result<Option<String>> {
+        let sql = "SELECT @@global.time_zone AS zone, @@system_time_zone AS of_system";
+        let row = db.query_one(sql).await?;
+        // A zone that is on GMT only in winter goes by that name too.
+        Ok(match row.text("zone")? {
+            "SYSTEM" if row.text("of_system")? == "UTC" => None,
+            zone => unless_utc(zone),
+        })
+    }
+
     async fn durability_warnings(&self, db: &Database) -> Result<Vec<Finding>> {
         let flush: u8 = db.value("SELECT @@innodb_flush_log_at_trx_commit").await?;
         let warning = Finding::warning(
             format!("innodb_flush_log_at_trx_commit is {flush}, {UNDONE_COMMIT}"),
             "SET GLOBAL innodb_flush_log_at_trx_commit = 1; and keep that in the server's config",
         );
-        Ok(Vec::from_iter([0, 2].contains(&flush).then_some(warning)))
+        Ok(Vec::from_iter((flush == 2).then_some(warning)))
     }
 }
 
@@ -138,7 +148,9 @@ fn column(row: &Fields) -> Result<Column> {
         default,
         in_primary_key: row.optional_text("column_key")? == Some("PRI"),
         sequence: has_extra("auto_increment").then_some(sequence),
-        is_datetime: data_type == "datetime",
+        type_name: String::from_utf8_lossy(row.value("column_type")?.bytes().map_or(&[], |b| b))
+            .into(),
+        has_no_zone: ["datetime", "date"].contains(&data_type),
         allowed: (data_type == "enum").then(|| row.get("column_type")).transpose()?,
         ..Column::default()
     })

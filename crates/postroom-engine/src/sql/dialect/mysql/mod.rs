@@ -11,9 +11,11 @@ use jiff::Timestamp;
 use postroom::Dialect;
 
 pub(crate) use self::connect::Config;
-use super::{Syntax, has_local_default, typed_equals, utc};
+use super::{Syntax, typed_equals, utc};
 use crate::Result;
 use crate::sql::{Column, Kind};
+
+const EPOCH: &str = "TIMESTAMP '1970-01-01 00:00:00'";
 
 pub(super) struct MySql;
 
@@ -87,7 +89,18 @@ impl Syntax for MySql {
     }
 
     fn time_of(&self, column: &Column) -> Option<String> {
-        (column.kind == Kind::Time).then(|| Dialect::MySql.identifier(&column.name))
+        let name = Dialect::MySql.identifier(&column.name);
+        match (column.kind, &column.zone) {
+            (Kind::Time, None) => Some(name),
+            (Kind::Time, Some(zone)) => {
+                Some(format!("CONVERT_TZ({name}, {}, '+00:00')", Dialect::MySql.literal(zone)))
+            }
+            (Kind::Integer, _) => Some(format!(
+                "({EPOCH} + INTERVAL round({name} * 1e6 / ({})) MICROSECOND)",
+                Dialect::MySql.units_per_second(&name)
+            )),
+            _ => None,
+        }
     }
 
     fn time_ago(&self, age: Duration) -> String {
@@ -98,11 +111,14 @@ impl Syntax for MySql {
         format!("TIMESTAMP '{}'", utc(time))
     }
 
-    fn age_seconds(&self, column: &Column) -> Option<String> {
-        let now = match has_local_default(column) && column.is_datetime {
-            true => "CONVERT_TZ(UTC_TIMESTAMP(6), '+00:00', @@global.time_zone)",
-            false => "UTC_TIMESTAMP(6)",
-        };
-        Some(format!("TIMESTAMPDIFF(MICROSECOND, {}, {now}) / 1000000", self.time_of(column)?))
+    fn epoch_seconds(&self, time: &str) -> String {
+        format!("(TIMESTAMPDIFF(MICROSECOND, {EPOCH}, {time}) * 0.000001)")
+    }
+
+    fn now_in(&self, column: &Column) -> String {
+        let now = Dialect::MySql.now();
+        column.zone.as_ref().map_or(now.to_owned(), |zone| {
+            format!("CONVERT_TZ({now}, '+00:00', {})", Dialect::MySql.literal(zone))
+        })
     }
 }

@@ -3,8 +3,9 @@
 use async_trait::async_trait;
 use postroom::{Dialect, TableName};
 
-use super::{OWN_SCHEMA, Postgres};
-use crate::sql::dialect::{Catalog, UNDONE_COMMIT, literals};
+use super::{OWN_SCHEMA, Postgres, explain_replication};
+use crate::base::threads::blocking;
+use crate::sql::dialect::{Catalog, UNDONE_COMMIT, literals, unless_utc};
 use crate::sql::table::unique_keys;
 use crate::sql::{Column, Database, Fields, Kind, Sequence, Table};
 use crate::{Error, Finding, Result};
@@ -104,27 +105,36 @@ impl Catalog for Postgres {
         }
     }
 
-    async fn durability_warnings(&self, db: &Database) -> Result<Vec<Finding>> {
-        let sql = "SELECT current_setting('fsync') = 'off' AS skips_fsync,
-                current_setting('synchronous_commit') = 'off' AS is_asynchronous,
-                (SELECT min(setrole::regrole::text) FROM pg_db_role_setting
-                 WHERE setrole <> 0 AND 'synchronous_commit=off' = ANY (setconfig) AND setdatabase
-                    IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))) AS role";
-        let (row, mut found) = (db.query_one(sql).await?, Vec::new());
-        let mut warn = |setting: &str, fix: &str| {
-            found.push(Finding::warning(format!("{setting}, {UNDONE_COMMIT}"), fix));
+    /// A pool's sessions are all in UTC, which hides it. Without a URL, that of the logs stands in.
+    async fn default_zone(&self, db: &Database) -> Result<Option<String>> {
+        const OF_DATABASE_OR_LOGS: &str = "SELECT coalesce((
+            SELECT substr(setting, 10) FROM pg_db_role_setting, unnest(setconfig) setting
+            WHERE setrole = 0 AND setting ILIKE 'timezone=%'
+              AND setdatabase = (SELECT oid FROM pg_database WHERE datname = current_database())
+            ), current_setting('log_timezone'))";
+        let zone: String = match db.server().cloned() {
+            None => db.value(OF_DATABASE_OR_LOGS).await?,
+            Some(server) => {
+                blocking(move || {
+                    postroom_pgwal::default_time_zone(&server).map_err(explain_replication)
+                })
+                .await?
+            }
         };
-        if row.is_true("skips_fsync")? {
-            warn("fsync is off", "ALTER SYSTEM SET fsync = on; SELECT pg_reload_conf();");
-        }
-        let fix = "run SET LOCAL synchronous_commit = on; in the transactions that write events";
-        if let Some(role) = row.optional_text("role")? {
-            let setting = format!("synchronous_commit is off for role {role}");
-            warn(&setting, &format!("if that role writes events, {fix}"));
-        } else if row.is_true("is_asynchronous")? {
-            warn("synchronous_commit is off", fix);
-        }
-        Ok(found)
+        // The server's own offsets count westwards, as they do after a zone's abbreviation.
+        Ok(unless_utc(&zone).map(|zone| match zone.starts_with(['+', '-']) {
+            true => format!("UTC{zone}"),
+            false => zone,
+        }))
+    }
+
+    async fn durability_warnings(&self, db: &Database) -> Result<Vec<Finding>> {
+        let skips_fsync = db.is_true("SELECT current_setting('fsync') = 'off'").await?;
+        let warning = Finding::warning(
+            format!("fsync is off, {UNDONE_COMMIT}"),
+            "ALTER SYSTEM SET fsync = on; SELECT pg_reload_conf();",
+        );
+        Ok(Vec::from_iter(skips_fsync.then_some(warning)))
     }
 }
 
@@ -133,6 +143,7 @@ impl Catalog for Postgres {
 fn columns_query(table_oid: u32) -> String {
     format!(
         "SELECT a.attname, a.attnum, a.atttypid, base.typname, NOT a.attnotnull AS nullable,
+                format_type(base.oid, -1) AS type_name,
                 pg_get_expr(d.adbin, d.adrelid) AS default_sql, a.attgenerated <> '' AS is_computed,
                 EXISTS (SELECT FROM pg_constraint k
                         WHERE k.conrelid = a.attrelid AND k.contype = 'p' AND a.attnum = ANY (k.conkey)) AS is_key,
@@ -170,6 +181,7 @@ fn column(row: &Fields) -> Result<Column> {
         "int2" | "int4" | "int8" => Kind::Integer,
         "uuid" => Kind::Uuid,
         "bytea" => Kind::Bytes,
+        "oid" => Kind::LargeObject,
         "bool" => Kind::Boolean,
         "bit" => Kind::Bit,
         "timestamp" | "timestamptz" | "date" => Kind::Time,
@@ -191,7 +203,9 @@ fn column(row: &Fields) -> Result<Column> {
         nullable: row.is_true("nullable")?,
         default: row.optional::<String>("default_sql")?.filter(|sql| !sql.starts_with("NULL")),
         is_computed: row.is_true("is_computed")?,
-        is_datetime: false,
+        type_name: row.get("type_name")?,
+        has_no_zone: ["timestamp", "date"].contains(&row.text("typname")?),
+        zone: None,
         in_primary_key: row.is_true("is_key")?,
         sequence,
         allowed: row.optional("allowed")?,

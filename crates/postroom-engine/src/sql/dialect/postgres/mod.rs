@@ -11,20 +11,12 @@ use postroom::Dialect;
 
 pub(in crate::sql) use self::connect::{connect, resolve};
 pub(crate) use self::connect::{explain, explain_replication};
-use super::{Syntax, has_local_default, typed_equals, utc};
+use super::{Syntax, typed_equals, utc};
 use crate::sql::{Column, Kind};
 use crate::{Error, Result};
 
 /// Where new state tables go. The migration tools of ORMs don't look there.
 pub(crate) const OWN_SCHEMA: &str = "postroom";
-
-/// The zone that the application's sessions get. This session's own is always UTC, and hides the
-/// cluster's, for which that of the logs stands in.
-const USUAL_ZONE: &str = "(SELECT coalesce((
-    SELECT substr(setting, 10) FROM pg_db_role_setting, unnest(setconfig) setting
-    WHERE setrole = 0 AND setting ILIKE 'timezone=%'
-      AND setdatabase = (SELECT oid FROM pg_database WHERE datname = current_database())
-), current_setting('log_timezone')))";
 
 pub(super) struct Postgres;
 
@@ -90,7 +82,18 @@ impl Syntax for Postgres {
     }
 
     fn time_of(&self, column: &Column) -> Option<String> {
-        (column.kind == Kind::Time).then(|| Dialect::Postgres.identifier(&column.name))
+        let name = Dialect::Postgres.identifier(&column.name);
+        match column.kind {
+            Kind::Time if column.has_no_zone => {
+                Some(format!("({name}::timestamp AT TIME ZONE {})", zone_sql(column)))
+            }
+            Kind::Time => Some(name),
+            Kind::Integer => {
+                let unit = Dialect::Postgres.units_per_second(&name);
+                Some(format!("to_timestamp(greatest({name} / ({unit})::float8, {name} * 0))"))
+            }
+            _ => None,
+        }
     }
 
     fn time_ago(&self, age: Duration) -> String {
@@ -101,33 +104,32 @@ impl Syntax for Postgres {
         format!("timestamptz '{}Z'", utc(time))
     }
 
-    fn age_seconds(&self, column: &Column) -> Option<String> {
-        let name = self.time_of(column)?;
-        let zone = if has_local_default(column) { USUAL_ZONE } else { "'UTC'" };
-        Some(format!(
-            "CASE WHEN isfinite({name}) THEN extract(epoch FROM now() - CASE
-                 WHEN pg_typeof({name}) = 'timestamp'::regtype THEN {name}::timestamp AT TIME ZONE {zone}
-                 ELSE {name}::timestamptz END) END"
-        ))
+    fn epoch_seconds(&self, time: &str) -> String {
+        format!("date_part('epoch', {time})")
+    }
+
+    fn now_in(&self, column: &Column) -> String {
+        match column.has_no_zone {
+            true => format!("(now() AT TIME ZONE {})", zone_sql(column)),
+            false => "now()".to_owned(),
+        }
     }
 }
 
+/// As a zone's name, `+02:00` would mean west of Greenwich.
+fn zone_sql(column: &Column) -> String {
+    let zone = column.zone.as_deref().unwrap_or("UTC");
+    let prefix = if zone.starts_with(['+', '-']) { "interval " } else { "" };
+    format!("{prefix}{}", Dialect::Postgres.literal(zone))
+}
+
 pub(crate) fn do_block(body: &str) -> String {
-    format!("DO {};", dollar_quoted(&format!("BEGIN\n    {body}\nEND")))
+    format!("DO {};", Dialect::Postgres.dollar_quoted(&format!("BEGIN\n    {body}\nEND")))
 }
 
 /// DDL that waits for a lock makes every other statement wait behind it, so this doesn't wait long.
 pub(crate) fn briefly_locking(statements: &[String]) -> String {
     do_block(&format!("SET LOCAL lock_timeout = '500ms';\n    {}", statements.join("\n    ")))
-}
-
-/// Quotes a PL/pgSQL body that may hold users' names.
-pub(crate) fn dollar_quoted(body: &str) -> String {
-    let mut tag = "$$".to_owned();
-    while body.contains(&tag) {
-        tag.insert(1, 'q');
-    }
-    format!("{tag} {body} {tag}")
 }
 
 #[cfg(test)]

@@ -100,6 +100,10 @@ impl Catalog for Sqlite {
         Ok(None)
     }
 
+    async fn default_zone(&self, _: &Database) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     /// Each writer chooses for itself, and leaves no trace of it.
     async fn durability_warnings(&self, _: &Database) -> Result<Vec<Finding>> {
         Ok(Vec::new())
@@ -121,7 +125,9 @@ fn column(row: &Fields, sequence: Option<Sequence>) -> Result<Column> {
     let default = row.optional::<String>("dflt_value")?;
     Ok(Column {
         name: row.get("name")?,
+        type_name: declared.to_owned(),
         kind: hint.map_or(Kind::Text, |(_, kind)| *kind),
+        has_no_zone: hint.is_none_or(|(_, kind)| *kind == Kind::Time),
         nullable: row.is_true("nullable")? && sequence.is_none(),
         default: default.filter(|sql| !sql.eq_ignore_ascii_case("NULL")),
         in_primary_key: row.is_true("is_key")?,

@@ -1,4 +1,4 @@
-//! SQLite's SQL. Any column may hold any kind of value, and a time is text or seconds.
+//! SQLite's SQL. Any column may hold any kind of value, and a time is text or a number.
 
 mod catalog;
 mod connect;
@@ -73,9 +73,13 @@ impl Syntax for Sqlite {
         Some(format!("{} IN ({values})", self.as_text(column)))
     }
 
-    /// A value that is no time gives NULL.
+    /// A value that is no time gives NULL. The only zone but UTC is the machine's.
     fn time_of(&self, column: &Column) -> Option<String> {
-        Some(format!("unixepoch({}, 'auto', 'subsec')", self.as_text(column)))
+        let name = self.as_text(column);
+        Some(match column.zone {
+            None => Dialect::sqlite_seconds(&name),
+            Some(_) => format!("unixepoch({name}, 'utc', 'subsec')"),
+        })
     }
 
     fn time_ago(&self, age: Duration) -> String {
@@ -86,7 +90,14 @@ impl Syntax for Sqlite {
         format!("unixepoch('{}', 'subsec')", utc(time))
     }
 
-    fn age_seconds(&self, column: &Column) -> Option<String> {
-        Some(format!("unixepoch('subsec') - {}", self.time_of(column)?))
+    fn epoch_seconds(&self, time: &str) -> String {
+        format!("({time})")
+    }
+
+    fn now_in(&self, column: &Column) -> String {
+        match column.zone {
+            None => Dialect::Sqlite.now().to_owned(),
+            Some(_) => "strftime('%Y-%m-%d %H:%M:%f', 'now', 'localtime')".to_owned(),
+        }
     }
 }

@@ -1,0 +1,61 @@
+//! Polling only where a table's numbers follow the commits of each key's writers.
+
+use super::Start;
+use crate::contract::Plan;
+use crate::outbox::Outbox;
+use crate::outbox::dialect::OrderFault;
+use crate::spec::{Mode, Risk};
+use crate::sql::Database;
+use crate::store::Phase;
+use crate::{Finding, Result};
+
+/// Events with no key have no order to keep.
+async fn fault(db: &Database, outbox: &Outbox) -> Result<Option<OrderFault>> {
+    if outbox.layout.has_key() { outbox.sql().order_fault(db, outbox).await } else { Ok(None) }
+}
+
+pub(crate) async fn is_kept(db: &Database, outbox: &Outbox) -> Result<bool> {
+    Ok(fault(db, outbox).await?.is_none())
+}
+
+impl Start<'_> {
+    /// `phase` is that of a route that tails.
+    pub(super) async fn plan_order(&self, phase: Option<Phase>, plan: &mut Plan) -> Result<()> {
+        let Self { db, outbox, claim, .. } = *self;
+        let table = &outbox.table.name;
+        let Some(OrderFault { cause, fix, cure }) = fault(db, outbox).await? else {
+            plan.note("order", None);
+            return Ok(());
+        };
+        let problem =
+            format!("table \"{table}\" may not have a key's events in commit order: {cause}");
+        match cure.filter(|_| self.was_made_by_init) {
+            Some(sql) => {
+                let is_needed = claim.mode == Mode::Poll && !self.route.accepts(Risk::Order);
+                let db = db.clone();
+                plan.step(format!("add the order trigger to \"{table}\""), async move {
+                    match db.execute(db.syntax().migration(&sql)).await {
+                        Err(error) if is_needed => return Err(error),
+                        Err(error) => error.context("cannot add the order trigger").warn(),
+                        Ok(_) => {}
+                    }
+                    Ok(())
+                });
+            }
+            None if claim.mode == Mode::Poll => plan.risk("order", Risk::Order, problem, fix),
+            // Nothing can tell in which order the rows that are there were committed.
+            None if phase == Some(Phase::Drain)
+                && outbox.has_rows(db, &outbox.to_send_sql()).await? =>
+            {
+                let problem =
+                    format!("{problem}; that concerns only the rows from before the slot");
+                plan.note(
+                    "order",
+                    [Finding::warning(problem, "`postroom init URL` cures it for any later drain")],
+                );
+            }
+            None => {}
+        }
+        Ok(())
+    }
+}

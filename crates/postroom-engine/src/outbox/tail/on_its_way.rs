@@ -1,0 +1,38 @@
+//! The rows that a tailing route has read and not yet settled, which a look at the table passes over.
+
+use std::collections::HashSet;
+use std::sync::Mutex;
+
+use crate::base::threads::lock;
+use crate::outbox::Outbox;
+use crate::sql::Column;
+
+impl Outbox {
+    /// What both the WAL and the table know a row by.
+    pub(super) fn locator_column(&self) -> crate::Result<&Column> {
+        if self.has_moving_handle() { Ok(&self.layout.id) } else { self.handle_column() }
+    }
+
+    pub(super) fn locator(&self, handle: &str, id: Option<&str>) -> String {
+        id.filter(|_| self.has_moving_handle()).unwrap_or(handle).to_owned()
+    }
+}
+
+/// Their locators, in the order of reading, which is that of settling.
+#[derive(Default)]
+pub(super) struct OnItsWay(Mutex<std::collections::VecDeque<String>>);
+
+impl OnItsWay {
+    pub(super) fn add(&self, locator: String) {
+        lock(&self.0).push_back(locator);
+    }
+
+    pub(super) fn remove_oldest(&self, count: usize) {
+        let rows = &mut *lock(&self.0);
+        rows.drain(..count.min(rows.len()));
+    }
+
+    pub(super) fn copy(&self) -> HashSet<String> {
+        lock(&self.0).iter().cloned().collect()
+    }
+}
