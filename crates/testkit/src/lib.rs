@@ -40,5 +40,6 @@ pub use record::{Pipe, Record, parse_lines};
 pub use relay::{Exit, Postroom, Relay};
 pub use row::{Row, insert_sql};
 pub use sandbox::{Sandbox, peak_memory_bytes};
+pub use standby::Backup;
 pub use wait::wait_until;
 pub use workload::{Workload, Writers};

@@ -34,6 +34,7 @@ impl PgBouncer {
              auth_type = scram-sha-256\n\
              auth_file = users.txt\n\
              pool_mode = transaction\n\
+             server_login_retry = 1\n\
              server_reset_query_always = 1\n",
             cluster.port()
         );
@@ -43,6 +44,10 @@ impl PgBouncer {
         let listens = async || Ok(TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await.is_ok());
         sandbox.wait_while_running("PgBouncer listens", listens).await?;
         Ok(Self { _sandbox: sandbox, port })
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
     }
 
     pub fn url(&self, database: &Database) -> String {

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 
 use crate::postgres::TEST_USER;
-use crate::{Database, Postgres, PostgresOptions, wait_until};
+use crate::{Database, Postgres, PostgresOptions, Sandbox, wait_until};
 
 /// `cargo xtask test` sets it.
 const RECENT_BIN_VARIABLE: &str = "TESTKIT_RECENT_POSTGRES_BIN";
@@ -41,7 +41,79 @@ impl Postgres {
         wait_until("the standby is level", async || Ok(own.count(&is_level).await? == 1)).await
     }
 
+    /// Copies the cluster as it is now: a standby that will get no more of its WAL.
+    pub async fn leave_a_standby_behind(&self) -> Result<()> {
+        let (folder, port) = (self.socket_folder().display(), self.port());
+        let (client, primary) = (
+            Sandbox::unprivileged("basebackup")?,
+            format!("host={folder} port={port} user={TEST_USER}"),
+        );
+        let mut copy = client.command(self.programs.join("pg_basebackup"))?;
+        copy.args(["--checkpoint=fast", "--no-sync", "--dbname", &primary, "--pgdata"]);
+        client.run(copy.arg(self.sandbox.path().join("behind"))).await?;
+        self.sandbox.write("behind/standby.signal", "").map(drop)
+    }
+
+    /// Crashes the cluster, and promotes that standby at the same address. All since is lost.
+    pub async fn fail_over(&self) -> Result<()> {
+        self.crash().await?;
+        let folder = self.sandbox.path();
+        std::fs::remove_dir_all(folder.join("data"))?;
+        std::fs::rename(folder.join("behind"), folder.join("data"))?;
+        self.start().await?;
+        self.promote().await
+    }
+
     pub async fn promote(&self) -> Result<()> {
         self.database("postgres").execute("SELECT pg_promote()").await
+    }
+}
+
+/// A database's contents at some earlier time.
+pub struct Backup(Database);
+
+impl Postgres {
+    pub async fn back_up(&self, database: &Database) -> Result<Backup> {
+        let (script, copy) = (self.dump(database).await?, self.create_database().await?);
+        self.psql(&copy, &script).await.map(|()| Backup(copy))
+    }
+
+    /// Puts it in the database's place at one stroke, whoever is connected.
+    pub async fn restore(&self, database: &Database, Backup(copy): Backup) -> Result<()> {
+        let (name, copy) = (database.name(), copy.name());
+        let swap = format!(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{name}';
+             ALTER DATABASE {name} RENAME TO {copy}_old; ALTER DATABASE {copy} RENAME TO {name}"
+        );
+        let server = self.database("postgres");
+        wait_until("the backup is in place", async || Ok(server.execute(&swap).await.is_ok()))
+            .await?;
+        self.drop_database(self.database(&format!("{copy}_old"))).await
+    }
+
+    /// Transactions a second of these `clients`, each of which runs `script` over and over.
+    pub async fn pgbench(
+        &self,
+        database: &Database,
+        script: &str,
+        clients: usize,
+        seconds: u32,
+    ) -> Result<f64> {
+        let client = Sandbox::new("pgbench")?;
+        let mut pgbench = client.command(self.programs.join("pgbench"))?;
+        pgbench.args([
+            "--no-vacuum",
+            &format!("--client={clients}"),
+            &format!("--time={seconds}"),
+            "--file",
+        ]);
+        let output =
+            pgbench.arg(client.write("script.sql", script)?).arg(database.url()).output()?;
+        let text = String::from_utf8_lossy(&output.stdout);
+        let rate = text
+            .lines()
+            .find_map(|line| line.strip_prefix("tps = ")?.split(' ').next()?.parse().ok());
+        rate.filter(|_| output.status.success())
+            .with_context(|| String::from_utf8_lossy(&output.stderr).into_owned())
     }
 }

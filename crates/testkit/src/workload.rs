@@ -1,10 +1,10 @@
 //! Concurrent writers that act like a service: update an entity, add its events, mostly commit.
 //!
-//! Updating the entity's row first makes a key's writers take turns, and numbers the turns. Each
+//! Updating the entity's row makes a key's writers take turns, and numbers the turns. Each
 //! transaction also notes its events in a journal table. The ledger is read from that, so it is
 //! right even about a COMMIT whose answer was lost in a crash.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -28,6 +28,13 @@ pub struct Workload {
     pub role: Option<String>,
     /// Whether a writer reconnects after an error. Otherwise any error fails the test.
     pub expect_outages: bool,
+    /// Whether half the transactions insert some or all of their events before that update, as an
+    /// ORM has them do.
+    pub inserts_first: bool,
+    /// Begins each transaction.
+    pub begin: &'static str,
+    /// Comes after the inserts that come first.
+    pub after_inserting: &'static str,
 }
 
 /// A running [`Workload`].
@@ -42,11 +49,23 @@ struct Shared {
     stopping: AtomicBool,
     committed: AtomicUsize,
     attempted: Mutex<HashMap<String, Row>>,
+    /// The ids of the events for which a COMMIT was sent.
+    meant: Mutex<HashSet<String>>,
+    /// Each transaction shares it.
+    turn: tokio::sync::RwLock<()>,
 }
 
 impl Default for Workload {
     fn default() -> Self {
-        Self { writers: 8, most_events_per_transaction: 3, role: None, expect_outages: false }
+        Self {
+            writers: 8,
+            most_events_per_transaction: 3,
+            role: None,
+            expect_outages: false,
+            inserts_first: false,
+            begin: "BEGIN",
+            after_inserting: "SELECT 1",
+        }
     }
 }
 
@@ -70,6 +89,8 @@ impl Workload {
             stopping: AtomicBool::new(false),
             committed: AtomicUsize::new(0),
             attempted: Mutex::default(),
+            meant: Mutex::default(),
+            turn: tokio::sync::RwLock::default(),
         });
         let tasks = (0..shared.workload.writers).map(|_| Arc::clone(&shared).write()).collect();
         Ok(Writers { shared, tasks })
@@ -93,8 +114,18 @@ impl Writers {
         .await
     }
 
+    /// No transaction is open while this is held.
+    pub async fn pause(&self) -> tokio::sync::RwLockWriteGuard<'_, ()> {
+        self.shared.turn.write().await
+    }
+
     /// Stops the writers, and returns what they committed.
     pub async fn finish(self) -> Result<Ledger> {
+        Ok(self.finish_after_failovers().await?.0)
+    }
+
+    /// Also returns the ids of events that may have been committed on a server that is gone.
+    pub async fn finish_after_failovers(self) -> Result<(Ledger, HashSet<String>)> {
         self.shared.stopping.store(true, Ordering::Relaxed);
         self.tasks.join_all().await.into_iter().collect::<Result<()>>()?;
         let ids =
@@ -103,7 +134,10 @@ impl Writers {
         ensure!(ids.len() < attempted.len(), "the run was too short for any rollback");
         let mut ledger = Ledger::default();
         ledger.commit(ids.iter().map(|id| &attempted[id]));
-        Ok(ledger)
+        let mut undone =
+            std::mem::take(&mut *self.shared.meant.lock().unwrap_or_else(PoisonError::into_inner));
+        ids.iter().for_each(|id| _ = undone.remove(id));
+        Ok((ledger, undone))
     }
 }
 
@@ -130,6 +164,7 @@ impl Shared {
     }
 
     async fn transact(&self, session: &mut Session) -> Result<()> {
+        let _turn = self.turn.read().await;
         let key = format!("key{}", fastrand::usize(..KEYS));
         let count = fastrand::usize(1..=self.workload.most_events_per_transaction);
         let rows: Vec<_> = (0..count).map(|_| Row::new(self.database.name(), &key)).collect();
@@ -139,12 +174,18 @@ impl Shared {
         let turn = format!("(SELECT turn FROM entities WHERE name = '{key}')");
         let note = |(place, Row { id, .. }): (usize, &Row)| format!("('{id}', {turn}, {place})");
         let notes: Vec<_> = rows.iter().enumerate().map(note).collect();
-        let statements = [
-            "BEGIN".to_owned(),
-            format!("UPDATE entities SET turn = turn + 1 WHERE name = '{key}'"),
-            insert_sql("outbox", &rows),
-            format!("INSERT INTO journal VALUES {}", notes.join(", ")),
-        ];
+        let is_early = self.workload.inserts_first && fastrand::bool();
+        let (early, late) = rows.split_at(if is_early { fastrand::usize(1..=count) } else { 0 });
+        let mut statements = vec![self.workload.begin.to_owned()];
+        if is_early {
+            session.execute(&statements.remove(0)).await?;
+            session.execute(&insert_sql("outbox", early)).await?;
+            session.execute(self.workload.after_inserting).await?;
+            pause().await;
+        }
+        statements.push(format!("UPDATE entities SET turn = turn + 1 WHERE name = '{key}'"));
+        statements.extend((!late.is_empty()).then(|| insert_sql("outbox", late)));
+        statements.push(format!("INSERT INTO journal VALUES {}", notes.join(", ")));
         session.execute(&statements.join("; ")).await?;
 
         // Lingering here makes transactions commit in another order than they inserted.
@@ -152,6 +193,10 @@ impl Shared {
         if fastrand::u32(..ROLLBACK_ONE_IN) == 0 {
             return session.execute("ROLLBACK").await;
         }
+        self.meant
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .extend(rows.into_iter().map(|row| row.id));
         session.execute("COMMIT").await?;
         self.committed.fetch_add(count, Ordering::Relaxed);
         Ok(())

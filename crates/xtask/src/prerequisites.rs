@@ -11,12 +11,12 @@ use crate::{run, workspace};
 
 const OLDEST_JAVA: u32 = 17;
 /// Each has a pom in a folder of testkit, and gets its jars in one of `target`.
-const JAVA_SERVERS: [&str; 2] = ["kafka", "debezium"];
+const JAVA_PROGRAMS: [&str; 3] = ["kafka", "debezium", "hibernate"];
 const POSTGRES_VARIABLE: &str = "TESTKIT_POSTGRES_BIN";
 const COPY_JARS: &str = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies";
 
 pub(crate) fn install() -> Result<()> {
-    let missing_jars: Vec<_> = JAVA_SERVERS.into_iter().filter(|name| !has_jars(name)).collect();
+    let missing_jars: Vec<_> = JAVA_PROGRAMS.into_iter().filter(|name| !has_jars(name)).collect();
 
     let packages = [
         ("build-essential", ["cc", "c++", "make"].into_iter().all(has_program)),
@@ -33,7 +33,7 @@ pub(crate) fn install() -> Result<()> {
         ("nodejs", has_program("node")),
         ("npm", has_program("npm")),
         ("python3-venv", output_of("python3", &["-c", "import ensurepip"]).is_some()),
-        ("default-jre-headless", has_java()),
+        ("default-jdk-headless", has_java() && has_program("javac")),
         ("maven", missing_jars.is_empty() || has_program("mvn")),
     ];
     let missing: Vec<_> = packages.iter().filter(|(_, has)| !has).map(|(name, _)| *name).collect();

@@ -8,16 +8,21 @@ use crate::fixture::{Source, postroom};
 in_both_modes!(at_least_once, exactly_once);
 
 async fn at_least_once(source: Source) -> Result<()> {
-    run(Setup { tails: source == Source::Tail, exactly_once: false }).await
+    run(Setup { tails: source == Source::Tail, exactly_once: false, is_pooled: false }).await
+}
+
+#[tokio::test]
+async fn through_a_pooler() -> Result<()> {
+    run(Setup { tails: false, exactly_once: false, is_pooled: true }).await
 }
 
 async fn exactly_once(source: Source) -> Result<()> {
-    run(Setup { tails: source == Source::Tail, exactly_once: true }).await
+    run(Setup { tails: source == Source::Tail, exactly_once: true, is_pooled: false }).await
 }
 
 /// As many faults as there are in one deck, so that every kind is dealt.
 async fn run(setup: Setup) -> Result<()> {
-    let chaos = Chaos { setup, seed: 1, events: 2000, faults: 18 };
+    let chaos = Chaos { setup, seed: 1, events: 2000, faults: 22 };
     println!("{}", chaos.run(&postroom("")).await?);
     Ok(())
 }

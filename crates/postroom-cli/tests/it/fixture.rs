@@ -66,10 +66,20 @@ pub(crate) struct Outbox {
     /// The table's name in SQL.
     pub(crate) table: String,
     pub(crate) ledger: Ledger,
+    /// Set where nothing keeps the order of writers that insert first. Most tests have none.
+    pub(crate) accepts_disorder: bool,
 }
 
 pub(crate) fn postroom(arguments: &str) -> Postroom {
     Postroom::new(env!("CARGO_BIN_EXE_postroom")).args(arguments)
+}
+
+/// The records' values, as text.
+pub(crate) fn values(records: &[Record]) -> Vec<String> {
+    let text = |record: &Record| {
+        String::from_utf8_lossy(record.value.as_deref().unwrap_or_default()).into()
+    };
+    records.iter().map(text).collect()
 }
 
 pub(crate) fn ledger_of<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Ledger {
@@ -118,12 +128,12 @@ impl Outbox {
 
     pub(crate) fn in_database(database: Database, source: Source) -> Self {
         let (url, table) = (database.url().to_owned(), "outbox".to_owned());
-        Self { source, database, url, table, ledger: Ledger::default() }
+        Self { source, database, url, table, ledger: Ledger::default(), accepts_disorder: true }
     }
 
     pub(crate) async fn initialised(self) -> Result<Self> {
         self.init().succeeds().await?;
-        Ok(self)
+        Ok(Self { accepts_disorder: self.source == Source::MySql, ..self })
     }
 
     pub(crate) fn init(&self) -> Postroom {
@@ -132,7 +142,8 @@ impl Outbox {
 
     /// Any command that takes a route's flags.
     pub(crate) fn command(&self, arguments: &str) -> Postroom {
-        postroom(arguments).flag("--from", &self.url)
+        let command = postroom(arguments).flag("--from", &self.url);
+        if self.accepts_disorder { command.args("--accept-risk order") } else { command }
     }
 
     pub(crate) fn peek(&self) -> Postroom {
@@ -141,7 +152,7 @@ impl Outbox {
 
     pub(crate) fn run_to(&self, destination: &str) -> Postroom {
         let mode = self.source.mode();
-        postroom("run").flag("--from", &self.url).flag("--mode", mode).flag("--to", destination)
+        self.command("run").flag("--mode", mode).flag("--to", destination)
     }
 
     pub(crate) fn run(&self) -> Postroom {

@@ -111,7 +111,7 @@ fn body(table: &TableName, seq: &str, key: Option<&str>) -> String {
     column_name name;
     number bigint;
 BEGIN
-    IF current_query() <> 'COMMIT' THEN
+    IF current_query() <> ALL ('{{COMMIT,COMMIT;,commit,commit;}}') THEN
         is_early := current_setting('postroom.deferred_at', true) IS DISTINCT FROM statement_timestamp()::text
             AND (current_query() ~* 'set[[:space:]]+constraints'
                 OR statement_timestamp() > now() AND current_query() !~* '^(commit|end|prepare)');

@@ -8,6 +8,7 @@ use tokio::time::sleep;
 
 use super::Setup;
 use super::system::{Link, System};
+use crate::Writers;
 
 const MOST_AT_ONCE: usize = 4;
 const LONGEST_BRIEF_MS: u64 = 700;
@@ -27,10 +28,14 @@ enum Fault {
     BlackHole(Link),
     WithholdReplies(Link),
     DropSlot,
+    FailOver,
+    AddColumn,
+    RestartIds,
+    RestoreInbox,
 }
 
 /// Each with its share of a deck, which is dealt to its end before it is shuffled again.
-const DECK: [(Fault, usize); 14] = [
+const DECK: [(Fault, usize); 18] = [
     (Fault::KillLeader, 5),
     (Fault::KillAnyRelay, 1),
     (Fault::KillConsumer, 1),
@@ -45,6 +50,10 @@ const DECK: [(Fault, usize); 14] = [
     (Fault::WithholdReplies(Link::Postgres), 1),
     (Fault::WithholdReplies(Link::Kafka), 1),
     (Fault::DropSlot, 1),
+    (Fault::FailOver, 1),
+    (Fault::AddColumn, 1),
+    (Fault::RestartIds, 1),
+    (Fault::RestoreInbox, 1),
 ];
 
 pub(super) struct Schedule {
@@ -73,11 +82,15 @@ impl Schedule {
     }
 
     /// Lets faults overlap, and then ends them all.
-    pub(super) async fn strike_a_few(&mut self, system: &mut System) -> Result<()> {
+    pub(super) async fn strike_a_few(
+        &mut self,
+        system: &mut System,
+        writers: &Writers,
+    ) -> Result<()> {
         for _ in 0..self.rng.usize(1..=MOST_AT_ONCE) {
             let (fault, any) = (self.deal(), self.rng.usize(..));
             let pause = Duration::from_millis(self.rng.u64(..LONGEST_BRIEF_MS));
-            if strike(fault, any, system).await? {
+            if strike(fault, any, system, writers).await? {
                 *self.counts.entry(format!("{fault:?}")).or_default() += 1;
             }
             sleep(if fault == Fault::FreezeLeaderPastItsLease { LONG } else { pause }).await;
@@ -101,7 +114,7 @@ impl Schedule {
 }
 
 /// Returns whether there was anything to strike.
-async fn strike(fault: Fault, any: usize, system: &mut System) -> Result<bool> {
+async fn strike(fault: Fault, any: usize, system: &mut System, writers: &Writers) -> Result<bool> {
     match fault {
         Fault::KillLeader => system.kill_relay(system.leader(any).await).await?,
         Fault::KillAnyRelay => system.kill_relay(any).await?,
@@ -115,6 +128,10 @@ async fn strike(fault: Fault, any: usize, system: &mut System) -> Result<bool> {
         Fault::BlackHole(link) => system.proxy(link).black_hole(),
         Fault::WithholdReplies(link) => system.proxy(link).withhold_replies(),
         Fault::DropSlot => return system.drop_slot().await,
+        Fault::FailOver => system.fail_over().await?,
+        Fault::AddColumn => return system.add_column().await,
+        Fault::RestartIds => system.restart_ids(writers).await?,
+        Fault::RestoreInbox => system.restore_inbox().await?,
     }
     Ok(true)
 }

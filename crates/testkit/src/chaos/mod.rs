@@ -3,6 +3,7 @@
 //! The seed fixes which faults strike, in which order and for how long. It can't fix where each
 //! process happens to be at that moment.
 
+mod changes;
 mod faults;
 mod rolling;
 mod system;
@@ -22,6 +23,8 @@ use crate::{Postroom, Verdict};
 pub struct Setup {
     pub tails: bool,
     pub exactly_once: bool,
+    /// Whether they go through PgBouncer.
+    pub is_pooled: bool,
 }
 
 /// A run goes on until it has had this many events and this many faults.
@@ -41,23 +44,29 @@ pub struct Outcome {
 }
 
 impl Setup {
-    pub const ALL: [Self; 4] = [
-        Self { tails: false, exactly_once: false },
-        Self { tails: true, exactly_once: false },
-        Self { tails: false, exactly_once: true },
-        Self { tails: true, exactly_once: true },
+    pub const ALL: [Self; 5] = [
+        Self { tails: false, exactly_once: false, is_pooled: false },
+        Self { tails: false, exactly_once: false, is_pooled: true },
+        Self { tails: true, exactly_once: false, is_pooled: false },
+        Self { tails: false, exactly_once: true, is_pooled: false },
+        Self { tails: true, exactly_once: true, is_pooled: false },
     ];
+
+    fn flags(self) -> String {
+        let mode = if self.tails { "tail" } else { "poll" };
+        format!("--mode {mode}{}", if self.exactly_once { " --exactly-once" } else { "" })
+    }
 }
 
 impl Chaos {
     /// Fails if an event is lost, invented or reordered, has two effects, or is repeated under
-    /// `--exactly-once`, and if any process ends by itself.
+    /// `--exactly-once` though no failover lost its mark, and if any process ends by itself.
     pub async fn run(&self, postroom: &Postroom) -> Result<Outcome> {
         let mut system = System::start(postroom, self.setup, 1).await?;
         let mut schedule = Schedule::new(self.seed, self.setup);
         let mut writers = system.start_writers(self.events / self.faults.max(1)).await?;
         while schedule.struck() < self.faults || writers.committed() < self.events {
-            schedule.strike_a_few(&mut system).await?;
+            schedule.strike_a_few(&mut system, &writers).await?;
             // Or most faults would find the relays still recovering from the last ones.
             system.wait_for_progress().await?;
         }
@@ -68,8 +77,7 @@ impl Chaos {
 
 impl fmt::Display for Setup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mode = if self.tails { "tail" } else { "poll" };
-        write!(f, "--mode {mode}{}", if self.exactly_once { " --exactly-once" } else { "" })
+        write!(f, "{}{}", self.flags(), if self.is_pooled { ", through PgBouncer" } else { "" })
     }
 }
 

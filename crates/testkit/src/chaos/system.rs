@@ -6,7 +6,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::{Outcome, Setup};
 use crate::{
-    Database, Kafka, Postgres, Postroom, Proxy, Record, Relay, USER, Workload, Writers, wait_until,
+    Database, Kafka, PgBouncer, Postgres, Postroom, Proxy, Record, Relay, USER, Workload, Writers,
+    wait_until,
 };
 
 pub(super) const RELAYS: usize = 3;
@@ -28,15 +29,19 @@ pub(super) enum Link {
 
 pub(super) struct System {
     setup: Setup,
-    relays: Vec<Relay>,
+    pub(super) relays: Vec<Relay>,
     consumer: Option<Relay>,
     run_relay: Postroom,
     run_consumer: Postroom,
     to_postgres: Proxy,
     to_brokers: Vec<Proxy>,
-    orders: Database,
-    kitchen: Database,
-    postgres: Postgres,
+    _pooler: Option<PgBouncer>,
+    pub(super) orders: Database,
+    pub(super) kitchen: Database,
+    pub(super) postgres: Postgres,
+    pub(super) columns_added: usize,
+    /// The ids of the rows that were unsent just after a failover.
+    pub(super) unmarked_by_failover: BTreeSet<String>,
     pub(super) brokers: Vec<Kafka>,
     is_postgres_down: bool,
     brokers_down: BTreeSet<usize>,
@@ -53,18 +58,28 @@ impl System {
         command("init --inbox").arg(kitchen.url()).succeeds().await?;
         brokers[0].create_topic(&topic_of(&orders), PARTITIONS).await?;
 
-        let to_postgres = Proxy::start(postgres.port()).await?;
+        // Ids that come again after a failover or a restart. The other runs have UUIDs.
+        orders.execute("ALTER TABLE outbox ADD COLUMN number bigserial").await?;
+        let ids = if setup.exactly_once { "id" } else { "number" };
+
+        let pooler = if setup.is_pooled { Some(PgBouncer::start(&postgres).await?) } else { None };
+        let to_postgres =
+            Proxy::start(pooler.as_ref().map_or(postgres.port(), PgBouncer::port)).await?;
         let mut to_brokers = Vec::new();
         for broker in &brokers {
             to_brokers.push(broker.behind_proxy().await?.proxy);
         }
         let ports: Vec<_> = to_brokers.iter().map(|p| format!("127.0.0.1:{}", p.port())).collect();
-        let run_relay = command(&format!("run {setup} --to kafka://{}", ports.join(",")))
-            .flag("--from", crate::postgres::url(USER, to_postgres.port(), orders.name()))
-            // The defaults are made for slow networks, and would have a run spend its time waiting.
-            .args("--from-option connect_timeout=3 --to-option socket.timeout.ms=4000")
-            .args("--to-option socket.connection.setup.timeout.ms=3000")
-            .args("--to-option api.version.request.timeout.ms=3000");
+        let run_relay = command(&format!(
+            "run {} --column id={ids} --to kafka://{}",
+            setup.flags(),
+            ports.join(",")
+        ))
+        .flag("--from", crate::postgres::url(USER, to_postgres.port(), orders.name()))
+        // The defaults are made for slow networks, and would have a run spend its time waiting.
+        .args("--from-option connect_timeout=3 --to-option socket.timeout.ms=4000")
+        .args("--to-option socket.connection.setup.timeout.ms=3000")
+        .args("--to-option api.version.request.timeout.ms=3000");
         let run_consumer = command("run --group kitchen")
             .flag("--from", brokers[0].url())
             .flag("--subscribe", topic_of(&orders))
@@ -82,6 +97,9 @@ impl System {
             kitchen,
             postgres,
             brokers,
+            _pooler: pooler,
+            columns_added: 0,
+            unmarked_by_failover: BTreeSet::new(),
             is_postgres_down: false,
             brokers_down: BTreeSet::new(),
         })
@@ -95,6 +113,7 @@ impl System {
     pub(super) async fn start_writers(&self, events_per_fault: usize) -> Result<Writers> {
         let workload = Workload {
             expect_outages: true,
+            inserts_first: true,
             most_events_per_transaction: (events_per_fault / TRANSACTIONS_PER_FAULT).max(3),
             ..Workload::default()
         };
@@ -211,18 +230,30 @@ impl System {
         }
     }
 
+    /// However many rows are left, the relay only has to keep moving.
+    pub(super) async fn wait_until_all_is_marked(&self) -> Result<()> {
+        let unsent = async || self.orders.count("outbox WHERE published_at IS NULL").await;
+        while let left @ 1.. = unsent().await? {
+            self.wait_until("more rows are marked", async || Ok(unsent().await? < left)).await?;
+        }
+        Ok(())
+    }
+
     pub(super) async fn judge(
         mut self,
         writers: Writers,
         faults: BTreeMap<String, usize>,
     ) -> Result<Outcome> {
-        let ledger = writers.finish().await?;
-        let all_sent =
-            async || Ok(self.orders.count("outbox WHERE published_at IS NULL").await? == 0);
-        self.wait_until("every row is marked", all_sent).await?;
+        let (ledger, mut undone) = writers.finish_after_failovers().await?;
+        // Only a failover takes back a commit, and its event may have been sent by then.
+        undone.retain(|_| faults.contains_key("FailOver"));
+        self.wait_until_all_is_marked().await?;
+        let records = self.brokers[0].read(&self.topic()).await?;
+        let records: Vec<_> = records.into_iter().map(with_ledger_id).collect();
+        let events: BTreeSet<_> = records.iter().map(|record| record.header("id")).collect();
         // However far behind the consumer is, it only has to keep moving.
         let mut applied = 0;
-        while applied < ledger.len() {
+        while applied < events.len() {
             let has_moved = async || Ok(self.kitchen.count("effects").await? > applied);
             if self.wait_until("the consumer goes on", has_moved).await.is_err() {
                 break;
@@ -233,11 +264,20 @@ impl System {
             process.terminate().await?;
         }
 
-        let records = self.brokers[0].read(&self.topic()).await?;
-        let verdict = ledger.check(&records).context("in Kafka")?;
-        ensure!(!self.setup.exactly_once || verdict.repeated.is_empty(), "in Kafka: {verdict}");
+        let stands = |record: &Record| record.header("id").is_none_or(|id| !undone.contains(id));
+        let verdict = ledger
+            .check(&Vec::from_iter(records.into_iter().filter(stands)))
+            .context("in Kafka")?;
+        let are_explained =
+            verdict.repeated.iter().all(|id| self.unmarked_by_failover.contains(id));
+        ensure!(!self.setup.exactly_once || are_explained, "in Kafka: {verdict}");
         let effects = self.kitchen.rows("SELECT topic, id, key, payload FROM effects ORDER BY n");
-        let effects: Vec<_> = effects.await?.iter().map(|row| as_record(row)).collect();
+        let effects: Vec<_> = effects
+            .await?
+            .iter()
+            .map(|row| with_ledger_id(as_record(row)))
+            .filter(stands)
+            .collect();
         ledger.check_exactly_once(&effects).context("in the consumer's database")?;
         Ok(Outcome { events: ledger.len(), faults, verdict })
     }
@@ -245,6 +285,12 @@ impl System {
 
 fn topic_of(orders: &Database) -> String {
     format!("outbox.event.{}", orders.name())
+}
+
+/// The ledger knows an event by the UUID in its payload.
+fn with_ledger_id(record: Record) -> Record {
+    let id = record.value.as_ref().and_then(|json| json.split(|byte| *byte == b'"').nth(3));
+    Record { headers: vec![("id".to_owned(), id.map(<[u8]>::to_vec))], ..record }
 }
 
 fn as_record(effect: &[String]) -> Record {

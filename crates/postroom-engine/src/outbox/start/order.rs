@@ -7,7 +7,7 @@ use crate::outbox::dialect::OrderFault;
 use crate::spec::{Mode, Risk};
 use crate::sql::Database;
 use crate::store::Phase;
-use crate::{Finding, Result};
+use crate::{Error, Finding, Result};
 
 /// Events with no key have no order to keep.
 async fn fault(db: &Database, outbox: &Outbox) -> Result<Option<OrderFault>> {
@@ -24,7 +24,16 @@ impl Start<'_> {
         let Self { db, outbox, claim, .. } = *self;
         let table = &outbox.table.name;
         let Some(OrderFault { cause, fix, cure }) = fault(db, outbox).await? else {
-            plan.note("order", None);
+            // The WAL has a row's first number, and the table its last.
+            let layout = &outbox.layout;
+            let is_renumbered = layout.has_key()
+                && layout.seq.as_ref().is_some_and(|seq| seq.name == layout.id.name);
+            let error = Error::failed(format!("the order trigger may give a row of \"{table}\" another \"{}\", which is its id too", layout.id.name))
+                .with_fix("give events an id of their own, and name it with --column id=NAME, or use --mode poll");
+            plan.require(
+                "order",
+                if is_renumbered && claim.mode == Mode::Tail { Err(error) } else { Ok(()) },
+            )?;
             return Ok(());
         };
         let problem =

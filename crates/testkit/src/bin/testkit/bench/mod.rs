@@ -6,6 +6,7 @@ mod figures;
 pub(crate) mod inbox;
 mod load;
 mod measure;
+mod order;
 pub(crate) mod publishers;
 mod rival;
 mod sources;
@@ -17,8 +18,8 @@ use testkit::{Database, Event, Ledger, Postgres, PostgresOptions, Record};
 
 use self::measure::measure;
 
-const PARTS: [&str; 8] =
-    ["sources", "debezium", "snapshot", "delay", "memory", "writers", "brokers", "inbox"];
+const PARTS: [&str; 9] =
+    ["sources", "debezium", "snapshot", "delay", "memory", "writers", "order", "brokers", "inbox"];
 pub(crate) const TOPIC: &str = "outbox.event.order";
 /// With metrics on, as a relay is deployed.
 pub(crate) const DRAIN: &str = "run --once --listen 127.0.0.1:0";
@@ -58,6 +59,7 @@ pub(crate) async fn run(options: &[&str]) -> Result<()> {
             "delay" => rival::delay(&bench, runs).await?,
             "memory" => rival::memory(&bench, runs).await?,
             "writers" => rival::neighbour(&bench, runs).await?,
+            "order" => order::run(&bench, runs).await?,
             "brokers" => brokers::run(&bench, runs).await?,
             _ => inbox::run(&bench, runs).await?,
         }
