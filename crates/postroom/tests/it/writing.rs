@@ -1,5 +1,7 @@
 //! Enqueueing.
 
+use std::time::{Duration, UNIX_EPOCH};
+
 use anyhow::Result;
 use postroom::{Error, Event, IntoOutgoing, Outbox, Outgoing, TraceContext, testing};
 use serde::Serialize;
@@ -72,6 +74,7 @@ async fn every_part_of_an_event_is_kept<DB: Kind>(db: Db<DB>) -> Result<()> {
             .with_trace_context(&trace)
             .with_schema_version(7),
         paid("").with_bytes([]),
+        paid("later").with_not_before(UNIX_EPOCH + Duration::from_millis(2_000_000_000_123)),
         paid("1").with_json(&json!(null))?,
         paid("1"),
     ];
