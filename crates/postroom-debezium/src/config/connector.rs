@@ -204,20 +204,23 @@ impl Connector {
     }
 
     /// Whether the schema and table filters let this table through. System schemas never pass.
-    pub fn captures(&self, schema: &str, table: &str) -> bool {
+    /// Fails if a pattern, even of the snapshot's, can't tell whether it matches.
+    pub fn captures(&self, schema: &str, table: &str) -> Result<bool> {
         let is_system = schema == "information_schema"
             || schema.starts_with("pg_")
             || table == "spatial_ref_sys";
-        !is_system
-            && self.schemas.passes(schema)
-            && self.tables.passes(&format!("{schema}.{table}"))
+        let name = format!("{schema}.{table}");
+        if is_system || !self.schemas.passes(schema)? || !self.tables.passes(&name)? {
+            return Ok(false);
+        }
+        let in_snapshot = Pattern::any_matches(&self.snapshot_tables, &name);
+        in_snapshot.map(|_| true).map_err(|error| error.within("snapshot.include.collection.list"))
     }
 
     /// Whether a captured table is in the snapshot (`snapshot.include.collection.list`).
     pub fn snapshots(&self, schema: &str, table: &str) -> bool {
-        let name = format!("{schema}.{table}");
         self.snapshot_tables.is_empty()
-            || self.snapshot_tables.iter().any(|tables| tables.matches(&name))
+            || Pattern::any_matches(&self.snapshot_tables, &format!("{schema}.{table}")) == Ok(true)
     }
 
     /// The `SELECT` that replaces this table's in the snapshot. Its columns are matched by name.

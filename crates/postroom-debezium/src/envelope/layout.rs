@@ -70,11 +70,15 @@ impl Layout {
             };
             indexes.into_iter().filter_map(column).collect::<Result<Vec<_>>>()
         };
-        let is_wanted = |index: &usize| {
-            settings.columns.passes(&format!("{table}.{}", table.columns[*index].name))
-        };
-        let row = columns((0..table.columns.len()).filter(is_wanted).collect(), false)?;
-        let key = columns(key_of(table, settings), true)?;
+        let mut wanted = Vec::new();
+        for (index, column) in table.columns.iter().enumerate() {
+            wanted.extend(
+                settings.columns.passes(&format!("{table}.{}", column.name))?.then_some(index),
+            );
+        }
+        let row = columns(wanted, false)?;
+        let key = key_of(table, settings).map_err(|error| error.within("message.key.columns"))?;
+        let key = columns(key, true)?;
         Field::check_names(row.iter().map(|column| &column.field))?;
 
         let topic = [&settings.prefix, &table.schema, &table.name].map(String::as_str);
@@ -164,18 +168,22 @@ impl Layout {
 }
 
 /// The columns that `message.key.columns` names, or else the table's own key.
-fn key_of(table: &Table, settings: &Settings) -> Vec<usize> {
+fn key_of(table: &Table, settings: &Settings) -> Result<Vec<usize>> {
     let name = table.to_string();
     let mut key = Vec::new();
-    let patterns = settings.keys.iter().filter(|(tables, _)| tables.matches(&name));
-    for pattern in patterns.flat_map(|(_, columns)| columns) {
-        for (index, column) in table.columns.iter().enumerate() {
-            if pattern.matches(&column.name) && !key.contains(&index) {
-                key.push(index);
+    for (tables, patterns) in &settings.keys {
+        if !tables.matches(&name)? {
+            continue;
+        }
+        for pattern in patterns {
+            for (index, column) in table.columns.iter().enumerate() {
+                if pattern.matches(&column.name)? && !key.contains(&index) {
+                    key.push(index);
+                }
             }
         }
     }
-    if key.is_empty() { table.key.clone() } else { key }
+    Ok(if key.is_empty() { table.key.clone() } else { key })
 }
 
 impl Column {

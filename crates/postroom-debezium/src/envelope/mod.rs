@@ -104,7 +104,7 @@ impl Envelopes {
                 source.commit(*end_lsn);
             }
             Event::Message { prefix, content, lsn, .. } => {
-                if settings.messages.passes(prefix) {
+                if settings.messages.passes(prefix)? {
                     out.push(writer.message(prefix, content, *lsn));
                 }
             }

@@ -37,6 +37,7 @@ pub(crate) struct Settings {
 pub(crate) struct NameFilter {
     patterns: Vec<Pattern>,
     includes: bool,
+    option: String,
 }
 
 impl NameFilter {
@@ -49,11 +50,13 @@ impl NameFilter {
             return Err(Error::new(format!("{include} and {exclude} are both set"))
                 .with_help("keep one of them"));
         }
-        Ok(Self { patterns: if includes { included } else { excluded }, includes })
+        let (patterns, option) = if includes { (included, include) } else { (excluded, exclude) };
+        Ok(Self { patterns, includes, option })
     }
 
-    pub(crate) fn passes(&self, name: &str) -> bool {
-        self.patterns.iter().any(|pattern| pattern.matches(name)) == self.includes
+    pub(crate) fn passes(&self, name: &str) -> Result<bool> {
+        let matches = Pattern::any_matches(&self.patterns, name);
+        Ok(matches.map_err(|error| error.within(&self.option))? == self.includes)
     }
 }
 

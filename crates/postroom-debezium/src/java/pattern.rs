@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use fancy_regex::Regex;
 
+use crate::Error;
 use crate::connect::MAX_CACHE_ENTRIES;
 
 /// In Java, `\p{…}` with one of these names is ASCII. Rust takes some of them for Unicode's properties.
@@ -29,9 +30,23 @@ impl Pattern {
         Self::new(&format!("(?i){java}"))
     }
 
-    pub(crate) fn matches(&self, text: &str) -> bool {
-        self.0.is_match(text).unwrap_or(false)
+    /// Fails if the search gives up. Either answer could then send what must be left out.
+    pub(crate) fn matches(&self, text: &str) -> Result<bool, Error> {
+        self.0.is_match(text).map_err(|_| undecided(text))
     }
+
+    pub(crate) fn any_matches(patterns: &[Self], text: &str) -> Result<bool, Error> {
+        let mut answers = patterns.iter().map(|pattern| pattern.matches(text));
+        answers.find(|answer| *answer != Ok(false)).unwrap_or(Ok(false))
+    }
+}
+
+fn undecided(text: &str) -> Error {
+    let shown: String = text.chars().take(200).collect();
+    Error::new(format!("a pattern backtracks too much to tell whether it matches {shown:?}"))
+        .with_help(
+            "write it without look-arounds and back-references, or without nested repetition",
+        )
 }
 
 fn compile(pattern: &str) -> Result<Regex, String> {
@@ -128,11 +143,11 @@ impl Rewrite {
     }
 
     /// `None` if the pattern doesn't match.
-    pub(crate) fn apply(&mut self, text: &str) -> Option<Arc<str>> {
+    pub(crate) fn apply(&mut self, text: &str) -> Result<Option<Arc<str>>, Error> {
         if let Some(known) = self.known.get(text) {
-            return known.clone();
+            return Ok(known.clone());
         }
-        let rewritten = self.rewrite(text);
+        let rewritten = self.rewrite(text)?;
         if self.known.len() >= MAX_CACHE_ENTRIES {
             self.known.clear();
         }
@@ -140,12 +155,17 @@ impl Rewrite {
         if text.len() < 256 {
             self.known.insert(text.into(), rewritten.clone());
         }
-        rewritten
+        Ok(rewritten)
     }
 
-    fn rewrite(&self, text: &str) -> Option<Arc<str>> {
-        let groups = self.first.captures(text).ok()?.filter(|_| self.whole.matches(text))?;
-        let found = groups.get(0)?;
+    fn rewrite(&self, text: &str) -> Result<Option<Arc<str>>, Error> {
+        if !self.whole.matches(text)? {
+            return Ok(None);
+        }
+        let groups = self.first.captures(text).map_err(|_| undecided(text))?;
+        let Some((found, groups)) = groups.and_then(|groups| Some((groups.get(0)?, groups))) else {
+            return Ok(None);
+        };
         let mut result = text[..found.start()].to_owned();
         for part in &self.parts {
             match part {
@@ -153,7 +173,7 @@ impl Rewrite {
                 Part::Group(group) => result.extend(groups.get(*group).map(|group| group.as_str())),
             }
         }
-        Some((result + &text[found.end()..]).into())
+        Ok(Some((result + &text[found.end()..]).into()))
     }
 }
 
@@ -177,7 +197,7 @@ mod tests {
     use super::*;
 
     fn rewritten(regex: &str, replacement: &str, text: &str) -> Option<String> {
-        Rewrite::new(regex, replacement).unwrap().apply(text).map(|text| text.to_string())
+        Rewrite::new(regex, replacement).unwrap().apply(text).unwrap().map(|text| text.to_string())
     }
 
     #[test]

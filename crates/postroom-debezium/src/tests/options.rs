@@ -59,12 +59,15 @@ fn every_snapshot_mode_has_its_meaning() {
 #[test]
 fn filters_match_the_whole_name_in_any_case() {
     let excluding = connector("table.exclude.list=public.ORD.*,public.pers");
-    assert!(!excluding.captures("public", "orders"));
-    assert!(excluding.captures("public", "person"));
-    assert!(!excluding.captures("pg_catalog", "pg_class"));
+    assert!(!excluding.captures("public", "orders").unwrap());
+    assert!(excluding.captures("public", "person").unwrap());
+    assert!(!excluding.captures("pg_catalog", "pg_class").unwrap());
     let including = connector("schema.include.list=sales\ntable.include.list=.*\\.item");
-    assert!(including.captures("sales", "item"));
-    assert!(!including.captures("sales", "items") && !including.captures("public", "item"));
+    assert!(including.captures("sales", "item").unwrap());
+    assert!(
+        !including.captures("sales", "items").unwrap()
+            && !including.captures("public", "item").unwrap()
+    );
 }
 
 #[test]
@@ -139,8 +142,8 @@ fn what_has_no_effect_gets_one_warning() {
 fn old_names_count_only_in_a_config_of_debezium_1() {
     let old = load(&properties("database.server.name=shop\ntable.whitelist=public.a")).unwrap();
     assert_eq!(old.name, "shop");
-    assert!(old.captures("public", "a") && !old.captures("public", "b"));
-    assert!(connector("table.whitelist=public.a").captures("public", "b"));
+    assert!(old.captures("public", "a").unwrap() && !old.captures("public", "b").unwrap());
+    assert!(connector("table.whitelist=public.a").captures("public", "b").unwrap());
 }
 
 #[test]

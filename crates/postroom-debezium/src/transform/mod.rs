@@ -105,7 +105,7 @@ impl Chain {
             if topic_is_made_up && matches!(step.predicate, Some((Predicate::Topic(_), _))) {
                 return Ok(false);
             }
-            topic_is_made_up |= step.applies_to(sample)
+            topic_is_made_up |= step.applies_to(sample)?
                 && match &mut step.transform {
                     Transform::Outbox(router) => {
                         router.has_tombstones = false;
@@ -138,12 +138,14 @@ impl Step {
         Ok(Self { alias: alias.to_owned(), predicate, transform: Transform::read(&options)? })
     }
 
-    fn applies_to(&self, draft: &Draft) -> bool {
-        self.predicate.as_ref().is_none_or(|(predicate, wanted)| predicate.holds(draft) == *wanted)
+    fn applies_to(&self, draft: &Draft) -> Result<bool> {
+        let Some((predicate, wanted)) = &self.predicate else { return Ok(true) };
+        let holds = predicate.holds(draft);
+        Ok(holds.map_err(|error| error.within(format!("transform {}", self.alias)))? == *wanted)
     }
 
     fn apply(&mut self, draft: &mut Draft) -> Result<Outcome> {
-        if !self.applies_to(draft) {
+        if !self.applies_to(draft)? {
             return Ok(Outcome::Keep);
         }
         let outcome = self.transform.apply(draft);
@@ -189,7 +191,7 @@ impl Transform {
             Self::Outbox(router) => return router.apply(draft),
             Self::Unwrap(unwrap) => return unwrap.apply(draft),
             Self::Filter => return Ok(Outcome::Drop),
-            Self::Regex(router) => router.apply(draft),
+            Self::Regex(router) => router.apply(draft)?,
             Self::LogicalTable(router) => router.apply(draft)?,
             Self::Fields(transform) => transform.apply(draft)?,
             Self::InsertHeader(insert) => insert.apply(draft),
@@ -221,11 +223,11 @@ impl Predicate {
         })
     }
 
-    fn holds(&self, draft: &Draft) -> bool {
-        match self {
-            Self::Topic(pattern) => pattern.matches(&draft.topic),
+    fn holds(&self, draft: &Draft) -> Result<bool> {
+        Ok(match self {
+            Self::Topic(pattern) => pattern.matches(&draft.topic)?,
             Self::HasHeader(name) => draft.headers.iter().any(|(header, _)| header == name),
             Self::IsTombstone => draft.value.datum.is_null(),
-        }
+        })
     }
 }

@@ -34,10 +34,11 @@ impl RegexRouter {
         require_rewrite(options, "regex", "replacement").map(Self)
     }
 
-    pub(super) fn apply(&mut self, draft: &mut Draft) {
-        if let Some(topic) = self.0.apply(&draft.topic) {
+    pub(super) fn apply(&mut self, draft: &mut Draft) -> Result<()> {
+        if let Some(topic) = self.0.apply(&draft.topic)? {
             draft.topic = topic;
         }
+        Ok(())
     }
 }
 
@@ -72,7 +73,7 @@ impl LogicalTableRouter {
     }
 
     pub(super) fn apply(&mut self, draft: &mut Draft) -> Result<()> {
-        let Some(topic) = self.topics.apply(&draft.topic).filter(|topic| !topic.is_empty()) else {
+        let Some(topic) = self.topics.apply(&draft.topic)?.filter(|topic| !topic.is_empty()) else {
             return Ok(());
         };
         let renamed = |schema: &Schema, part: &str, fields: Vec<Field>| {
@@ -90,8 +91,10 @@ impl LogicalTableRouter {
             })?;
             key.schema = schema.clone();
             if let (Datum::Struct(fields), Some(_)) = (&mut key.datum, &self.key_field) {
-                let table =
-                    self.key_values.as_mut().and_then(|rewrite| rewrite.apply(&draft.topic));
+                let table = self
+                    .key_values
+                    .as_mut()
+                    .map_or(Ok(None), |rewrite| rewrite.apply(&draft.topic))?;
                 fields.push(Datum::text(&**table.as_ref().unwrap_or(&draft.topic)));
             }
         }

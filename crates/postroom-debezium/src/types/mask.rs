@@ -69,8 +69,11 @@ impl Masks {
         column: &TableColumn,
         schema: &mut Schema,
     ) -> Result<Option<Mask>> {
-        let rule = self.0.iter().find(|(names, _)| names.iter().any(|names| names.matches(name)));
-        let Some((_, mask)) = rule else { return Ok(None) };
+        let mut rules = self.0.iter().map(|(names, mask)| {
+            Pattern::any_matches(names, name).map(|matches| matches.then_some(mask))
+        });
+        let rule = rules.find_map(Result::transpose).transpose();
+        let Some(mask) = rule.map_err(|error| error.within("a mask"))? else { return Ok(None) };
         let (data_type, modifier) = base_of(&column.data_type, column.type_modifier);
         let length = match data_type.name.as_str() {
             "varchar" | "bpchar" => usize::try_from(modifier - HEADER_BYTES).unwrap_or(usize::MAX),

@@ -127,11 +127,11 @@ impl Capture {
         Ok(connection)
     }
 
-    pub(super) fn captures(&self, schema: &str, name: &str) -> bool {
-        match &self.connector {
-            Some(connector) => !is_own_table(name) && connector.captures(schema, name),
+    pub(super) fn captures(&self, schema: &str, name: &str) -> Result<bool> {
+        Ok(match &self.connector {
+            Some(connector) => !is_own_table(name) && connector.captures(schema, name)?,
             None => self.tables.iter().any(|t| (t.schema(), t.name()) == (Some(schema), name)),
-        }
+        })
     }
 
     /// A connector gives Debezium's output. Otherwise postroom's own promises hold, which are stricter.

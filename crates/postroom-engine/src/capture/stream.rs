@@ -225,16 +225,17 @@ async fn resolve(
     };
     let lineage = db.query(lineage).await?.iter().map(read).collect::<Result<Vec<_>>>()?;
     let own_oid = lineage.first().map(|(oid, _)| *oid);
-    let is_captured = capture.captures(&relation.schema, &relation.name);
+    let is_captured = capture.captures(&relation.schema, &relation.name)?;
     let is_part = planned.is_none() && !is_captured;
     let (oid, name) = match planned.or(is_captured.then(|| own_name.clone())) {
         Some(name) => (own_oid, name),
         None => {
-            let mut above = lineage.into_iter().filter(|(oid, _)| Some(*oid) != own_oid);
-            let is_captured = |name: &TableName| {
-                name.schema().is_some_and(|schema| capture.captures(schema, name.name()))
-            };
-            let Some((oid, name)) = above.find(|(_, name)| is_captured(name)) else {
+            let above = lineage.into_iter().filter(|(oid, _)| Some(*oid) != own_oid);
+            let mut captured = above.map(|(oid, name)| {
+                let is_captured = capture.captures(name.schema().unwrap_or_default(), name.name());
+                is_captured.map(|is_captured| is_captured.then_some((oid, name)))
+            });
+            let Some((oid, name)) = captured.find_map(Result::transpose).transpose()? else {
                 return Ok(None);
             };
             (Some(oid), name)

@@ -143,7 +143,9 @@ impl Survey {
         for leaf in all.iter().filter(|table| !table.is_partitioned) {
             ancestors(leaf).for_each(|above| partitions.entry(above.oid).or_default().push(leaf));
         }
-        let is_captured = |table: &&Candidate| capture.captures(&table.schema, &table.name);
+        let captured = all.iter().map(|t| Ok((t.oid, capture.captures(&t.schema, &t.name)?)));
+        let captured: HashMap<u32, bool> = captured.collect::<Result<_>>()?;
+        let is_captured = |table: &&Candidate| captured.get(&table.oid) == Some(&true);
         let complete = |table: &Candidate| {
             let leaves = partitions.get(&table.oid).map_or(&[][..], Vec::as_slice);
             let family = || std::iter::once(table).chain(leaves.iter().copied());

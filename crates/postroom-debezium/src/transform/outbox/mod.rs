@@ -139,7 +139,7 @@ impl EventRouter {
                 fields[columns.route].name()
             ))
         })?;
-        draft.topic = self.topics.apply(&route).unwrap_or_else(|| route.as_ref().into());
+        draft.topic = self.topics.apply(&route)?.unwrap_or_else(|| route.as_ref().into());
         draft.value = if is_empty && self.has_tombstones {
             Typed::nothing()
         } else if self.names.wraps() {
