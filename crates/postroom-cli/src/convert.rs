@@ -4,13 +4,15 @@ use std::cell::Cell;
 use std::io::Write;
 use std::process::ExitCode;
 
-use postroom_debezium::{Connector, Lookup, Properties, is_secret};
+use postroom_debezium::{Connector, Lookup, Properties, holds_secret, is_secret};
 use postroom_engine::Route;
 use toml::{Table, Value};
 
 use crate::args::RouteArgs;
 use crate::config_file::CONNECTOR_KEY;
 use crate::failure::Failure;
+
+const URL_KEYS: [&str; 3] = ["from", "to", "state"];
 
 /// The variables that stand for secrets, which are never printed.
 #[derive(Default)]
@@ -19,11 +21,7 @@ struct Variables(Vec<String>);
 impl Variables {
     /// The value as a TOML file must have it.
     fn format(&mut self, name: &str, value: &str, is_secret: bool) -> String {
-        // A placeholder's default may be the secret itself.
-        let is_placeholder = value.starts_with("${")
-            && value.find('}') == Some(value.len() - 1)
-            && !value.contains(":-");
-        if !is_secret || is_placeholder || value.is_empty() {
+        if !is_secret && !holds_secret(value) || is_reference(value) || value.is_empty() {
             return value.replace("${", "$${");
         }
         let variable = name.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
@@ -55,7 +53,11 @@ pub(crate) fn print(args: &RouteArgs) -> Result<ExitCode, Failure> {
                     variables.format(&format!("{key}_{option}"), value, is_secret)
                 )
             }
-            None => variables.format(&format!("{key}_url"), value, may_hold_secret(key, value)),
+            None => {
+                let is_url = URL_KEYS.contains(&key);
+                let name = if is_url { format!("{key}_url") } else { key.to_owned() };
+                variables.format(&name, value, is_url && may_be_secret(value))
+            }
         };
         match route.get_mut(key) {
             None => _ = route.insert(key.to_owned(), text.into()),
@@ -84,12 +86,19 @@ pub(crate) fn print(args: &RouteArgs) -> Result<ExitCode, Failure> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// Whether the value only says where a secret is. A placeholder's default may be the secret itself.
+fn is_reference(value: &str) -> bool {
+    let inside = value.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
+    inside.is_some_and(|inside| {
+        let has_default = inside.contains(":-")
+            || inside.split_once(':').is_some_and(|(name, _)| !name.contains(char::is_lowercase));
+        !inside.contains('}') && !has_default && !holds_secret(inside)
+    })
+}
+
 /// A webhook's URL can be a secret as a whole.
-fn may_hold_secret(key: &str, url: &str) -> bool {
-    let has_password = url
-        .rsplit_once('@')
-        .is_some_and(|(before, _)| !url.starts_with("postgres") || before.matches(':').count() > 1);
-    matches!(key, "from" | "to") && (has_password || url.contains('?') || url.starts_with("http"))
+fn may_be_secret(url: &str) -> bool {
+    url.contains('?') || url.trim().to_ascii_lowercase().starts_with("http")
 }
 
 /// What placeholders stand for may exist only where the route will run, so a config that has any

@@ -20,7 +20,7 @@ mod types;
 
 pub use config::{
     Connector, Database, Lookup, Plugin, Properties, PublicationMode, SnapshotMode, TopicCreation,
-    is_secret, read_config,
+    holds_secret, is_secret, read_config,
 };
 pub use error::Error;
 pub use shaper::{Shaped, Shaper};

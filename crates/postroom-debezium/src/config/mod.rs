@@ -5,11 +5,13 @@ mod forms;
 mod leftovers;
 mod options;
 mod placeholders;
+mod secrets;
 mod server;
 mod worker;
 
 pub use connector::{Connector, Database, Plugin, PublicationMode, SnapshotMode, TopicCreation};
 pub(crate) use options::Scope;
+pub use secrets::{holds_secret, is_secret};
 
 use crate::error::Result;
 
@@ -51,14 +53,6 @@ pub fn read_config(text: &str, worker: Option<&str>) -> Result<Properties> {
         worker::merge(&mut properties, &worker);
     }
     Ok(properties)
-}
-
-/// Whether the value of this option must not be printed.
-pub fn is_secret(option: &str) -> bool {
-    let option = option.to_ascii_lowercase();
-    ["password", "secret", "jaas.config", "user.info", "keystore.key", "credentials", "token"]
-        .iter()
-        .any(|word| option.contains(word))
 }
 
 /// An option's name, without the salt that a hash mask has in it.

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::fmt::Display;
 use std::str::FromStr;
 
-use super::{Properties, is_secret, printable};
+use super::{Properties, holds_secret, is_secret, printable};
 use crate::Error;
 use crate::error::Result;
 use crate::java::{Pattern, split_patterns};
@@ -162,7 +162,7 @@ impl<'a> Scope<'a> {
     pub(crate) fn invalid(&self, option: &str, why: impl Display) -> Error {
         let name = self.name(option);
         let is_shown = !is_secret(&name) && !self.options.hidden.contains(&name);
-        Error::new(match self.get(option).filter(|_| is_shown) {
+        Error::new(match self.get(option).filter(|value| is_shown && !holds_secret(value)) {
             Some(value) => {
                 format!("{name} can't be {:?}: {why}", value.chars().take(200).collect::<String>())
             }

@@ -1,8 +1,11 @@
 //! URLs as they were given.
 
+use percent_encoding::percent_decode_str;
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::Error;
+use crate::{Error, Result};
+
+const SECRET_NAMES: [&str; 6] = ["password=", "passwd=", "pass=", "pwd=", "token=", "secret="];
 
 /// A URL that may hold a password. A malformed one may hold it anywhere, so errors show no more of
 /// it than its scheme.
@@ -24,6 +27,27 @@ impl SecretUrl {
         (scheme, rest.strip_prefix("//").unwrap_or(rest))
     }
 
+    /// After a wrong separator, as in `/db&password=…`, a secret would be shown as part of a host's,
+    /// a database's or a file's name. A webhook's path and query are never shown.
+    pub(crate) fn refuse_stray_secret(&self) -> Result<()> {
+        let url = percent_decode_str(self.exposed()).decode_utf8_lossy().to_ascii_lowercase();
+        let is_stray = |(start, _)| {
+            let before =
+                url[..start].trim_end_matches(|c: char| c.is_alphanumeric() || "._-".contains(c));
+            let begins_query = before.find('?').is_some_and(|mark| mark + 1 == before.len());
+            let is_parameter = begins_query || before.contains('?') && before.ends_with('&');
+            // In `?options=-c app.token=…`, the name is the server's own.
+            !is_parameter && !url[..start].ends_with(['.', '_'])
+        };
+        let mut secrets = SECRET_NAMES.iter().flat_map(|name| url.match_indices(name));
+        if url.starts_with("http") || !secrets.any(is_stray) {
+            return Ok(());
+        }
+        Err(Error::config("the URL has a password or a token after a wrong separator").with_fix(
+            "write SCHEME://USER:PASSWORD@HOST; parameters begin with ? and are joined with &",
+        ))
+    }
+
     pub(crate) fn unknown_scheme(&self, setting: &str, forms: &str) -> Error {
         let scheme = self.exposed().split_once("://").map(|(scheme, _)| scheme);
         let is_word = |s: &&str| s.chars().all(|c| c.is_ascii_alphanumeric() || "+-:".contains(c));
@@ -32,6 +56,14 @@ impl SecretUrl {
             None => format!("{setting} is not a URL"),
         };
         Error::config(problem).with_fix(format!("use {forms}"))
+    }
+}
+
+/// A name or a value, as far as it is safe to show: a secret may follow a mistyped separator.
+pub(crate) fn first_word(text: &str) -> String {
+    match text.split_once(|c: char| !c.is_alphanumeric() && !"-_.".contains(c)) {
+        Some((word, _)) => format!("{word}…"),
+        None => text.to_owned(),
     }
 }
 

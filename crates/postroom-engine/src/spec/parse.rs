@@ -29,7 +29,8 @@ pub(super) fn path(value: &str) -> Result<PathBuf> {
 }
 
 pub(super) fn url(value: &str) -> Result<SecretUrl> {
-    Ok(SecretUrl::new(value))
+    let url = SecretUrl::new(value);
+    url.refuse_stray_secret().map(|()| url)
 }
 
 pub(super) fn words(list: &str) -> Result<Vec<String>> {

@@ -27,6 +27,7 @@ impl Address {
 
     /// `None` if the URL is not a database's.
     pub(crate) fn parse(url: &SecretUrl, options: &Options) -> Result<Option<Self>> {
+        url.refuse_stray_secret()?;
         Ok(Some(match url.split() {
             ("postgres" | "postgresql", _) => {
                 Self::Postgres(Box::new(postgres::resolve(url, options)?))

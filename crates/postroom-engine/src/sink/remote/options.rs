@@ -3,9 +3,12 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use postroom_debezium::is_secret;
+
 use super::tls;
 use crate::base::error::suggest;
 use crate::client::Options;
+use crate::client::url::first_word;
 use crate::{Error, Result};
 
 const TIMEOUT: &str = "timeout";
@@ -27,8 +30,10 @@ impl SinkOptions {
                 None => name == known,
             })
         };
-        if let Some((name, _)) = given.exposed().find(|(name, _)| !is_known(name)) {
-            return Err(Error::config(format!("{sink} has no option `{name}`"))
+        // After `?password=a&b=c`, the name `b` is part of the password.
+        let unknown = given.exposed().map(|(name, _)| name).filter(|name| !is_known(name));
+        if let Some(name) = unknown.min_by_key(|name| !is_secret(name)) {
+            return Err(Error::config(format!("{sink} has no option `{}`", first_word(name)))
                 .with_fix(suggest(name, known())));
         }
         Ok(Self { sink, given })
