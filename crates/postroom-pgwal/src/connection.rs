@@ -8,7 +8,9 @@ use postroom_model::{Row, Value};
 
 use crate::net::{Address, Frame, Patience, Socket, Transport, Wire};
 use crate::startup::start_session;
-use crate::{ConnectConfig, Error, Interrupter, Lsn, Plugin, ReplicationStream, Silence, quote};
+use crate::{
+    ConnectConfig, Encryption, Error, Interrupter, Lsn, Plugin, ReplicationStream, Silence, quote,
+};
 
 /// Fixed, so that a value's text form doesn't depend on how the server or the role is set up.
 const REPLICATION_PARAMETERS: [(&str, &str); 4] = [
@@ -18,16 +20,14 @@ const REPLICATION_PARAMETERS: [(&str, &str); 4] = [
     ("bytea_output", "hex"),
 ];
 
+/// The SQLSTATE of a connection that pg_hba.conf doesn't admit.
+const NOT_ADMITTED: &str = "28000";
+
 pub struct Connection {
     wire: Wire,
     interrupter: Interrupter,
     /// False from a command's start until the server says that it is ready for the next.
     is_ready: bool,
-}
-
-/// Connects only as far as checking the server's certificate.
-pub fn verify_server(config: &ConnectConfig) -> Result<(), Error> {
-    dial(config).map(|_| ())
 }
 
 /// The time zone of a session that asks for none, which is the one that the server, the database
@@ -36,10 +36,7 @@ pub fn default_time_zone(config: &ConnectConfig) -> Result<String, Error> {
     let mut connection = Connection::open(config, &[])?;
     let rows = connection.ask("SHOW TimeZone")?;
     // Without a goodbye, the server logs a lost connection. The answer stands either way.
-    let _ = connection.wire.send(|out| {
-        frontend::terminate(out);
-        Ok(())
-    });
+    let _ = connection.wire.send_fixed(frontend::terminate);
     rows.first()
         .and_then(|row| Some(row.first()?.as_str()?.to_owned()))
         .ok_or_else(|| Error::Protocol("SHOW TimeZone gave no value".into()))
@@ -70,7 +67,32 @@ impl Connection {
     }
 
     fn open(config: &ConnectConfig, settings: &[(&str, &str)]) -> Result<Self, Error> {
-        let (transport, address, deadline) = dial(config)?;
+        let is_not_admitted =
+            |error: &Error| matches!(error, Error::Server(e) if e.code == NOT_ADMITTED);
+        let mut is_encrypted = false;
+        let outcome = dial(config).and_then(|dialled| {
+            is_encrypted = dialled.0.is_encrypted();
+            Self::start(dialled, config, settings)
+        });
+        let tls_was_refused = outcome.as_ref().is_err_and(|error| {
+            matches!(error, Error::Tls(_)) || is_encrypted && is_not_admitted(error)
+        });
+        if !tls_was_refused || config.encryption != Encryption::Preferred {
+            return outcome;
+        }
+        let plain = ConnectConfig { encryption: Encryption::Never, ..config.clone() };
+        match Self::start(dial(&plain)?, &plain, settings) {
+            // If neither way is admitted, the first one's failure says more.
+            Err(error) if is_not_admitted(&error) => outcome,
+            other => other,
+        }
+    }
+
+    fn start(
+        (transport, address, deadline): (Transport, Address, Instant),
+        config: &ConnectConfig,
+        settings: &[(&str, &str)],
+    ) -> Result<Self, Error> {
         let socket = transport.socket();
         let mut wire = Wire::new(transport, Patience::Until(deadline));
         let key = start_session(&mut wire, config, settings)?;

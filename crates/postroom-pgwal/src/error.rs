@@ -10,6 +10,9 @@ pub enum Error {
     Io(#[from] io::Error),
     #[error("TLS failed: {0}")]
     Tls(String),
+    /// A TLS setting, or the file that it names, can't be used.
+    #[error("TLS failed: {0}")]
+    TlsSetting(#[from] postroom_tls::Error),
     /// The client could not authenticate. A wrong password is the server's verdict, and comes as
     /// [`Error::Server`].
     #[error("authentication failed: {0}")]

@@ -24,8 +24,8 @@ mod stream;
 #[cfg(test)]
 mod test_server;
 
-pub use config::{ConfigError, ConnectConfig, Host, SslMode};
-pub use connection::{Connection, Rows, default_time_zone, verify_server};
+pub use config::{ConfigError, ConnectConfig, Encryption, Host};
+pub use connection::{Connection, Rows, default_time_zone};
 pub use error::{Error, ServerError};
 pub use interrupt::Interrupter;
 pub use lsn::{Lsn, ParseLsnError};

@@ -10,7 +10,7 @@ use nix::sys::signal::Signal;
 use sqlx::{AssertSqlSafe, Connection, MySqlConnection};
 use tokio::sync::OnceCell;
 
-use crate::{Database, PASSWORD, Sandbox, USER, free_port, unique_name};
+use crate::{Database, Identity, PASSWORD, Sandbox, USER, free_port, unique_name};
 
 /// Names a `mysqld` or `mariadbd`, to test another server than Debian's MariaDB.
 const SERVER_VARIABLE: &str = "TESTKIT_MYSQL_SERVER";
@@ -42,7 +42,39 @@ impl MySql {
         SHARED.get_or_try_init(Self::private).await
     }
 
+    /// MySQL makes itself a certificate, and MariaDB before 11.4 has no TLS.
     pub async fn private() -> Result<Self> {
+        Self::configured(|_| Ok(String::new())).await
+    }
+
+    pub async fn without_tls() -> Result<Self> {
+        Self::configured(|mysql| {
+            Ok(if mysql.is_mariadb()? { "skip_ssl" } else { "tls_version = ''" }.to_owned())
+        })
+        .await
+    }
+
+    /// `root` is the authority of clients' certificates.
+    pub async fn with_tls(own: &Identity, root: &str) -> Result<Self> {
+        Self::configured(|mysql| {
+            let files = [("ssl_ca", root), ("ssl_cert", &own.certificate), ("ssl_key", &own.key)];
+            let setting = |(name, text): (&str, &str)| {
+                Ok(format!("{name} = {}\n", mysql.sandbox.write(name, text)?.display()))
+            };
+            files.into_iter().map(setting).collect()
+        })
+        .await
+    }
+
+    /// For new connections to a server that was started [with TLS](Self::with_tls).
+    pub async fn replace_certificate(&self, own: &Identity) -> Result<()> {
+        self.sandbox.write("ssl_cert", &own.certificate)?;
+        self.sandbox.write("ssl_key", &own.key)?;
+        self.execute(if self.is_mariadb()? { "FLUSH SSL" } else { "ALTER INSTANCE RELOAD TLS" })
+            .await
+    }
+
+    async fn configured(more_settings: impl FnOnce(&Self) -> Result<String>) -> Result<Self> {
         let server = std::env::var_os(SERVER_VARIABLE).unwrap_or(DEBIAN_SERVER.into()).into();
         let mysql = Self { sandbox: Sandbox::unprivileged("mysql")?, server, port: free_port()? };
         let (folder, port) = (mysql.sandbox.path().display(), mysql.port);
@@ -50,7 +82,7 @@ impl MySql {
             "{SETTINGS}port = {port}\ndatadir = {folder}/data\ntmpdir = {folder}\n\
              socket = {folder}/socket\npid_file = {folder}/pid\n"
         );
-        mysql.sandbox.write("my.cnf", settings)?;
+        mysql.sandbox.write("my.cnf", settings + &more_settings(&mysql)? + "\n")?;
         let account = format!(
             "CREATE USER IF NOT EXISTS {USER}@'%' IDENTIFIED BY '{PASSWORD}';\n\
              GRANT ALL ON *.* TO {USER}@'%' WITH GRANT OPTION;\n"
@@ -100,13 +132,16 @@ impl MySql {
         Ok(connection.close().await?)
     }
 
-    /// MySQL's server fills a data folder itself; MariaDB has a script for that.
-    fn initializer(&self) -> Result<Command> {
+    fn is_mariadb(&self) -> Result<bool> {
         let version = Command::new(&self.server).arg("--version").output().with_context(|| {
             format!("no MariaDB: run `cargo xtask test`, or set {SERVER_VARIABLE}")
         })?;
-        let is_mariadb = String::from_utf8_lossy(&version.stdout).contains("MariaDB");
-        let (program, flag) = match is_mariadb {
+        Ok(String::from_utf8_lossy(&version.stdout).contains("MariaDB"))
+    }
+
+    /// MySQL's server fills a data folder itself; MariaDB has a script for that.
+    fn initializer(&self) -> Result<Command> {
+        let (program, flag) = match self.is_mariadb()? {
             true => (self.server.with_file_name("../bin/mariadb-install-db"), "--skip-test-db"),
             false => (self.server.clone(), "--initialize-insecure"),
         };

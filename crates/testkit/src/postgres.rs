@@ -12,7 +12,7 @@ use nix::sys::signal::Signal;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use tokio::sync::OnceCell;
 
-use crate::{Authority, Database, PASSWORD, Sandbox, USER, free_port, unique_name};
+use crate::{Authority, Database, Identity, PASSWORD, Sandbox, USER, free_port, unique_name};
 
 /// Names a folder of PostgreSQL's programs, to test another version than Debian's newest.
 const BIN_VARIABLE: &str = "TESTKIT_POSTGRES_BIN";
@@ -73,8 +73,13 @@ impl Postgres {
         Ok(Self { sandbox: Sandbox::unprivileged("postgres")?, port: free_port()?, programs })
     }
 
+    /// One of its version's programs, such as `psql`.
+    pub fn program(&self, name: &str) -> PathBuf {
+        self.programs.join(name)
+    }
+
     pub(crate) fn command(&self, program: &str) -> Result<Command> {
-        self.sandbox.command(self.programs.join(program))
+        self.sandbox.command(self.program(program))
     }
 
     pub(crate) async fn of(programs: PathBuf, options: PostgresOptions<'_>) -> Result<Self> {
@@ -128,6 +133,18 @@ impl Postgres {
         let database = self.database("postgres");
         let answers = async || Ok(database.execute("SELECT 1").await.is_ok());
         self.sandbox.wait_while_running("PostgreSQL answers", answers).await
+    }
+
+    /// `root` is the authority of clients' certificates, and `access` pg_hba.conf's line for TCP.
+    pub async fn restart_with_tls(&self, own: &Identity, root: &str, access: &str) -> Result<()> {
+        self.stop().await?;
+        self.sandbox.write("data/server.crt", &own.certificate)?;
+        self.sandbox.write("data/server.key", &own.key)?;
+        self.sandbox.write("data/root.crt", root)?;
+        self.sandbox.write("data/postgresql.auto.conf", "ssl = on\nssl_ca_file = 'root.crt'\n")?;
+        self.sandbox
+            .write("data/pg_hba.conf", format!("local all {TEST_USER} trust\n{access}\n"))?;
+        self.start().await
     }
 
     /// A fast shutdown, which waits for replication clients to confirm what they were sent.

@@ -131,7 +131,7 @@ impl Sandbox {
     }
 
     /// Runs a command that must succeed.
-    pub(crate) async fn run(&self, command: &mut Command) -> Result<()> {
+    pub async fn run(&self, command: &mut Command) -> Result<()> {
         self.start(command, Signal::SIGKILL)?;
         let status = self.wait().await?;
         let program = command.get_program().display();

@@ -22,6 +22,7 @@ pub(crate) fn install() -> Result<()> {
         ("build-essential", ["cc", "c++", "make"].into_iter().all(has_program)),
         // OpenSSL's build uses modules that a bare perl-base lacks.
         ("perl", output_of("perl", &["-MFindBin", "-MIPC::Cmd", "-e1"]).is_some()),
+        ("openssl", has_program("openssl")),
         ("postgresql", has_postgres()),
         ("mariadb-server", has_program("mariadbd")),
         ("pgbouncer", has_program("pgbouncer")),

@@ -29,7 +29,7 @@ const WITHOUT_EFFECT: &str = "acks batch.size buffer.memory delivery.timeout.ms 
     receive.buffer.bytes send.buffer.bytes reconnect.backoff.ms reconnect.backoff.max.ms retries \
     retry.backoff.ms retry.backoff.max.ms socket.connection.setup.timeout.ms \
     socket.connection.setup.timeout.max.ms key.serializer value.serializer metric.reporters \
-    enable.metrics.push ssl.protocol ssl.enabled.protocols ssl.truststore.type \
+    enable.metrics.push ssl.protocol ssl.truststore.type \
     ssl.truststore.password ssl.keystore.type";
 
 /// `own` are the route's options, which can stand in for what has no translation.
@@ -88,6 +88,7 @@ pub(super) fn translate(java: &Properties, own: &Options) -> Result<Options> {
                     "convert it with `keytool -importkeystore`, and set ssl.keystore.type=PKCS12",
                 );
             }
+            "ssl.enabled.protocols" if value.contains("TLSv1.2") => {}
             "partitioner.ignore.keys" if value == "false" => {}
             _ if value.is_empty() || WITHOUT_EFFECT.split(' ').any(|known| known == name) => {}
             _ => {

@@ -237,5 +237,7 @@ impl Database {
             }
         };
         _ = tokio::time::timeout(Duration::from_secs(1), close).await;
+        // A tunnel has yet to pass the goodbye on.
+        tokio::task::yield_now().await;
     }
 }

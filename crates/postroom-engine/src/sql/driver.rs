@@ -152,20 +152,22 @@ pub(super) fn pool_options<DB: Driver>(connect_time_limit: Duration) -> PoolOpti
 
 /// Explains an error that didn't come from the server.
 pub(super) fn io_error(error: &sqlx::Error, server: &str) -> Error {
-    let help = format!("check the host and the port, and that {server} is running");
     match error {
         // This is how rustls reports a refused handshake.
         sqlx::Error::Io(error) if error.kind() == io::ErrorKind::InvalidData => Error::setup(
             format!("TLS failed: {error}"),
         )
         .with_fix("check the TLS settings, and that the server's certificate names this host"),
-        sqlx::Error::Io(error) => Error::outage(error.to_string()).with_fix(help),
-        sqlx::Error::PoolTimedOut => {
-            Error::outage("no connection could be had in time").with_fix(help)
-        }
+        sqlx::Error::Io(error) => unreachable(&error.to_string(), server),
+        sqlx::Error::PoolTimedOut => unreachable("no connection could be had in time", server),
         sqlx::Error::PoolClosed | sqlx::Error::WorkerCrashed | sqlx::Error::Configuration(_) => {
             Error::setup(error.to_string())
         }
         other => Error::failed(other.to_string()),
     }
+}
+
+pub(super) fn unreachable(cause: &str, server: &str) -> Error {
+    Error::outage(cause)
+        .with_fix(format!("check the host and the port, and that {server} is running"))
 }

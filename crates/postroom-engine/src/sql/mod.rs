@@ -14,6 +14,7 @@ mod row;
 #[expect(missing_docs, reason = "only `cli` exports from it")]
 pub(crate) mod search;
 mod table;
+mod tunnel;
 
 pub(crate) use self::address::Address;
 pub(crate) use self::database::{Database, Pool, RowSink};

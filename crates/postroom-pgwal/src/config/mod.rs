@@ -7,6 +7,7 @@ mod parameters;
 mod passfile;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod url;
 
 use std::fmt;
@@ -17,6 +18,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use secrecy::SecretString;
 
 use self::parameters::Parameters;
+pub use self::tls::Encryption;
 
 const DEFAULT_PORT: u16 = 5432;
 const RESERVED: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'/').add(b':').add(b'?').add(b'@');
@@ -24,19 +26,6 @@ const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Stands in for libpq's "wait for ever", and can still be added to a clock's reading.
 const LONGEST_CONNECT_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum SslMode {
-    Disable,
-    /// TLS if the server offers it, with any certificate.
-    Prefer,
-    /// TLS, with any certificate.
-    Require,
-    /// TLS, with a certificate from a trusted authority.
-    VerifyCa,
-    /// TLS, with a certificate from a trusted authority that names the host.
-    VerifyFull,
-}
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Host {
@@ -54,12 +43,8 @@ pub struct ConnectConfig {
     pub user: String,
     pub password: Option<SecretString>,
     pub database: String,
-    pub ssl_mode: SslMode,
-    /// The authorities to trust. `None` trusts the system's.
-    pub ssl_root_cert: Option<PathBuf>,
-    /// Given together with `ssl_key`, or not at all.
-    pub ssl_cert: Option<PathBuf>,
-    pub ssl_key: Option<PathBuf>,
+    pub encryption: Encryption,
+    pub tls: postroom_tls::Settings,
     pub application_name: String,
     /// Command-line options for the session, such as `-c search_path=app`.
     pub options: Option<String>,
@@ -123,11 +108,7 @@ impl ConnectConfig {
         env: &dyn Fn(&str) -> Option<String>,
     ) -> Result<Self, ConfigError> {
         let text = |key| given.get(key).map(str::to_owned);
-        let ssl_mode = match (ssl_mode(given)?, &host) {
-            (_, Host::Socket(_)) => SslMode::Disable,
-            (mode, Host::Tcp(_)) => mode,
-        };
-        let tls_file = |key| given.get(key).filter(|_| ssl_mode != SslMode::Disable);
+        let (encryption, tls) = tls::resolve(given, matches!(host, Host::Socket(_)), env)?;
         let user = text("user")
             .or_else(|| env("USER"))
             .or_else(|| env("LOGNAME"))
@@ -138,21 +119,13 @@ impl ConnectConfig {
             password: text("password").map(SecretString::from),
             database: text("dbname").unwrap_or_else(|| user.clone()),
             user,
-            ssl_mode,
-            ssl_root_cert: tls_file("sslrootcert").filter(|&path| path != "system").map(Into::into),
-            ssl_cert: tls_file("sslcert").map(PathBuf::from),
-            ssl_key: tls_file("sslkey").map(PathBuf::from),
+            encryption,
+            tls,
             application_name: text("application_name").unwrap_or_else(|| "postroom".to_owned()),
             options: text("options"),
             connect_timeout: connect_timeout(given)?,
             other_hosts: Vec::new(),
         };
-        if config.ssl_cert.is_some() != config.ssl_key.is_some() {
-            return Err(ConfigError::new(
-                "a client certificate needs both sslcert and sslkey, but only one is given",
-                "give both (or PGSSLCERT and PGSSLKEY), or neither",
-            ));
-        }
         if config.password.is_none() {
             let in_home = || env("HOME").map(|home| PathBuf::from(home).join(".pgpass"));
             let path = given.get("passfile").map(PathBuf::from).or_else(in_home);
@@ -176,6 +149,9 @@ fn refuse_unsupported_demands(given: &Parameters) -> Result<(), ConfigError> {
     given.one_of("channel_binding", &[("disable", ()), ("prefer", ())])?;
     given.one_of("gssencmode", &[("disable", ()), ("prefer", ())])?;
     given.one_of("target_session_attrs", &[("any", ()), ("read-write", ()), ("primary", ())])?;
+    given.refuse("hostaddr", "leave it out, and give the name or the address as the host")?;
+    given.refuse("service", "leave it out, and give the service's settings in the URL")?;
+    given.refuse("require_auth", "leave it out, and prove the server with sslmode=verify-full")?;
     Ok(())
 }
 
@@ -209,30 +185,6 @@ fn port(text: &str, given: &Parameters) -> Result<u16, ConfigError> {
             format!("{} is not a number from 1 to 65535", given.name_of("port")),
             url::FORM_HELP,
         )),
-    }
-}
-
-fn ssl_mode(given: &Parameters) -> Result<SslMode, ConfigError> {
-    let mode = given.one_of(
-        "sslmode",
-        &[
-            ("disable", SslMode::Disable),
-            ("allow", SslMode::Prefer),
-            ("prefer", SslMode::Prefer),
-            ("require", SslMode::Require),
-            ("verify-ca", SslMode::VerifyCa),
-            ("verify-full", SslMode::VerifyFull),
-        ],
-    )?;
-    match (mode, given.get("sslrootcert")) {
-        (None | Some(SslMode::VerifyFull), Some("system")) => Ok(SslMode::VerifyFull),
-        (Some(_), Some("system")) => Err(ConfigError::new(
-            "sslrootcert=system needs sslmode=verify-full, since a public authority will sign \
-             anyone's certificate",
-            "set sslmode=verify-full, or name your own authority's file in sslrootcert",
-        )),
-        (Some(SslMode::Require), Some(_)) => Ok(SslMode::VerifyCa),
-        (mode, _) => Ok(mode.unwrap_or(SslMode::Prefer)),
     }
 }
 

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use super::ConfigError;
 
-/// Each keyword with its environment variable.
-const KEYWORDS: [(&str, &str); 16] = [
+/// Each keyword with its environment variable, if it has one.
+const KEYWORDS: [(&str, &str); 29] = [
     ("host", "PGHOST"),
     ("port", "PGPORT"),
     ("user", "PGUSER"),
@@ -16,12 +16,27 @@ const KEYWORDS: [(&str, &str); 16] = [
     ("sslrootcert", "PGSSLROOTCERT"),
     ("sslcert", "PGSSLCERT"),
     ("sslkey", "PGSSLKEY"),
+    ("sslcrl", "PGSSLCRL"),
+    ("sslcertmode", "PGSSLCERTMODE"),
+    ("sslsni", "PGSSLSNI"),
+    ("ssl_min_protocol_version", "PGSSLMINPROTOCOLVERSION"),
+    ("ssl_max_protocol_version", "PGSSLMAXPROTOCOLVERSION"),
     ("application_name", "PGAPPNAME"),
     ("options", "PGOPTIONS"),
     ("connect_timeout", "PGCONNECT_TIMEOUT"),
     ("channel_binding", "PGCHANNELBINDING"),
     ("gssencmode", "PGGSSENCMODE"),
     ("target_session_attrs", "PGTARGETSESSIONATTRS"),
+    // OpenSSL no longer compresses, whatever this says.
+    ("sslcompression", "PGSSLCOMPRESSION"),
+    // These are known so that they are refused, where libpq would have acted on them.
+    ("sslnegotiation", "PGSSLNEGOTIATION"),
+    ("sslcrldir", "PGSSLCRLDIR"),
+    ("sslpassword", ""),
+    ("hostaddr", "PGHOSTADDR"),
+    ("service", "PGSERVICE"),
+    ("require_auth", "PGREQUIREAUTH"),
+    ("requirepeer", "PGREQUIREPEER"),
 ];
 
 /// Below this similarity, the nearest keyword would be a guess.
@@ -45,12 +60,18 @@ impl Parameters {
                 "remove it; in a URL it is written %00",
             ));
         }
+        if !keyword.ends_with("password") && has_password_setting(value) {
+            return Err(ConfigError::new(
+                format!("{keyword} has a password in it, after a wrong separator"),
+                "begin a URL's options with ? and join them with &, as in /db?user=me&password=…",
+            ));
+        }
         self.0.insert(keyword, Given { value: value.to_owned(), name: keyword });
         Ok(())
     }
 
     pub(super) fn fill_from_environment(&mut self, env: &dyn Fn(&str) -> Option<String>) {
-        for (keyword, variable) in KEYWORDS {
+        for (keyword, variable) in KEYWORDS.into_iter().filter(|(_, name)| !name.is_empty()) {
             if let Some(value) = env(variable) {
                 self.0.entry(keyword).or_insert(Given { value, name: variable });
             }
@@ -65,6 +86,13 @@ impl Parameters {
     /// What to call a parameter, so that the reader looks for it in the right place.
     pub(super) fn name_of(&self, keyword: &'static str) -> &'static str {
         self.0.get(keyword).map_or(keyword, |given| given.name)
+    }
+
+    /// For a setting that can't be honoured. Its value could be anything, so it is not shown.
+    pub(super) fn refuse(&self, keyword: &'static str, help: &str) -> Result<(), ConfigError> {
+        let refusal =
+            || ConfigError::new(format!("{} is not supported", self.name_of(keyword)), help);
+        self.get(keyword).map_or(Ok(()), |_| Err(refusal()))
     }
 
     pub(super) fn one_of<T: Copy>(
@@ -83,6 +111,15 @@ impl Parameters {
             format!("leave {name} out, or set it to one of: {}", choices.join(", ")),
         ))
     }
+}
+
+/// Any other value may be shown. In `options`, a name such as `app.password` is the server's own.
+fn has_password_setting(value: &str) -> bool {
+    let value = value.to_ascii_lowercase();
+    ["password=", "pwd="]
+        .iter()
+        .flat_map(|name| value.match_indices(name))
+        .any(|(start, _)| !value[..start].ends_with(['.', '_']))
 }
 
 pub(super) fn keyword(key: &str) -> Option<&'static str> {

@@ -60,18 +60,35 @@ fn options_win_over_the_url_and_the_url_over_the_environment() {
 }
 
 #[test]
-fn tls_modes_are_normalised() {
+fn sslmode_says_whether_to_encrypt() {
     for (query, expected) in [
-        ("", SslMode::Prefer),
-        ("sslmode=allow", SslMode::Prefer),
-        ("ssl=true", SslMode::Require),
-        ("sslmode=require&sslrootcert=ca.pem", SslMode::VerifyCa),
-        ("sslrootcert=system", SslMode::VerifyFull),
-        ("sslmode=verify-full&host=/dir", SslMode::Disable),
+        ("", Encryption::Preferred),
+        ("sslmode=allow", Encryption::Preferred),
+        ("ssl=true", Encryption::Required),
+        ("sslrootcert=system", Encryption::Required),
+        ("sslmode=verify-full&host=/dir", Encryption::Never),
     ] {
-        assert_eq!(config(&format!("postgres://h?{query}")).ssl_mode, expected, "{query}");
+        assert_eq!(config(&format!("postgres://h?{query}")).encryption, expected, "{query}");
     }
-    assert_eq!(config("postgres://h?sslrootcert=system").ssl_root_cert, None);
+}
+
+#[test]
+fn no_variable_that_limits_trust_is_ignored() {
+    for (variable, host) in [
+        ("PGSSLCRL", "h"),
+        ("PGSSLCRLDIR", "h"),
+        ("PGSSLKEY", "h"),
+        ("PGSSLCERTMODE", "h"),
+        ("PGSSLNEGOTIATION", "h"),
+        ("PGSSLMINPROTOCOLVERSION", "h"),
+        ("PGHOSTADDR", "h"),
+        ("PGSERVICE", "h"),
+        ("PGREQUIREAUTH", "h"),
+        ("PGREQUIREPEER", "%2Fdir"),
+    ] {
+        let error = resolve(&format!("postgres://{host}"), &[], &[(variable, "x")]).unwrap_err();
+        assert!(error.message.starts_with(variable), "{variable}: {error}");
+    }
 }
 
 #[test]
@@ -84,7 +101,8 @@ fn mistakes_are_named() {
         ("postgres://h?sslmode", "no value"),
         ("postgres://h?sslmode=yes", "verify-full"),
         ("postgres://h?sslmode=require&sslrootcert=system", "needs sslmode=verify-full"),
-        ("postgres://h?sslcert=c.pem", "sslkey"),
+        ("postgres://h?sslkey=k.pem", "sslcert"),
+        ("postgres://h?sslmode=verify-ca", "no sslrootcert"),
         ("postgres://h?channel_binding=require", "channel_binding=require is not supported"),
         ("postgres://h?target_session_attrs=standby", "target_session_attrs=standby"),
         ("postgres://h?connect_timeout=5s", "seconds"),
@@ -109,6 +127,10 @@ fn no_part_of_a_password_is_ever_shown() {
         "host=h password=qqq".to_owned(),
         "postgres://h?password=qqq&qqq=qqq".to_owned(),
         "postgres://h?sslmode=require;password=qqq".to_owned(),
+        "postgres://h/db&password=qqq".to_owned(),
+        "postgres://h;PWD=qqq/db".to_owned(),
+        "postgres://h/db?sslrootcert=ca.pem?password=qqq".to_owned(),
+        "postgres://h/db?sslpassword=qqq&qqq=qqq".to_owned(),
     ];
     for start in ["qqq", "999"] {
         for (a, b) in MARKS.iter().flat_map(|a| MARKS.map(|b| (a, b))) {

@@ -108,7 +108,7 @@ fn query_pairs(query: &str) -> Result<Vec<(&str, &str)>, ConfigError> {
                 ));
             }
         }
-        follows_password |= key == "password";
+        follows_password |= key.ends_with("password");
         rest = after;
     }
     Ok(pairs)

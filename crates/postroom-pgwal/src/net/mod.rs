@@ -3,7 +3,6 @@
 mod buffer;
 mod frame;
 mod socket;
-mod tls;
 mod transport;
 mod wire;
 

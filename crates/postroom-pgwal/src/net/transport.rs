@@ -12,9 +12,9 @@ use bytes::BytesMut;
 use postgres_protocol::message::frontend;
 use rustls::ClientConnection;
 
+use super::Socket;
 use super::buffer::CHUNK_BYTES;
-use super::{Socket, tls};
-use crate::{ConnectConfig, Error, Host, SslMode};
+use crate::{ConnectConfig, Encryption, Error, Host};
 
 pub(crate) struct Transport {
     socket: TimedSocket,
@@ -35,7 +35,7 @@ impl Transport {
     ) -> Result<Self, Error> {
         let mut transport = Self::plain(socket);
         let host = match &config.host {
-            Host::Tcp(host) if config.ssl_mode != SslMode::Disable => host,
+            Host::Tcp(host) if config.encryption != Encryption::Never => host,
             Host::Tcp(_) | Host::Socket(_) => return Ok(transport),
         };
 
@@ -49,17 +49,23 @@ impl Transport {
         }
         match answer[0] {
             b'S' => {
-                let mut layer = TlsLayer::new(tls::session(config, host)?);
+                let client = config.tls.client(host)?;
+                let session = ClientConnection::new(client.config, client.name);
+                let mut layer = TlsLayer::new(session.map_err(|error| refused(&error))?);
                 layer.handshake(&mut transport.socket, deadline)?;
                 transport.tls = Some(Box::new(layer));
                 Ok(transport)
             }
-            b'N' if config.ssl_mode == SslMode::Prefer => Ok(transport),
+            b'N' if config.encryption == Encryption::Preferred => Ok(transport),
             b'N' => Err(Error::Tls("the server does not offer TLS, which sslmode requires".into())),
             // The error's text is not yet authenticated, so it is not shown.
             b'E' => Err(Error::closed("the server turned the connection away")),
             other => Err(Error::unexpected(other, "in answer to the request for TLS")),
         }
+    }
+
+    pub(crate) fn is_encrypted(&self) -> bool {
+        self.tls.is_some()
     }
 
     /// Weak, because a handle that kept the socket open would keep the slot in use.
@@ -108,6 +114,10 @@ pub(super) fn time_left(deadline: Instant) -> Result<Duration, Error> {
 
 pub(super) fn no_answer() -> Error {
     Error::timed_out("the server did not answer in time")
+}
+
+fn refused(error: &rustls::Error) -> Error {
+    Error::Tls(postroom_tls::describe(error))
 }
 
 fn closed_by_server() -> Error {
@@ -223,7 +233,7 @@ impl TlsLayer {
         let outcome = self.session.process_new_packets();
         // After a failure, this sends the alert that tells the server why.
         let flushed = self.flush(socket);
-        outcome.map_err(|error| Error::Tls(error.to_string()))?;
+        outcome.map_err(|error| refused(&error))?;
         flushed
     }
 

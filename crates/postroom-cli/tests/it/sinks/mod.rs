@@ -75,6 +75,13 @@ async fn drain_over_tls(outbox: &Outbox, url: &str, files: &TlsFiles) -> Result<
     let (trust, [cert, key]) = (files.trust(), files.identity());
     is_turned_away(outbox, url, &[&cert, &key], "certificate").await?;
     is_turned_away(outbox, url, &[&trust], "127.0.0.1").await?;
+    // `tls.ca` replaces the system's roots, among which the server's authority now is.
+    let folder = testkit::Sandbox::new("certificates")?;
+    let other = folder.write("other.crt", testkit::Authority::new()?.certificate())?;
+    let relay = run(outbox, url, &[&format!("tls.ca={}", other.display()), &cert, &key]);
+    let relay = relay.env("SSL_CERT_FILE", trust.trim_start_matches("tls.ca=")).spawn()?;
+    wait_for_holdup(outbox, &relay, "certificate", outbox.ledger.len()).await?;
+    relay.terminate().await?;
     drain(outbox, url, &[&trust, &cert, &key]).await
 }
 

@@ -28,6 +28,11 @@ const DEFAULTS: [(&str, &str); 5] = [
 const ALIASES: [(&str, &str); 2] =
     [("compression.type", "compression.codec"), ("linger.ms", "queue.buffering.max.ms")];
 
+const ROOTS: [&str; 3] = ["ssl.ca.location", "ssl.ca.pem", "ssl.ca.certificate.stores"];
+
+/// How the names of options begin that are given only by someone who expects TLS.
+const TLS_FILES: [&str; 4] = ["ssl.ca.", "ssl.certificate.", "ssl.crl.", "ssl.key"];
+
 /// Offered as corrections. librdkafka has no list to ask for.
 const COMMON_PROPERTIES: &str = "security.protocol sasl.mechanism sasl.username sasl.password \
     ssl.ca.location ssl.certificate.location ssl.key.location ssl.key.password \
@@ -43,6 +48,12 @@ pub(crate) fn client_config(
 ) -> ClientConfig {
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", brokers);
+    // The OpenSSL that is built in looks under /usr/local/ssl, unless these variables say otherwise.
+    let has_roots = options.exposed().any(|(name, _)| ROOTS.contains(&name))
+        || ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().any(|name| std::env::var_os(name).is_some());
+    if asks_for_tls(options) && !has_roots {
+        config.set("ssl.ca.location", "probe");
+    }
     let options = options.exposed().filter(|(name, _)| requirement(name, required).is_none());
     for (name, value) in DEFAULTS.iter().chain(defaults).copied().chain(options) {
         let alias = ALIASES.iter().find(|(alias, _)| *alias == name);
@@ -57,7 +68,21 @@ fn requirement<'r>(name: &str, required: &'r [Requirement]) -> Option<&'r Requir
 }
 
 pub(crate) fn check_options(options: &Options, required: &[Requirement]) -> Result<()> {
-    options.exposed().try_for_each(|(name, value)| check_option(name, value, required))
+    options.exposed().try_for_each(|(name, value)| check_option(name, value, required))?;
+    let is_tls_file = |name: &str| TLS_FILES.iter().any(|start| name.starts_with(start));
+    match options.exposed().find(|(name, _)| is_tls_file(name)) {
+        Some((name, _)) if !asks_for_tls(options) => Err(Error::config(format!(
+            "Kafka option `{name}` needs TLS, which security.protocol doesn't ask for"
+        ))
+        .with_fix("set the option security.protocol to SSL or SASL_SSL")),
+        _ => Ok(()),
+    }
+}
+
+fn asks_for_tls(options: &Options) -> bool {
+    options.exposed().any(|(name, value)| {
+        name == "security.protocol" && value.to_ascii_lowercase().ends_with("ssl")
+    })
 }
 
 fn check_option(name: &str, value: &str, required: &[Requirement]) -> Result<()> {
@@ -135,6 +160,19 @@ mod tests {
             let error = check_option(name, value, &ACKS).unwrap_err();
             assert!(error.to_string().contains("can't be changed"));
         }
+    }
+
+    #[test]
+    fn a_tls_option_is_refused_unless_tls_is_on() {
+        let mut options = Options::default();
+        options.insert(("ssl.ca.location", "ca.pem"));
+        for (protocol, is_accepted) in
+            [("SASL_PLAINTEXT", false), ("SASL_SSL", true), ("ssl", true)]
+        {
+            options.insert(("security.protocol", protocol));
+            assert_eq!(check_options(&options, &[]).is_ok(), is_accepted, "{protocol}");
+        }
+        assert_eq!(client_config("a:1", &[], &options, &[]).get("ssl.ca.location"), Some("ca.pem"));
     }
 
     #[test]

@@ -4,15 +4,18 @@ mod message;
 mod publish;
 
 use std::collections::{BTreeMap, HashSet};
-use std::fmt;
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
+use std::{fmt, io};
 
+use async_rs::traits::Reactor;
 use async_trait::async_trait;
+use futures_util::future::{Either, select};
 use lapin::options::{ConfirmSelectOptions, ExchangeDeclareOptions};
-use lapin::tcp::{OwnedIdentity, OwnedTLSConfig};
+use lapin::tcp::{AsyncTcpStream, RustlsConnector};
 use lapin::types::{FieldTable, ShortString};
 use lapin::uri::{AMQPScheme, AMQPUri, SASLMechanism};
-use lapin::{Channel, ConnectionProperties, DefaultConnectionBuilder, ErrorKind, ExchangeKind};
+use lapin::{Channel, ConnectionProperties, ErrorKind, ExchangeKind};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use postroom_model::Record;
 use secrecy::ExposeSecret;
@@ -21,7 +24,7 @@ use self::publish::Publisher;
 use super::remote::address::Form;
 use super::remote::broker::{Broker, Brokered, CONNECT_TIME_LIMIT};
 use super::remote::options::SinkOptions;
-use super::remote::tls::{self, Pem, Tls};
+use super::remote::tls::{self, Tls};
 use super::remote::with_causes;
 use crate::base::threads::lock;
 use crate::contract::Destination;
@@ -84,7 +87,6 @@ pub(super) fn destination(
         _ => return Err(form.malformed()),
     }
     uri.query.heartbeat = Some(HEARTBEAT_SECONDS);
-    uri.query.connection_timeout = Some(CONNECT_TIME_LIMIT.as_secs() * 1000);
 
     let exchange = message::short(options.get("exchange").unwrap_or(DEFAULT_EXCHANGE))
         .ok_or_else(|| options.bad("exchange", "give a name of at most 255 bytes"))?;
@@ -156,20 +158,33 @@ impl Broker for Amqp {
     type Connection = Connection;
 
     async fn connect(&self) -> Result<Connection> {
-        let mut config = OwnedTLSConfig::default();
-        if let Some(Pem { ca, identity }) = self.tls.as_ref().map(Tls::pem).transpose()? {
-            config.cert_chain = ca;
-            config.identity = identity
-                .map(|(pem, key)| OwnedIdentity::PKCS8 { pem: pem.into(), key: key.into() });
-        }
-        let builder = DefaultConnectionBuilder::new()
-            .map_err(|error| self.explain(&error))?
-            .with_uri(self.uri.clone())
-            .with_properties(
-                ConnectionProperties::default().with_connection_name("postroom".into()),
-            )
-            .with_tls_config(config);
-        let connection = builder.connect().await.map_err(|error| self.explain(&error))?;
+        // lapin's own way to connect would trust the system's roots beside those of `tls.ca`.
+        let tls = self.tls.as_ref().map(Tls::client_config).transpose()?.map(RustlsConnector::from);
+        let runtime = lapin::runtime::default_runtime().map_err(|error| self.explain(&error))?;
+        let properties = ConnectionProperties::default().with_connection_name("postroom".into());
+        let connecting = lapin::Connection::connector(
+            self.uri.clone(),
+            runtime,
+            async move |uri, runtime| {
+                let (host, port) = (uri.authority.host, uri.authority.port);
+                let open = async {
+                    let addresses = runtime.to_socket_addrs((host.clone(), port));
+                    let stream = AsyncTcpStream::connect(&runtime, addresses).await?;
+                    match &tls {
+                        Some(tls) => stream.into_rustls(tls, &host).await,
+                        None => Ok(stream),
+                    }
+                };
+                // This runs on a thread of lapin's, which would outlive the caller's own time limit.
+                let too_late = runtime.sleep(CONNECT_TIME_LIMIT);
+                match select(pin!(open), pin!(too_late)).await {
+                    Either::Left((stream, _)) => Ok(stream?),
+                    Either::Right(_) => Err(io::Error::from(io::ErrorKind::TimedOut).into()),
+                }
+            },
+            properties,
+        );
+        let connection = connecting.await.map_err(|error| self.explain(&error))?;
         Ok(Connection { channel: self.open_channel(&connection).await?, connection })
     }
 

@@ -1,67 +1,37 @@
 //! Connecting to MySQL or MariaDB, and what their errors mean for a route.
 
-use std::fmt;
 use std::time::Duration;
 
 use bytes::Bytes;
 use postroom_model::{Row, Value};
-use sqlx::mysql::{
-    MySqlConnectOptions, MySqlDatabaseError, MySqlPoolOptions, MySqlQueryResult, MySqlRow,
-};
-use sqlx::{ConnectOptions, MySqlPool, Row as _, ValueRef};
+use sqlx::mysql::{MySqlDatabaseError, MySqlQueryResult, MySqlRow, MySqlSslMode};
+use sqlx::{MySqlPool, Row as _, ValueRef};
 
-use crate::base::error::suggest;
-use crate::client::Options;
-use crate::client::url::SecretUrl;
-use crate::sql::driver::{Driver, SqlDatabase, driver_calls, io_error, pool_options, reach};
+use super::config::{Config, Encryption};
+use super::tls;
+use crate::sql::driver::{
+    Driver, SqlDatabase, driver_calls, io_error, pool_options, reach, unreachable,
+};
+use crate::sql::tunnel::Tunnel;
 use crate::{Error, Result};
 
 const CONNECT_TIME_LIMIT: Duration = Duration::from_secs(10);
-/// sqlx ignores a parameter that it doesn't know, which for a misspelt `ssl-mode` would be unsafe.
-const PARAMETERS: [&str; 9] = [
-    "ssl-mode", "ssl-ca", "ssl-cert", "ssl-key", "socket", "sslmode", "sslca", "sslcert", "sslkey",
-];
-
-#[derive(Clone)]
-pub(crate) struct Config(MySqlConnectOptions);
 
 impl Config {
-    pub(in crate::sql) fn resolve(url: &SecretUrl, options: &Options) -> Result<Self> {
-        let malformed = |problem: &dyn fmt::Display| {
-            Error::config(format!("the MySQL URL is malformed: {problem}")).with_fix(
-                "write mysql://USER:PASSWORD@HOST:PORT/DATABASE, with characters such as @ / # ? \
-                 percent-encoded",
-            )
-        };
-        let mut url = url::Url::parse(url.exposed()).map_err(|error| malformed(&error))?;
-        // With these, part of a password may have been read as the host or a parameter.
-        if url.fragment().is_some() || url[url::Position::BeforePath..].contains('@') {
-            return Err(malformed(&"it has a stray @ or #"));
-        }
-        if url.path().trim_matches('/').is_empty() {
-            return Err(malformed(&"it names no database"));
-        }
-        url.query_pairs_mut().extend_pairs(options.exposed());
-        if let Some((name, _)) = url.query_pairs().find(|(name, _)| !PARAMETERS.contains(&&**name))
-        {
-            return Err(Error::config(format!("unknown MySQL parameter `{name}`"))
-                .with_fix(suggest(&name, PARAMETERS)));
-        }
-        let options = MySqlConnectOptions::from_url(&url).map_err(|error| malformed(&error))?;
-        Ok(Self(options.disable_statement_logging()))
-    }
-
     pub(in crate::sql) async fn connect(&self) -> Result<MySqlPool> {
-        reach::<sqlx::MySql>(&self.0, CONNECT_TIME_LIMIT).await?;
-        let pool: MySqlPoolOptions = pool_options(CONNECT_TIME_LIMIT);
-        Ok(pool.connect_lazy_with(self.0.clone()))
-    }
-}
-
-impl fmt::Display for Config {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (user, host, port) = (self.0.get_username(), self.0.get_host(), self.0.get_port());
-        write!(f, "mysql://{user}@{host}:{port}/{}", self.0.get_database().unwrap_or_default())
+        let (direct, pool) = (self.options.clone(), pool_options(CONNECT_TIME_LIMIT));
+        if self.encryption == Encryption::Never {
+            reach::<sqlx::MySql>(&direct, CONNECT_TIME_LIMIT).await?;
+            return Ok(pool.connect_lazy_with(direct));
+        }
+        let tunnel = Tunnel::open(self.clone(), "mysql", CONNECT_TIME_LIMIT)?;
+        let tunnelled = direct.clone().socket(tunnel.path());
+        reach::<sqlx::MySql>(&tunnelled, CONNECT_TIME_LIMIT).await?;
+        // A server without TLS is spared the tunnel's cost. Should it gain TLS, any certificate will do.
+        if !tunnel.has_seen_tls() && self.tls.asks_for_nothing() {
+            return Ok(pool.connect_lazy_with(direct.ssl_mode(MySqlSslMode::Preferred)));
+        }
+        Ok(tunnel.owned_by(pool).connect_lazy_with(tunnelled))
     }
 }
 
@@ -93,16 +63,17 @@ impl Driver for sqlx::MySql {
         };
         let Some(server) = server else {
             return match error {
-                sqlx::Error::Tls(problem) => Error::setup(format!("TLS failed: {problem}"))
-                    .with_fix("check ssl-mode and ssl-ca"),
-                sqlx::Error::Protocol(problem) => {
-                    Error::setup(problem).with_fix("check the host and the port")
-                }
+                sqlx::Error::Tls(problem) => tls_error(problem),
+                sqlx::Error::Protocol(problem) => protocol_error(problem),
                 other => io_error(other, "MySQL"),
             };
         };
         let message = server.message();
         match server.number() {
+            tls::UNREACHABLE => unreachable(message, "MySQL"),
+            tls::TLS_FAILED => tls_error(&message),
+            tls::NOT_MYSQL => protocol_error(message),
+            3159 => Error::setup(message).with_fix("set ssl-mode=REQUIRED, or a mode that verifies"),
             1045 | 1698 => Error::setup(message).with_fix("check the user and the password in the URL"),
             1049 => Error::setup(message).with_fix("check the database's name in the URL, or create it"),
             1044 | 1142 | 1143 => Error::setup(message).with_fix(
@@ -123,4 +94,15 @@ impl Driver for sqlx::MySql {
             },
         }
     }
+}
+
+fn tls_error(problem: &dyn std::fmt::Display) -> Error {
+    Error::setup(format!("TLS failed: {problem}")).with_fix(
+        "check ssl-mode, ssl-ca, ssl-crl, ssl-cert and ssl-key, and that the server's certificate \
+         names this host",
+    )
+}
+
+fn protocol_error(problem: &str) -> Error {
+    Error::setup(problem).with_fix("check the host and the port")
 }

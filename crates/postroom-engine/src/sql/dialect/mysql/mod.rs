@@ -1,7 +1,9 @@
 //! MySQL's and MariaDB's SQL.
 
 mod catalog;
+mod config;
 mod connect;
+mod tls;
 
 use std::time::Duration;
 
@@ -10,7 +12,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use postroom::Dialect;
 
-pub(crate) use self::connect::Config;
+pub(crate) use self::config::Config;
 use super::{Syntax, has_local_default, typed_equals, utc};
 use crate::Result;
 use crate::sql::{Column, Kind};

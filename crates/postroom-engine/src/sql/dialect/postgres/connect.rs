@@ -2,21 +2,29 @@
 
 use bytes::Bytes;
 use postroom_model::{Row, Value};
-use postroom_pgwal::{ConnectConfig, Host, SslMode};
+use postroom_pgwal::{ConnectConfig, Encryption, Host};
 use secrecy::ExposeSecret;
 use sqlx::postgres::{PgConnectOptions, PgQueryResult, PgRow, PgSslMode};
 use sqlx::{ConnectOptions, PgPool, Row as _, ValueRef};
 
-use crate::base::threads::blocking;
+use super::tls;
 use crate::client::Options;
 use crate::client::url::SecretUrl;
-use crate::sql::driver::{Driver, SqlDatabase, driver_calls, io_error, pool_options, reach};
+use crate::sql::driver::{
+    Driver, SqlDatabase, driver_calls, io_error, pool_options, reach, unreachable,
+};
+use crate::sql::tunnel::Tunnel;
 use crate::sql::{Database, Pool};
 use crate::{Error, Result};
 
 pub(in crate::sql) fn resolve(url: &SecretUrl, options: &Options) -> Result<ConnectConfig> {
     let options: Vec<_> = options.exposed().map(|(k, v)| (k.to_owned(), v.to_owned())).collect();
-    ConnectConfig::resolve(url.exposed(), &options, &|name| std::env::var(name).ok())
+    // Like libpq, this finds the home of a user who has no HOME.
+    let env = |name: &str| match name {
+        "HOME" => std::env::home_dir()?.into_os_string().into_string().ok(),
+        _ => std::env::var(name).ok(),
+    };
+    ConnectConfig::resolve(url.exposed(), &options, &env)
         .map_err(|error| Error::config(error.message).with_fix(error.help))
 }
 
@@ -50,15 +58,25 @@ async fn connect_to_primary(config: &ConnectConfig) -> Result<PgPool> {
 }
 
 async fn connect_to_one(config: &ConnectConfig) -> Result<PgPool> {
-    let options = sqlx_options(config);
-    // sqlx trusts the system's authorities as well as the file's, so it can't be left to check.
-    if config.ssl_root_cert.is_some() && config.ssl_mode != SslMode::Prefer {
-        let config = config.clone();
-        blocking(move || postroom_pgwal::verify_server(&config).map_err(explain_replication))
-            .await?;
+    let (direct, time_limit) = (sqlx_options(config), config.connect_timeout);
+    let (host, port, encryption) = match &config.host {
+        Host::Tcp(host) if config.encryption != Encryption::Never => {
+            (host.clone(), config.port, config.encryption)
+        }
+        Host::Tcp(_) | Host::Socket(_) => {
+            reach::<sqlx::Postgres>(&direct, time_limit).await?;
+            return Ok(pool_options(time_limit).connect_lazy_with(direct));
+        }
+    };
+    let server = tls::Server { host, port, encryption, tls: config.tls.clone() };
+    let tunnel = Tunnel::open(server, &format!(".s.PGSQL.{port}"), time_limit)?;
+    let tunnelled = direct.clone().socket(tunnel.folder());
+    reach::<sqlx::Postgres>(&tunnelled, time_limit).await?;
+    // A server without TLS is spared the tunnel's cost. Should it gain TLS, any certificate will do.
+    if !tunnel.has_seen_tls() && config.tls.asks_for_nothing() {
+        return Ok(pool_options(time_limit).connect_lazy_with(direct.ssl_mode(PgSslMode::Prefer)));
     }
-    reach::<sqlx::Postgres>(&options, config.connect_timeout).await?;
-    Ok(pool_options(config.connect_timeout).connect_lazy_with(options))
+    Ok(tunnel.owned_by(pool_options(time_limit)).connect_lazy_with(tunnelled))
 }
 
 /// Built from the settings that the replication connection uses, so that the two behave alike.
@@ -71,27 +89,13 @@ fn sqlx_options(config: &ConnectConfig) -> PgConnectOptions {
         // PgBouncer refuses this parameter.
         .extra_float_digits(None)
         .disable_statement_logging()
-        .ssl_mode(match config.ssl_mode {
-            SslMode::Disable => PgSslMode::Disable,
-            SslMode::Prefer => PgSslMode::Prefer,
-            SslMode::Require => PgSslMode::Require,
-            SslMode::VerifyCa => PgSslMode::VerifyCa,
-            SslMode::VerifyFull => PgSslMode::VerifyFull,
-        });
+        .ssl_mode(PgSslMode::Disable);
     options = match &config.host {
         Host::Tcp(host) => options.host(host),
         Host::Socket(directory) => options.socket(directory),
     };
     if let Some(password) = &config.password {
         options = options.password(password.expose_secret());
-    }
-    match &config.ssl_root_cert {
-        Some(path) => options = options.ssl_root_cert(path),
-        // sqlx would take PGSSLROOTCERT=system for the name of a file.
-        None => options = options.ssl_root_cert_from_pem(Vec::new()),
-    }
-    if let (Some(cert), Some(key)) = (&config.ssl_cert, &config.ssl_key) {
-        options = options.ssl_client_cert(cert).ssl_client_key(key);
     }
     match &config.options {
         Some(text) => options.options(server_settings(text)),
@@ -137,6 +141,11 @@ impl Driver for sqlx::Postgres {
             sqlx::Error::Database(error) => {
                 server_error(&error.code().unwrap_or_default(), error.message())
             }
+            // Its text shows the character.
+            sqlx::Error::Configuration(error) if error.to_string().contains("saslprep") => {
+                Error::setup("the user or the password has a character that SASLprep prohibits")
+                    .with_fix("choose one without control characters, or one in ASCII")
+            }
             sqlx::Error::Tls(error) | sqlx::Error::Configuration(error) => tls_error(error),
             sqlx::Error::Protocol(problem) => protocol_error(problem),
             other => io_error(other, "PostgreSQL"),
@@ -157,6 +166,7 @@ pub(crate) fn explain_replication(error: postroom_pgwal::Error) -> Error {
         }
         Replication::Io(error) => explain(sqlx::Error::Io(error)),
         Replication::Tls(problem) => tls_error(&problem),
+        Replication::TlsSetting(problem) => tls_error(&problem),
         Replication::Auth(problem) => Error::failed(problem).with_fix(CREDENTIALS_HELP),
         Replication::Protocol(problem) => protocol_error(&problem),
     }
@@ -169,6 +179,9 @@ const CREDENTIALS_HELP: &str = "check the user and the password in the URL, or i
 fn server_error(code: &str, message: &str) -> Error {
     let (outage, failed) = (Error::outage(message), Error::setup(message));
     match code {
+        tls::UNREACHABLE => unreachable(message, "PostgreSQL"),
+        tls::TLS_FAILED => tls_error(&message),
+        tls::NOT_POSTGRES => protocol_error(message),
         "28P01" => failed.with_fix(CREDENTIALS_HELP),
         "28000" => failed.with_fix(
             "check the user's name, and that pg_hba.conf admits it with this sslmode and certificate",
@@ -206,8 +219,8 @@ fn server_error(code: &str, message: &str) -> Error {
 
 fn tls_error(problem: &dyn std::fmt::Display) -> Error {
     Error::setup(format!("TLS failed: {problem}")).with_fix(
-        "check sslmode, sslrootcert, sslcert and sslkey, and that the server's certificate names \
-         this host",
+        "check sslmode, sslrootcert, sslcrl, sslcert and sslkey, or the files in ~/.postgresql, \
+         and that the server's certificate names this host",
     )
 }
 

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod connect;
+mod tls;
 
 use std::time::Duration;
 

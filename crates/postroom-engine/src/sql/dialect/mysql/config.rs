@@ -1,0 +1,139 @@
+//! A MySQL URL, whose parameters mean what the `mysql` client's options do.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use percent_encoding::percent_decode_str;
+use postroom_tls::{File, NameCheck, Roots, Settings};
+use secrecy::SecretString;
+use sqlx::ConnectOptions;
+use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
+
+use crate::base::error::suggest;
+use crate::client::Options;
+use crate::client::url::{SecretUrl, first_word};
+use crate::{Error, Result};
+
+/// Each may also be written without its dash.
+const PARAMETERS: [&str; 6] = ["ssl-mode", "ssl-ca", "ssl-crl", "ssl-cert", "ssl-key", "socket"];
+const MODES: [&str; 5] = ["DISABLED", "PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY"];
+
+type Parameters = HashMap<&'static str, String>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Encryption {
+    Never,
+    /// Without TLS only if the server lacks it.
+    Preferred,
+    Required,
+}
+
+#[derive(Clone)]
+pub(crate) struct Config {
+    /// For a connection without TLS.
+    pub(super) options: MySqlConnectOptions,
+    pub(super) password: SecretString,
+    pub(super) encryption: Encryption,
+    pub(super) tls: Settings,
+}
+
+impl Config {
+    pub(in crate::sql) fn resolve(url: &SecretUrl, options: &Options) -> Result<Self> {
+        let malformed = |problem: &dyn fmt::Display| {
+            Error::config(format!("the MySQL URL is malformed: {problem}")).with_fix(
+                "write mysql://USER:PASSWORD@HOST:PORT/DATABASE, with characters such as @ / # ? \
+                 percent-encoded",
+            )
+        };
+        let mut url = url::Url::parse(url.exposed()).map_err(|error| malformed(&error))?;
+        // With these, part of a password may have been read as the host or a parameter.
+        if url.fragment().is_some() || url[url::Position::BeforePath..].contains('@') {
+            return Err(malformed(&"it has a stray @ or #"));
+        }
+        if url.path().trim_matches('/').is_empty() {
+            return Err(malformed(&"it names no database"));
+        }
+        url.query_pairs_mut().extend_pairs(options.exposed());
+        let given = parameters(&url)?;
+        url.set_query(None);
+        let options = MySqlConnectOptions::from_url(&url).map_err(|error| malformed(&error))?;
+        let mut options = options.ssl_mode(MySqlSslMode::Disabled).disable_statement_logging();
+        if let Some(path) = given.get("socket") {
+            options = options.socket(path);
+        }
+        let password = percent_decode_str(url.password().unwrap_or_default()).decode_utf8_lossy();
+        let (encryption, tls) = tls(&given)?;
+        Ok(Self { options, password: password.into_owned().into(), encryption, tls })
+    }
+
+    /// An IPv6 address comes without its brackets.
+    pub(super) fn host(&self) -> &str {
+        self.options.get_host().trim_matches(['[', ']'])
+    }
+}
+
+impl fmt::Display for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let options = &self.options;
+        let (user, host, port) = (options.get_username(), options.get_host(), options.get_port());
+        write!(f, "mysql://{user}@{host}:{port}/{}", options.get_database().unwrap_or_default())
+    }
+}
+
+fn parameters(url: &url::Url) -> Result<Parameters> {
+    let mut given = Parameters::new();
+    for (name, value) in url.query_pairs() {
+        let is_meant = |known: &&str| **known == name || known.replace('-', "") == name;
+        let known = PARAMETERS.into_iter().find(is_meant).ok_or_else(|| {
+            Error::config(format!("unknown MySQL parameter `{}`", first_word(&name)))
+                .with_fix(suggest(&name, PARAMETERS))
+        })?;
+        given.insert(known, value.into_owned());
+    }
+    Ok(given)
+}
+
+fn tls(given: &Parameters) -> Result<(Encryption, Settings)> {
+    let refuse = |problem: &str, fix: &str| Err(Error::config(problem).with_fix(fix));
+    let file = |name: &'static str| given.get(name).map(|path| File::given(name, path));
+    let (roots, crl) = (file("ssl-ca"), file("ssl-crl"));
+    let (certificate, key) = (file("ssl-cert"), file("ssl-key"));
+    let usual = if roots.is_some() { "VERIFY_CA" } else { "PREFERRED" };
+    let mode = given.get("ssl-mode").map_or(usual.to_owned(), |mode| mode.to_ascii_uppercase());
+    let (encryption, name_check) = match &*mode {
+        "DISABLED" => return Ok((Encryption::Never, Settings::default())),
+        // The client only warns, and then trusts any server.
+        "PREFERRED" | "REQUIRED" if roots.is_some() || crl.is_some() => {
+            return refuse(
+                &format!("ssl-ca and ssl-crl have no effect with ssl-mode={mode}"),
+                "set ssl-mode=VERIFY_CA or VERIFY_IDENTITY to check the server, or leave them out",
+            );
+        }
+        "PREFERRED" if given.contains_key("socket") => (Encryption::Never, NameCheck::None),
+        "PREFERRED" => (Encryption::Preferred, NameCheck::None),
+        "REQUIRED" => (Encryption::Required, NameCheck::None),
+        "VERIFY_CA" | "VERIFY_IDENTITY" if roots.is_none() => {
+            return refuse(
+                &format!("ssl-mode={mode} needs ssl-ca"),
+                "name your authority's file in ssl-ca; for a public authority, name the system's \
+                 bundle, such as /etc/ssl/certs/ca-certificates.crt",
+            );
+        }
+        "VERIFY_CA" => (Encryption::Required, NameCheck::None),
+        "VERIFY_IDENTITY" => (Encryption::Required, NameCheck::AsMySql),
+        _ => {
+            let fix = format!("set it to one of: {}", MODES.join(", "));
+            return refuse(&format!("ssl-mode={} is not supported", first_word(&mode)), &fix);
+        }
+    };
+    let settings = Settings {
+        roots: roots.map_or(Roots::Any, Roots::File),
+        name_check,
+        crl,
+        // Either file may hold both.
+        certificate: certificate.or(key.clone()),
+        key,
+        ..Settings::default()
+    };
+    Ok((encryption, settings))
+}
