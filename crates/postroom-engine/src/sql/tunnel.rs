@@ -187,10 +187,11 @@ async fn carry<P: Protocol>(
     let mut from_server = BufReader::with_capacity(BUFFER_BYTES, from_server);
     let mut from_driver = BufReader::with_capacity(BUFFER_BYTES, from_driver);
     // Either end's closing ends both ways, since a server that has gone silent would never close.
+    // Unlike `copy_buf`, `copy` flushes what TLS still holds before it waits for more.
     tokio::select! {
         biased;
-        _ = tokio::io::copy_buf(&mut from_server, &mut to_driver) => {}
-        _ = tokio::io::copy_buf(&mut from_driver, &mut to_server) => {}
+        _ = tokio::io::copy(&mut from_server, &mut to_driver) => {}
+        _ = tokio::io::copy(&mut from_driver, &mut to_server) => {}
     }
     drop(driver);
     _ = timeout(GOODBYE_TIME_LIMIT, to_server.shutdown()).await;

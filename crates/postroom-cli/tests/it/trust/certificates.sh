@@ -54,7 +54,7 @@ cat middle.crt >> chained.crt
 issue by_a_server good server "$named"
 cat good.crt >> by_a_server.crt
 issue client ca holder ""
-issue foreign_client system holder ""
+issue foreign_client impostor holder ""
 openssl pkcs8 -topk8 -nocrypt -in client.key -outform DER -out client.pk8
 new_key="-nodes -newkey rsa:2048"
 issue old ca localhost ""

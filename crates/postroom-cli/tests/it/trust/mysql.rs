@@ -15,8 +15,9 @@ const BY_ADDRESS: &str = "ssl-mode=VERIFY_IDENTITY ssl-ca=@ca.crt host=127.0.0.1
 /// A server's certificate, or none, then clients' settings.
 type Table<'a> = &'a [(Option<&'a str>, &'a [(&'a str, Verdict)])];
 
+/// MySQL serves no certificate whose authority it doesn't know itself.
 async fn secured() -> Result<MySql> {
-    MySql::with_tls(&identity("good").await?, &read("ca.crt").await?).await
+    MySql::with_tls(&identity("good").await?, &read("bundle.crt").await?).await
 }
 
 async fn outbox_on(server: &MySql) -> Result<Outbox> {
@@ -106,7 +107,6 @@ async fn servers_are_trusted_as_by_the_mysql_client() -> Result<()> {
         (Some("other_name"), &[(VERIFY_CA, Accepted), (VERIFY_IDENTITY, Refused)]),
         (Some("address"), &[(BY_ADDRESS, Accepted), (VERIFY_IDENTITY, Refused)]),
         (Some("address_as_name"), &[(BY_ADDRESS, Refused)]),
-        (Some("forged"), &[(VERIFY_CA, Refused)]),
     ];
     compare(&secured().await?, table).await
 }

@@ -221,6 +221,25 @@ async fn an_inbox_that_changes_its_certificate_gets_no_events() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_statement_larger_than_the_sockets_buffers_gets_through() -> Result<()> {
+    let (cluster, client) = (Postgres::private().await?, Client::new(VERIFY_FULL).await?);
+    let (mut outbox, kitchen) =
+        (Outbox::new(Source::Sqlite).await?, cluster.create_database().await?);
+    postroom("init --inbox").arg(kitchen.url()).succeeds().await?;
+    serve(&cluster, "good", TLS_ONLY).await?;
+    outbox.write(1).await?;
+    outbox
+        .database
+        .execute("UPDATE outbox SET payload = json_quote(hex(randomblob(4000000)))")
+        .await?;
+    let relay = outbox.run_to(&client.url(&by_name(kitchen.url()))).arg("--once");
+    let exit = client.with_variables(relay).succeeds().await?;
+    assert!(!exit.stderr.contains("no answer"), "a stall was hidden by a retry");
+    assert_eq!(kitchen.count("inbox WHERE length(payload::text) > 8000000").await?, 1);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_store_that_changes_its_certificate_is_not_used() -> Result<()> {
     let (cluster, client) = (Postgres::private().await?, Client::new(VERIFY_FULL).await?);
     let columns = format!("seq bigserial, {BARE_COLUMNS}, published_at timestamptz");
