@@ -1,7 +1,9 @@
 //! MySQL's and MariaDB's SQL.
 
 mod catalog;
+mod config;
 mod connect;
+mod tls;
 
 use std::time::Duration;
 
@@ -10,8 +12,8 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use postroom::Dialect;
 
-pub(crate) use self::connect::Config;
 use super::{Syntax, typed_equals, utc};
+pub(crate) use self::config::Config;
 use crate::Result;
 use crate::sql::{Column, Kind};
 
