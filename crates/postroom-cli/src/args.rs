@@ -266,6 +266,9 @@ struct ConsumingArgs {
     /// How often an event may fail before it is rejected [default: 5]
     #[arg(long, value_name = "N", env = "POSTROOM_ATTEMPTS")]
     attempts: Option<String>,
+    /// Take an event for a repeat by its id alone, for a producer whose repeats differ in their bytes
+    #[arg(long, env = "POSTROOM_TRUST_IDS", value_parser = BoolishValueParser::new())]
+    trust_ids: bool,
 }
 
 #[derive(Args)]
@@ -276,7 +279,7 @@ struct TableArgs {
     table: Option<String>,
     /// The column that plays a role, where its name is unusual; may be repeated. Roles: id, key,
     /// aggregate_type, event_type, payload, payload_bytes, headers, schema_version, seq, created_at, sent_flag,
-    /// sent_at, status
+    /// sent_at, status; and an inbox's consumer
     #[arg(long, value_name = "ROLE=NAME", env = "POSTROOM_COLUMN")]
     column: Vec<String>,
     /// The status of a sent row [default: SENT]
@@ -385,6 +388,7 @@ impl RouteArgs {
             .values("inbox_retention", &self.consuming.inbox_retention)
             .values("consumer", &self.consuming.consumer)
             .values("workers", &self.consuming.workers)
+            .switch("trust_ids", self.consuming.trust_ids)
             .values("attempts", &self.consuming.attempts);
         settings.0
     }

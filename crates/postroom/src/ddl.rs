@@ -20,7 +20,7 @@ pub const OUTBOX_FORMAT: u32 = 1;
 
 /// The format version of the table that [`inbox`] creates.
 #[doc(hidden)]
-pub const INBOX_FORMAT: u32 = 1;
+pub const INBOX_FORMAT: u32 = 2;
 
 const UNSENT_INDEX: (&str, &str) = ("unsent", "(seq) WHERE published_at IS NULL");
 
@@ -122,6 +122,7 @@ pub fn inbox(dialect: Dialect, table: &TableName) -> String {
     attempts      integer NOT NULL DEFAULT 0,
     retry_at      timestamptz,
     last_error    text,
+    fingerprint   text,
     PRIMARY KEY (consumer, event_id)"
         ),
         // Even utf8mb4_bin ignores trailing spaces, hence VARBINARY. The claim is the primary key
@@ -142,6 +143,7 @@ pub fn inbox(dialect: Dialect, table: &TableName) -> String {
     attempts      INTEGER NOT NULL DEFAULT 0,
     retry_at      DATETIME(6),
     last_error    TEXT,
+    fingerprint   MEDIUMTEXT,
     PRIMARY KEY (consumer, event_id),
     INDEX waiting (processed_at, consumer, seq),
     INDEX waiting_keys (consumer, processed_at, topic(100), `key`(100), seq)"
@@ -162,6 +164,7 @@ pub fn inbox(dialect: Dialect, table: &TableName) -> String {
     attempts      INTEGER NOT NULL DEFAULT 0,
     retry_at      TEXT,
     last_error    TEXT,
+    fingerprint   TEXT,
     UNIQUE (consumer, event_id)"
         ),
     };
@@ -171,6 +174,16 @@ pub fn inbox(dialect: Dialect, table: &TableName) -> String {
         ("processed", "(processed_at) WHERE processed_at IS NOT NULL"),
     ];
     script(dialect, table, &columns, &indexes)
+}
+
+/// A statement that adds the column `fingerprint` to an inbox of release 0.1, which has none.
+pub fn inbox_fingerprints(dialect: Dialect, table: &TableName) -> String {
+    let column = dialect.pick(
+        "IF NOT EXISTS fingerprint text",
+        "fingerprint MEDIUMTEXT",
+        "fingerprint TEXT",
+    );
+    format!("ALTER TABLE {} ADD COLUMN {column};", table.quoted(dialect))
 }
 
 /// A script that creates the table which [`Outbox::lock_keys`](crate::Outbox::lock_keys) needs on

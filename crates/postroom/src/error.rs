@@ -17,7 +17,7 @@ pub enum Error {
     #[error(transparent)]
     Schema(#[from] crate::schemas::Violation),
 
-    /// A table doesn't hold what postroom put there.
+    /// A table can't serve as it is, or doesn't hold what postroom put there.
     #[error("{0}")]
     Table(String),
 

@@ -64,6 +64,8 @@ pub use dialect::Dialect;
 pub use driver::SqlxDatabase;
 pub use driver::Transaction;
 pub use error::Error;
+#[doc(hidden)]
+pub use inbox::Shape as InboxShape;
 pub use inbox::{ClaimId, Inbox, Received};
 #[cfg(feature = "_sqlx")]
 pub use inbox::{Handler, HandlerError};

@@ -20,9 +20,11 @@ fn flag(is_set: bool) -> Option<f64> {
 }
 
 #[rustfmt::skip]
-const OF_THE_RELAY: [Metric<Monitor>; 4] = [
+const OF_THE_RELAY: [Metric<Monitor>; 5] = [
     ("postroom_events_delivered_total", Counter, "Records that the sink took, repeats included.",
         |relay| Some(relay.status().delivered as f64)),
+    ("postroom_repeats_dropped_total", Counter, "Records that an inbox or a NATS stream dropped as repeats.",
+        |relay| Some(relay.status().repeats as f64)),
     ("postroom_events_parked_total", Counter, "Records that were parked, rejected or behind one that was.",
         |relay| Some(relay.status().parked as f64)),
     ("postroom_outages_total", Counter, "Times that the relay met trouble with its source or its sink.",

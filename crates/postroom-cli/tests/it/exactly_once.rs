@@ -6,6 +6,7 @@ use testkit::{Kafka, Postgres, Postroom};
 use crate::fixture::{BARE_COLUMNS, Outbox, Source};
 
 from_every_source!(kills_under_concurrent_writers_repeat_nothing);
+with_sources!(other_events_under_old_ids_arrive: poll Poll, tail Tail, mysql MySql);
 in_both_modes!(
     events_that_were_committed_but_not_marked_are_not_sent_again,
     a_frozen_leader_is_fenced,
@@ -179,4 +180,28 @@ async fn what_it_cannot_promise_is_refused() -> Result<()> {
     run(&outbox, kafka).arg("--once").succeeds().await?;
     let polled = Outbox::new(Source::Poll).await?;
     run(&polled, kafka).args("--lanes 2").exits(2).await?.explains(&["--lanes"])
+}
+
+/// The last checkpoint still names the old events when their ids come again.
+async fn other_events_under_old_ids_arrive(source: Source) -> Result<()> {
+    let columns = "id serial PRIMARY KEY, aggregate_type text, aggregate_id text, event_type text, \
+                   payload text, published_at timestamptz";
+    let outbox = Outbox::existing(source, columns).await?;
+    let kafka = outbox.kafka().await?;
+    let once = run(&outbox, kafka).args("--once --accept-risk order");
+    let restart = if source == Source::MySql { "" } else { " RESTART IDENTITY" };
+    for dish in ["dal", "rice", "naan"] {
+        let sql = format!(
+            "TRUNCATE outbox{restart}; INSERT INTO outbox (aggregate_type, aggregate_id, event_type, payload)
+             VALUES ('{}', '1', 'paid', '{dish}')",
+            outbox.database.name()
+        );
+        outbox.database.execute(&sql).await?;
+        once.succeeds().await?;
+    }
+    let records = kafka.read(&outbox.topic()).await?;
+    assert!(records.iter().all(|record| record.header("id") == Some("1")));
+    let dishes: Vec<_> = records.into_iter().filter_map(|record| record.value).collect();
+    assert_eq!(dishes, ["dal", "rice", "naan"].map(str::as_bytes));
+    Ok(())
 }

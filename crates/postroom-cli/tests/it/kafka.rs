@@ -182,3 +182,24 @@ async fn topics_are_created_on_request_and_existing_ones_left_alone() -> Result<
         .ledger
         .check_exactly_once(&[kafka.read(&existing).await?, kafka.read(&new).await?].concat())
 }
+
+#[tokio::test]
+async fn compaction_and_added_partitions_are_warned_of() -> Result<()> {
+    let mut outbox = Outbox::new(Source::Sqlite).await?;
+    let (kafka, topic) = (outbox.kafka().await?, outbox.topic());
+    let check = outbox.command("check").flag("--to", kafka.url());
+    let once = outbox.run_to(&kafka.url()).arg("--once");
+    outbox.write(5).await?;
+    assert!(!check.succeeds().await?.text().contains("compacted"));
+    assert!(!once.succeeds().await?.stderr.contains("reordered"));
+
+    kafka.configure_topic(&topic, "cleanup.policy", "compact").await?;
+    kafka.add_partitions(&topic, 5).await?;
+    outbox.write(5).await?;
+    let findings = check.succeeds().await?.text();
+    assert!(findings.contains("compacted") && findings.contains("reordered"), "{findings}");
+    assert!(once.succeeds().await?.stderr.contains("reordered"));
+    outbox.write(5).await?;
+    assert!(!once.succeeds().await?.stderr.contains("reordered"));
+    Ok(())
+}

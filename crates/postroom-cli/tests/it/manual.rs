@@ -76,5 +76,25 @@ async fn cooks_once(
         .wait_until("it has seen the repeat", async || Ok(consumer.has_printed("repeat")))
         .await?;
     assert_eq!(kitchen.database.rows("SELECT * FROM meals").await?, [["8812", "dal 'n' rice"]]);
+
+    // One number is given out by two shards, and twice by the first.
+    let shard = Outbox::absent(Source::Sqlite).await?;
+    let columns =
+        "id integer PRIMARY KEY, aggregate_id text, event_type text, payload text, sent_at text";
+    shard.database.create_table("outbox", columns).await?;
+    let inbox = format!("--to {} --consumer kitchen --take-over", kitchen.url);
+    for (count, (name, dish)) in (2..).zip([("eu:1", "dal"), ("us", "dal"), ("eu:1", "naan")]) {
+        let row = format!(r#"17, 'é', 'paid', '{{"order": "1", "dish": "{dish}"}}', NULL"#);
+        shard.database.execute(&format!("REPLACE INTO outbox VALUES ({row})")).await?;
+        let once =
+            shard.command("run --once").flag("--source-name", name).flag("--topic", shop.topic());
+        once.clone().flag("--to", to).arg("--take-over").succeeds().await?;
+        let is_cooked = async || Ok(kitchen.database.count("meals").await? == count);
+        consumer.wait_until("the meal is cooked", is_cooked).await?;
+        // postroom takes the example's claim for its own.
+        shard.database.execute("UPDATE outbox SET sent_at = NULL").await?;
+        once.args(&inbox).flag("--apply", "INSERT INTO meals VALUES ('again')").succeeds().await?;
+        assert_eq!(kitchen.database.count("meals").await?, count);
+    }
     Ok(())
 }

@@ -17,6 +17,8 @@ pub struct Status {
     pub state: State,
     /// Records that the sink has taken since the start, repeats included.
     pub delivered: u64,
+    /// Those of them that an inbox or a NATS stream dropped as repeats.
+    pub repeats: u64,
     /// Records that were parked since the start, those that only wait behind another included.
     pub parked: u64,
     /// What is being retried or, once the route has failed, why it did.
@@ -45,6 +47,7 @@ pub enum State {
 #[derive(Debug, Default)]
 pub struct Monitor {
     pub(crate) delivered: AtomicU64,
+    pub(crate) repeats: AtomicU64,
     pub(crate) parked: AtomicU64,
     pub(crate) wake: std::sync::Arc<Notify>,
     condition: Mutex<(State, Option<Error>)>,
@@ -55,7 +58,8 @@ pub struct Monitor {
 impl Monitor {
     pub fn status(&self) -> Status {
         let (state, problem) = lock(&self.condition).clone();
-        Status { state, problem, delivered: self.delivered(), parked: self.parked.load(Relaxed) }
+        let (repeats, parked) = (self.repeats.load(Relaxed), self.parked.load(Relaxed));
+        Status { state, problem, delivered: self.delivered(), repeats, parked }
     }
 
     pub(crate) fn delivered(&self) -> u64 {

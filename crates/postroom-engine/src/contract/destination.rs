@@ -1,19 +1,20 @@
 //! Where a route sends.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use postroom::TableName;
 use tokio::time::{sleep, timeout};
 
+use super::Step;
 use crate::base::retry::Trouble;
 use crate::pipeline::Sink;
 use crate::spec::Scope;
 use crate::sql::Database;
 use crate::sql::search::SearchHit;
-use crate::store::RecordLog;
+use crate::store::{RecordLog, Writers};
 use crate::{Finding, Result};
 
 #[derive(Clone, Copy)]
@@ -76,6 +77,11 @@ pub(crate) trait Destination: fmt::Display + Send + Sync {
         None
     }
 
+    /// What it has learnt in sending, for the route to record in the place of [`Opened::layout`].
+    fn learnt_layout(&self) -> Option<String> {
+        None
+    }
+
     /// Its database and table, beside which a route can keep its state.
     async fn home(&self) -> Result<Option<(Database, TableName)>> {
         Ok(None)
@@ -103,11 +109,26 @@ pub(crate) struct Opened {
     pub(crate) layout: Option<String>,
     pub(crate) maintenance: Option<Box<dyn Maintenance>>,
     pub(crate) warnings: Vec<Finding>,
+    pub(crate) hazards: Vec<Hazard>,
+    /// Changes to the destination, for the plan.
+    pub(crate) steps: Vec<Step>,
+    /// For a sink that writes to a database: how many workers it has, and where they look for
+    /// their counters.
+    pub(crate) workers: Option<(usize, Arc<OnceLock<Arc<Writers>>>)>,
+}
+
+/// A way in which the destination may not keep what it has acknowledged.
+pub(crate) struct Hazard {
+    pub(crate) problem: String,
+    pub(crate) fix: String,
+    /// Whether it only loses its latest commits, whole, so that reading again makes up for it.
+    pub(crate) only_goes_back: bool,
 }
 
 impl Opened {
     pub(crate) fn new(sink: impl Sink + 'static) -> Self {
-        Self { sink: Box::new(sink), layout: None, maintenance: None, warnings: Vec::new() }
+        let (layout, maintenance, warnings, hazards, steps, workers) = Default::default();
+        Self { sink: Box::new(sink), layout, maintenance, warnings, hazards, steps, workers }
     }
 }
 

@@ -8,7 +8,7 @@ mod replay;
 mod report;
 
 pub(crate) use self::destination::{
-    CLEANUP_BATCH_ROWS, Destination, DestinationTraits, Maintenance, Opened,
+    CLEANUP_BATCH_ROWS, Destination, DestinationTraits, Hazard, Maintenance, Opened,
 };
 pub(crate) use self::origin::{
     EventRows, Next, OpenContext, Opener, Origin, OriginKind, OriginTraits, Outlook, PlanContext,

@@ -19,7 +19,7 @@ use crate::pipeline::{Ending, SinkCheckpoint, Source};
 use crate::spec::{RouteSpec, Scope, Settings};
 use crate::sql::search::SearchHit;
 use crate::sql::{Database, LazyDatabase};
-use crate::store::{HeldLanes, Recorder, RouteRecord, SourceRows, StateTables, Store};
+use crate::store::{HeldLanes, Recorder, RouteRecord, SourceRows, StateTables, Store, Writers};
 use crate::{Error, Result};
 
 /// A kind of source, as the registry knows it.
@@ -263,6 +263,9 @@ pub(crate) struct OpenContext<'a> {
     pub(crate) recorder: &'a Arc<Recorder>,
     /// With [`Sharing::Lanes`].
     pub(crate) lanes: Option<&'a HeldLanes>,
+    /// With [`Opener::follows_the_destination`].
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code, reason = "only Kafka is read again"))]
+    pub(crate) writers: Option<&'a Arc<Writers>>,
     /// What earlier runs have committed, if the sink commits checkpoints.
     pub(crate) earlier_checkpoints: Option<Vec<SinkCheckpoint>>,
     /// Has the source look for events now.
@@ -272,6 +275,12 @@ pub(crate) struct OpenContext<'a> {
 
 #[async_trait]
 pub(crate) trait Opener: Send + Sync {
+    /// Whether the source is read from a position in the destination's own database, and so is read
+    /// again if that goes back.
+    fn follows_the_destination(&self) -> bool {
+        false
+    }
+
     async fn open(self: Box<Self>, context: OpenContext<'_>) -> Result<Box<dyn Reading>>;
 }
 

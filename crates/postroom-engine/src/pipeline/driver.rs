@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::{BoxFuture, OptionFuture};
 use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::{FutureExt, StreamExt, TryFutureExt};
 use postroom_model::Record;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -207,7 +207,9 @@ impl<'a> Driver<'a> {
         };
         let may_look = !self.window.is_releasing() && self.winding_down.is_none();
         if let Some((delivered, keys)) = self.window.finished_release() {
-            self.start(store.remove(delivered, keys).map(Done::Removed));
+            // No source would hand these records out again.
+            let confirmed = self.pipeline.sink.confirm();
+            self.start(confirmed.and_then(|()| store.remove(delivered, keys)).map(Done::Removed));
         } else if may_look && (self.must_look || Instant::now() >= self.next_look) {
             let began = Instant::now();
             self.start(store.free_records().map(move |free| Done::Looked(free, began.elapsed())));
@@ -292,6 +294,7 @@ impl<'a> Driver<'a> {
             self.last_progress = Instant::now();
         }
         self.pipeline.monitor.delivered.fetch_add(outcome.delivered, Relaxed);
+        self.pipeline.monitor.repeats.fetch_add(self.pipeline.sink.take_repeats(), Relaxed);
         if outcome.recovering {
             self.backoff.reset();
         }
@@ -301,8 +304,7 @@ impl<'a> Driver<'a> {
         }
         if let Some(error) = outcome.fatal {
             self.sink_is_dead = true;
-            // The next session finds out what became of a transaction.
-            let can_go_on = self.pipeline.sink.profile().commits_checkpoints;
+            let can_go_on = self.pipeline.sink.can_reopen();
             self.wind_down(Err(if can_go_on { error } else { error.given_up() }));
         } else if let Some(error) = outcome.trouble {
             self.report(error);

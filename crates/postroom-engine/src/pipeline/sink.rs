@@ -6,7 +6,7 @@ use futures_util::future::BoxFuture;
 use postroom_model::Record;
 
 use super::{CheckpointCommit, SinkCheckpoint};
-use crate::Error;
+use crate::{Error, Result};
 
 /// A sink's word on one record.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -71,6 +71,21 @@ pub(crate) trait Sink: Send {
     /// What earlier runs had committed when the sink was opened.
     fn earlier_checkpoints(&self) -> &[SinkCheckpoint] {
         &[]
+    }
+
+    /// Whether a new session gets over an outage that was answered with [`Answer::Fatal`].
+    fn can_reopen(&self) -> bool {
+        self.profile().commits_checkpoints
+    }
+
+    /// Fails if the other side has lost something that it acknowledged, where a sink can tell.
+    fn confirm(&self) -> BoxFuture<'static, Result<()>> {
+        Box::pin(async { Ok(()) })
+    }
+
+    /// How many records it has dropped as repeats since it was last asked.
+    fn take_repeats(&self) -> u64 {
+        0
     }
 
     /// What is wrong, for a sink that waits out an outage by itself instead of answering.

@@ -4,7 +4,7 @@ use super::ResolvedRoute;
 use super::plan::{Occasion, Planned};
 use super::resolved::FoundState;
 use crate::client::url::share_a_host;
-use crate::contract::{Destination, Plan, Trace};
+use crate::contract::{Destination, Hazard, Plan, Trace};
 use crate::spec::Risk;
 use crate::store::DestinationRecord;
 use crate::{Error, Finding, Result};
@@ -56,6 +56,18 @@ pub(super) async fn plan(
     *opened = plan.require("destination", to.open(layout).await)?;
     let (Some(prepared), Some(opened)) = (prepared, opened) else { return Ok(()) };
     plan.note("destination", std::mem::take(&mut opened.warnings));
+    plan.steps.append(&mut opened.steps);
+    let is_read_again = prepared.opener.follows_the_destination();
+    for Hazard { problem, fix, only_goes_back } in std::mem::take(&mut opened.hazards) {
+        if !(only_goes_back && is_read_again) {
+            plan.risk("destination", Risk::Durability, problem, &fix);
+        }
+    }
+    if route.origin.traits().keeps_topics && opened.workers.is_some() && !is_read_again {
+        let problem = "the route's position is not in the inbox's database, so what a restore or a \
+                       failover takes from that will not be read again";
+        plan.note("state", [Finding::warning(problem, "leave out --state")]);
+    }
     let record = &mut prepared.record;
     if route.origin.traits().keeps_topics
         && record.server.is_some()

@@ -16,7 +16,7 @@ use crate::pipeline::{
     Discard, Ending, ParkedStore, Pipeline, TRANSACTIONAL_WINDOW_BYTES, Validator, WINDOW_BYTES,
 };
 use crate::spec::OnReject;
-use crate::store::{ParkedTable, Recorder, Store};
+use crate::store::{ParkedTable, Recorder, Store, Writers};
 use crate::{Error, Result};
 
 const OBSTACLE_INTERVAL: Duration = Duration::from_millis(250);
@@ -187,10 +187,18 @@ async fn open(run: &Run<'_>, leadership: &Leadership<'_>, approved: Approved) ->
     }
     let (recorder, lanes) =
         (Arc::new(Recorder::new(state.store.clone(), record)), leadership.lanes());
+    let mut writers = None;
+    if let Some((tables, (workers, of_sink))) = state.tables().zip(opened.workers.as_ref())
+        && opener.follows_the_destination()
+    {
+        let opened = Arc::new(Writers::open(tables, &spec.key, *workers).await?);
+        writers = Some(of_sink.get_or_init(|| opened).clone());
+    }
     let (wake, is_starting) = (&run.monitor.wake, run.is_starting());
     let context = OpenContext {
         recorder: &recorder,
         lanes: lanes.as_ref(),
+        writers: writers.as_ref(),
         earlier_checkpoints,
         wake,
         is_starting,
@@ -202,6 +210,7 @@ async fn open(run: &Run<'_>, leadership: &Leadership<'_>, approved: Approved) ->
     });
     let parked = state.tables().map(|tables| {
         tables
+            .with_writers(writers)
             .parked(&spec.key)
             .with_rows(reading.source_rows())
             .letting_keys_pass(spec.on_reject == OnReject::Pass)

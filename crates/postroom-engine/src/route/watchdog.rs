@@ -25,6 +25,7 @@ impl Watchdog<'_> {
             let look = async {
                 self.require_unchanged().await?;
                 source.tick().await?;
+                self.note_layout().await?;
                 has_noted_delivery = has_noted_delivery || self.note_delivery().await?;
                 Ok::<_, Error>(())
             };
@@ -53,12 +54,18 @@ impl Watchdog<'_> {
         .with_fix("run each route with the same settings everywhere"))
     }
 
+    async fn note_layout(&self) -> Result<()> {
+        let Some(layout) = self.run.destination.learnt_layout() else { return Ok(()) };
+        self.recorder.update(|record| record.destination.layout = Some(layout)).await
+    }
+
     /// Fixes the route's destination, once something has reached it. Returns whether anything has.
     pub(super) async fn note_delivery(&self) -> Result<bool> {
         if self.run.monitor.delivered() == 0 {
             return Ok(false);
         }
         self.recorder.update(|record| record.destination.delivered = true).await?;
+        self.note_layout().await?;
         if self.recorder.store().is_some() && self.recorder.record().await.destination.id.is_none()
         {
             let id = self.run.destination.identity().await;

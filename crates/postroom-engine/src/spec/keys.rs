@@ -101,6 +101,8 @@ keys! {
     ATTEMPTS: u32 = "attempts", One, parse::count(2..=1_000_000), [Claims];
     APPLY: String = "apply", One, parse::text, [Statement];
     INBOX_RETENTION: Retention = "inbox_retention", One, str::parse, [Inbox];
+    CONSUMER_COLUMN: String = "consumer_column", One, parse::text, [Claims];
+    TRUST_IDS: bool = "trust_ids", One, parse::switch, [Claims], but "false" [];
 }
 
 /// How many values a key takes. An unknown one counts as taking one.

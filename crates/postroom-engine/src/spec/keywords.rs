@@ -45,4 +45,6 @@ pub(crate) enum Risk {
     LostState,
     /// Another table has the outbox's name, and the old one has unsent rows.
     TableReplaced,
+    /// A crash can undo what a database has acknowledged.
+    Durability,
 }

@@ -66,6 +66,8 @@ pub(crate) struct DestinationSpec {
 #[derive(Default)]
 pub(crate) struct KafkaSpec {
     pub(crate) exactly_once: bool,
+    /// Whether each record is an outbox's event, which no later one of its key stands in for.
+    pub(crate) sends_events: bool,
     /// How many partitions to give a missing topic.
     pub(crate) create_topics: Option<i32>,
     /// The rest of what a connector's config says about new topics.
@@ -77,6 +79,9 @@ pub(crate) struct InboxSpec {
     pub(crate) table: TableName,
     /// The name under which events are claimed.
     pub(crate) consumer: String,
+    pub(crate) consumer_column: Option<String>,
+    /// Whether an id alone makes an event a repeat.
+    pub(crate) trusts_ids: bool,
     pub(crate) apply: Option<String>,
     pub(crate) workers: Option<usize>,
     /// How often an event's effect may fail before the event is parked.
@@ -131,6 +136,9 @@ impl DestinationSpec {
             max_event_bytes: settings.max_event_bytes(),
             kafka: KafkaSpec {
                 exactly_once: settings.is_on(keys::EXACTLY_ONCE),
+                sends_events: settings.connector.is_none()
+                    && settings.get(keys::CAPTURE).is_none()
+                    && settings.get(keys::SUBSCRIBE).is_none(),
                 create_topics: settings.get(keys::CREATE_TOPICS).copied(),
                 topic_creation: None,
             },
@@ -147,6 +155,8 @@ impl InboxSpec {
         Self {
             table: settings.inbox_table(table_is_free),
             consumer: consumer.map_or(route, String::as_str).to_owned(),
+            consumer_column: settings.get(keys::CONSUMER_COLUMN).cloned(),
+            trusts_ids: settings.is_on(keys::TRUST_IDS),
             apply: settings.get(keys::APPLY).cloned(),
             workers: settings.get(keys::WORKERS).copied(),
             attempts: settings.get(keys::ATTEMPTS).copied().unwrap_or(DEFAULT_ATTEMPTS),

@@ -39,6 +39,10 @@ impl fmt::Debug for Given {
 
 impl Settings {
     pub(crate) fn set(&mut self, key: &str, text: &str) -> Result<()> {
+        // That role is an inbox's, so it applies to other routes than an outbox's roles do.
+        if let ("column", Some(("consumer", name))) = (key, text.split_once('=')) {
+            return self.set(keys::CONSUMER_COLUMN.0, name);
+        }
         let Some(rule) = RULES.iter().find(|rule| rule.name == key) else {
             let fix = suggest(key, RULES.iter().map(|rule| rule.name));
             return Err(Error::config(format!("unknown key `{key}`")).with_fix(fix));
@@ -141,7 +145,8 @@ impl Settings {
             let exception = rule.exception.filter(|(value, _)| *value == text.expose_secret());
             let scopes = exception.map_or(rule.scopes, |(_, scopes)| scopes);
             if let Some(scope) = scopes.iter().find(|scope| !is_in(**scope)) {
-                return Err(scope.refusal(&format!("--{}", rule.name.replace('_', "-"))));
+                let flag = rule.name.replace("consumer_column", "column consumer=NAME");
+                return Err(scope.refusal(&format!("--{}", flag.replace('_', "-"))));
             }
         }
         Ok(())

@@ -50,6 +50,7 @@ pub(crate) struct Database {
     is_own: bool,
     server: Option<Arc<ConnectConfig>>,
     time_limit: Duration,
+    file: Option<Arc<sqlite::OpenFile>>,
 }
 
 impl Database {
@@ -78,7 +79,25 @@ impl Database {
     }
 
     pub(crate) fn on(pool: Pool) -> Self {
-        Self { pool, is_own: false, server: None, time_limit: DEFAULT_TIME_LIMIT }
+        let file = match &pool {
+            Pool::Sqlite(pool) => sqlite::OpenFile::of(pool).map(Arc::new),
+            Pool::Postgres(_) | Pool::MySql(_) => None,
+        };
+        Self { pool, is_own: false, server: None, time_limit: DEFAULT_TIME_LIMIT, file }
+    }
+
+    /// Fails, with an outage, if another file has taken the place of SQLite's. The pool's
+    /// connections would go on reading and writing the old one.
+    pub(crate) fn require_same_file(&self) -> Result<()> {
+        if self.file.as_ref().is_none_or(|file| file.is_in_place()) {
+            return Ok(());
+        }
+        Err(Error::outage("the SQLite file has been replaced or removed").with_fix(
+            match self.is_own {
+                true => "none is needed; the route opens the one that is there",
+                false => "restart the service, whose pool has the old one open",
+            },
+        ))
     }
 
     /// Which of a PostgreSQL URL's hosts this is. A replication connection must go to the same.
@@ -130,6 +149,7 @@ impl Database {
 
     /// Streams the rows of `sql`. Returns how many rows it changed, if it is one statement.
     pub(crate) async fn scan(&self, sql: String, rows: RowSink<'_>) -> Result<u64> {
+        self.require_same_file()?;
         let sql = self.syntax().isolated(sql);
         // Boxed, since sqlx's futures are large, and nested almost as deeply as the compiler allows.
         let scan = match &self.pool {
@@ -137,7 +157,9 @@ impl Database {
             Pool::MySql(pool) => driver::scan::<sqlx::MySql>(pool, sql, rows).boxed(),
             Pool::Sqlite(pool) => driver::scan::<sqlx::Sqlite>(pool, sql, rows).boxed(),
         };
-        tokio::time::timeout(self.time_limit, scan).await.unwrap_or_else(|_| {
+        let answer = tokio::time::timeout(self.time_limit, scan).await;
+        self.require_same_file()?;
+        answer.unwrap_or_else(|_| {
             let seconds = self.time_limit.as_secs();
             Err(Error::outage(format!("the database gave no answer in {seconds} s")))
         })

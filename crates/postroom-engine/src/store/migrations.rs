@@ -46,6 +46,20 @@ impl Location {
         self.insert_formats_sql(dialect, &format!("({name}, {format})"))
     }
 
+    /// Records that such a table has been brought to a later format.
+    pub(crate) fn raise_format_sql(
+        &self,
+        dialect: Dialect,
+        table: &TableName,
+        format: u32,
+    ) -> String {
+        format!(
+            "UPDATE {} SET version = {format} WHERE table_name = {} AND version < {format};",
+            self.table(FORMATS).quoted(dialect),
+            dialect.literal(&format!("{}{}", table.name(), self.suffix()))
+        )
+    }
+
     fn insert_formats_sql(&self, dialect: Dialect, rows: &str) -> String {
         format!(
             "INSERT INTO {} (table_name, version)\nVALUES {rows}\n{};",

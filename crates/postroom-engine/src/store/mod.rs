@@ -8,10 +8,14 @@ mod leases;
 mod locate;
 mod migrations;
 mod parked;
+#[cfg(feature = "kafka")]
+mod positions;
 mod record;
 mod routes;
 mod schema;
 mod tables;
+#[cfg_attr(not(feature = "kafka"), expect(dead_code, reason = "only Kafka is read again"))]
+mod writers;
 
 use std::fmt;
 use std::sync::Arc;
@@ -22,11 +26,12 @@ pub(crate) use self::leases::{HeldLanes, Lane, Leases};
 pub(crate) use self::locate::Home;
 pub use self::parked::{ParkedEvent, ParkedList, ParkedRecord, ParkedSummary, Selection};
 pub(crate) use self::parked::{ParkedTable, RowLink, SourceRows, Unlinked};
-pub(crate) use self::record::{DestinationRecord, OutboxRecord, Phase, RouteRecord, SlotRecord};
 #[cfg(feature = "kafka")]
-pub(crate) use self::routes::Positions;
+pub(crate) use self::positions::{Place, Position, PositionChange, Positions};
+pub(crate) use self::record::{DestinationRecord, OutboxRecord, Phase, RouteRecord, SlotRecord};
 pub(crate) use self::schema::is_own_table;
 pub(crate) use self::tables::{Location, StateTables};
+pub(crate) use self::writers::{Turn, Writer, Writers, nothing_else};
 use crate::Result;
 
 /// A log of which the latest value of each key lasts, such as a compacted Kafka topic.

@@ -1,20 +1,15 @@
-//! Routes' records and positions, in their tables.
-
-use std::collections::BTreeMap;
+//! Routes' records, in their table.
 
 use postroom::TableName;
 
 use super::record::Columns;
-use super::schema::{DROPPED, PARKED, POSITIONS, ROUTES, table_names, written_tables};
+use super::schema::{DROPPED, PARKED, ROUTES, table_names, written_tables};
 use super::{RouteRecord, StateTables};
 use crate::sql::Fields;
 use crate::{Error, Result};
 
 /// These hold the name of the route's table.
 const TABLE_COLUMNS: [&str; 2] = ["outbox", "owns"];
-
-/// For each partition of each stream, the offset after the last record that was settled.
-pub(crate) type Positions = BTreeMap<(String, i32), i64>;
 
 impl StateTables {
     pub(crate) async fn record(&self, key: &str) -> Result<Option<RouteRecord>> {
@@ -167,40 +162,6 @@ impl StateTables {
             values.join(", "),
             self.sql().unless_route_present(),
         )
-    }
-
-    pub(crate) async fn positions(&self, key: &str) -> Result<Positions> {
-        if !self.has(POSITIONS) {
-            return Ok(Positions::new());
-        }
-        let sql = format!(
-            "SELECT stream, partition_number, next_offset FROM {} WHERE route = {}",
-            self.quoted(POSITIONS),
-            self.key_sql(key)
-        );
-        let read = |row: &Fields| {
-            Ok(((row.get("stream")?, row.get("partition_number")?), row.get("next_offset")?))
-        };
-        self.db.query(sql).await?.iter().map(read).collect()
-    }
-
-    pub(crate) async fn save_positions(&self, key: &str, positions: &Positions) -> Result<()> {
-        if positions.is_empty() {
-            return Ok(());
-        }
-        let (table, route) = (self.quoted(POSITIONS), self.key_sql(key));
-        let unless_present = self.db.syntax().unless_present("route, stream, partition_number");
-        let mut script = self.db.syntax().relaxed_commit(true).to_owned();
-        for ((stream, partition), offset) in positions {
-            let stream = self.db.literal(stream);
-            script += &format!(
-                "INSERT INTO {table} (route, stream, partition_number, next_offset)
-                 VALUES ({route}, {stream}, {partition}, {offset}) {unless_present};
-                 UPDATE {table} SET next_offset = {offset}
-                 WHERE route = {route} AND stream = {stream} AND partition_number = {partition};"
-            );
-        }
-        self.db.execute_atomically(script).await
     }
 
     /// Removes all that they hold of a route.

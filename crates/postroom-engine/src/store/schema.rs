@@ -17,6 +17,8 @@ pub(super) const PARKED: &str = "postroom_parked";
 pub(super) const DROPPED: &str = "postroom_dropped";
 /// How far a route has read each of its source's streams, where there are several.
 pub(super) const POSITIONS: &str = "postroom_positions";
+/// A counter for each writer of a running consumer, which shows when its database has gone back.
+pub(super) const WRITERS: &str = "postroom_writers";
 
 const MIGRATIONS: [&[Change]; 2] = [MIGRATION_1, MIGRATION_2];
 
@@ -96,7 +98,16 @@ const MIGRATION_2: &[Change] = &[
         ("stream", Name, "NOT NULL"),
         ("partition_number", Integer, "NOT NULL"),
         ("next_offset", LongInteger, "NOT NULL"),
+        ("stream_id", Text, ""),
+        ("first_stream_id", Text, ""),
     ], Some("route, stream, partition_number")),
+    Change::Table(WRITERS, &[
+        ("route", Name, "NOT NULL"),
+        ("session_id", Name, "NOT NULL"),
+        ("writer", Integer, "NOT NULL"),
+        ("counter", LongInteger, "NOT NULL"),
+        ("seen_ms", LongInteger, "NOT NULL"),
+    ], Some("route, session_id, writer")),
 ];
 
 /// Stands for `NOT NULL`, with the present time as the default.

@@ -8,6 +8,7 @@ use postroom::{Dialect, TableName, ddl};
 
 use super::dialect::{self, Parts, StoreDialect};
 use super::schema::{self, FORMAT, FORMATS, ROUTES, definitions, table_names, written_tables};
+use super::{Writer, Writers, nothing_else};
 use crate::sql::Database;
 use crate::{Error, Result};
 
@@ -60,6 +61,8 @@ pub(crate) struct StateTables {
     pub(super) formats: Arc<BTreeMap<String, u32>>,
     /// The route's own outbox or inbox, if it is in this database.
     pub(super) own_table: Option<TableName>,
+    /// Set if parking is to count among a consumer's writers.
+    writers: Option<Arc<Writers>>,
 }
 
 impl StateTables {
@@ -71,8 +74,14 @@ impl StateTables {
     ) -> Result<Self> {
         let parts = db.query(dialect::of(db.dialect()).parts_sql(&location)).await?;
         let (parts, own_table) = (dialect::read_parts(&parts)?.into(), own_table.cloned());
-        let mut tables =
-            Self { db: db.clone(), location, parts, formats: Arc::default(), own_table };
+        let mut tables = Self {
+            db: db.clone(),
+            location,
+            parts,
+            formats: Arc::default(),
+            own_table,
+            writers: None,
+        };
         if tables.has(FORMATS) {
             let sql = format!("SELECT table_name, version FROM {}", tables.quoted(FORMATS));
             let rows = match db.query(sql).await {
@@ -98,6 +107,19 @@ impl StateTables {
 
     pub(crate) fn with_time_limit(&self, limit: std::time::Duration) -> Self {
         Self { db: self.db.with_time_limit(limit), ..self.clone() }
+    }
+
+    pub(crate) fn with_writers(&self, writers: Option<Arc<Writers>>) -> Self {
+        Self { writers, ..self.clone() }
+    }
+
+    /// Runs a script that parks events, atomically. Their source forgets them next, so it must last.
+    pub(super) async fn park_durably(&self, script: String) -> Result<()> {
+        let script = format!("{}{script}", self.sql().durable_commit());
+        match &self.writers {
+            Some(writers) => writers.write(Some(Writer::Parking), &script, &nothing_else).await,
+            None => self.db.execute_atomically(script).await,
+        }
     }
 
     pub(crate) fn db(&self) -> &Database {

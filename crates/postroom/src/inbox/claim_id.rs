@@ -15,6 +15,9 @@ pub(super) const MAX_BYTES: usize = 255;
 /// `scope:id`, with `%` and `:` percent-escaped in the scope. A result that is longer than 255 bytes
 /// or holds a NUL is cut, and ends in `#` and the SHA-256 of the whole.
 ///
+/// One from [`Received::claim_id`](crate::Received::claim_id) also has the event's fingerprint, so
+/// another event under the same id is no repeat. One that is made from an id alone has none.
+///
 /// ```
 /// use postroom::ClaimId;
 ///
@@ -23,7 +26,10 @@ pub(super) const MAX_BYTES: usize = 255;
 /// assert_eq!(ClaimId::new("shop.outbox", "17").as_str(), "shop.outbox:17");
 /// ```
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ClaimId(String);
+pub struct ClaimId {
+    text: String,
+    fingerprint: Option<String>,
+}
 
 impl ClaimId {
     /// The claim of the event `id`, where `scope` names what handed that id out.
@@ -36,11 +42,11 @@ impl ClaimId {
         let whole = format!("{}:{id}", escaped(scope.as_ref()));
         let usable = whole.split('\0').next().unwrap_or_default();
         if usable.len() == whole.len() && whole.len() <= MAX_BYTES {
-            return Self(whole);
+            return Self { text: whole, fingerprint: None };
         }
         let ending = format!("#{}", hex::encode(Sha256::digest(&whole)));
         let kept = usable.floor_char_boundary(MAX_BYTES - ending.len());
-        Self(format!("{}{ending}", &usable[..kept]))
+        Self { text: format!("{}{ending}", &usable[..kept]), fingerprint: None }
     }
 
     /// `source` is the event's header of that name.
@@ -49,14 +55,53 @@ impl ClaimId {
         Self::new(source.filter(|source| !source.is_empty()).unwrap_or(topic.as_bytes()), id)
     }
 
-    /// The text that is stored in the inbox.
+    /// The id with its scope, as postroom's own table stores it.
     pub fn as_str(&self) -> &str {
-        &self.0
+        &self.text
     }
 
-    pub(super) fn is_uuid(&self) -> bool {
-        self.0.parse::<Hyphenated>().is_ok()
+    /// 16 hexadecimal digits that stand for the event's id, key, type and payload.
+    pub fn fingerprint(&self) -> Option<&str> {
+        self.fingerprint.as_deref()
     }
+
+    pub(super) fn with_fingerprint(self, fingerprint: String) -> Self {
+        Self { fingerprint: Some(fingerprint), ..self }
+    }
+
+    pub(super) fn without_fingerprint(&self) -> Self {
+        Self { text: self.text.clone(), fingerprint: None }
+    }
+
+    #[doc(hidden)]
+    pub fn is_uuid(&self) -> bool {
+        is_uuid(&self.text)
+    }
+
+    /// With no fingerprint, a hash of the id keeps it distinct under any collation.
+    pub(super) fn suffixed(&self) -> String {
+        match &self.fingerprint {
+            Some(fingerprint) => format!("{}#{fingerprint}", self.text),
+            None => format!("{}#{}", self.text, super::fingerprint::of(&[self.text.as_bytes()])),
+        }
+    }
+
+    /// All that a row of this event may go by, with the bare id first.
+    pub(super) fn spellings(&self) -> [String; 4] {
+        let suffixed = self.suffixed();
+        [self.text.clone(), as_uuid(&self.text), as_uuid(&suffixed), suffixed]
+    }
+}
+
+pub(super) fn is_uuid(text: &str) -> bool {
+    text.parse::<Hyphenated>().is_ok()
+}
+
+/// For a column that has no room for the spelling. MariaDB's type takes only some versions.
+pub(super) fn as_uuid(spelling: &str) -> String {
+    let mut bytes = [0; 16];
+    bytes.copy_from_slice(&Sha256::digest(spelling)[..16]);
+    uuid::Builder::from_sha1_bytes(bytes).into_uuid().to_string()
 }
 
 /// Leaves no colon, so that the first one ends the scope.
@@ -71,13 +116,13 @@ fn escaped(scope: &[u8]) -> String {
 
 impl From<Uuid> for ClaimId {
     fn from(id: Uuid) -> Self {
-        Self(id.to_string())
+        Self { text: id.to_string(), fingerprint: None }
     }
 }
 
 impl fmt::Display for ClaimId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        f.write_str(&self.text)
     }
 }
 
@@ -92,6 +137,20 @@ mod tests {
         assert_eq!(event.claim_id().as_str(), "orders:1:2");
         assert_eq!(event.with_header("source", "a:%").claim_id().as_str(), "a%3A%25:1:2");
         assert_eq!(ClaimId::new(b"\xff", "1").as_str(), "%FF:1");
+    }
+
+    #[test]
+    fn the_spellings_are_fixed() {
+        let spellings = Received::new("17", "orders").claim_id().spellings();
+        assert_eq!(
+            spellings,
+            [
+                "orders:17",
+                "63d9835a-52a2-5e33-8084-d9f9c9773496",
+                "eaab40f1-8107-573f-bffe-7cb82e749bf1",
+                "orders:17#2343741034a23f37"
+            ]
+        );
     }
 
     #[test]

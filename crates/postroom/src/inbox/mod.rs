@@ -4,29 +4,37 @@
 //! end, then finds a duplicate if it committed, and takes over if it didn't. Looking before
 //! inserting would let both through.
 //!
-//! MySQL has no `RETURNING`. `INSERT IGNORE` would count a refused row as a duplicate, and an
-//! upsert's row count depends on a flag of the connection. Looking up the duplicates would start
-//! the transaction's snapshot before a rival's effects are in it, or else lock gaps. So each id
-//! gets an upsert that reports a duplicate through its insert id, and all go as one script.
+//! # Why an id that comes again with another event still takes effect
+//!
+//! postroom's own table has one row for an id, with the fingerprints of all its events. Adding to
+//! that list is part of the insert, so the claim stays one atomic step. A row with no list is from
+//! before fingerprints, and stands for any event.
+//!
+//! Any other table gets a row for each event, with the fingerprint in its id. Rivals spell a claim
+//! alike, so the index still decides between them. Rows in the other spellings are from before the
+//! table or the program changed, and are looked up after the insert.
 
 mod claim_id;
+mod fingerprint;
 #[cfg(feature = "_sqlx")]
 mod handler;
 mod received;
+mod rows;
+mod shape;
+mod statements;
+mod stored;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use claim_id::ClaimId;
 #[cfg(feature = "_sqlx")]
 pub use handler::{Handler, HandlerError};
 pub use received::Received;
+use rows::{MAX_ROWS_PER_STATEMENT, Row};
+pub use shape::Shape;
 
-use crate::{Dialect, Error, Statement, TableName, Transaction};
-
-const MAX_IDS_PER_STATEMENT: usize = 1000;
-
-/// An insert id that no counter reaches.
-const MYSQL_DUPLICATE: u64 = i64::MAX as u64;
+use crate::{Error, Statement, TableName, Transaction};
 
 /// One consumer's record of the events that have taken effect.
 ///
@@ -46,8 +54,11 @@ pub struct Inbox {
     consumer: String,
     table: TableName,
     id_column: String,
-    has_consumer_column: bool,
+    consumer_column: Option<String>,
     has_processed_at: bool,
+    may_have_fingerprints: bool,
+    /// Kept only if the table has fingerprints, since one without may get them at any moment.
+    shape: Arc<Mutex<Option<Shape>>>,
 }
 
 impl Inbox {
@@ -58,15 +69,17 @@ impl Inbox {
             consumer: consumer.into(),
             table: TableName::new(None, "inbox"),
             id_column: "event_id".to_owned(),
-            has_consumer_column: true,
+            consumer_column: Some("consumer".to_owned()),
             has_processed_at: true,
+            may_have_fingerprints: true,
+            shape: Arc::default(),
         }
     }
 
     /// Uses another table than `inbox`.
     #[must_use]
     pub fn table(self, table: TableName) -> Self {
-        Self { table, ..self }
+        Self { table, shape: Arc::default(), ..self }
     }
 
     /// For an existing table: keeps ids in this column, of type UUID or text, instead of `event_id`.
@@ -80,19 +93,32 @@ impl Inbox {
     /// ```
     #[must_use]
     pub fn id_column(self, name: impl Into<String>) -> Self {
-        Self { id_column: name.into(), ..self }
+        Self { id_column: name.into(), shape: Arc::default(), ..self }
+    }
+
+    /// For an existing table: keeps the consumer's name in this column, instead of `consumer`.
+    #[must_use]
+    pub fn consumer_column(self, name: impl Into<String>) -> Self {
+        Self { consumer_column: Some(name.into()), shape: Arc::default(), ..self }
     }
 
     /// For an existing table whose id is unique by itself. Such a table serves one consumer.
     #[must_use]
     pub fn without_consumer_column(self) -> Self {
-        Self { has_consumer_column: false, ..self }
+        Self { consumer_column: None, shape: Arc::default(), ..self }
     }
 
     /// For an existing table: leaves `processed_at` out of the claim.
     #[must_use]
     pub fn without_processed_at(self) -> Self {
         Self { has_processed_at: false, ..self }
+    }
+
+    /// For an existing table whose other columns have the usual names. Only
+    /// [`Self::claim_statement`] needs to be told; [`Self::claim`] looks at the table.
+    #[must_use]
+    pub fn without_fingerprint_column(self) -> Self {
+        Self { may_have_fingerprints: false, shape: Arc::default(), ..self }
     }
 
     /// Claims an event. `true` means that it is new: apply it in `tx`.
@@ -105,116 +131,96 @@ impl Inbox {
     }
 
     /// Claims a batch, with one statement for each thousand ids, and answers in the order given.
-    /// An id that is repeated in the batch is new at most the first time.
+    /// An event that is repeated in the batch is new at most the first time.
     pub async fn claim_all<T: Transaction>(
         &self,
         tx: &mut T,
         ids: &[ClaimId],
     ) -> Result<Vec<bool>, Error> {
         self.check_consumer()?;
-        // Batches that overlap can't deadlock if they all take their locks in one order.
-        let sorted: Vec<_> = ids.iter().collect::<BTreeSet<_>>().into_iter().collect();
-        let mut new = HashSet::new();
-        for chunk in sorted.chunks(MAX_IDS_PER_STATEMENT) {
-            let answers = match T::DIALECT {
-                Dialect::MySql => self.claim_by_upserts(tx, chunk).await?,
-                Dialect::Postgres | Dialect::Sqlite => self.claim_by_returning(tx, chunk).await?,
+        if ids.is_empty() {
+            return Ok(Vec::new());
+        }
+        let shape = self.shape(tx).await?;
+        let answers = self.claim_in(tx, &shape, ids).await;
+        if answers.is_err() {
+            // The table may have changed.
+            *self.known_shape() = None;
+        }
+        answers
+    }
+
+    /// Fails if the table can't serve as an inbox.
+    #[doc(hidden)]
+    pub async fn shape<T: Transaction>(&self, tx: &mut T) -> Result<Shape, Error> {
+        if let Some(known) = *self.known_shape() {
+            return Ok(known);
+        }
+        let query = Statement::new(T::DIALECT).with_sql(self.shape_sql(T::DIALECT));
+        let text =
+            |value: Option<Vec<u8>>| String::from_utf8_lossy(&value.unwrap_or_default()).into();
+        let rows = tx.run(&query).await?.rows.into_iter();
+        let rows: Vec<_> = rows.map(|row| row.into_iter().map(text).collect()).collect();
+        let shape = self.read_shape(T::DIALECT, &rows)?;
+        *self.known_shape() = Some(shape).filter(|shape| shape.has_fingerprints);
+        Ok(shape)
+    }
+
+    fn known_shape(&self) -> MutexGuard<'_, Option<Shape>> {
+        self.shape.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn claim_in<T: Transaction>(
+        &self,
+        tx: &mut T,
+        shape: &Shape,
+        ids: &[ClaimId],
+    ) -> Result<Vec<bool>, Error> {
+        let row_id = |id: &ClaimId| match shape.has_fingerprints {
+            true => id.as_str().to_owned(),
+            false => shape.own_row(id),
+        };
+        let row_ids: Vec<_> = ids.iter().map(row_id).collect();
+        let row = |index: usize| -> Row<'_> {
+            (&row_ids[index], ids[index].fingerprint().filter(|_| shape.has_fingerprints))
+        };
+        let mut seen = HashSet::new();
+        let mut waiting: Vec<_> = (0..ids.len()).filter(|index| seen.insert(row(*index))).collect();
+        let mut is_new = vec![false; ids.len()];
+        // A statement can change a row only once, so a second event of one id waits a round.
+        while !waiting.is_empty() {
+            // Batches that overlap can't deadlock if they all take their locks in one order.
+            let mut round = BTreeMap::new();
+            waiting.retain(|index| round.entry(&row_ids[*index]).or_insert(*index) != index);
+            let round: Vec<_> = round.into_values().collect();
+            for chunk in round.chunks(MAX_ROWS_PER_STATEMENT) {
+                let rows: Vec<_> = chunk.iter().map(|index| row(*index)).collect();
+                for (index, answer) in chunk.iter().zip(self.insert(tx, shape, &rows).await?) {
+                    is_new[*index] = answer;
+                }
+            }
+        }
+        let mut others = Vec::new();
+        for (index, id) in ids.iter().enumerate().filter(|(i, id)| is_new[*i] && !id.is_uuid()) {
+            // A row that a later event of this batch has just made is no earlier claim.
+            let is_later = |other: &String| {
+                seen.contains(&(other.as_str(), None)) && !row_ids[..index].contains(other)
             };
-            // Taking an unclear answer for a duplicate would lose the event.
-            let answers = answers.ok_or_else(|| {
-                Error::Table(format!(
-                    "the inbox {} did not store the claimed ids as given; \
-                     its column {:?} must be of type UUID or text",
-                    self.table, self.id_column
-                ))
-            })?;
-            new.extend(chunk.iter().zip(answers).filter(|(_, is_new)| *is_new).map(|(id, _)| *id));
+            let trusted = shape.own_row(&id.without_fingerprint());
+            let spellings: BTreeSet<_> = id.spellings().into_iter().chain([trusted]).collect();
+            let spellings = spellings.into_iter();
+            let spellings = spellings.filter(|other| *other != row_ids[index] && !is_later(other));
+            others.extend(spellings.map(|other| (index, other)));
         }
-        Ok(ids.iter().map(|id| new.remove(id)).collect())
-    }
-
-    /// The claim as a statement, for a driver that has no adapter here.
-    ///
-    /// The event is new if the statement inserts one row. For a duplicate it inserts none, or on
-    /// MySQL fails with error 1062, which leaves the transaction usable.
-    pub fn claim_statement(&self, dialect: Dialect, id: &ClaimId) -> Result<Statement, Error> {
-        self.check_consumer()?;
-        Ok(self.insert_statement(dialect, &[id]))
-    }
-
-    async fn claim_by_returning<T: Transaction>(
-        &self,
-        tx: &mut T,
-        ids: &[&ClaimId],
-    ) -> Result<Option<Vec<bool>>, Error> {
-        let mut statement = self.insert_statement(T::DIALECT, ids);
-        let column = T::DIALECT.identifier(&self.id_column);
-        statement.sql += &format!(" RETURNING CAST({column} AS text)");
-        let mut inserted: HashSet<_> = tx.run(&statement).await?.first_column().collect();
-        let answers = ids.iter().map(|id| inserted.remove(id.as_str().as_bytes())).collect();
-        Ok(inserted.is_empty().then_some(answers))
-    }
-
-    async fn claim_by_upserts<T: Transaction>(
-        &self,
-        tx: &mut T,
-        ids: &[&ClaimId],
-    ) -> Result<Option<Vec<bool>>, Error> {
-        let dialect = Dialect::MySql;
-        let (insert, column) = (self.insert_into(dialect), dialect.identifier(&self.id_column));
-        // Mentioning the column keeps the optimizer from evaluating the call ahead of time.
-        let report = format!("LAST_INSERT_ID({MYSQL_DUPLICATE} - ({column} <> {column}))");
-        let upsert = |id: &&ClaimId| {
-            let row = self.row(dialect, id, |text, _| dialect.literal(text));
-            format!(
-                "{insert} VALUES {row} \
-                 ON DUPLICATE KEY UPDATE {column} = IF({report}, {column}, {column})"
-            )
-        };
-        let script = ids.iter().map(upsert).collect::<Vec<_>>().join(";\n");
-        let reported = tx.run(&Statement::new(dialect).with_sql(script)).await?.insert_ids;
-        let answers = reported.iter().map(|insert_id| *insert_id != MYSQL_DUPLICATE).collect();
-        Ok((reported.len() == ids.len()).then_some(answers))
-    }
-
-    fn insert_statement(&self, dialect: Dialect, ids: &[&ClaimId]) -> Statement {
-        let mut statement = Statement::new(dialect);
-        let mut bind = |text: &str, is_uuid| match is_uuid {
-            true => statement.bind_as("uuid", text),
-            false => statement.bind_text(text),
-        };
-        let rows: Vec<_> = ids.iter().map(|id| self.row(dialect, id, &mut bind)).collect();
-        let mut sql = format!("{} VALUES {}", self.insert_into(dialect), rows.join(", "));
-        if dialect != Dialect::MySql {
-            // Without a target, a conflict on any other index would pass for a duplicate.
-            sql += &format!(" ON CONFLICT ({}) DO NOTHING", self.unique_columns(dialect));
+        let found = self.look_up(tx, shape, others.iter().map(|(_, other)| other)).await?;
+        for (index, other) in &others {
+            is_new[*index] &= !found.contains_key(other);
         }
-        statement.with_sql(sql)
+        Ok(is_new)
     }
 
-    fn unique_columns(&self, dialect: Dialect) -> String {
-        let consumer = if self.has_consumer_column { "consumer, " } else { "" };
-        format!("{consumer}{}", dialect.identifier(&self.id_column))
-    }
-
-    fn insert_into(&self, dialect: Dialect) -> String {
-        let (table, unique) = (self.table.quoted(dialect), self.unique_columns(dialect));
-        let processed_at = if self.has_processed_at { ", processed_at" } else { "" };
-        format!("INSERT INTO {table} ({unique}{processed_at})")
-    }
-
-    /// `format` turns a text, and whether it is a UUID, into SQL.
-    fn row(
-        &self,
-        dialect: Dialect,
-        id: &ClaimId,
-        mut format: impl FnMut(&str, bool) -> String,
-    ) -> String {
-        let mut values = Vec::new();
-        values.extend(self.has_consumer_column.then(|| format(&self.consumer, false)));
-        values.push(format(id.as_str(), id.is_uuid()));
-        values.extend(self.has_processed_at.then(|| dialect.now().to_owned()));
-        format!("({})", values.join(", "))
+    fn unique_columns(&self) -> impl Iterator<Item = &str> {
+        self.consumer_column.as_deref().into_iter().chain([self.id_column.as_str()])
     }
 
     /// A lenient MySQL would cut a long name short, and so merge two consumers.

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use serde::Deserialize;
 
+use super::fingerprint;
 use crate::{ClaimId, TraceContext, header};
 
 /// An event as a consumer gets it.
@@ -108,8 +109,21 @@ impl Received {
         self.headers.iter().map(|(name, value)| (name.as_str(), value.as_deref()))
     }
 
-    /// What an inbox knows this event by. Its scope is the `source` header, or else the topic.
+    /// What an inbox knows this event by. Its scope is the `source` header, or else the topic. Its
+    /// fingerprint covers the id, the key, the type and the payload.
     pub fn claim_id(&self) -> ClaimId {
+        let claim = self.trusted_claim_id();
+        let fingerprint = fingerprint::of(&[
+            if claim.is_uuid() { claim.as_str() } else { &self.id }.as_bytes(),
+            self.key().unwrap_or_default(),
+            self.header(header::TYPE).unwrap_or_default(),
+            fingerprint::lasting_part(self.payload().unwrap_or_default()),
+        ]);
+        claim.with_fingerprint(fingerprint)
+    }
+
+    /// The same with no fingerprint, for a producer whose repeats of an event differ in their bytes.
+    pub fn trusted_claim_id(&self) -> ClaimId {
         ClaimId::of_event(&self.id, self.header(header::SOURCE), &self.topic)
     }
 

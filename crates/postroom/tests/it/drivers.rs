@@ -12,6 +12,7 @@ use tokio_postgres::{Client, NoTls};
 use crate::claiming::ids;
 use crate::database::{AWKWARD, Db, paid};
 use crate::handlers::twenty_consumers_run_the_handler_once;
+use crate::identity::event;
 use crate::key_lock::each_key_is_numbered_in_commit_order;
 
 async fn connect(url: &str) -> Result<Client> {
@@ -79,8 +80,36 @@ async fn postgres_statements_need_no_adapter() -> Result<()> {
     }
     let claim = Inbox::new("kitchen").claim_statement(Dialect::Postgres, &Uuid::now_v7().into())?;
     assert_eq!((run(&claim).await?, run(&claim).await?), (1, 0));
+    for (payload, rows) in [("a", 1), ("b", 1), ("a", 0), ("b", 0)] {
+        let claim =
+            Inbox::new("kitchen").claim_statement(Dialect::Postgres, &event("1", payload))?;
+        assert_eq!(run(&claim).await?, rows);
+    }
     tx.commit().await?;
     assert_eq!(db.enqueued().await?, events);
+    Ok(())
+}
+
+#[tokio::test]
+async fn mysql_claim_statements_tell_events_apart() -> Result<()> {
+    let (db, inbox) = (Db::<MySql>::new().await?, Inbox::new("kitchen"));
+    let mut tx = db.begin().await?;
+    assert!(inbox.claim(&mut tx, &ids(["old"])[0]).await?);
+    for (id, payload, is_new) in
+        [("1", "a", true), ("1", "b", true), ("1", "a", false), ("old", "a", false)]
+    {
+        let mut changed = 0;
+        for statement in inbox.claim_statements(Dialect::MySql, &event(id, payload))? {
+            let query = sqlx::query(AssertSqlSafe(statement.sql()));
+            let query = statement.params().iter().fold(query, |query, param| {
+                let Param::Text(text) = param else { panic!("a claim binds only text") };
+                query.bind(text)
+            });
+            changed = query.execute(&mut *tx).await?.rows_affected();
+        }
+        assert_eq!(changed == 1, is_new);
+        assert!(!inbox.claim(&mut tx, &event(id, payload)).await?);
+    }
     Ok(())
 }
 

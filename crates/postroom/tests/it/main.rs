@@ -9,6 +9,7 @@ mod claiming;
 mod compatibility;
 mod drivers;
 mod handlers;
+mod identity;
 mod key_lock;
 mod soundness;
 mod tables;

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rdkafka::admin::{
-    AdminClient, AdminOptions, AlterConfig, NewTopic, ResourceSpecifier, TopicReplication,
+    AdminClient, AdminOptions, AlterConfig, NewPartitions, NewTopic, ResourceSpecifier,
+    TopicReplication,
 };
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -45,6 +46,27 @@ impl Kafka {
         let exists =
             async || Ok(self.is_serving().await && self.partitions(topic).await?.is_some());
         wait_until("the topic exists", exists).await
+    }
+
+    /// Deletes a topic, and makes another of its name.
+    pub async fn recreate_topic(&self, topic: &str, partitions: i32) -> Result<()> {
+        for answer in self.admin()?.delete_topics(&[topic], &AdminOptions::new()).await? {
+            answer.map_err(|(_, code)| anyhow!("can't delete topic {topic}: {code}"))?;
+        }
+        wait_until("the topic is gone", async || Ok(self.partitions(topic).await?.is_none()))
+            .await?;
+        self.create_topic(topic, partitions).await
+    }
+
+    /// Gives a topic `count` partitions in all.
+    pub async fn add_partitions(&self, topic: &str, count: usize) -> Result<()> {
+        let more = NewPartitions::new(topic, count);
+        for answer in self.admin()?.create_partitions([&more], &AdminOptions::new()).await? {
+            answer.map_err(|(_, code)| anyhow!("can't add partitions to {topic}: {code}"))?;
+        }
+        let has_them =
+            async || Ok(self.partitions(topic).await? == Some(count) && self.is_serving().await);
+        wait_until("the partitions are there", has_them).await
     }
 
     /// Makes `name` the topic's only setting, and waits until the broker applies it.

@@ -55,6 +55,14 @@ impl Kafka {
         Ok(spawn_blocking(skip).await??)
     }
 
+    /// Deletes the offsets of a group with no member, as their retention would.
+    pub async fn delete_group(&self, group: &str) -> Result<()> {
+        for answer in self.admin()?.delete_groups(&[group], &AdminOptions::new()).await? {
+            answer.map_err(|(_, code)| anyhow!("can't delete group {group}: {code}"))?;
+        }
+        Ok(())
+    }
+
     /// Deletes all that a topic holds, as its retention would.
     pub async fn expire(&self, topic: &str) -> Result<()> {
         let partitions = self.every_partition(topic, Offset::End).await?;
@@ -77,7 +85,12 @@ async fn send_all(producer: &FutureProducer, records: &[Record]) -> Result<()> {
             all.insert(Header { key, value: value.as_ref() })
         });
         let (key, payload) = (record.key.as_ref(), record.value.as_ref());
-        let message = FutureRecord { key, payload, ..FutureRecord::to(&record.topic) };
+        let message = FutureRecord {
+            key,
+            payload,
+            partition: record.partition,
+            ..FutureRecord::to(&record.topic)
+        };
         producer.send_result(message.headers(headers)).map_err(|(error, _)| error)
     };
     for delivery in records.iter().map(send).collect::<Result<Vec<_>, _>>()? {

@@ -17,3 +17,16 @@ async fn processed_changes_expire() -> Result<()> {
     assert_eq!(kitchen.column("SELECT seq FROM inbox").await?, ["3"]);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_snapshot_that_is_taken_again_repeats_no_unchanged_row() -> Result<()> {
+    let (shop, kitchen) = (Shop::new().await?, Source::Sqlite.database().await?);
+    postroom("init --inbox").arg(kitchen.url()).succeeds().await?;
+    shop.fill("orders", 3).await?;
+    let once = shop.capture_to("orders", kitchen.url()).arg("--once");
+    once.succeeds().await?;
+    let again = once.args("--snapshot orders").succeeds().await?;
+    assert!(again.stderr.contains("events delivered: 3"), "{}", again.stderr);
+    assert_eq!(kitchen.count("inbox").await?, 3);
+    Ok(())
+}

@@ -1,9 +1,12 @@
 //! The consumer's end: a kitchen that cooks one meal for each order.
 
+mod durability;
 mod embedded;
 mod faults;
 mod from_kafka;
 mod handlers;
+mod identity;
+mod positions;
 mod schemas;
 mod sql;
 mod workers;

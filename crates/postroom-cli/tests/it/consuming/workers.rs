@@ -124,26 +124,28 @@ async fn a_failed_event_holds_back_its_key_alone(source: Source) -> Result<()> {
 async fn the_plain_claim_lets_one_of_two_through(source: Source) -> Result<()> {
     let (mut outbox, kitchen) = (Outbox::new(Source::Sqlite).await?, Kitchen::new(source).await?);
     let rows = outbox.rows(30);
-    let claim_all = async || {
+    let claim_all = async |payload: Option<&str>| {
         let (mut worker, mut claimed) = (Worker::new(&kitchen, source).await?, 0);
         for row in &rows {
-            claimed += match worker.step("Claim", &row.id).await {
-                Ok(returned) => {
-                    if source == Source::MySql {
-                        1
-                    } else {
-                        returned.len()
-                    }
-                }
-                Err(error) if format!("{error:#}").contains("1062 (23000)") => 0,
-                Err(error) => return Err(error),
+            let event = postroom::Received::new(&row.id, outbox.topic())
+                .with_key(row.key.clone())
+                .with_header("type", row.event_type.clone())
+                .with_payload(payload.unwrap_or(&row.payload).to_owned());
+            let fingerprint = format!("'{}'", event.claim_id().fingerprint().unwrap_or_default());
+            let sql = documented("Claim", source)?.replace(":event_id", &format!("'{}'", row.id));
+            let returned = worker.session.rows(&sql.replace(":fingerprint", &fingerprint)).await?;
+            claimed += match source {
+                Source::MySql => worker.session.rows("SELECT row_count()").await?[0][0].parse()?,
+                _ => returned.iter().filter(|returned| returned[0] == row.id).count(),
             };
             worker.session.execute("COMMIT").await?;
         }
-        Ok(claimed)
+        anyhow::Ok(claimed)
     };
-    let (one, other) = tokio::try_join!(claim_all(), claim_all())?;
-    assert_eq!(one + other, rows.len());
+    for payload in [Some("another event"), None] {
+        let (one, other) = tokio::try_join!(claim_all(payload), claim_all(payload))?;
+        assert_eq!(one + other, rows.len());
+    }
 
     // postroom honours these claims as its own.
     outbox.commit(&rows).await?;

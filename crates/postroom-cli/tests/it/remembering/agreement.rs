@@ -84,6 +84,9 @@ fn cases() -> Vec<Case> {
         dropped_slot_of_kept_rows, [Tail], Refused("--accept-gap");
         dropped_slot, [Capture, Router], Refused("--accept-gap");
         expired_records, [Consumer], Refused("--accept-gap");
+        recreated_topic, [Consumer], Refused("made anew");
+        unlogged_inbox, [Consumer], Refused("UNLOGGED");
+        unlogged_table, [Sqlite, Consumer], Refused("--accept-risk durability");
 
         statement_with_an_unknown_parameter, one_of_each, BadSettings;
         exactly_once_without_kafka, one_of_each, BadSettings;

@@ -11,7 +11,8 @@ use crate::consuming::Kitchen;
 use crate::fixture::{BARE_COLUMNS, Outbox, SMALL_LIMIT, Source, postroom};
 
 /// The tables that a leader writes even when it is idle.
-const KEPT_FRESH: [&str; 3] = ["postroom_leases", "postroom_relays", "postroom_positions"];
+const KEPT_FRESH: [&str; 4] =
+    ["postroom_leases", "postroom_relays", "postroom_positions", "postroom_writers"];
 
 pub(super) struct Setup {
     pub(super) route: Route,
@@ -227,6 +228,19 @@ async fn applying(kind: Kind, statement: &str) -> Result<Setup> {
     Ok(Setup { route: setup.route.flag("--apply", statement), ..setup })
 }
 
+pub(super) async fn unlogged_table(kind: Kind) -> Result<Setup> {
+    let kitchen = Kitchen::new(Source::Poll).await?;
+    kitchen.database.execute("ALTER TABLE meals SET UNLOGGED").await?;
+    let setup = Setup::new(kind).await?.into_kitchen(kitchen)?;
+    Ok(Setup { route: setup.route.flag("--apply", crate::consuming::COOK), ..setup })
+}
+
+pub(super) async fn unlogged_inbox(kind: Kind) -> Result<Setup> {
+    let kitchen = Kitchen::new(Source::Poll).await?;
+    kitchen.database.execute("ALTER TABLE inbox SET UNLOGGED").await?;
+    Setup::new(kind).await?.into_kitchen(kitchen)
+}
+
 pub(super) async fn retention_without_processed_at(kind: Kind) -> Result<Setup> {
     Ok(applying(kind, crate::consuming::COOK).await?.with("--inbox-retention 1h"))
 }
@@ -305,6 +319,13 @@ pub(super) async fn dropped_slot_of_kept_rows(_: Kind) -> Result<Setup> {
     let outbox = Outbox::existing(Source::Tail, BARE_COLUMNS).await?;
     let setup = Setup::of(Origin::Outbox(outbox)).await?.ran().await?;
     harm_slots(setup.source()?, DROP_SLOTS).await?;
+    Ok(setup)
+}
+
+pub(super) async fn recreated_topic(kind: Kind) -> Result<Setup> {
+    let kitchen = Kitchen::new(Source::Sqlite).await?;
+    let setup = Setup::new(kind).await?.into_kitchen(kitchen)?.ran().await?;
+    Kafka::shared().await?.recreate_topic(&setup.origin.topic(), 3).await?;
     Ok(setup)
 }
 

@@ -38,6 +38,36 @@ async fn the_stream_drops_a_repeat_by_the_events_id() -> Result<()> {
 }
 
 #[tokio::test]
+async fn another_event_under_an_old_id_is_no_repeat() -> Result<()> {
+    let (mut outbox, nats) = (Outbox::new(Source::Sqlite).await?, with_stream().await?);
+    let row = outbox.row("1");
+    outbox.commit(std::slice::from_ref(&row)).await?;
+    for dish in ["dal", "rice", "dal", "rice", "naan"] {
+        let sql = format!("UPDATE outbox SET published_at = NULL, payload = '{dish}'");
+        outbox.database.execute(&sql).await?;
+        drain(&outbox, &nats.url(), &[]).await?;
+    }
+    let dishes: Vec<_> = nats.read().await?.into_iter().filter_map(|record| record.value).collect();
+    assert_eq!(dishes, ["dal", "rice", "naan"].map(str::as_bytes));
+    let ids = message_ids(&nats).await?;
+    assert!(ids[0] == row.id && ids[1].starts_with(&format!("{}#", row.id)), "{ids:?}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_event_is_sent_again_if_the_stream_no_longer_shows_its_ids_message() -> Result<()> {
+    let (mut outbox, nats) = (Outbox::new(Source::Sqlite).await?, Nats::plain().await?);
+    nats.set_stream(|stream| stream.max_messages = 1).await?;
+    outbox.commit(&[outbox.row("1"), outbox.row("1")]).await?;
+    drain(&outbox, &nats.url(), &[]).await?;
+    let reuse = "UPDATE outbox SET published_at = NULL, payload = 'rice' WHERE seq = 1";
+    outbox.database.execute(reuse).await?;
+    drain(&outbox, &nats.url(), &[]).await?;
+    assert_eq!(nats.read().await?[0].value, Some("rice".into()));
+    check(&nats.url(), &[], "outbox.event.a").await?.are(&[(Warning, "discards its oldest")])
+}
+
+#[tokio::test]
 async fn the_same_number_from_two_outboxes_is_no_repeat() -> Result<()> {
     let (nats, mut expected) = (with_stream().await?, Vec::new());
     let columns = "id serial PRIMARY KEY, aggregate_type text, aggregate_id text, event_type text, \

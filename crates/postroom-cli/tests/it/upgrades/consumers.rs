@@ -2,18 +2,19 @@
 
 use anyhow::{Context, Result};
 use serde_json::Value;
-use testkit::{Database, Kafka, Ledger, Postroom, Record};
+use testkit::{Database, Kafka, Ledger, PASSWORD, Postgres, Postroom, Record, USER, unique_name};
 use tokio::sync::OnceCell;
 
 use super::frozen::{Frozen, dialect};
 use super::{COOK, parked};
-use crate::fixture::{Source, postroom};
+use crate::fixture::{Outbox, Source, postroom};
 
 // The groups have fixed names, so only one test can use each.
 on_every_database!(
     claims_drop_repeats_and_parked_events_can_be_retried,
     stored_events_stay_as_they_are_and_are_not_stored_again,
 );
+with_sources!(a_role_that_may_not_alter_the_inbox_tells_events_apart: postgres Poll, mysql MySql);
 
 const TOPIC: &str = "format1.orders";
 /// Offsets in the topic. Format 1 has read up to the repeats, and the last that it read is dropped.
@@ -98,6 +99,8 @@ async fn stored_events_stay_as_they_are_and_are_not_stored_again(source: Source)
     archive.command("run --once").succeeds().await?;
     let after = archive.database.rows(&sql).await?;
     assert_eq!(after[..FIRST_REPEAT], before);
+    let fingerprinted = archive.database.count("inbox WHERE fingerprint IS NOT NULL").await?;
+    assert_eq!(fingerprinted, after.len() - FIRST_REPEAT);
 
     let stored = |row: &Vec<String>| {
         let headers: Value = serde_json::from_str(&row[0])?;
@@ -105,4 +108,40 @@ async fn stored_events_stay_as_they_are_and_are_not_stored_again(source: Source)
     };
     let stored = after.iter().map(stored).collect::<Result<Vec<_>>>()?;
     archive.ledger(FIRST_REPEAT).check_exactly_once(&stored)
+}
+
+async fn a_role_that_may_not_alter_the_inbox_tells_events_apart(source: Source) -> Result<()> {
+    let (kitchen, shop) = (source.database().await?, Outbox::absent(Source::Sqlite).await?);
+    Frozen::of(&kitchen).load(&["state-tables", "inbox-table"]).await?;
+    let (role, url) = if kitchen.is_mysql() {
+        let role = unique_name("relay");
+        kitchen.execute(&format!("CREATE USER {role} IDENTIFIED BY '{PASSWORD}'")).await?;
+        (role.clone(), kitchen.url().replace(USER, &role))
+    } else {
+        let cluster = Postgres::shared().await?;
+        let role = cluster.create_role("relay").await?;
+        kitchen.execute(&format!("GRANT USAGE ON SEQUENCE inbox_seq_seq TO {role}")).await?;
+        (role.clone(), cluster.url_as(&role, &kitchen))
+    };
+    let setup = format!(
+        "GRANT SELECT, INSERT, UPDATE, DELETE ON inbox TO {role};
+         INSERT INTO inbox (consumer, event_id, payload) VALUES ('outbox', 'shop:1', 'a')"
+    );
+    kitchen.execute(&setup).await?;
+    shop.database
+        .create_table("outbox", "id integer PRIMARY KEY, payload text, sent_at text")
+        .await?;
+    let send = async |rows: &str| {
+        let sql = format!("DELETE FROM outbox; INSERT INTO outbox (id, payload) VALUES {rows}");
+        shop.database.execute(&sql).await?;
+        shop.run_to(&url).args("--once --source-name shop").succeeds().await
+    };
+    assert!(send("(1, 'a'), (2, 'b')").await?.stderr.contains("postroom init URL --inbox"));
+    send("(2, 'c')").await?;
+    postroom("init --inbox").arg(kitchen.url()).succeeds().await?;
+    for rows in ["(1, 'a'), (2, 'b')", "(2, 'c')", "(2, 'd')"] {
+        assert!(!send(rows).await?.stderr.contains("fingerprint"));
+    }
+    assert_eq!(kitchen.column("SELECT payload FROM inbox ORDER BY seq").await?.concat(), "abcd");
+    Ok(())
 }

@@ -43,6 +43,14 @@ async fn init_migrates_the_tables_beside_an_inbox(source: Source) -> Result<()> 
     let before = kitchen.rows(kept).await?;
     postroom("init --inbox").arg(kitchen.url()).succeeds().await?;
     assert_eq!(kitchen.rows(kept).await?, before);
+    assert_eq!(
+        kitchen.count("inbox WHERE fingerprint IS NULL").await?,
+        kitchen.count("inbox").await?
+    );
+    assert_eq!(
+        kitchen.value("SELECT version FROM postroom_formats WHERE table_name = 'inbox'").await?,
+        "2"
+    );
     Fresh::new(source).await?.check_migrated(&kitchen).await
 }
 
@@ -92,7 +100,7 @@ async fn a_role_that_may_not_migrate_waits_for_the_owner(source: Source) -> Resu
 async fn events_that_were_parked_and_marked_outlive_the_state_tables(source: Source) -> Result<()> {
     let released = Released::new(source).await?;
     released.check_first_run().await?;
-    for table in FORMAT_1_TABLES.iter().chain(&["postroom_positions"]) {
+    for table in FORMAT_1_TABLES.iter().chain(&["postroom_positions", "postroom_writers"]) {
         released.outbox.database.execute(&format!("DROP TABLE IF EXISTS {table}")).await?;
     }
     let records = released.once().flag("--mode", source.mode()).succeeds().await?.records()?;

@@ -9,3 +9,14 @@ pub(crate) use self::options::{
 };
 
 pub(crate) const REQUEST_TIME_LIMIT: std::time::Duration = std::time::Duration::from_secs(3);
+
+/// What a producer and a consumer both say of it.
+pub(crate) fn repartitioned(topic: &str) -> crate::Finding {
+    crate::Finding::warning(
+        format!(
+            "the number of partitions of Kafka topic {topic:?} has changed, so keys may be \
+             reordered: new events can be read before older ones in a key's former partition"
+        ),
+        "change it only while the producers are stopped and the consumers have read everything",
+    )
+}

@@ -1,31 +1,44 @@
 //! This member's share of the group: its partitions, their streams, and their offsets.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _, ConsumerContext, Rebalance};
-use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::error::KafkaError;
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 use tokio::sync::mpsc;
 
 use super::Subscription;
-use super::offsets::{Resumptions, metadata_of, offset_of, to_metadata};
-use crate::Error;
+use super::assignment::Assigner;
+use super::continuity::Keeping;
+use super::offsets::{Partition, to_metadata};
 use crate::base::threads::lock;
-use crate::client::kafka::{Health, REQUEST_TIME_LIMIT};
+use crate::client::kafka::Health;
 use crate::contract::Trace;
 use crate::pipeline::{Checkpoint, StreamId};
-use crate::store::Positions;
+use crate::store::{Position, Positions};
+use crate::{Error, Result};
 
 pub(super) type Consumer = BaseConsumer<Context>;
 
+/// An assigned partition, as its records need it.
+pub(super) struct Stream {
+    pub(super) id: StreamId,
+    pub(super) topic: Arc<str>,
+    pub(super) partition: i32,
+    /// Begins the id of a record that is known by its offset.
+    pub(super) name: String,
+}
+
 struct Assigned {
-    topic: Arc<str>,
-    partition: i32,
+    stream: Arc<Stream>,
+    start: Position,
     /// The offset after the last settled record, and whether it is still to be committed.
     settled: Option<(i64, bool)>,
+    /// Whether the group's offset shows that the destination has taken something.
+    has_delivered: bool,
     /// For a bounded run: where the partition ended when it was assigned, unless that is reached.
     end: Option<i64>,
 }
@@ -38,12 +51,8 @@ pub(super) struct Group {
     pub(super) generation: AtomicU64,
     /// What went wrong in a callback.
     pub(super) failure: Mutex<Option<Error>>,
-    /// Positions that the route's store doesn't have yet.
-    pub(super) unsaved: Mutex<Positions>,
     /// Goes with each offset.
-    metadata: String,
-    /// Each is used once.
-    resumptions: Mutex<Resumptions>,
+    trace: Trace,
     assigned: Mutex<HashMap<StreamId, Assigned>>,
     has_assignment: AtomicBool,
     streams_drawn: AtomicU64,
@@ -54,9 +63,14 @@ pub(super) fn checkpoint(next_offset: i64) -> Checkpoint {
     Checkpoint(next_offset.to_be_bytes().to_vec().into())
 }
 
+fn offset_at(Checkpoint(bytes): &Checkpoint) -> Option<i64> {
+    bytes[..].try_into().ok().map(i64::from_be_bytes)
+}
+
 impl Group {
     pub(super) fn new(
         subscription: Arc<Subscription>,
+        trace: Trace,
         revoke: mpsc::UnboundedSender<StreamId>,
     ) -> Self {
         Self {
@@ -65,9 +79,7 @@ impl Group {
             stopping: AtomicBool::new(false),
             generation: AtomicU64::new(0),
             failure: Mutex::default(),
-            unsaved: Mutex::default(),
-            metadata: String::new(),
-            resumptions: Mutex::default(),
+            trace,
             assigned: Mutex::default(),
             has_assignment: AtomicBool::new(false),
             streams_drawn: AtomicU64::new(0),
@@ -75,25 +87,38 @@ impl Group {
         }
     }
 
-    pub(super) fn starting_with(self, trace: &Trace, resumptions: Resumptions) -> Self {
-        Self { metadata: to_metadata(trace), resumptions: resumptions.into(), ..self }
+    pub(super) fn stream_of(&self, topic: &str, partition: i32) -> Option<Arc<Stream>> {
+        let assigned = lock(&self.assigned);
+        let mut streams = assigned.values().map(|assigned| &assigned.stream);
+        streams.find(|s| s.partition == partition && &*s.topic == topic).cloned()
     }
 
-    pub(super) fn stream_of(&self, topic: &str, partition: i32) -> Option<(StreamId, Arc<str>)> {
+    /// The id that each assigned topic had when it was taken up.
+    pub(super) fn topic_ids(&self) -> BTreeMap<Arc<str>, String> {
+        let id = |a: &Assigned| Some((a.stream.topic.clone(), a.start.stream_id.clone()?));
+        lock(&self.assigned).values().filter_map(id).collect()
+    }
+
+    /// What these checkpoints make of the partitions that are still this member's.
+    pub(super) fn positions(&self, checkpoints: &[(StreamId, Checkpoint)]) -> Positions {
         let assigned = lock(&self.assigned);
-        let found = assigned.iter().find(|(_, a)| a.partition == partition && &*a.topic == topic);
-        found.map(|(stream, assigned)| (*stream, assigned.topic.clone()))
+        let position = |(stream, checkpoint): &(StreamId, Checkpoint)| {
+            let Assigned { stream, start, .. } = assigned.get(stream)?;
+            let position = Position { next_offset: offset_at(checkpoint)?, ..start.clone() };
+            Some(((stream.topic.to_string(), stream.partition), position))
+        };
+        let mut positions = Positions::new();
+        for (place, position) in checkpoints.iter().filter_map(position) {
+            positions.insert(place, position);
+        }
+        positions
     }
 
     pub(super) fn settle(&self, checkpoints: &[(StreamId, Checkpoint)]) {
         let mut assigned = lock(&self.assigned);
-        for (stream, Checkpoint(offset)) in checkpoints {
-            if let (Some(assigned), Ok(offset)) = (assigned.get_mut(stream), offset[..].try_into())
-            {
-                let offset = i64::from_be_bytes(offset);
-                assigned.settled = Some((offset, true));
-                lock(&self.unsaved)
-                    .insert((assigned.topic.to_string(), assigned.partition), offset);
+        for (stream, checkpoint) in checkpoints {
+            if let Some((assigned, offset)) = assigned.get_mut(stream).zip(offset_at(checkpoint)) {
+                (assigned.settled, assigned.has_delivered) = (Some((offset, true)), true);
             }
         }
     }
@@ -101,13 +126,16 @@ impl Group {
     /// A commit that doesn't wait may fail unseen, so one that waits repeats every offset.
     pub(super) fn commit(&self, consumer: &Consumer, mode: CommitMode) {
         let mut offsets = TopicPartitionList::new();
-        for Assigned { topic, partition, settled, .. } in lock(&self.assigned).values_mut() {
+        for Assigned { stream, start, settled, has_delivered, .. } in
+            lock(&self.assigned).values_mut()
+        {
             if let Some((offset, is_new)) = settled
                 && (std::mem::take(is_new) || matches!(mode, CommitMode::Sync))
             {
-                let mut element = offsets.add_partition(topic, *partition);
+                let mut element = offsets.add_partition(&stream.topic, stream.partition);
                 _ = element.set_offset(Offset::Offset(*offset));
-                element.set_metadata(&self.metadata);
+                let trace = Trace { delivered: *has_delivered, ..self.trace.clone() };
+                element.set_metadata(to_metadata(&trace, start.stream_id.clone()));
             }
         }
         if offsets.count() > 0
@@ -121,53 +149,51 @@ impl Group {
     pub(super) fn has_reached_the_end(&self, consumer: &Consumer) -> bool {
         let Ok(positions) = consumer.position() else { return false };
         let is_reached = |assigned: &Assigned| {
-            let position = positions.find_partition(&assigned.topic, assigned.partition);
+            let position =
+                positions.find_partition(&assigned.stream.topic, assigned.stream.partition);
             assigned.end.is_none_or(|end| position.and_then(|p| p.offset().to_raw()) >= Some(end))
         };
         self.has_assignment.load(SeqCst) && lock(&self.assigned).values().all(is_reached)
     }
 
-    fn take(&self, consumer: &Consumer, partitions: &TopicPartitionList) -> KafkaResult<()> {
-        let stops_at_a_gap = self.subscription.offset_reset().is_none();
-        let committed = match partitions.count() {
-            0 => TopicPartitionList::new(),
-            _ => consumer.committed_offsets(partitions.clone(), 3 * REQUEST_TIME_LIMIT)?,
-        };
-        for mut element in partitions.elements() {
-            let (topic, partition): (Arc<str>, _) = (element.topic().into(), element.partition());
-            let found = committed.find_partition(&topic, partition);
-            found.as_ref().map_or(Ok(()), |found| found.error())?;
-            let place = (topic.to_string(), partition);
-            let mut start = found.as_ref().and_then(offset_of);
-            let mut is_new = found.is_some_and(|found| metadata_of(&found) != self.metadata);
-            // Another member may have gone on from there since the plan was made.
-            if let Some((_, resumption)) =
-                lock(&self.resumptions).remove(&place).filter(|(found, _)| *found == start)
-            {
-                element.set_offset(Offset::Offset(resumption))?;
-                (start, is_new) = (Some(resumption), true);
-            }
-            lock(&self.unsaved).extend(start.map(|start| (place, start)));
-            if start.is_none() && stops_at_a_gap {
-                element.set_offset(Offset::Beginning)?;
-            }
-            let mut end = None;
-            if self.subscription.once {
-                let (low, high) =
-                    consumer.fetch_watermarks(&topic, partition, REQUEST_TIME_LIMIT)?;
-                let has_nothing = match stops_at_a_gap {
-                    true => start.unwrap_or(low) == high,
-                    false if start.is_none() && !self.subscription.may_rewind() => true,
-                    false => start.unwrap_or(low).max(low) >= high,
-                };
-                end = (!has_nothing).then_some(high);
-            }
-            let stream = StreamId(self.streams_drawn.fetch_add(1, SeqCst));
-            let settled = start.filter(|_| is_new).map(|start| (start, true));
-            lock(&self.assigned).insert(stream, Assigned { topic, partition, settled, end });
+    fn take(&self, assigner: &Assigner, partitions: &TopicPartitionList) -> Result<()> {
+        let mut elements = partitions.elements();
+        let places: Vec<_> =
+            elements.iter().map(|e| (e.topic().to_owned(), e.partition())).collect();
+        let taken = assigner.take(&places, &self.stopping)?;
+        for (element, (partition, start)) in elements.iter_mut().zip(taken) {
+            let moved = element.set_offset(Offset::Offset(start.next_offset));
+            moved
+                .map_err(|error| Error::outage(format!("cannot join the Kafka group: {error}")))?;
+            let assigned = self.assign(&partition, start, assigner.keeping);
+            lock(&self.assigned).insert(assigned.stream.id, assigned);
         }
         self.has_assignment.store(true, SeqCst);
         Ok(())
+    }
+
+    fn assign(&self, partition: &Partition, start: Position, keeping: Keeping) -> Assigned {
+        let (Partition { place: (topic, number), committed, trace, high, .. }, at) =
+            (partition, start.next_offset);
+        // The first topic of a name keeps the spelling that its records were claimed under.
+        let name =
+            match start.stream_id.as_ref().filter(|_| start.stream_id != start.first_stream_id) {
+                Some(id) => format!("{topic}@{id}-{number}"),
+                None => format!("{topic}-{number}"),
+            };
+        let id = StreamId(self.streams_drawn.fetch_add(1, SeqCst));
+        let has_delivered = committed.is_some() && trace.as_ref().is_none_or(|old| old.delivered);
+        let own = Trace { delivered: has_delivered, ..self.trace.clone() };
+        let is_current = partition.offset() == Some(at) && trace.as_ref() == Some(&own);
+        // With no store, only an offset can show later that unread records have expired.
+        let is_due = !is_current && (committed.is_some() || keeping == Keeping::Nowhere);
+        Assigned {
+            stream: Stream { id, topic: topic.as_str().into(), partition: *number, name }.into(),
+            settled: is_due.then_some((at, true)),
+            has_delivered,
+            end: Some(*high).filter(|high| self.subscription.once && at < *high),
+            start,
+        }
     }
 
     fn give_up(&self, consumer: &Consumer, partitions: &TopicPartitionList) {
@@ -175,17 +201,23 @@ impl Group {
             self.commit(consumer, CommitMode::Sync);
         }
         self.has_assignment.store(false, SeqCst);
-        lock(&self.assigned).retain(|stream, assigned| {
-            let is_kept = partitions.find_partition(&assigned.topic, assigned.partition).is_none();
+        lock(&self.assigned).retain(|id, Assigned { stream, .. }| {
+            let is_kept = partitions.find_partition(&stream.topic, stream.partition).is_none();
             if !is_kept {
-                _ = self.revoke.send(*stream);
+                _ = self.revoke.send(*id);
+                let bookmarks = consumer.context().assigner.bookmarks.iter();
+                bookmarks
+                    .for_each(|all| all.give_up(&(stream.topic.to_string(), stream.partition)));
             }
             is_kept
         });
     }
 }
 
-pub(super) struct Context(pub(super) Arc<Group>);
+pub(super) struct Context {
+    pub(super) group: Arc<Group>,
+    pub(super) assigner: Assigner,
+}
 
 impl ClientContext for Context {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
@@ -193,22 +225,23 @@ impl ClientContext for Context {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        self.0.health.note_complaint(&error, reason);
+        self.group.health.note_complaint(&error, reason);
     }
 }
 
 impl ConsumerContext for Context {
     fn pre_rebalance(&self, consumer: &Consumer, rebalance: &Rebalance<'_>) {
-        let group = &self.0;
+        let group = &self.group;
         group.generation.fetch_add(1, SeqCst);
         let result = match rebalance {
-            Rebalance::Assign(partitions) => group.take(consumer, partitions),
+            Rebalance::Assign(partitions) => group.take(&self.assigner, partitions),
             Rebalance::Revoke(partitions) => return group.give_up(consumer, partitions),
-            Rebalance::Error(error) => Err(error.clone()),
+            Rebalance::Error(error) => {
+                Err(Error::outage(format!("cannot join the Kafka group: {error}")))
+            }
         };
         if let Err(error) = result {
-            *lock(&group.failure) =
-                Some(Error::outage(format!("cannot join the Kafka group: {error}")));
+            *lock(&group.failure) = Some(error);
         }
     }
 

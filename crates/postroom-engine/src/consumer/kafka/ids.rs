@@ -37,10 +37,11 @@ impl FromStr for IdSource {
 }
 
 impl IdSource {
-    pub(super) fn apply(&self, record: &mut Record, partition: i32, offset: i64) {
+    /// `place` names the record's partition.
+    pub(super) fn apply(&self, record: &mut Record, place: &str, offset: i64) {
         let id = match self {
             Self::Offset if record.header(ID).is_none_or(Bytes::is_empty) => {
-                Some(format!("{}-{partition}-{offset}", record.topic).into())
+                Some(format!("{place}-{offset}").into())
             }
             Self::IdHeader | Self::Offset => return,
             Self::Header(name) => record.header(name).cloned(),
@@ -83,7 +84,7 @@ mod tests {
             headers: headers.iter().map(header).collect(),
             ..Record::default()
         };
-        source.parse::<IdSource>().unwrap().apply(&mut record, 2, 7);
+        source.parse::<IdSource>().unwrap().apply(&mut record, "t-2", 7);
         record.header("id").cloned()
     }
 

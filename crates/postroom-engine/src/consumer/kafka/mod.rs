@@ -2,13 +2,23 @@
 //!
 //! # Why nothing is lost
 //!
-//! The only offsets ever committed are those of settled batches. A revoked partition's unsettled
-//! records are dropped, and its next owner reads them again from the committed offset. Records of
-//! it that are still on their way here arrive as repeats, which an inbox absorbs.
+//! The only offsets ever committed or stored are those of settled batches. A revoked partition's
+//! unsettled records are dropped, and its next owner reads them again. Records of it that are still
+//! on their way here arrive as repeats, which an inbox absorbs.
+//!
+//! With an inbox, a position is stored in its database after the effects, on condition that those
+//! are still there, and before the group's offset. A database that goes back loses its latest
+//! commits first, so its position never covers an effect that it lacks. Each assignment starts from
+//! that position at the latest, and the store's writers end a session whose database has gone back.
+//!
+//! A position means something only in the topic that it was reached in, so that topic's id is
+//! stored with it, and compared before records are handed over.
 //!
 //! A group with no offset starts at the earliest record. Where Kafka's clients would skip a gap, a
 //! start is refused: see [`continuity`].
 
+mod assignment;
+mod bookmarks;
 mod continuity;
 mod group;
 mod ids;

@@ -1,5 +1,6 @@
 //! A consumer group's topics as a route's origin.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,8 +8,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::Subscription;
-use super::continuity::{self, Cause, Gap};
-use super::offsets::{Outsider, Partition, Resumptions};
+use super::continuity::{self, Cause, Gap, Keeping, Known};
+use super::offsets::{Outsider, Resumptions};
 use super::source::KafkaOpener;
 use crate::base::threads::blocking;
 use crate::contract::{
@@ -16,7 +17,7 @@ use crate::contract::{
     Teardown, Trace,
 };
 use crate::spec::{RouteSpec, Settings};
-use crate::store::{Home, Positions, RouteRecord, Store};
+use crate::store::{Home, PositionChange, Positions, RouteRecord, Store};
 use crate::{Error, Finding, Result};
 
 const STATUS_TIME_LIMIT: Duration = Duration::from_secs(5);
@@ -39,13 +40,8 @@ impl KafkaOrigin {
         blocking(move || question(&Outsider::connect(&subscription)?)).await
     }
 
-    /// Returns the partitions in which a gap is passed over.
-    async fn plan_gaps<'p>(
-        &self,
-        mut gaps: Vec<Gap<'p>>,
-        plan: &mut Plan,
-    ) -> Result<Vec<&'p (String, i32)>> {
-        let places = gaps.iter().map(|gap| gap.place).collect();
+    async fn plan_gaps(&self, known: &Known<'_>, plan: &mut Plan) -> Result<()> {
+        let mut gaps: Vec<_> = known.partitions.iter().filter_map(|p| known.gap(p)).collect();
         // The brokers take no offsets from outside a group that has members, so those are theirs.
         let is_moved = |gap: &Gap<'_>| gap.cause == Cause::MovedByOthers;
         if gaps.iter().any(is_moved) && self.ask(|outsider| Ok(outsider.has_members())).await? {
@@ -64,7 +60,38 @@ impl KafkaOrigin {
                 plan.gap("offsets", &continuity::name(&gaps), problem, afterwards);
             }
         }
-        Ok(places)
+        Ok(())
+    }
+
+    /// How to go on, if the plan holds no refusal. `stored` is all that the store has, of whichever
+    /// cluster.
+    fn opener(&self, known: &Known<'_>, stored: &Positions) -> KafkaOpener {
+        let (mut resumptions, mut changes) = (Resumptions::new(), Vec::new());
+        let mut forgotten: BTreeSet<_> = stored
+            .keys()
+            .filter(|place| !known.positions.contains_key(place))
+            .map(|p| &p.0)
+            .collect();
+        // A topic's first id outlasts the topic, and its cluster.
+        let at = |partition, offset| Known { positions: stored, ..*known }.at(partition, offset);
+        for partition in known.partitions {
+            let place = partition.place.clone();
+            changes.extend(match known.gap(partition) {
+                Some(gap) => {
+                    let start = known.start_after(&gap);
+                    forgotten.extend((gap.cause == Cause::Recreated).then_some(&partition.place.0));
+                    resumptions.insert(place.clone(), (partition.clone(), start));
+                    Some(PositionChange::Set(place, at(partition, start)))
+                }
+                None if forgotten.contains(&place.0) => {
+                    Some(PositionChange::Set(place, at(partition, known.start(partition))))
+                }
+                None => known.missing(partition),
+            });
+        }
+        changes.splice(..0, forgotten.into_iter().cloned().map(PositionChange::Forget));
+        let (subscription, keeping) = (self.subscription.clone(), known.keeping);
+        KafkaOpener { subscription, keeping, resumptions, changes }
     }
 }
 
@@ -104,7 +131,7 @@ impl Origin for KafkaOrigin {
 
     async fn plan(&self, context: &PlanContext<'_>, plan: &mut Plan) -> Result<Option<Prepared>> {
         let (key, before) = (&self.route.key, context.now.record);
-        let mut recorded = match context.now.tables().filter(|_| before.is_some()) {
+        let recorded = match context.now.tables().filter(|_| before.is_some()) {
             Some(tables) => tables.positions(key).await?,
             None => Positions::new(),
         };
@@ -116,6 +143,7 @@ impl Origin for KafkaOrigin {
 
         let mut record = before.cloned().unwrap_or_else(|| RouteRecord::new(key));
         record.source = Some(format!("kafka://{}", self.subscription.brokers));
+        let (none, mut positions) = (Positions::new(), &recorded);
         if let Some((old, _)) =
             record.server.as_ref().zip(cluster.as_ref()).filter(|(old, new)| old != new)
         {
@@ -126,37 +154,23 @@ impl Origin for KafkaOrigin {
                 problem.to_owned(),
                 "to read both clusters, give this route another --name",
             );
-            recorded.clear();
+            positions = &none;
         }
         record.server = cluster.or(record.server);
-        let gaps = partitions.iter().filter_map(|partition| {
-            continuity::find(partition, &recorded, &record.id, context.is_store_in_destination)
-        });
-        let passed_over = self.plan_gaps(gaps.collect(), plan).await?;
+        let keeping = match context.now.tables() {
+            Some(_) if context.is_store_in_destination => Keeping::WithEffects,
+            Some(_) => Keeping::Elsewhere,
+            None => Keeping::Nowhere,
+        };
+        let (route_id, may_rewind) = (&record.id, self.subscription.may_rewind());
+        let known = Known { positions, partitions: &partitions, route_id, keeping, may_rewind };
+        self.plan_gaps(&known, plan).await?;
+        plan.note("offsets", known.added_partitions());
+        let opener = Box::new(self.opener(&known, &recorded));
 
-        let may_rewind = self.subscription.may_rewind();
-        let (mut resumptions, mut positions) = (Resumptions::new(), Positions::new());
-        for Partition { place, committed, low, high, .. } in &partitions {
-            let is_in_range = |offset: &i64| (low..=high).contains(&offset);
-            let in_range = committed.filter(is_in_range);
-            let known = recorded.get(place).filter(|_| !passed_over.contains(&place));
-            let resumption = match (*committed, known.copied().filter(is_in_range)) {
-                (None, known) => known.filter(|_| !may_rewind),
-                (Some(committed), Some(known))
-                    if known < committed && context.is_store_in_destination =>
-                {
-                    Some(known)
-                }
-                (Some(_), _) => (in_range.is_none() && may_rewind).then_some(*low),
-            };
-            resumptions.extend(resumption.map(|offset| (place.clone(), (*committed, offset))));
-            if known.is_none() {
-                positions.insert(place.clone(), in_range.unwrap_or(*low));
-            }
-        }
         let mut traces: Vec<_> =
             partitions.iter().filter_map(|partition| partition.trace.clone()).collect();
-        traces.sort_by(|a, b| a.id.cmp(&b.id));
+        traces.sort_by_key(|trace| (trace.id.clone(), trace.delivered));
         traces.dedup();
         // Nothing would tell the old members to stop, and each would keep its share of the partitions.
         let is_foreign = |trace: &&Trace| {
@@ -169,11 +183,6 @@ impl Origin for KafkaOrigin {
             let problem = format!("the group still has members that send to {}", other.destination);
             plan.refuse("route", Error::outage(problem).with_fix("stop them"));
         }
-        let opener = Box::new(KafkaOpener {
-            subscription: self.subscription.clone(),
-            resumptions,
-            positions,
-        });
         Ok(Some(Prepared { record, displaced: None, traces, sharing: Sharing::BySource, opener }))
     }
 

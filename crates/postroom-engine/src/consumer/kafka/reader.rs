@@ -14,7 +14,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{BorrowedMessage, Headers, Message};
 use tokio::sync::mpsc::{self, error::TrySendError};
 
-use super::group::{Consumer, Group, checkpoint};
+use super::group::{Consumer, Group, Stream, checkpoint};
 use crate::base::retry::Trouble;
 use crate::base::threads::lock;
 use crate::pipeline::ReaderMessage;
@@ -26,6 +26,10 @@ const COMMIT_INTERVAL: Duration = Duration::from_millis(200);
 const HEALTH_INTERVAL: Duration = Duration::from_secs(1);
 /// Pausing throws away what was fetched ahead, so a short wait for room is just sat out.
 const WAIT_BEFORE_PAUSING: Duration = Duration::from_secs(2);
+/// No topic is deleted, made anew and filled past the old offset in less time.
+const TOPIC_ID_LIFETIME: Duration = Duration::from_millis(100);
+const IDLE_TOPIC_ID_LIFETIME: Duration = Duration::from_secs(1);
+const TOPIC_ID_TIME_LIMIT: Duration = Duration::from_secs(2);
 
 pub(super) struct Reader {
     // First, so that the consumer has left its group by the time the channel closes.
@@ -39,29 +43,10 @@ pub(super) struct Reader {
     has_ended: bool,
     /// The latest checkpoint of each stream that has had one.
     next_offsets: HashMap<StreamId, i64>,
-    /// The last record's generation, partition, stream and topic. Records come in runs.
-    last_place: Option<(u64, i32, StreamId, Arc<str>)>,
-}
-
-pub(super) fn require_topics(consumer: &Consumer, group: &Group) -> Result<()> {
-    let Group { subscription, health, .. } = group;
-    for topic in &subscription.topics {
-        // A name that starts with ^ is a pattern, which needn't match anything yet.
-        let found = match topic.starts_with('^') {
-            true => health.ask(consumer.client(), None).map(|_| true),
-            false => health.count_partitions(consumer.client(), topic).map(|n| n.is_some()),
-        };
-        if found.is_err() {
-            // The cause reaches the callback only through a poll.
-            while consumer.poll(Duration::ZERO).is_some() {}
-            health.ask(consumer.client(), Some(topic))?;
-        }
-        if !found? {
-            return Err(Error::outage(format!("Kafka topic {topic:?} does not exist"))
-                .with_fix("check its name, or create it"));
-        }
-    }
-    Ok(())
+    /// The last record's generation and stream. Records come in runs.
+    last_place: Option<(u64, Arc<Stream>)>,
+    /// When the topics were last found to be the ones that were assigned.
+    verified_at: Instant,
 }
 
 impl Reader {
@@ -80,6 +65,7 @@ impl Reader {
             has_ended: false,
             next_offsets: HashMap::new(),
             last_place: None,
+            verified_at: Instant::now(),
         }
     }
 
@@ -103,7 +89,7 @@ impl Reader {
                 && self.group.health.is_in_doubt()
                 && !self.has_ended
             {
-                let topic = self.last_place.as_ref().map(|(.., topic)| &**topic);
+                let topic = self.last_place.as_ref().map(|(_, stream)| &*stream.topic);
                 match self.group.health.ask(self.consumer.client(), topic) {
                     Ok(_) => trouble.clear(),
                     Err(error) => _ = trouble.report(&error),
@@ -115,7 +101,6 @@ impl Reader {
     }
 
     fn subscribe(&self) -> Result<()> {
-        require_topics(&self.consumer, &self.group)?;
         let topics: Vec<&str> = self.group.subscription.topics.iter().map(String::as_str).collect();
         self.consumer
             .subscribe(&topics)
@@ -123,7 +108,12 @@ impl Reader {
     }
 
     fn step(&mut self) -> Result<()> {
-        self.hand_over();
+        let verified = self.verify_topics();
+        // Even a run that had reached its end has to report that.
+        self.has_ended &= verified.is_ok();
+        if verified? {
+            self.hand_over();
+        }
         let is_waiting = !self.pending.is_empty() || self.has_ended;
         if is_waiting && self.flowed_at.elapsed() < WAIT_BEFORE_PAUSING {
             std::thread::park_timeout(POLL_TIME);
@@ -155,13 +145,46 @@ impl Reader {
         Ok(())
     }
 
+    /// False while the brokers don't say. librdkafka would go on at the same offset in a topic
+    /// that was made anew.
+    fn verify_topics(&mut self) -> Result<bool> {
+        let is_idle = self.pending.is_empty();
+        let lifetime = if is_idle { IDLE_TOPIC_ID_LIFETIME } else { TOPIC_ID_LIFETIME };
+        // A failure mustn't wait for the brokers. The next session reads those records again.
+        let has_failed = matches!(self.pending.back(), Some(ReaderMessage::Failure(_)));
+        if has_failed {
+            self.pending.retain(|report| matches!(report, ReaderMessage::Failure(_)));
+        }
+        if has_failed
+            || is_idle && (self.has_ended || self.group.health.is_in_doubt())
+            || self.verified_at.elapsed() < lifetime
+        {
+            return Ok(true);
+        }
+        let (known, outsider) =
+            (self.group.topic_ids(), &self.consumer.context().assigner.outsider);
+        let topics: Vec<_> = known.keys().map(|topic| &**topic).collect();
+        let found = match outsider.topic_ids(&topics, TOPIC_ID_TIME_LIMIT) {
+            Err(error) if error.is_outage() => return Ok(is_idle),
+            found => found?,
+        };
+        for (topic, id) in &known {
+            if found.get(&**topic).is_none_or(|now| now.as_ref().is_some_and(|now| now != id)) {
+                return Err(Error::outage(format!("Kafka topic {topic:?} was deleted")));
+            }
+        }
+        self.verified_at = Instant::now();
+        Ok(true)
+    }
+
     /// A group that stayed before a transaction's marker would seem to have missed something, once
     /// retention has emptied the partition.
     fn pass_markers(&mut self) {
         let Ok(positions) = self.consumer.position() else { return };
         let mut current = HashMap::new();
         for at in positions.elements() {
-            let Some((stream, _)) = self.group.stream_of(at.topic(), at.partition()) else {
+            let Some(stream) = self.group.stream_of(at.topic(), at.partition()).map(|s| s.id)
+            else {
                 continue;
             };
             // Before a stream's first record, the position may be that of an earlier assignment.
@@ -202,18 +225,16 @@ impl Reader {
                 Some(Err(error)) => return judge(&error),
             };
             let (generation, partition) = (self.group.generation.load(SeqCst), message.partition());
-            self.last_place.take_if(|(g, p, _, topic)| {
-                (*g, *p, &**topic) != (generation, partition, message.topic())
+            self.last_place.take_if(|(last, stream)| {
+                (*last, stream.partition, &*stream.topic)
+                    != (generation, partition, message.topic())
             });
-            let place = || {
-                let (stream, topic) = self.group.stream_of(message.topic(), partition)?;
-                Some((generation, partition, stream, topic))
-            };
+            let place = || Some((generation, self.group.stream_of(message.topic(), partition)?));
             self.last_place = self.last_place.take().or_else(place);
-            let Some((.., stream, topic)) = self.last_place.clone() else { continue };
+            let Some((_, place)) = &self.last_place else { continue };
 
-            let mut entry = to_entry(&message, topic);
-            self.group.subscription.ids.apply(&mut entry.record, partition, message.offset());
+            let (mut entry, stream) = (to_entry(&message, place.topic.clone()), place.id);
+            self.group.subscription.ids.apply(&mut entry.record, &place.name, message.offset());
             weight_bytes += entry.weight_bytes();
             self.next_offsets.insert(stream, message.offset() + 1);
             let checkpoint = checkpoint(message.offset() + 1);

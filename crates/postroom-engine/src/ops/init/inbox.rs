@@ -23,6 +23,21 @@ pub(super) fn steps(
     if found.is_none_or(|found| found.column("payload_bytes").is_some()) {
         steps.push(SqlStep { is_done: found.is_some(), ..create });
     }
+    let is_format_1 = |found: &Table| {
+        ["consumer", "event_id", "payload_bytes"].iter().all(|name| found.column(name).is_some())
+            && found.column("fingerprint").is_none()
+    };
+    if found.is_some_and(is_format_1) {
+        let purpose = "let the inbox tell a repeat from another event with the same id";
+        let statements = [
+            ddl::inbox_fingerprints(dialect, table),
+            site.state.raise_format_sql(dialect, table, ddl::INBOX_FORMAT),
+        ];
+        steps.push(match dialect::of(dialect).has_postgres_features {
+            true => SqlStep::briefly_locking(purpose, &statements),
+            false => SqlStep::new(purpose, statements.join("\n")),
+        });
+    }
     let sequences = match found {
         Some(found) => Rights::sequences_of(found),
         None if dialect::of(dialect).has_postgres_features => {

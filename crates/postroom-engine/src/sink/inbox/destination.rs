@@ -10,7 +10,9 @@ use super::apply::{Apply, Statement};
 use super::effect::{Effect, Handled};
 use super::layout::{InboxLayout, other_consumer};
 use super::purge::Purge;
-use super::{InboxSink, store, transaction};
+use super::store::{self, Insert, Stored};
+use super::worker::Shared;
+use super::{InboxSink, durability, transaction, upgrade};
 use crate::contract::{Destination, DestinationTraits, Maintenance, Opened};
 use crate::spec::{InboxSpec, Scope};
 use crate::sql::search::SearchHit;
@@ -24,7 +26,7 @@ const TRAITS: DestinationTraits = DestinationTraits {
     is_shared: true,
 };
 
-fn open_with<DB: Driver>(
+async fn open_with<DB: Driver>(
     (db, layout, spec): (&Database, &InboxLayout, &InboxSpec),
     pool: &sqlx::Pool<DB>,
     effect: Arc<dyn Effect<DB>>,
@@ -40,12 +42,23 @@ fn open_with<DB: Driver>(
             format!("the inbox's database or pool has room for only {workers} of the workers");
         Finding::warning(problem, "lower --workers")
     });
-    Ok(Opened {
+    let shared = Arc::new(Shared {
+        db: db.clone(),
+        attempts: spec.attempts,
+        trusts_ids: spec.trusts_ids,
+        writers: Arc::default(),
+        repeats: 0.into(),
+    });
+    let mut opened = Opened {
+        workers: Some((workers, shared.writers.clone())),
         layout: Some(layout.to_json()),
         maintenance: purge.map(|purge| Box::new(purge) as Box<dyn Maintenance>),
         warnings: Vec::from_iter(too_many),
-        ..Opened::new(InboxSink::start(pool, &effect, workers, spec.attempts))
-    })
+        ..Opened::new(InboxSink::start(pool, &effect, workers, shared))
+    };
+    durability::judge_server(db, &mut opened).await?;
+    upgrade::plan(db, layout, &mut opened).await?;
+    Ok(opened)
 }
 
 /// A missing inbox still has a place, where its routes' state may be.
@@ -67,12 +80,12 @@ impl SqlInbox {
         Ok(Self { apply: apply.transpose()?, db: LazyDatabase::new(address), spec })
     }
 
-    async fn start<DB: Driver, Store: Effect<DB> + 'static>(
+    async fn start<DB: Driver, Rows: Insert<DB> + 'static>(
         &self,
         pool: &sqlx::Pool<DB>,
         db: &Database,
         layout: &InboxLayout,
-        store: fn(&Database, &InboxLayout, &str) -> Store,
+        rows: fn(&Database, &InboxLayout, &str) -> Rows,
     ) -> Result<Opened> {
         let consumer = &self.spec.consumer;
         let effect: Arc<dyn Effect<DB>> = match &self.apply {
@@ -81,10 +94,18 @@ impl SqlInbox {
             }
             None => {
                 store::require_columns(layout)?;
-                Arc::new(store(db, layout, consumer))
+                Arc::new(Stored {
+                    claims: layout.claims(consumer),
+                    rows: rows(db, layout, consumer),
+                })
             }
         };
-        open_with((db, layout, &self.spec), &transaction::pool_of(pool), effect)
+        let mut opened =
+            open_with((db, layout, &self.spec), &transaction::pool_of(pool), effect).await?;
+        if let Some(statement) = &self.apply {
+            opened.hazards.extend(durability::judge_statement(db, &statement.sql).await?);
+        }
+        Ok(opened)
     }
 }
 
@@ -143,6 +164,7 @@ pub(crate) type HandlerFactory = Arc<dyn Fn(InboxSpec) -> Box<dyn Destination> +
 
 struct HandlerInbox<DB: Driver, H> {
     pool: sqlx::Pool<DB>,
+    db: Database,
     handler: Arc<H>,
     spec: InboxSpec,
 }
@@ -151,16 +173,15 @@ pub(crate) fn handler_factory<DB: Driver, H: Handler<DB>>(
     pool: sqlx::Pool<DB>,
     handler: H,
 ) -> HandlerFactory {
-    let handler = Arc::new(handler);
+    let (db, handler) = (Database::on(DB::pool(pool.clone())), Arc::new(handler));
     Arc::new(move |spec| {
-        Box::new(HandlerInbox { pool: pool.clone(), handler: handler.clone(), spec })
+        Box::new(HandlerInbox {
+            pool: pool.clone(),
+            db: db.clone(),
+            handler: handler.clone(),
+            spec,
+        })
     })
-}
-
-impl<DB: Driver, H> HandlerInbox<DB, H> {
-    fn db(&self) -> Database {
-        Database::on(DB::pool(self.pool.clone()))
-    }
 }
 
 impl<DB: Driver, H> fmt::Display for HandlerInbox<DB, H> {
@@ -176,14 +197,14 @@ impl<DB: Driver, H: Handler<DB>> Destination for HandlerInbox<DB, H> {
     }
 
     async fn open(&self, layout: Option<&str>) -> Result<Opened> {
-        let db = self.db();
-        let layout = InboxLayout::find(&db, &self.spec, layout).await?;
+        let db = &self.db;
+        let layout = InboxLayout::find(db, &self.spec, layout).await?;
         let claims = layout.claims(&self.spec.consumer);
         let effect = Handled { claims, handler: self.handler.clone() };
-        open_with((&db, &layout, &self.spec), &self.pool, Arc::new(effect))
+        open_with((db, &layout, &self.spec), &self.pool, Arc::new(effect)).await
     }
 
     async fn home(&self) -> Result<Option<(Database, TableName)>> {
-        home(self.db(), &self.spec.table).await
+        home(self.db.clone(), &self.spec.table).await
     }
 }

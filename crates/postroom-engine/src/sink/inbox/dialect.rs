@@ -2,6 +2,12 @@
 
 use postroom::Dialect;
 
+use crate::sql::DialectExt;
+use crate::sql::postgres::briefly_locking;
+
+const FLUSH_AT_COMMIT: &str =
+    "SET GLOBAL innodb_flush_log_at_trx_commit = 1, and keep that in the server's config";
+
 pub(super) fn of(dialect: Dialect) -> &'static InboxDialect {
     dialect.pick(&POSTGRES, &MYSQL, &SQLITE)
 }
@@ -16,11 +22,35 @@ pub(super) struct InboxDialect {
     pub(super) before_rollback: Option<&'static str>,
     /// Whether the server refuses all else after an error. Others may end the transaction and go on.
     pub(super) fails_after_an_error: bool,
-    /// Whether a statement draws its rows' numbers before it inserts any.
-    pub(super) numbers_rows_ahead: bool,
+    pub(super) lax_settings: &'static [LaxSetting],
+    pub(super) weak_tables: Option<WeakTables>,
+    /// For a quoted table: gives a row, or fails for another reason than a missing right, if this
+    /// role may alter it. It changes nothing.
+    pub(super) may_alter_sql: fn(&str) -> String,
+    /// Keeps DDL from waiting long for its lock, where a migration doesn't do that by itself.
+    pub(super) briefly: fn(String) -> String,
     pub(super) trial: Trial,
     pub(super) batch: Batch,
     pub(super) lexicon: Lexicon,
+}
+
+/// A setting under which a commit is acknowledged before it is on disk, and that a session can't change.
+pub(super) struct LaxSetting {
+    pub(super) condition: &'static str,
+    pub(super) description: &'static str,
+    pub(super) fix: &'static str,
+    /// Whether the operating system has the commit, so that only its own crash can lose it.
+    pub(super) outlasts_the_server: bool,
+}
+
+/// How to find tables that don't keep or undo a write together with its claim. Both queries give a
+/// `kind`, a `name`, a `schema_name`, and whether it `is_visible` without that.
+pub(super) struct WeakTables {
+    pub(super) tables_sql: &'static str,
+    /// Routines, views, and triggers under their table's name, each with its `body`.
+    pub(super) code_sql: &'static str,
+    pub(super) problem: &'static str,
+    pub(super) fix: &'static str,
 }
 
 /// How the server is made to look at a statement without running it.
@@ -62,12 +92,41 @@ const POSTGRES: InboxDialect = InboxDialect {
     session_limits: None,
     begin: None,
     // A statement or a connection that is given up on would otherwise stay, and hold its claims.
+    // An event is acknowledged after its commit, so a crash must not take that back.
     transaction_limits: "SELECT set_config(name, '65s', true) \
         FROM (VALUES ('statement_timeout'), ('idle_in_transaction_session_timeout')) AS limits (name) \
-        WHERE current_setting(name) = '0';",
+        WHERE current_setting(name) = '0' UNION ALL \
+        SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';",
     before_rollback: None,
     fails_after_an_error: true,
-    numbers_rows_ahead: false,
+    lax_settings: &[LaxSetting {
+        condition: "current_setting('fsync') = 'off'",
+        description: "fsync off",
+        fix: "ALTER SYSTEM SET fsync = on; SELECT pg_reload_conf();",
+        outlasts_the_server: true,
+    }],
+    weak_tables: Some(WeakTables {
+        tables_sql: "SELECT DISTINCT 'table' AS kind, c.relname AS name, nspname AS schema_name,
+                pg_table_is_visible(c.oid) AS is_visible
+            FROM pg_class weak, pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+            WHERE weak.relpersistence = 'u' AND weak.relkind = 'r'
+              AND c.oid IN (weak.oid, pg_partition_root(weak.oid))",
+        code_sql: "SELECT 'routine' AS kind, proname AS name, nspname AS schema_name,
+                pg_function_is_visible(p.oid) AS is_visible, pg_get_functiondef(p.oid) AS body
+            FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace
+            WHERE prokind IN ('f', 'p') AND nspname NOT IN ('pg_catalog', 'information_schema')
+            UNION ALL SELECT kind, relname, nspname, pg_table_is_visible(c.oid), body FROM (
+                SELECT 'trigger', tgrelid, pg_get_functiondef(tgfoid) FROM pg_trigger WHERE NOT tgisinternal
+                UNION ALL SELECT 'view', ev_class, pg_get_ruledef(oid) FROM pg_rewrite WHERE ev_class >= 16384
+            ) code (kind, owner, body) JOIN pg_class c ON c.oid = owner JOIN pg_namespace n ON n.oid = relnamespace",
+        problem: "which is UNLOGGED, so a crash would lose effects and keep their claims",
+        fix: "make it logged, with ALTER TABLE … SET LOGGED",
+    }),
+    may_alter_sql: |table| {
+        let table = Dialect::Postgres.literal(table);
+        format!("SELECT 1 FROM pg_class WHERE oid = {table}::regclass AND pg_has_role(relowner, 'USAGE')")
+    },
+    briefly: |statement| briefly_locking(&[statement]),
     trial: Trial::TypedPrepare,
     batch: Batch::TupleId,
     lexicon: Lexicon { has_dollar_syntax: true, ..STANDARD },
@@ -85,7 +144,45 @@ const MYSQL: InboxDialect = InboxDialect {
     transaction_limits: "",
     before_rollback: None,
     fails_after_an_error: false,
-    numbers_rows_ahead: true,
+    lax_settings: &[
+        LaxSetting {
+            condition: "@@innodb_flush_log_at_trx_commit = 0",
+            description: "innodb_flush_log_at_trx_commit = 0",
+            fix: FLUSH_AT_COMMIT,
+            outlasts_the_server: false,
+        },
+        LaxSetting {
+            condition: "@@innodb_flush_log_at_trx_commit = 2",
+            description: "innodb_flush_log_at_trx_commit = 2",
+            fix: FLUSH_AT_COMMIT,
+            outlasts_the_server: true,
+        },
+    ],
+    weak_tables: Some(WeakTables {
+        tables_sql: "SELECT 'table' AS kind, table_name AS name, table_schema AS schema_name,
+                table_schema = DATABASE() AS is_visible
+            FROM information_schema.tables
+            WHERE table_schema NOT IN ('mysql', 'information_schema', 'performance_schema', 'sys')
+              AND engine IN ('MyISAM', 'MRG_MyISAM', 'Aria', 'MEMORY', 'CSV', 'ARCHIVE')",
+        code_sql: "SELECT 'routine' AS kind, routine_name AS name, routine_schema AS schema_name,
+                routine_schema = DATABASE() AS is_visible, routine_definition AS body
+            FROM information_schema.routines WHERE routine_schema <> 'sys';
+            SELECT 'trigger' AS kind, event_object_table AS name, trigger_schema AS schema_name,
+                trigger_schema = DATABASE() AS is_visible, action_statement AS body
+            FROM information_schema.triggers;
+            SELECT 'view' AS kind, table_name AS name, table_schema AS schema_name,
+                table_schema = DATABASE() AS is_visible, view_definition AS body
+            FROM information_schema.views WHERE table_schema <> 'sys'",
+        problem: "which takes no part in transactions, so an effect that is rolled back would stay",
+        fix: "convert it, with ALTER TABLE … ENGINE = InnoDB",
+    }),
+    // Grants may come through roles and patterns, so the server is asked. It checks the right first.
+    may_alter_sql: |table| {
+        Dialect::MySql
+            .syntax()
+            .migration(&format!("ALTER TABLE {table} DROP COLUMN postroom_absent;"))
+    },
+    briefly: |statement| statement,
     trial: Trial::PrepareFromText,
     batch: Batch::Limit,
     lexicon: Lexicon { has_hash_comments: true, has_backslash_escapes: true, ..STANDARD },
@@ -100,7 +197,10 @@ const SQLITE: InboxDialect = InboxDialect {
     // be in a transaction for good. A savepoint begins one if there is none.
     before_rollback: Some("SAVEPOINT postroom"),
     fails_after_an_error: false,
-    numbers_rows_ahead: false,
+    lax_settings: &[],
+    weak_tables: None,
+    may_alter_sql: |_| "SELECT 1".to_owned(),
+    briefly: |statement| statement,
     trial: Trial::Explain,
     batch: Batch::RowId,
     lexicon: Lexicon { has_named_placeholders: true, ..STANDARD },

@@ -6,13 +6,18 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
-use postroom::{Handler, Inbox, Received};
+use postroom::{ClaimId, Handler, Inbox, Received};
 
 use super::transaction::require_open;
 use crate::Error;
 use crate::sql::Driver;
 
 pub(super) type Transaction<DB> = sqlx::Transaction<'static, DB>;
+
+pub(super) struct Event {
+    pub(super) received: Received,
+    pub(super) claim: ClaimId,
+}
 
 /// Why a transaction has to be rolled back.
 pub(super) struct Failure {
@@ -29,21 +34,21 @@ impl From<Error> for Failure {
 
 #[async_trait]
 pub(super) trait Effect<DB: Driver>: Send + Sync {
-    /// Claims the events, and gives each one that is new its effect, in order.
-    async fn run(&self, tx: &mut Transaction<DB>, events: &[&Received]) -> Result<(), Failure>;
+    /// Claims the events, and gives each one that is new its effect, in order. Counts those.
+    async fn run(&self, tx: &mut Transaction<DB>, events: &[&Event]) -> Result<usize, Failure>;
 }
 
 /// The events that hadn't been claimed before, each with its place among `events`.
 pub(super) async fn claim<'e, DB: Driver>(
     inbox: &Inbox,
     tx: &mut Transaction<DB>,
-    events: &[&'e Received],
+    events: &[&'e Event],
 ) -> Result<Vec<(usize, &'e Received)>, Error> {
-    let ids: Vec<_> = events.iter().map(|event| event.claim_id()).collect();
+    let ids: Vec<_> = events.iter().map(|event| event.claim.clone()).collect();
     let is_new = inbox.claim_all(tx, &ids).await.map_err(|error| explain::<DB>(&error))?;
     Ok(events
         .iter()
-        .copied()
+        .map(|event| &event.received)
         .enumerate()
         .zip(is_new)
         .filter_map(|(event, new)| new.then_some(event))
@@ -52,10 +57,13 @@ pub(super) async fn claim<'e, DB: Driver>(
 
 /// Looks through an error's causes for the database's own word, so that an outage under a handler
 /// is not taken for the event's fault.
-fn explain<DB: Driver>(error: &(dyn StdError + 'static)) -> Error {
+pub(super) fn explain<DB: Driver>(error: &(dyn StdError + 'static)) -> Error {
     let mut causes = std::iter::successors(Some(error), |error| (*error).source());
     match causes.find_map(|cause| cause.downcast_ref::<sqlx::Error>()) {
         Some(cause) => DB::explain(cause),
+        None if matches!(error.downcast_ref(), Some(postroom::Error::Table(_))) => {
+            Error::setup(error.to_string())
+        }
         None => Error::failed(error.to_string()),
     }
 }
@@ -68,8 +76,9 @@ pub(super) struct Handled<H> {
 
 #[async_trait]
 impl<DB: Driver, H: Handler<DB>> Effect<DB> for Handled<H> {
-    async fn run(&self, tx: &mut Transaction<DB>, events: &[&Received]) -> Result<(), Failure> {
-        for (index, event) in claim(&self.claims, tx, events).await? {
+    async fn run(&self, tx: &mut Transaction<DB>, events: &[&Event]) -> Result<usize, Failure> {
+        let new = claim(&self.claims, tx, events).await?;
+        for &(index, event) in &new {
             let handling = async { self.handler.handle(tx, event).await };
             let error = match AssertUnwindSafe(handling).catch_unwind().await {
                 Ok(Ok(())) if super::dialect::of(DB::DIALECT).fails_after_an_error => continue,
@@ -87,6 +96,6 @@ impl<DB: Driver, H: Handler<DB>> Effect<DB> for Handled<H> {
             };
             return Err(Failure { error, at: Some(index) });
         }
-        Ok(())
+        Ok(new.len())
     }
 }

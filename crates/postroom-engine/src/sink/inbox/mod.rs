@@ -7,20 +7,26 @@
 //!
 //! Each key belongs to one worker, which takes its events in order. Once an event has failed, the
 //! worker passes over the rest of its key until the pipeline starts a new round.
+//!
+//! If the database turns out to have lost a commit, or SQLite's file was replaced, a worker's answer
+//! is fatal. The next session connects anew, and reads again whatever its source can.
 
 mod apply;
 mod destination;
 mod dialect;
+mod durability;
 mod effect;
 mod layout;
 mod purge;
 mod store;
 mod text;
 mod transaction;
+mod upgrade;
 mod worker;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
@@ -30,15 +36,17 @@ use tracing::Instrument;
 pub(super) use self::destination::SqlInbox;
 pub(crate) use self::destination::{HandlerFactory, handler_factory};
 use self::effect::Effect;
-use self::worker::{Job, Worker};
-use crate::Error;
+use self::worker::{Job, Shared, Worker};
 use crate::pipeline::{Answer, Ordering, Shipment, Sink, SinkProfile};
 use crate::sql::Driver;
+use crate::store::nothing_else;
+use crate::{Error, Result};
 
 /// Dropping it lets each worker finish its transaction, and then end.
 struct InboxSink {
     workers: Vec<mpsc::UnboundedSender<Job>>,
     hasher: RandomState,
+    shared: Arc<Shared>,
 }
 
 impl InboxSink {
@@ -46,15 +54,15 @@ impl InboxSink {
         pool: &sqlx::Pool<DB>,
         effect: &Arc<dyn Effect<DB>>,
         workers: usize,
-        attempts: u32,
+        shared: Arc<Shared>,
     ) -> Self {
-        let worker = |_| {
+        let worker = |number| {
             let (jobs, receiver) = mpsc::unbounded_channel();
-            let worker = Worker::new(pool.clone(), effect.clone(), attempts);
+            let worker = Worker::new(pool.clone(), effect.clone(), shared.clone(), number);
             tokio::spawn(worker.run(receiver).in_current_span());
             jobs
         };
-        Self { workers: (0..workers).map(worker).collect(), hasher: RandomState::new() }
+        Self { workers: (0..workers).map(worker).collect(), hasher: RandomState::new(), shared }
     }
 }
 
@@ -66,6 +74,22 @@ impl Sink for InboxSink {
             max_records_per_shipment: 1000,
             commits_checkpoints: false,
         }
+    }
+
+    fn can_reopen(&self) -> bool {
+        true
+    }
+
+    fn confirm(&self) -> BoxFuture<'static, Result<()>> {
+        let writers = self.shared.writers.get().cloned();
+        Box::pin(async move {
+            let Some(writers) = writers else { return Ok(()) };
+            writers.verify(&nothing_else).await
+        })
+    }
+
+    fn take_repeats(&self) -> u64 {
+        self.shared.repeats.swap(0, Relaxed)
     }
 
     fn send(

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use postroom::Received;
 use tokio::time::{Instant, timeout};
 
 use super::dialect;
-use super::effect::{Effect, Failure, Transaction};
+use super::effect::{Effect, Event, Failure, Transaction};
 use crate::sql::{self, Driver};
+use crate::store::Turn;
 use crate::{Error, Result};
 
 /// Batches are sized to take far less, so only a single event's handler comes near it.
@@ -19,22 +19,31 @@ const PROMPT_ROLLBACK: Duration = Duration::from_secs(1);
 /// place, so a pool that only just fitted them would have no room for replacements.
 const WORKERS_POOL_SIZE: u32 = 1024;
 
+/// Returns how many of the events were new.
 pub(super) async fn run<DB: Driver>(
     pool: &sqlx::Pool<DB>,
     effect: &dyn Effect<DB>,
-    events: &[&Received],
-) -> Result<(), Failure> {
-    // No event is to blame for that.
-    let beginning = begin(pool).await;
-    let mut tx = beginning.map_err(|e| if e.is_setup() { e } else { e.worth_waiting() })?;
+    events: &[&Event],
+    turn: Option<Turn<'_>>,
+) -> Result<usize, Failure> {
+    let mut tx = begin(pool).await.map_err(blameless)?;
     let work = async {
         let limits = dialect::of(DB::DIALECT).transaction_limits;
         sql::query::<DB>(&mut tx, format!("{limits}SAVEPOINT postroom")).await?;
-        effect.run(&mut tx, events).await?;
-        Ok::<_, Failure>(require_open::<DB>(&mut tx).await?)
+        let new = effect.run(&mut tx, events).await?;
+        require_open::<DB>(&mut tx).await?;
+        if let Some(turn) = &turn {
+            let answer = sql::query::<DB>(&mut tx, turn.sql()).await;
+            turn.judge(&answer.map_err(blameless)?)?;
+        }
+        Ok::<_, Failure>(new)
     };
     let failure = match timeout(EFFECT_TIME_LIMIT, work).await {
-        Ok(Ok(())) => return Ok(step::<DB, _>(tx.commit()).await?),
+        Ok(Ok(new)) => {
+            step::<DB, _>(tx.commit()).await?;
+            turn.into_iter().for_each(Turn::note_committed);
+            return Ok(new);
+        }
         // If even a rollback fails, the connection was at fault and not the event.
         Ok(Err(failure)) => match step::<DB, _>(roll_back(tx)).await {
             Err(error) if error.is_outage() => return Err(error.into()),
@@ -50,6 +59,11 @@ pub(super) async fn run<DB: Driver>(
         }
     };
     Err(Failure { at: failure.at.or(Some(events.len() / 2)), ..failure })
+}
+
+/// For a failure that no event is to blame for.
+fn blameless(error: Error) -> Error {
+    if error.is_setup() || error.is_outage() { error } else { error.worth_waiting() }
 }
 
 /// A handler may have swallowed an error that ended the transaction. COMMIT would then report

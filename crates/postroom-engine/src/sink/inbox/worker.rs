@@ -1,20 +1,22 @@
 //! One worker: batches share a transaction, and are split until a failure stands alone.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use postroom::Received;
+use postroom::{ClaimId, Received};
 use postroom_model::Record;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
-use super::effect::{Effect, Failure};
+use super::effect::{Effect, Event, Failure};
 use super::transaction;
-use crate::Error;
 use crate::base::event_id;
 use crate::pipeline::{Answer, OrderKey};
-use crate::sql::Driver;
+use crate::sql::{Database, Driver};
+use crate::store::{Writer, Writers};
+use crate::{Error, Result};
 
 const MAX_BATCH_EVENTS: usize = 500;
 const MAX_BATCH_BYTES: usize = 2 << 20;
@@ -36,12 +38,30 @@ pub(super) struct Job {
     pub(super) reply: oneshot::Sender<Vec<Answer>>,
 }
 
+/// What a sink's workers have in common.
+pub(super) struct Shared {
+    pub(super) db: Database,
+    pub(super) attempts: u32,
+    pub(super) trusts_ids: bool,
+    /// Set before the first job, if the route's position is in this database.
+    pub(super) writers: Arc<OnceLock<Arc<Writers>>>,
+    pub(super) repeats: AtomicU64,
+}
+
+impl Shared {
+    /// Fails if events that were acknowledged may be gone, so that no later one may pass them.
+    fn require_sound(&self) -> Result<()> {
+        self.db.require_same_file()?;
+        self.writers.get().map_or(Ok(()), |writers| writers.require_sound())
+    }
+}
+
 struct Item {
     /// Its place in the job.
     index: usize,
     key: Option<OrderKey>,
     size_bytes: usize,
-    event: Received,
+    event: Event,
 }
 
 /// An event's failures on its own.
@@ -53,22 +73,29 @@ struct Failures {
 pub(super) struct Worker<DB: Driver> {
     pool: sqlx::Pool<DB>,
     effect: Arc<dyn Effect<DB>>,
-    attempts: u32,
+    shared: Arc<Shared>,
+    number: usize,
     round: u64,
     /// Keys of which an event did not take effect in this round.
     stopped_keys: HashSet<OrderKey>,
     /// The database failed in this round, so nothing more is tried.
     is_halted: bool,
-    failures: HashMap<String, Failures>,
+    failures: HashMap<ClaimId, Failures>,
     batch_events: usize,
 }
 
 impl<DB: Driver> Worker<DB> {
-    pub(super) fn new(pool: sqlx::Pool<DB>, effect: Arc<dyn Effect<DB>>, attempts: u32) -> Self {
+    pub(super) fn new(
+        pool: sqlx::Pool<DB>,
+        effect: Arc<dyn Effect<DB>>,
+        shared: Arc<Shared>,
+        number: usize,
+    ) -> Self {
         Self {
             pool,
             effect,
-            attempts,
+            shared,
+            number,
             round: 0,
             stopped_keys: HashSet::new(),
             is_halted: false,
@@ -114,9 +141,15 @@ impl<DB: Driver> Worker<DB> {
             let limit = narrowed.take().unwrap_or(self.batch_events);
             let batch = self.gather(records, &mut next, limit, answers);
             let Some(first) = batch.first() else { continue };
-            let events: Vec<&Received> = batch.iter().map(|item| &item.event).collect();
+            let events: Vec<_> = batch.iter().map(|item| &item.event).collect();
             let began = Instant::now();
-            let result = transaction::run(&self.pool, &*self.effect, &events).await;
+            let result = match self.apply(&events).await {
+                Ok(result) => result,
+                Err(error) => {
+                    (answers[first.index], self.is_halted) = (Answer::Fatal(error), true);
+                    return;
+                }
+            };
             self.adapt(batch.len(), began.elapsed());
             let Err(Failure { error, at }) = result else {
                 conflicts = 0;
@@ -144,6 +177,16 @@ impl<DB: Driver> Worker<DB> {
         }
     }
 
+    /// The outer error ends the session.
+    async fn apply(&self, events: &[&Event]) -> Result<Result<(), Failure>> {
+        let shared = &self.shared;
+        shared.require_sound()?;
+        let turn = shared.writers.get().map(|writers| writers.turn(Writer::Worker(self.number)));
+        let result = transaction::run(&self.pool, &*self.effect, events, turn).await;
+        shared.require_sound()?;
+        Ok(result.map(|new| _ = shared.repeats.fetch_add((events.len() - new) as u64, Relaxed)))
+    }
+
     /// The next events that may go. It ends before one that has to be answered without being tried,
     /// so that going back to its start never answers anything twice.
     fn gather(
@@ -159,10 +202,9 @@ impl<DB: Driver> Worker<DB> {
         {
             let (index, key) = (*next, OrderKey::of(record));
             if key.as_ref().is_none_or(|key| !self.stopped_keys.contains(key)) {
-                let event = received(record);
+                let event = event_of(record, self.shared.trusts_ids);
                 let failures = event.as_ref().filter(|_| !self.failures.is_empty());
-                let failures =
-                    failures.and_then(|event| self.failures.get(event.claim_id().as_str()));
+                let failures = failures.and_then(|event| self.failures.get(&event.claim));
                 let (has_failed, is_due) =
                     (failures.is_some(), failures.is_none_or(|f| Instant::now() >= f.not_before));
                 if (event.is_none() || has_failed) && !batch.is_empty() {
@@ -203,27 +245,27 @@ impl<DB: Driver> Worker<DB> {
         for item in batch {
             answers[item.index] = Answer::Durable;
             if !self.failures.is_empty() {
-                self.failures.remove(item.event.claim_id().as_str());
+                self.failures.remove(&item.event.claim);
             }
         }
     }
 
     /// The pipeline believes a rejection only after sending the event once more, by itself. So the
     /// last attempt but one is answered as a rejection already.
-    fn blame(&mut self, event: &Received, error: Error) -> Answer {
+    fn blame(&mut self, event: &Event, error: Error) -> Answer {
         if self.failures.len() >= MAX_FAILURES_REMEMBERED {
             self.failures.clear();
         }
-        let (id, now) = (event.claim_id().as_str().to_owned(), Instant::now());
+        let (id, now) = (event.claim.clone(), Instant::now());
         let count = self.failures.remove(&id).map_or(1, |failures| failures.count + 1);
-        if count < self.attempts {
+        if count < self.shared.attempts {
             let delay =
                 FIRST_RETRY.saturating_mul(2u32.saturating_pow(count - 1)).min(LONGEST_RETRY);
             self.failures.insert(id, Failures { count, not_before: now + delay });
         }
-        match count + 1 < self.attempts {
+        match count + 1 < self.shared.attempts {
             true => Answer::TryAgain(
-                error.context(format_args!("event {:.80}", event.id())).worth_waiting(),
+                error.context(format_args!("event {:.80}", event.received.id())).worth_waiting(),
             ),
             false => Answer::Rejected(error.message().to_owned()),
         }
@@ -233,7 +275,7 @@ impl<DB: Driver> Worker<DB> {
 const NO_ID: &str = "it has no id, so a repeat could not be told from it; see --id-from";
 
 /// `None` for a record that has no id.
-fn received(record: &Record) -> Option<Received> {
+fn event_of(record: &Record, trusts_ids: bool) -> Option<Event> {
     let mut event = Received::new(event_id::of(record)?, &*record.topic);
     if let Some(key) = &record.key {
         event = event.with_key(key.clone());
@@ -241,10 +283,8 @@ fn received(record: &Record) -> Option<Received> {
     if let Some(payload) = &record.value {
         event = event.with_payload(payload.clone());
     }
-    Some(
-        record
-            .headers
-            .iter()
-            .fold(event, |event, h| event.with_raw_header(&*h.name, h.value.clone())),
-    )
+    let headers = record.headers.iter();
+    let received = headers.fold(event, |event, h| event.with_raw_header(&*h.name, h.value.clone()));
+    let claim = if trusts_ids { received.trusted_claim_id() } else { received.claim_id() };
+    Some(Event { received, claim })
 }

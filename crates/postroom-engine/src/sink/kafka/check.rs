@@ -40,7 +40,8 @@ pub(super) fn inspect(settings: &Settings, topics: &[String]) -> Result<Vec<Find
                 format!("Kafka topic {name:?} does not exist"),
                 "create it, or pass --create-topics with the number of partitions",
             )),
-            Ok(Some(_)) => {
+            Ok(Some(count)) => {
+                findings.extend(settings.partition_counts.compare(name, count));
                 let topic = cluster.topics().iter().filter(|topic| topic.name() == name);
                 let partitions = topic.flat_map(|topic| topic.partitions());
                 let copies = partitions.map(|p| (p.isr().len(), p.replicas().len())).min();
@@ -70,7 +71,15 @@ fn judge_topic(
     let setting = format!("max.message.bytes of Kafka topic {name:?}");
     let size = crate::sink::size_warning(&setting, limit, settings.max_event_bytes);
     let replication = copies.and_then(|copies| judge_replication(name, least, copies));
-    size.into_iter().chain(replication).collect()
+    let policy = config.as_ref().and_then(|config| config.get("cleanup.policy")?.value.as_ref());
+    let is_compacted = policy.is_some_and(|policy| policy.contains("compact"));
+    let compaction = (is_compacted && settings.sends_events).then(|| {
+        Finding::warning(
+            format!("Kafka topic {name:?} is compacted, so it keeps only a key's last event, read or not"),
+            "set its cleanup.policy to delete",
+        )
+    });
+    size.into_iter().chain(replication).chain(compaction).collect()
 }
 
 fn judge_replication(name: &str, least: usize, (in_sync, all): (usize, usize)) -> Option<Finding> {

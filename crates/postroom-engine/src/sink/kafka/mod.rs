@@ -19,6 +19,7 @@ mod checkpoints;
 mod client;
 mod own_topic;
 mod partition;
+mod partition_counts;
 mod settings;
 mod state_topic;
 mod topics;
@@ -69,7 +70,8 @@ impl Destination for Kafka {
         let scopes = &[Scope::SizeLimit, Scope::Topics, Scope::Transactions, Scope::NoEffects];
         DestinationTraits { scopes, ..DestinationTraits::BROKER }
     }
-    async fn open(&self, _: Option<&str>) -> Result<Opened> {
+    async fn open(&self, layout: Option<&str>) -> Result<Opened> {
+        self.settings.partition_counts.recall(layout);
         let health = Arc::new(Health::new(&self.settings.brokers));
         let worker = Worker::new(self.settings.clone(), health.clone(), None)?;
         let (jobs, receiver) = mpsc::channel();
@@ -80,7 +82,12 @@ impl Destination for Kafka {
             max_records_per_shipment: 4000,
             commits_checkpoints: false,
         };
-        Ok(Opened::new(KafkaSink { jobs, health, profile, earlier_checkpoints: Vec::new() }))
+        let sink = KafkaSink { jobs, health, profile, earlier_checkpoints: Vec::new() };
+        Ok(Opened { layout: self.learnt_layout(), ..Opened::new(sink) })
+    }
+
+    fn learnt_layout(&self) -> Option<String> {
+        self.settings.partition_counts.to_json()
     }
 
     async fn plan_transactional(&self, route_id: &str) -> Result<()> {

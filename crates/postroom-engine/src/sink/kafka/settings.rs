@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicUsize;
 
 use rdkafka::ClientConfig;
 
+use super::partition_counts::PartitionCounts;
 use crate::client::Options;
 use crate::client::kafka::{Requirement, check_options, client_config, parse_brokers};
 use crate::pipeline::Ordering;
@@ -37,6 +38,9 @@ const REQUIRED: [Requirement; 6] = [
 pub(super) struct Settings {
     pub(super) brokers: String,
     pub(super) ordering: Ordering,
+    /// Whether compaction would lose something.
+    pub(super) sends_events: bool,
+    pub(super) partition_counts: PartitionCounts,
     pub(super) create_topics: Option<i32>,
     /// The rest of what a connector's config says about new topics.
     pub(super) topic_creation: Option<postroom_debezium::TopicCreation>,
@@ -71,6 +75,8 @@ impl Settings {
         Ok(Self {
             brokers: parse_brokers(brokers)?,
             ordering,
+            sends_events: spec.kafka.sends_events,
+            partition_counts: PartitionCounts::default(),
             create_topics: spec.kafka.create_topics,
             topic_creation: spec.kafka.topic_creation.clone(),
             lets_broker_create_topics: differs("allow.auto.create.topics", "false"),

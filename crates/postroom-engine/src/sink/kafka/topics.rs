@@ -190,6 +190,7 @@ impl Topics {
                  its events wait, and the route stalls once its memory is full",
             )
         })?;
+        self.settings.partition_counts.note(name, partitions);
         Ok(Topic { partitions, max_message_bytes: self.size_limit(name) })
     }
 

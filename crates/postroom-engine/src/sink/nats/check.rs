@@ -1,7 +1,7 @@
 //! Whether a stream takes each subject, and how well it keeps it.
 
 use async_nats::jetstream::context::GetStreamByNameErrorKind;
-use async_nats::jetstream::stream::{Info, RetentionPolicy, StorageType};
+use async_nats::jetstream::stream::{DiscardPolicy, Info, RetentionPolicy, StorageType};
 use async_nats::{Client, jetstream};
 
 use super::{message, no_stream};
@@ -64,6 +64,15 @@ fn judge(Info { config, state, .. }: &Info, max_event_bytes: usize) -> Vec<Findi
     if config.retention == RetentionPolicy::Interest && state.consumer_count == 0 {
         let problem = format!("{stream} keeps events only for its consumers, and it has none");
         findings.push(Finding::warning(problem, "create the consumers before relaying"));
+    }
+    let discards_old = config.discard == DiscardPolicy::Old;
+    if discards_old && (config.max_messages > 0 || config.max_bytes > 0)
+        || config.max_messages_per_subject > 0 && !config.discard_new_per_subject
+    {
+        let problem =
+            format!("{stream} discards its oldest events when it is full, even unread ones");
+        let fix = "set its discard policy to new, also per subject if it has such a limit";
+        findings.push(Finding::warning(problem, fix));
     }
     let limit = usize::try_from(config.max_message_size).ok().filter(|limit| *limit > 0);
     let setting = format!("max_msg_size of {stream}");

@@ -25,13 +25,17 @@ pub(super) fn refusal(topic: &str) -> Option<String> {
     Some(format!("{} is an illegal NATS subject: {fault}", text::shown(topic)))
 }
 
-pub(super) fn request(record: &Record) -> Request {
+/// `suffix` ends the message's id.
+pub(super) fn headers(record: &Record, suffix: &str) -> HeaderMap {
     // Some servers look for their own headers anywhere in the block, even inside a value.
     let is_harmless =
         |text: &str| !text.as_bytes().windows(5).any(|word| word.eq_ignore_ascii_case(b"nats-"));
     let mut headers = HeaderMap::new();
     if let Some(id) = unique_id(record) {
-        headers.insert(NATS_MESSAGE_ID, &*text::value(id.as_str().as_bytes(), is_harmless));
+        headers.insert(
+            NATS_MESSAGE_ID,
+            &*text::value(format!("{id}{suffix}").as_bytes(), is_harmless),
+        );
     }
     if let Some(key) = &record.key {
         headers.insert(KEY_HEADER, &*text::value(key, is_harmless));
@@ -42,6 +46,10 @@ pub(super) fn request(record: &Record) -> Request {
         let name = text::name(&header.name, is_reserved);
         headers.append(&*name, &*text::value(value_of(header), is_harmless));
     }
+    headers
+}
+
+pub(super) fn request(record: &Record, headers: HeaderMap) -> Request {
     let request = Request::new().payload(record.value.clone().unwrap_or_default()).timeout(None);
     if headers.is_empty() { request } else { request.headers(headers) }
 }

@@ -1,10 +1,16 @@
 //! NATS JetStream. A record is durable once a stream has acknowledged it.
+//!
+//! A stream drops a message whose id it has seen, even if that was another event's. So its word is
+//! believed only if the message that it holds is the same. Otherwise the record goes again, with its
+//! fingerprint in its id, under which only a true repeat is dropped.
 
 mod check;
 mod message;
+mod repeat;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use async_nats::jetstream::ErrorCode;
 use async_nats::jetstream::publish::PublishAck;
@@ -38,6 +44,7 @@ struct Nats {
     options: SinkOptions,
     tls: Option<Tls>,
     max_event_bytes: usize,
+    repeats: AtomicU64,
 }
 
 struct Connection {
@@ -57,12 +64,26 @@ pub(super) fn destination(
     }
     let options = SinkOptions::new(FORM.broker, address.options.clone(), &["creds", "nkey"])?;
     let (tls, timeout) = (Tls::new(scheme, "tls", &options)?, options.timeout()?);
-    let nats = Nats { address, options, tls, max_event_bytes: spec.max_event_bytes };
+    let nats =
+        Nats { address, options, tls, max_event_bytes: spec.max_event_bytes, repeats: 0.into() };
     nats.credentials()?;
     Ok(Brokered::boxed(nats, timeout))
 }
 
 impl Nats {
+    async fn deliver(&self, client: &Client, record: &Record) -> Result<(), Answer> {
+        let mut ack = request(client, record, "").await?;
+        if ack.duplicate {
+            let payload = record.value.clone().unwrap_or_default();
+            let own = repeat::fingerprint(&message::headers(record, ""), payload);
+            if repeat::stored_fingerprint(client, &ack).await.as_ref() != Some(&own) {
+                ack = request(client, record, &format!("#{own}")).await?;
+            }
+        }
+        self.repeats.fetch_add(ack.duplicate.into(), Relaxed);
+        Ok(())
+    }
+
     fn credentials(&self) -> Result<ConnectOptions> {
         let mut login = match (self.address.user.clone(), &self.address.password) {
             (user, Some(password)) => ConnectOptions::with_user_and_password(
@@ -134,7 +155,9 @@ impl Broker for Nats {
         let mut events = events.lock().await;
         let mut requests = FuturesUnordered::new();
         for (index, record) in records.iter().enumerate() {
-            requests.push(async move { (index, request(client, record).await) });
+            requests.push(async move {
+                (index, self.deliver(client, record).await.err().unwrap_or(Answer::Durable))
+            });
         }
         let mut unanswered = records.len();
         while unanswered > 0 {
@@ -162,44 +185,49 @@ impl Broker for Nats {
         Ok(())
     }
 
+    fn take_repeats(&self) -> u64 {
+        self.repeats.swap(0, Relaxed)
+    }
+
     async fn inspect(&self, connection: &Connection, topics: &[String]) -> Result<Vec<Finding>> {
         Ok(check::inspect(&connection.client, topics, self.max_event_bytes).await)
     }
 }
 
-async fn request(client: &Client, record: &Record) -> Answer {
+async fn request(client: &Client, record: &Record, id_suffix: &str) -> Result<PublishAck, Answer> {
     let topic = &*record.topic;
     if let Some(reason) = message::refusal(topic) {
-        return Answer::Rejected(reason);
+        return Err(Answer::Rejected(reason));
     }
-    let reply = match client.send_request(topic.to_owned(), message::request(record)).await {
+    let message = message::request(record, message::headers(record, id_suffix));
+    let reply = match client.send_request(topic.to_owned(), message).await {
         Ok(reply) => reply,
         Err(error) if error.kind() == RequestErrorKind::MaxPayloadExceeded => {
             let limit = client.max_payload();
-            return Answer::Rejected(format!(
+            return Err(Answer::Rejected(format!(
                 "the record is too large: NATS's max_payload is {limit}"
-            ));
+            )));
         }
         Err(error) if error.kind() == RequestErrorKind::NoResponders => {
-            return Answer::TryAgain(no_stream(topic));
+            return Err(Answer::TryAgain(no_stream(topic)));
         }
-        Err(error) => return Answer::TryAgain(Error::outage(format!("NATS failed: {error}"))),
+        Err(error) => return Err(Answer::TryAgain(Error::outage(format!("NATS failed: {error}")))),
     };
-    match serde_json::from_slice::<Response<PublishAck>>(&reply.payload) {
+    Err(match serde_json::from_slice::<Response<PublishAck>>(&reply.payload) {
         // A cluster may call a record a duplicate of one that it has yet to store, or never will.
         Ok(Response::Ok(PublishAck { sequence: 0, .. })) => Answer::TryAgain(Error::outage(
             format!("NATS gave no sequence number for a record on subject {topic:?}"),
         )),
-        Ok(Response::Ok(_)) => Answer::Durable,
+        Ok(Response::Ok(ack)) => return Ok(ack),
         Ok(Response::Err { error }) => {
             let too_large = [
                 ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM,
                 ErrorCode::STREAM_HEADER_EXCEEDS_MAXIMUM,
             ];
             if too_large.contains(&error.error_code()) {
-                return Answer::Rejected(format!(
+                return Err(Answer::Rejected(format!(
                     "the record is too large for its stream: {error}"
-                ));
+                )));
             }
             let problem = format!("NATS did not take a record for subject {topic:?}: {error}");
             Answer::TryAgain(Error::outage(problem).with_fix("check the stream and its limits"))
@@ -208,7 +236,7 @@ async fn request(client: &Client, record: &Record) -> Answer {
             Error::failed(format!("something other than a stream answers on subject {topic:?}"))
                 .with_fix("choose subjects on which no service replies"),
         ),
-    }
+    })
 }
 
 /// Answers for the records whose subject this user may not publish to, and counts them.

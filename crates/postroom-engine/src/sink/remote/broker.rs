@@ -45,6 +45,11 @@ pub(crate) trait Broker: fmt::Display + Send + Sync + 'static {
         None
     }
 
+    /// As [`Sink::take_repeats`].
+    fn take_repeats(&self) -> u64 {
+        0
+    }
+
     /// As [`Destination::check`].
     async fn inspect(
         &self,
@@ -156,6 +161,10 @@ impl<B: Broker> Sink for Arc<Connections<B>> {
             answers.into_iter().map(|answer| answer.unwrap_or_else(|| otherwise.clone())).collect()
         };
         shipping.boxed()
+    }
+
+    fn take_repeats(&self) -> u64 {
+        self.target.broker.take_repeats()
     }
 
     fn trouble(&self) -> Option<Error> {

@@ -72,6 +72,11 @@ pub(super) trait StoreDialect: Sync {
     /// Fails unless this role can read and write the tables that are there.
     async fn require_rights(&self, tables: &StateTables) -> Result<()>;
 
+    /// Goes before a write that a crash must not undo, where a session can choose that.
+    fn durable_commit(&self) -> &'static str {
+        ""
+    }
+
     fn now_ms(&self) -> &'static str;
 
     /// The end of an UPDATE's WHERE clause that picks up to `count` rows of `table` by `free`.

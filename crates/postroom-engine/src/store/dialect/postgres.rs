@@ -246,6 +246,11 @@ impl StoreDialect for Postgres {
             )))
     }
 
+    fn durable_commit(&self) -> &'static str {
+        "SELECT set_config('synchronous_commit', 'on', true) \
+         WHERE current_setting('synchronous_commit') = 'off';"
+    }
+
     fn now_ms(&self) -> &'static str {
         "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
     }

@@ -210,7 +210,7 @@ impl ParkedStore for ParkedTable {
                 None => self.insert_sql(parking, row_id.map(String::as_str)),
             };
             if script.len() >= BATCH_BYTES || left == 0 {
-                let stored = self.db.execute_atomically(std::mem::take(&mut script)).await;
+                let stored = self.tables.park_durably(std::mem::take(&mut script)).await;
                 stored.map_err(|error| error.context("cannot park an event"))?;
             }
         }

@@ -3,13 +3,13 @@
 mod statement;
 
 use async_trait::async_trait;
-use postroom::{Inbox, Received};
+use postroom::Inbox;
 use postroom_model::Value;
 use sha2::{Digest, Sha256};
 
 pub(super) use self::statement::Statement;
 use super::dialect::{self, Trial};
-use super::effect::{Effect, Failure, Transaction, claim};
+use super::effect::{Effect, Event, Failure, Transaction, claim};
 use crate::Result;
 use crate::sql::{self, Database, Driver};
 
@@ -95,8 +95,9 @@ async fn prepare_on_postgres(db: &Database, statement: &Statement) -> Result<Pre
 
 #[async_trait]
 impl<DB: Driver> Effect<DB> for Apply {
-    async fn run(&self, tx: &mut Transaction<DB>, events: &[&Received]) -> Result<(), Failure> {
+    async fn run(&self, tx: &mut Transaction<DB>, events: &[&Event]) -> Result<usize, Failure> {
         let events = claim(&self.claims, tx, events).await?;
+        let count = events.len();
         let Some(Prepared { name, sql: prepare, is_bytea }) =
             self.prepared.as_ref().filter(|_| !events.is_empty())
         else {
@@ -105,7 +106,7 @@ impl<DB: Driver> Effect<DB> for Apply {
                     DB::execute_with(tx, &self.statement.sql, self.statement.values(event)).await;
                 applied.map_err(|error| Failure { error: DB::explain(&error), at: Some(index) })?;
             }
-            return Ok(());
+            return Ok(count);
         };
         // Behind a pooler, each transaction may be on a connection that has never seen it.
         let known = sql::query::<DB>(
@@ -129,6 +130,6 @@ impl<DB: Driver> Effect<DB> for Apply {
             };
         }
         sql::query::<DB>(tx, script).await?;
-        Ok(())
+        Ok(count)
     }
 }

@@ -26,7 +26,7 @@ const OPENING_WORDS: [&str; 9] =
 /// A statement with the database's own placeholders, one for each use of a name.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(in crate::sink::inbox) struct Statement {
-    pub(super) sql: String,
+    pub(in crate::sink::inbox) sql: String,
     pub(super) parameters: Vec<Parameter>,
 }
 

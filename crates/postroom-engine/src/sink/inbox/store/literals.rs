@@ -1,37 +1,32 @@
-//! MySQL and SQLite take a batch as one script.
+//! MySQL and SQLite take a batch as one statement, with its values quoted into it.
 
 use async_trait::async_trait;
-use postroom::Received;
+use futures_util::TryStreamExt;
+use postroom::InboxShape;
 
-use super::{Row, column_list};
-use crate::sink::inbox::dialect;
-use crate::sink::inbox::effect::{Effect, Failure, Transaction};
+use super::{Insert, Row, column_list};
+use crate::Result;
+use crate::sink::inbox::effect::Transaction;
 use crate::sink::inbox::layout::InboxLayout;
-use crate::sql::{self, Database, Driver};
+use crate::sql::{Database, Driver};
 
 pub(in crate::sink::inbox) struct Literals {
     db: Database,
     consumer: String,
-    /// The statement, in the two parts that go around the rows.
-    around: (String, String),
+    table: String,
 }
 
 impl Literals {
     pub(in crate::sink::inbox) fn new(db: &Database, layout: &InboxLayout, consumer: &str) -> Self {
-        let dialect = db.dialect();
-        let (table, columns) = (layout.table.name.quoted(dialect), column_list(dialect));
-        let around = (
-            format!("INSERT INTO {table} ({columns}) VALUES "),
-            db.syntax().unless_present("consumer, event_id"),
-        );
-        Self { db: db.clone(), consumer: db.literal(consumer), around }
+        let table = layout.table.name.quoted(db.dialect());
+        Self { db: db.clone(), consumer: db.literal(consumer), table }
     }
 
-    fn values(&self, row: &Row<'_>) -> String {
+    fn values(&self, shape: &InboxShape, row: &Row<'_>) -> String {
         let db = &self.db;
-        let values = [
+        let mut values = vec![
             self.consumer.clone(),
-            db.literal(row.event_id.as_str()),
+            db.literal(&row.event_id),
             db.literal(row.topic),
             db.optional_literal(row.key.as_deref()),
             db.optional_literal(row.event_type),
@@ -39,20 +34,28 @@ impl Literals {
             db.bytes_literal(row.payload_bytes),
             db.literal(&row.headers),
         ];
+        values.extend(shape.has_fingerprints.then(|| db.optional_literal(row.fingerprint)));
         format!("({})", values.join(", "))
     }
 }
 
 #[async_trait]
-impl<DB: Driver> Effect<DB> for Literals {
-    async fn run(&self, tx: &mut Transaction<DB>, events: &[&Received]) -> Result<(), Failure> {
-        let rows: Vec<_> = events.iter().map(|event| self.values(&Row::of(event))).collect();
-        let (before, after) = &self.around;
-        let between = match dialect::of(DB::DIALECT).numbers_rows_ahead {
-            true => format!(" {after}; {before}"),
-            false => ", ".to_owned(),
-        };
-        sql::query::<DB>(tx, format!("{before}{} {after}", rows.join(&between))).await?;
-        Ok(())
+impl<DB: Driver> Insert<DB> for Literals {
+    const CAN_TRY: bool = false;
+
+    async fn insert(
+        &self,
+        tx: &mut Transaction<DB>,
+        shape: &InboxShape,
+        rows: &[Row<'_>],
+    ) -> Result<bool> {
+        let values: Vec<_> = rows.iter().map(|row| self.values(shape, row)).collect();
+        let (table, columns) = (&self.table, column_list(DB::DIALECT, shape));
+        let sql = format!("INSERT INTO {table} ({columns}) VALUES {}", values.join(", "));
+        match DB::fetch(tx, sql).try_for_each(async |_| Ok(())).await {
+            Ok(()) => Ok(true),
+            Err(sqlx::Error::Database(error)) if error.is_unique_violation() => Ok(false),
+            Err(error) => Err(DB::explain(&error)),
+        }
     }
 }

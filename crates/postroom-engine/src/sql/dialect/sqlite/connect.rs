@@ -54,6 +54,37 @@ pub(in crate::sql) async fn connect(path: &Path, create: bool) -> Result<SqliteP
     Ok(pool)
 }
 
+/// The file that was at a pool's path when the pool was taken into use.
+pub(in crate::sql) struct OpenFile {
+    path: PathBuf,
+    identity: (u64, u64),
+}
+
+impl OpenFile {
+    /// `None` for a database in memory.
+    pub(in crate::sql) fn of(pool: &SqlitePool) -> Option<Self> {
+        let path = std::path::absolute(pool.connect_options().get_filename()).ok()?;
+        Some(Self { identity: identity(&path)?, path })
+    }
+
+    pub(in crate::sql) fn is_in_place(&self) -> bool {
+        identity(&self.path) == Some(self.identity)
+    }
+}
+
+/// The device and the inode. It opens nothing, since closing a file would drop SQLite's locks.
+#[cfg(unix)]
+fn identity(path: &Path) -> Option<(u64, u64)> {
+    use std::os::unix::fs::MetadataExt;
+    path.metadata().ok().map(|file| (file.dev(), file.ino()))
+}
+
+/// Windows lets nobody replace a file that is open.
+#[cfg(not(unix))]
+fn identity(_: &Path) -> Option<(u64, u64)> {
+    None
+}
+
 impl SqlDatabase for sqlx::Sqlite {}
 
 impl Driver for sqlx::Sqlite {

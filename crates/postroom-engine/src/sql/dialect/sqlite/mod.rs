@@ -9,7 +9,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use postroom::Dialect;
 
-pub(in crate::sql) use self::connect::{connect, path};
+pub(in crate::sql) use self::connect::{OpenFile, connect, path};
 use super::{Syntax, as_bytes, utc};
 use crate::Result;
 use crate::sql::{Column, Kind};
