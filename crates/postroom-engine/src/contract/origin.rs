@@ -264,7 +264,6 @@ pub(crate) struct OpenContext<'a> {
     /// With [`Sharing::Lanes`].
     pub(crate) lanes: Option<&'a HeldLanes>,
     /// With [`Opener::follows_the_destination`].
-    #[cfg_attr(not(feature = "kafka"), expect(dead_code, reason = "only Kafka is read again"))]
     pub(crate) writers: Option<&'a Arc<Writers>>,
     /// What earlier runs have committed, if the sink commits checkpoints.
     pub(crate) earlier_checkpoints: Option<Vec<SinkCheckpoint>>,

@@ -14,7 +14,6 @@ mod record;
 mod routes;
 mod schema;
 mod tables;
-#[cfg_attr(not(feature = "kafka"), expect(dead_code, reason = "only Kafka is read again"))]
 mod writers;
 
 use std::fmt;

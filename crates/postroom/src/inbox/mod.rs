@@ -156,7 +156,10 @@ impl Inbox {
         if let Some(known) = *self.known_shape() {
             return Ok(known);
         }
-        let query = Statement::new(T::DIALECT).with_sql(self.shape_sql(T::DIALECT));
+        // On SQLite, a transaction that starts by reading can't wait for the write lock later.
+        let lock = format!("DELETE FROM {} WHERE 0; ", self.table.quoted(T::DIALECT));
+        let sql = format!("{}{}", T::DIALECT.pick("", "", &lock), self.shape_sql(T::DIALECT));
+        let query = Statement::new(T::DIALECT).with_sql(sql);
         let text =
             |value: Option<Vec<u8>>| String::from_utf8_lossy(&value.unwrap_or_default()).into();
         let rows = tx.run(&query).await?.rows.into_iter();
