@@ -53,6 +53,6 @@ pub(crate) enum Risk {
     SourceName,
     /// Another table has the outbox's name, and the old one has unsent rows.
     TableReplaced,
-    /// A crash can take back what a database has acknowledged.
+    /// A crash can undo what a database has acknowledged.
     Durability,
 }

@@ -12,8 +12,8 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use postroom::Dialect;
 
-use super::{Syntax, typed_equals, utc};
 pub(crate) use self::config::Config;
+use super::{Syntax, typed_equals, utc};
 use crate::Result;
 use crate::sql::{Column, Kind};
 
