@@ -176,7 +176,7 @@ pub fn inbox(dialect: Dialect, table: &TableName) -> String {
     script(dialect, table, &columns, &indexes)
 }
 
-/// A statement that adds the column `fingerprint` to an inbox of release 0.1, which has none.
+/// A statement that adds the column `fingerprint` to an inbox that an earlier release made.
 pub fn inbox_fingerprints(dialect: Dialect, table: &TableName) -> String {
     let column = dialect.pick(
         "IF NOT EXISTS fingerprint text",

@@ -107,9 +107,10 @@ async fn an_event_with_no_id_is_parked_and_not_given_one() -> Result<()> {
 #[tokio::test]
 async fn equal_numbers_from_two_outboxes_are_two_events() -> Result<()> {
     let (orders, kitchen) = (Orders::new().await?, Kitchen::new(Source::Sqlite).await?);
+    let same = orders.records(1).remove(0);
     let first_of = |outbox: &str| Record {
         headers: vec![("id".into(), Some("1".into())), ("source".into(), Some(outbox.into()))],
-        ..orders.records(1).remove(0)
+        ..same.clone()
     };
     orders.kafka.feed(&["north.outbox", "south.outbox", "north.outbox"].map(first_of)).await?;
     orders.stored_by(&kitchen).arg("--once").succeeds().await?;
