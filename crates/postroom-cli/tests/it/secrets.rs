@@ -6,7 +6,7 @@ use testkit::{PASSWORD, Postgres, Sandbox, free_port};
 use crate::fixture::{Outbox, Source, postroom};
 
 /// Nothing listens at `SERVER`.
-const MISTYPED: [&str; 17] = [
+const MISTYPED: [&str; 18] = [
     "postgres://SERVER/db&password=SECRET",
     "postgres://SERVER/db;Password=SECRET",
     "postgres://SERVER/db%3Fpassword=SECRET",
@@ -23,6 +23,7 @@ const MISTYPED: [&str; 17] = [
     "redis://SERVER/0?password=a&SECRET=b",
     "nats://SERVER?token:SECRET=",
     "nats://SERVER;token=SECRET",
+    "http://SERVER&token=SECRET",
     "kafka://SERVER?sasl.password=SECRET",
 ];
 
@@ -97,5 +98,6 @@ async fn convert_prints_no_password_from_inside_a_value() -> Result<()> {
         assert!(toml.contains(&format!("{variable}}}")), "{toml}");
     }
     let invalid = convert("database.sslmode=require&password=SECRET", "")?;
-    invalid.exits(2).await?.explains(&["database.sslmode"])
+    assert!(invalid.exits(2).await?.stderr.contains("database.sslmode"));
+    Ok(())
 }

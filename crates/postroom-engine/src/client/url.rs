@@ -30,17 +30,22 @@ impl SecretUrl {
     /// After a wrong separator, as in `/db&password=…`, a secret would be shown as part of a host's,
     /// a database's or a file's name. A webhook's path and query are never shown.
     pub(crate) fn refuse_stray_secret(&self) -> Result<()> {
-        let url = percent_decode_str(self.exposed()).decode_utf8_lossy().to_ascii_lowercase();
+        let shown = match self.split() {
+            ("http" | "https", rest) => rest.split(['/', '?']).next().unwrap_or(rest),
+            _ => self.exposed(),
+        };
+        let url = percent_decode_str(shown).decode_utf8_lossy().to_ascii_lowercase();
         let is_stray = |(start, _)| {
             let before =
                 url[..start].trim_end_matches(|c: char| c.is_alphanumeric() || "._-".contains(c));
             let begins_query = before.find('?').is_some_and(|mark| mark + 1 == before.len());
             let is_parameter = begins_query || before.contains('?') && before.ends_with('&');
+            let is_in_password = before.ends_with(':') && url[start..].contains('@');
             // In `?options=-c app.token=…`, the name is the server's own.
-            !is_parameter && !url[..start].ends_with(['.', '_'])
+            !is_parameter && !is_in_password && !url[..start].ends_with(['.', '_'])
         };
         let mut secrets = SECRET_NAMES.iter().flat_map(|name| url.match_indices(name));
-        if url.starts_with("http") || !secrets.any(is_stray) {
+        if !secrets.any(is_stray) {
             return Ok(());
         }
         Err(Error::config("the URL has a password or a token after a wrong separator").with_fix(
