@@ -49,7 +49,8 @@ impl SecretUrl {
             return Ok(());
         }
         Err(Error::config("the URL has a password or a token after a wrong separator").with_fix(
-            "write SCHEME://USER:PASSWORD@HOST; parameters begin with ? and are joined with &",
+            "put it before the host, as in postgres://USER:PASSWORD@HOST/DATABASE; parameters \
+             begin with ? and are joined with &",
         ))
     }
 
