@@ -64,15 +64,29 @@ impl RabbitMq {
 
     /// It takes messages of 1 MiB at most.
     pub async fn private() -> Result<Self> {
+        Self::with_plugins("", "").await
+    }
+
+    /// With the URL of its management API, which makes it slower to start.
+    pub async fn with_management() -> Result<(Self, String)> {
+        let port = free_port()?;
+        let settings = format!(
+            "management.tcp.ip = 127.0.0.1\nmanagement.tcp.port = {port}\ncollect_statistics_interval = 200"
+        );
+        let server = Self::with_plugins(", rabbitmq_management", &settings).await?;
+        Ok((server, format!("http://127.0.0.1:{port}")))
+    }
+
+    async fn with_plugins(plugins: &str, settings: &str) -> Result<Self> {
         let [port, secure_port, cluster_port, mapper_port] =
             [free_port()?, free_port()?, free_port()?, free_port()?];
         let sandbox = Sandbox::new("rabbitmq")?;
         let listeners = format!(
             "listeners.tcp.1 = 127.0.0.1:{port}\nlisteners.ssl.1 = 127.0.0.1:{secure_port}"
         );
-        sandbox.write("rabbitmq.conf", listeners + SETTINGS)?;
+        sandbox.write("rabbitmq.conf", listeners + SETTINGS + settings)?;
         sandbox.write("definitions.json", definitions())?;
-        sandbox.write("enabled_plugins", "[rabbitmq_auth_mechanism_ssl].")?;
+        sandbox.write("enabled_plugins", format!("[rabbitmq_auth_mechanism_ssl{plugins}]."))?;
         sandbox.write(".erlang.cookie", PASSWORD)?;
 
         let path = |name| sandbox.path().join(name).display().to_string();
@@ -148,6 +162,13 @@ impl RabbitMq {
         self.declare(topic, limits).await
     }
 
+    /// The same, with one numeric argument such as `x-max-length`.
+    pub async fn create_queue_with(&self, topic: &str, name: &str, value: i32) -> Result<()> {
+        let mut arguments = FieldTable::default();
+        arguments.insert(name.into(), AMQPValue::LongInt(value));
+        self.declare(topic, arguments).await
+    }
+
     async fn declare(&self, topic: &str, arguments: FieldTable) -> Result<()> {
         let channel = self.channel().await?;
         let durable = QueueDeclareOptions { durable: true, ..Default::default() };
@@ -211,7 +232,7 @@ fn definitions() -> String {
         |user| json!({"user": user, "vhost": "/", "configure": ".*", "write": ".*", "read": ".*"});
     let definitions = json!({
         "vhosts": [{"name": "/"}],
-        "users": users.map(|name| json!({"name": name, "password": PASSWORD, "tags": ""})),
+        "users": users.map(|name| json!({"name": name, "password": PASSWORD, "tags": "management"})),
         "permissions": users.map(rights),
         "topic_permissions": [
             {"user": "limited", "vhost": "/", "exchange": EXCHANGE, "write": "^(?!.*forbidden)", "read": ".*"},

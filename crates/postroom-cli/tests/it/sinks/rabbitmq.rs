@@ -1,7 +1,7 @@
 //! What is particular to RabbitMQ.
 
 use anyhow::Result;
-use postroom_engine::cli::Severity::Failure;
+use postroom_engine::cli::Severity::{Failure, Warning};
 use serde_json::json;
 use testkit::{RabbitMq, Row, USER, insert_sql};
 
@@ -146,8 +146,10 @@ async fn a_forbidden_routing_key_holds_up_no_other() -> Result<()> {
 async fn the_nameless_exchange_leads_to_the_queue_of_the_topics_name() -> Result<()> {
     let outbox = waiting_events().await?;
     let server = with_queue(&outbox).await?;
-    check(&server.url(), &["exchange="], &outbox.topic()).await?.are(&[])?;
-    check(&server.url(), &[], &"a".repeat(256)).await?.are(&[(Failure, "illegal routing key")])?;
+    let unseen = (Warning, "whether a queue discards its oldest");
+    check(&server.url(), &["exchange="], &outbox.topic()).await?.are(&[unseen])?;
+    let findings = check(&server.url(), &[], &"a".repeat(256)).await?;
+    findings.are(&[(Failure, "illegal routing key"), unseen])?;
     drain(&outbox, &server.url(), &["exchange="]).await?;
     outbox.ledger.check_exactly_once(&server.take(&outbox.topic()).await?)
 }
@@ -158,4 +160,28 @@ async fn both_ends_of_tls_are_verified() -> Result<()> {
     let server = with_queue(&outbox).await?;
     drain_over_tls(&outbox, &server.secure_url(), &server.tls).await?;
     outbox.ledger.check_exactly_once(&server.take(&outbox.topic()).await?)
+}
+
+#[tokio::test]
+async fn check_names_the_queues_that_discard_events() -> Result<()> {
+    let (server, api) = RabbitMq::with_management().await?;
+    server.create_queue("a_plain").await?;
+    server.create_short_queue("b_refusing", 5).await?;
+    server.create_queue_with("c_short", "x-max-length", 5).await?;
+    server.create_queue_with("d_hasty", "x-message-ttl", 1000).await?;
+    server.create_queue("e_ruled").await?;
+    server.rabbitmqctl(&["set_policy", "small", "^e_", r#"{"max-length-bytes": 1000}"#]).await?;
+
+    let (url, option) = (server.url(), format!("management={api}"));
+    let expected = [
+        (Warning, "c_short discards its oldest"),
+        (Warning, "d_hasty lets events expire"),
+        (Warning, "e_ruled discards its oldest"),
+    ];
+    // The API learns of a policy with its next statistics.
+    let are_named = async || Ok(check(&url, &[&option], "any").await?.are(&expected).is_ok());
+    testkit::wait_until("check names the three queues", are_named).await?;
+    check(&url, &[&option, "exchange="], "c_short").await?.are(&expected[..1])?;
+    check(&url, &[&option, "exchange=amq.direct"], "any").await?.are(&[])?;
+    check(&url, &[&format!("{option}/absent")], "any").await?.are(&[(Failure, "management API")])
 }

@@ -59,16 +59,25 @@ pub(super) trait OutboxDialect: Sync {
     /// Compares that with the present, by `<=` or `>`, so that the index serves.
     fn compare_with_now(&self, outbox: &Outbox, column: &Column, operator: &str) -> String {
         let (name, syntax) = (outbox.quote(column), outbox.dialect().syntax());
+        let compare = |now: String| match operator {
+            "<=" => self.has_come_sql(&name, &now),
+            _ => format!("{name} {operator} {now}"),
+        };
         if column.kind != Kind::Integer {
-            return format!("{name} {operator} {}", syntax.now_in(column));
+            return compare(syntax.now_in(column));
         }
         // A range for each unit, as `Dialect::units_per_second` tells them apart.
         let bounds = [i64::MIN + 1, 10_i64.pow(11), 10_i64.pow(14), 10_i64.pow(17), i64::MAX];
         let ranges = bounds.windows(2).zip(["1", "1e3", "1e6", "1e9"]).map(|(range, unit)| {
             let now = self.integer_sql(&format!("floor({} * {unit})", syntax.now_seconds()));
-            format!("{name} >= {} AND {name} < {} AND {name} {operator} {now}", range[0], range[1])
+            format!("{name} >= {} AND {name} < {} AND {}", range[0], range[1], compare(now))
         });
         format!("({})", Vec::from_iter(ranges).join(" OR "))
+    }
+
+    /// `time <= now`. It must hold for each visible row that was given the time of its writing.
+    fn has_come_sql(&self, time: &str, now: &str) -> String {
+        format!("{time} <= {now}")
     }
 
     fn integer_sql(&self, number: &str) -> String {

@@ -2,6 +2,7 @@
 
 mod message;
 mod publish;
+mod queues;
 
 use std::collections::{BTreeMap, HashSet};
 use std::pin::pin;
@@ -21,6 +22,7 @@ use postroom_model::Record;
 use secrecy::ExposeSecret;
 
 use self::publish::Publisher;
+use self::queues::Management;
 use super::remote::address::Form;
 use super::remote::broker::{Broker, Brokered, CONNECT_TIME_LIMIT};
 use super::remote::options::SinkOptions;
@@ -43,6 +45,7 @@ struct Amqp {
     uri: AMQPUri,
     tls: Option<Tls>,
     exchange: ShortString,
+    management: Option<Management>,
     /// Routing keys that this user was last seen to have no right to. A refusal closes the channel,
     /// so they go apart, or their neighbours would be repeated for as long as it lasts.
     refused_topics: Mutex<HashSet<Arc<str>>>,
@@ -65,7 +68,8 @@ pub(super) fn destination(
         default_port,
     };
     let address = form.parse(rest, &spec.options)?;
-    let options = SinkOptions::new(form.broker, address.options.clone(), &["exchange"])?;
+    let options =
+        SinkOptions::new(form.broker, address.options.clone(), &["exchange", queues::OPTION])?;
     let tls = Tls::new(scheme, "amqps", &options)?;
 
     let scheme = if tls.is_some() { AMQPScheme::AMQPS } else { AMQPScheme::AMQP };
@@ -91,7 +95,8 @@ pub(super) fn destination(
     let exchange = message::short(options.get("exchange").unwrap_or(DEFAULT_EXCHANGE))
         .ok_or_else(|| options.bad("exchange", "give a name of at most 255 bytes"))?;
     let server = address.names().concat();
-    let amqp = Amqp { server, uri, tls, exchange, refused_topics: Mutex::default() };
+    let management = Management::new(&options, tls.is_some())?;
+    let amqp = Amqp { server, uri, tls, exchange, management, refused_topics: Mutex::default() };
     Ok(Brokered::boxed(amqp, options.timeout()?))
 }
 
@@ -231,7 +236,6 @@ impl Broker for Amqp {
         })
     }
 
-    /// AMQP has no way to ask about bindings, short of publishing.
     async fn inspect(&self, connection: &Connection, topics: &[String]) -> Result<Vec<Finding>> {
         // The nameless exchange is always there, and may not be declared.
         if !self.exchange.is_empty() {
@@ -242,6 +246,12 @@ impl Broker for Amqp {
             look.await.map_err(|error| self.explain(&error))?;
         }
         let illegal = topics.iter().filter_map(|topic| message::routing_key(topic).err());
-        Ok(illegal.map(|reason| Finding::failure(reason, "change --topic")).collect())
+        let queues = match &self.management {
+            Some(management) => {
+                management.inspect(&self.uri, self.exchange.as_str(), topics).await?
+            }
+            None => vec![queues::unseen()],
+        };
+        Ok(illegal.map(|reason| Finding::failure(reason, "change --topic")).chain(queues).collect())
     }
 }

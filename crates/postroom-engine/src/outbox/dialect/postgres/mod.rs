@@ -77,6 +77,15 @@ impl OutboxDialect for Postgres {
 
     /// Statistics are always stale on a queue. Left to them, the planner would sort the whole backlog
     /// for each batch instead of walking the index.
+    /// `now()` is earlier than the snapshot, and a key's times needn't rise, so it could pass over a
+    /// row and take the next. The planner can't estimate the clock, and gets a second bound for that.
+    fn has_come_sql(&self, time: &str, now: &str) -> String {
+        let by = |clock| now.replacen("now()", clock, 1);
+        let (clock, soon) =
+            (by("clock_timestamp()"), by("(statement_timestamp() + interval '1 minute')"));
+        format!("({time} <= (SELECT {clock}) AND {time} <= {soon})")
+    }
+
     fn before_polling(&self) -> &'static str {
         "SET LOCAL enable_sort = off; SET LOCAL jit = off;"
     }
