@@ -148,3 +148,22 @@ async fn a_new_route_never_gets_the_slot_that_its_namesake_left_to_another() -> 
     assert!(once_with(&outbox, "--on-sent keep").await?.is_empty());
     outbox.ledger.check_exactly_once(&once_with(&outbox, "--name heir").await?)
 }
+
+#[tokio::test]
+async fn the_table_is_no_stand_in_once_the_application_has_deleted_an_unsent_row() -> Result<()> {
+    for on_sent in ["mark", "delete"] {
+        let mut outbox = Outbox::new(Source::Tail).await?;
+        let relay = outbox.run().flag("--on-sent", on_sent).start().await?;
+        outbox.write_and_delete().await?;
+        relay.wait_for_records(1).await?;
+        let mut records = outbox.finish(relay).await?;
+
+        outbox.write(5).await?;
+        outbox.database.execute(DROP).await?;
+        refusal(&outbox, "is gone").await?;
+        let flag = refusal(&outbox, "the application deletes rows").await?;
+        records.extend(once_with(&outbox, &flag).await?);
+        outbox.ledger.check_exactly_once(&records)?;
+    }
+    Ok(())
+}

@@ -47,6 +47,9 @@ pub(super) struct RecordedLayout {
     /// Only for a route that marks no rows.
     #[serde(default)]
     pub(super) partitions: Option<Partitions>,
+    /// Whether tailing has seen the application delete a row before it was sent.
+    #[serde(default)]
+    pub(super) loses_unsent_rows: bool,
 }
 
 /// By their ids.
@@ -119,6 +122,7 @@ impl RecordedLayout {
             partitions: earlier
                 .filter(|old| old.is_of(table))
                 .and_then(|old| old.partitions.clone()),
+            loses_unsent_rows: earlier.is_some_and(|old| old.loses_unsent_rows),
             columns,
             unsent_status,
             sent_status,

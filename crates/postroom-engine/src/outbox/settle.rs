@@ -77,13 +77,15 @@ impl Outbox {
 
 impl OpenOutbox {
     /// Marks or deletes those of the rows that are still there, unless their events are parked.
-    pub(super) async fn settle(&self, rows: &[RowRef]) -> Result<()> {
+    /// Returns whether all were there to be settled.
+    pub(super) async fn settle(&self, rows: &[RowRef]) -> Result<bool> {
         let Self { db, outbox, started, .. } = self;
         let sent = self.rows.unless_just_parked(rows);
         let known: Vec<_> =
             sent.iter().copied().filter(|row| identity::witness(row).is_some()).collect();
-        if self.try_to_settle(&known).await? && known.len() == sent.len() {
-            return Ok(());
+        let (wanted, at_once) = (sent.len(), self.try_to_settle(&known).await?);
+        if at_once >= wanted {
+            return Ok(true);
         }
         let is_unsettled = format!(
             "({}) IS TRUE{}",
@@ -93,21 +95,22 @@ impl OpenOutbox {
         let found = outbox.locate(db, sent, &is_unsettled, started).await?;
         let found: Vec<_> = found.iter().map(|(_, now)| now).collect();
         // The application may have deleted a row. One that is still unsent would go round for ever.
-        if !self.try_to_settle(&found).await?
+        let later = self.try_to_settle(&found).await?;
+        if later < found.len()
             && outbox
                 .has_rows(db, &format!("{} AND {is_unsettled}", outbox.is_one_of(found)?))
                 .await?
         {
             return Err(unsettled());
         }
-        Ok(())
+        Ok(at_once + later >= wanted)
     }
 
-    /// Returns whether all of them seem to be settled.
-    async fn try_to_settle(&self, rows: &[&RowRef]) -> Result<bool> {
+    /// Returns how many of them seem to be settled.
+    async fn try_to_settle(&self, rows: &[&RowRef]) -> Result<usize> {
         let Self { db, outbox, on_sent, .. } = self;
         if rows.is_empty() {
-            return Ok(true);
+            return Ok(0);
         }
         outbox.require_distinct_handles(db, rows).await?;
         let all =
@@ -128,7 +131,8 @@ impl OpenOutbox {
                 std::ops::ControlFlow::Continue(())
             };
             match db.scan(sql.clone(), &mut note).await {
-                Ok(settled) => return Ok(!is_any_left && settled >= rows.len() as u64),
+                Ok(_) if is_any_left => return Ok(0),
+                Ok(settled) => return Ok(rows.len().min(settled as usize)),
                 Err(error) if error.is_outage() && began.elapsed() < PATIENCE => {
                     tokio::time::sleep(backoff.next_delay()).await;
                 }

@@ -50,6 +50,15 @@ impl System {
         self.heal().await?;
         let _pause = writers.pause().await;
         self.wait_until_all_is_marked().await?;
+        // Or a repeat's row would be gone, as if the application had deleted it unsent.
+        let now = self.orders.value("SELECT pg_current_wal_flush_lsn()").await?;
+        let behind = format!(
+            "pg_replication_slots WHERE database = current_database() AND confirmed_flush_lsn < '{now}'"
+        );
+        crate::wait_until("the slot has caught up", async || {
+            Ok(self.orders.count(&behind).await? == 0)
+        })
+        .await?;
         self.orders.execute("TRUNCATE outbox RESTART IDENTITY").await
     }
 

@@ -61,6 +61,10 @@ fn cases() -> Vec<Case> {
         missing_table, Kind::OUTBOXES, Refused("outbox");
         missing_table, [Capture], Refused("orders");
         no_marker, [Poll], Refused("--on-sent delete");
+        no_order_trigger, [Poll, Kind::MySql], Refused("--accept-risk order");
+        doubtful_column, [Poll, Tail], Refused("cancelled_at");
+        unlogged_outbox, [Poll], Refused("--accept-risk durability");
+        hidden_rows, [Poll], Refused("--accept-risk hidden-rows");
         large_backlog, [Poll, Tail, Sqlite], Refused("--start all");
         role_that_may_not_read, [Poll, Tail, Capture, Connector], Refused("GRANT");
         role_that_may_not_mark, [Poll, Tail], Refused("GRANT");

@@ -164,6 +164,33 @@ pub(super) async fn no_marker(kind: Kind) -> Result<Setup> {
     Setup::new(kind).await?.after("ALTER TABLE outbox DROP COLUMN published_at").await
 }
 
+pub(super) async fn no_order_trigger(kind: Kind) -> Result<Setup> {
+    let mut outbox = match kind {
+        Kind::MySql => Outbox::new(Source::MySql).await?,
+        _ => {
+            Outbox::existing(Source::Poll, &format!("{BARE_COLUMNS}, sent_at timestamptz")).await?
+        }
+    };
+    outbox.accepts_disorder = false;
+    Setup::of(Origin::Outbox(outbox)).await
+}
+
+pub(super) async fn doubtful_column(kind: Kind) -> Result<Setup> {
+    let source = if kind == Kind::Tail { Source::Tail } else { Source::Poll };
+    let columns = format!("{BARE_COLUMNS}, sent_at timestamptz, cancelled_at timestamptz");
+    Setup::of(Origin::Outbox(Outbox::existing(source, &columns).await?)).await
+}
+
+pub(super) async fn unlogged_outbox(kind: Kind) -> Result<Setup> {
+    let unlog = "DROP PUBLICATION IF EXISTS postroom_outbox; ALTER TABLE outbox SET UNLOGGED";
+    Setup::new(kind).await?.after(unlog).await
+}
+
+pub(super) async fn hidden_rows(kind: Kind) -> Result<Setup> {
+    let rights = "ALTER TABLE outbox ENABLE ROW LEVEL SECURITY; GRANT ALL ON outbox TO ROLE_";
+    Setup::new(kind).await?.run_by(rights).await
+}
+
 pub(super) async fn large_backlog(kind: Kind) -> Result<Setup> {
     let mut setup = topic_to_create(kind).await?;
     setup.origin.write(10_000).await?;

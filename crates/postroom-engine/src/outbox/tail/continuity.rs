@@ -1,8 +1,8 @@
 //! Whether a route's slot still holds everything since the route last read it.
 //!
 //! After a gap, the table can stand in for the WAL only if postroom has been marking or deleting its
-//! rows: what is unsent there is then what was missed. Otherwise the route stops until someone accepts
-//! the gap. They name it by its position, so that a flag left in a unit file accepts no later one.
+//! rows, and the application hasn't: what is unsent there is then what was missed. Otherwise the route
+//! stops until someone accepts the gap. They name it by its position, so that a flag left in a unit file accepts no later one.
 
 use std::sync::Arc;
 
@@ -100,17 +100,24 @@ impl Continuity<'_> {
             published: fresh.published.clone(),
             ..recorded.clone()
         });
+        let position = recorded.position.unwrap_or_default().to_string();
+        let missing = format!("{gap}, so events since WAL position {position} may be missing");
         if before.is_owner() || recorded.phase != Phase::Stream || self.mode == Mode::Poll {
-            let problem = format!(
-                "{gap}; recovering from the table, which lacks only rows that the application has deleted"
-            );
-            plan.note(
-                "slot",
-                [Finding::warning(
+            if self.outbox.recorded.loses_unsent_rows && recorded.phase == Phase::Stream {
+                let problem =
+                    format!("{missing}: the application deletes rows before they are sent");
+                if !plan.gap(
+                    "slot",
+                    &position,
                     problem,
-                    "none is needed: the relay recovers from the table when it starts",
-                )],
-            );
+                    "it then sends the unsent rows that are left",
+                ) {
+                    return Verdict::Keep(recorded.clone());
+                }
+            } else {
+                let problem = format!("{gap}; recovering from the table");
+                plan.note("slot", [Finding::warning(problem, "none is needed")]);
+            }
             let phase = if recorded.phase == Phase::Skip { Phase::Skip } else { Phase::Drain };
             // The table and the old slot overlap, and only the table has the missed rows in order.
             let kept = kept.filter(|_| !self.spec.exactly_once);
@@ -118,10 +125,8 @@ impl Continuity<'_> {
                 Verdict::Keep(SlotRecord { phase, ..kept })
             });
         }
-        let position = recorded.position.unwrap_or_default().to_string();
-        let problem = format!("{gap}, so events since WAL position {position} may be missing");
         let afterwards = "add --start all to send the rows that are in the table again";
-        if !plan.gap("slot", &position, problem, afterwards) {
+        if !plan.gap("slot", &position, missing, afterwards) {
             return Verdict::Keep(recorded.clone());
         }
         match (self.spec.start, kept) {

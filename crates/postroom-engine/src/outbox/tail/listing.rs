@@ -68,15 +68,17 @@ impl Listing {
                 outbox.delayed_until_sql().unwrap_or("NULL".to_owned()),
                 outbox.order_terms().join(", "),
             );
+            // OFFSET keeps the planner from walking the whole table for the order.
             script += &format!(
-                "{} LIMIT 1; {} LIMIT {limit}; {} LIMIT {limit};",
+                "{} LIMIT 1; {} LIMIT {limit};
+SELECT * FROM ({} OFFSET 0) timed ORDER BY postroom_place, postroom_handle LIMIT {limit};",
                 select("next", &is_early, &term),
                 select(
                     "delayed",
                     &format!("{is_due} AND {until} IS NOT NULL"),
                     &format!("{term}, {order}")
                 ),
-                select("timed", &format!("{is_due} AND {until} IS NULL"), &order),
+                select("timed", &format!("{is_due} AND {until} IS NULL"), &term),
             );
         }
         script += &format!(

@@ -17,6 +17,7 @@
 pub(super) mod attached;
 pub(super) mod continuity;
 mod cursor;
+mod deletions;
 mod errand;
 mod evaluation;
 mod held;
@@ -37,6 +38,7 @@ use async_trait::async_trait;
 use postroom_pgwal::{ConnectConfig, Connection, Lsn};
 
 use self::cursor::{Cursor, History};
+use self::deletions::Deletions;
 use self::on_its_way::OnItsWay;
 use self::reader::{Beginning, Reader};
 use super::MAX_ROWS_PER_SETTLEMENT;
@@ -47,6 +49,7 @@ use crate::log::batch::{Place, SourceCheckpoint};
 use crate::log::postgres::link::ReaderHandle;
 use crate::log::postgres::{connect, connect_with, slot};
 use crate::pipeline::{Batch, Checkpoint, Progress, SinkCheckpoint, Source, StreamId};
+use crate::spec::OnSent;
 use crate::sql::Database;
 use crate::sql::postgres::explain_replication;
 use crate::store::{Phase, Recorder, RouteRecord};
@@ -62,6 +65,7 @@ pub(super) struct TailSource {
     /// Whether all that the table had besides the stream is settled, at some time in this run.
     is_table_settled: AtomicBool,
     position: SlotPosition,
+    deletions: Deletions,
     /// For exactly once: how far this run has settled, and the place at which it has caught up.
     cursor: Option<(std::sync::Mutex<Cursor>, Place)>,
 }
@@ -97,12 +101,26 @@ impl TailSource {
             }
             None => Beginning::NewSlot,
         };
+        let (confirmed, repeats_end) = match beginning {
+            Beginning::NewSlot => (Lsn(0), Lsn(0)),
+            // A second drain overlaps the slot, up to a point that nothing tells.
+            Beginning::Slot(confirmed)
+                if open.on_sent == OnSent::Delete && slot.phase == Phase::Drain =>
+            {
+                (confirmed, Lsn(u64::MAX))
+            }
+            Beginning::Slot(confirmed) if open.on_sent == OnSent::Delete => {
+                (confirmed, slot::present_position(db).await?)
+            }
+            Beginning::Slot(confirmed) => (confirmed, slot.position.unwrap_or_default()),
+        };
+        let deletions = Deletions::new(open, recorder, repeats_end);
+        deletions.advance(confirmed);
         let (mut cursor, mut sent, mut left_to_slot) = (None, Vec::new(), None);
         if let Some(earlier) = earlier {
             let history;
             (connection, history) = History::ask(connection).await?;
-            let confirmed =
-                if let Beginning::Slot(confirmed) = beginning { confirmed } else { Lsn(0) };
+
             cursor = Some((history.first_cursor(confirmed).into(), Place::at(history.end)));
             sent = history.cursors_of(&earlier);
             if slot.phase == Phase::Drain && matches!(beginning, Beginning::Slot(_)) {
@@ -144,6 +162,7 @@ impl TailSource {
             is_table_settled: AtomicBool::new(!record.is_owner()),
             // Recording the first position is what ends the drain.
             position: SlotPosition::new(recorder, Phase::Stream),
+            deletions,
             cursor,
         })
     }
@@ -162,9 +181,12 @@ impl Source for TailSource {
     async fn settle(&self, checkpoints: Vec<(StreamId, Checkpoint)>) -> Result<()> {
         let checkpoint = SourceCheckpoint::merge(&checkpoints)?;
         for rows in checkpoint.rows.chunks(MAX_ROWS_PER_SETTLEMENT) {
-            self.open.settle(rows).await?;
+            if !self.open.settle(rows).await? {
+                self.deletions.look_among(&self.open, rows).await?;
+            }
             self.on_its_way.remove_oldest(rows.len());
         }
+        self.deletions.advance(Lsn(checkpoint.lsn.unwrap_or(0)));
         self.is_table_settled.fetch_or(checkpoint.is_exhaustive, SeqCst);
         if let Some((cursor, _)) = &self.cursor {
             let place = checkpoint.last_place.max(Place::at(Lsn(checkpoint.lsn.unwrap_or(0))));
