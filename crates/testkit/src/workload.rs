@@ -35,6 +35,8 @@ pub struct Workload {
     pub begin: &'static str,
     /// Comes after the inserts that come first.
     pub after_inserting: &'static str,
+    /// Between a writer's transactions, beside a short random pause.
+    pub rest: Duration,
 }
 
 /// A running [`Workload`].
@@ -65,6 +67,7 @@ impl Default for Workload {
             inserts_first: false,
             begin: "BEGIN",
             after_inserting: "SELECT 1",
+            rest: Duration::ZERO,
         }
     }
 }
@@ -158,6 +161,7 @@ impl Shared {
         }
         while !self.is_stopping() {
             self.transact(&mut session).await?;
+            sleep(self.workload.rest).await;
             pause().await;
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! The servers and processes of a chaos run: orders database, relays, Kafka, consumer, kitchen.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
@@ -115,6 +116,12 @@ impl System {
             expect_outages: true,
             inserts_first: true,
             most_events_per_transaction: (events_per_fault / TRANSACTIONS_PER_FAULT).max(3),
+            // At full speed, a short run would spend its time on backlogs.
+            rest: Duration::from_millis(if events_per_fault < TRANSACTIONS_PER_FAULT {
+                200
+            } else {
+                0
+            }),
             ..Workload::default()
         };
         let writers = workload.start(&self.orders).await?;
