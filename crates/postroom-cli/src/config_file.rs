@@ -91,7 +91,7 @@ fn route(name: &str, settings: &Value, environment: Environment<'_>) -> Result<R
         if !takes_several && (value.is_table() || value.is_array()) {
             return Err(Failure::usage(
                 format!("`{key}` takes one value"),
-                "write it as text in quotes",
+                "write it as text in quotes, as its flag takes it",
             ));
         }
     }

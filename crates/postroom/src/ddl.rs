@@ -93,7 +93,7 @@ fn complete_postgres_outbox(table: &TableName) -> String {
     let body = format!(
         "BEGIN
 IF NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = {oid} AND attname = 'not_before') THEN
-ALTER TABLE {quoted} ADD COLUMN not_before timestamptz;
+ALTER TABLE {quoted} ADD COLUMN not_before timestamptz, ALTER created_at SET DEFAULT clock_timestamp();
 END IF;
 IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = {oid} AND tgname = '{}') THEN
 {}
@@ -120,7 +120,8 @@ pub fn partitioned_outbox(table: &TableName) -> String {
 }
 
 fn postgres_outbox_columns(seq_constraint: &str, id_constraint: &str) -> String {
-    let (headers, now) = (headers_type(Dialect::Postgres), Dialect::Postgres.now());
+    // By `now()`, the start of its transaction, a row could seem to be delayed that isn't.
+    let (headers, now) = (headers_type(Dialect::Postgres), "clock_timestamp()");
     format!(
         "
     seq            bigint GENERATED ALWAYS AS IDENTITY (CACHE 1){seq_constraint},

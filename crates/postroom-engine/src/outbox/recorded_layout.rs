@@ -50,6 +50,9 @@ pub(super) struct RecordedLayout {
     /// Whether tailing has seen the application delete a row before it was sent.
     #[serde(default)]
     pub(super) loses_unsent_rows: bool,
+    /// Rows up to this position in the WAL were marked before the slot had given them all.
+    #[serde(default)]
+    pub(super) marked_ahead_to: Option<u64>,
 }
 
 /// By their ids.
@@ -122,6 +125,7 @@ impl RecordedLayout {
             partitions: earlier
                 .filter(|old| old.is_of(table))
                 .and_then(|old| old.partitions.clone()),
+            marked_ahead_to: earlier.and_then(|old| old.marked_ahead_to),
             loses_unsent_rows: earlier.is_some_and(|old| old.loses_unsent_rows),
             columns,
             unsent_status,

@@ -110,6 +110,12 @@ pub(super) fn squash(name: &str) -> String {
 }
 
 impl Role {
+    pub(super) fn is_usual_name(self, name: &str) -> bool {
+        self.usual_names()
+            .iter()
+            .flat_map(|names| names.split(' '))
+            .any(|usual| usual == squash(name))
+    }
     /// Groups of names, likeliest first. Two columns that match in one group are ambiguous.
     fn usual_names(self) -> &'static [&'static str] {
         match self {
@@ -158,7 +164,7 @@ impl Role {
         }
     }
 
-    fn fits(self, column: &Column, dialect: Dialect) -> bool {
+    pub(super) fn fits(self, column: &Column, dialect: Dialect) -> bool {
         let is_flag = matches!(column.kind, Kind::Boolean | Kind::Bit | Kind::Integer);
         match self {
             Self::Seq => column.sequence.is_some(),

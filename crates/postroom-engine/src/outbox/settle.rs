@@ -9,7 +9,7 @@ use super::{Marker, Outbox, identity};
 use crate::base::retry::Backoff;
 use crate::pipeline::RowRef;
 use crate::spec::OnSent;
-use crate::sql::Database;
+use crate::sql::{Database, Fields};
 use crate::{Error, Result};
 
 /// Giving up means sending the rows again, so a locked row is waited for. A lost database is for
@@ -116,7 +116,8 @@ impl OpenOutbox {
         let all =
             outbox.is_one_of(rows.iter().copied())? + &self.rows.and_is_not_parked_sql().await?;
         let sql = format!(
-            "{} SELECT 1 FROM {} WHERE {} AND {} LIMIT 1",
+            "{}{} SELECT 1 FROM {} WHERE {} AND {} LIMIT 1",
+            outbox.sql().before_settling(outbox, &outbox.is_among(rows.iter().map(|row| &row.0))?),
             outbox.settle_sql(*on_sent, &all),
             outbox.quoted_name(),
             outbox.is_among(rows.iter().take(ROWS_CHECKED).map(|row| &row.0))?,
@@ -126,8 +127,8 @@ impl OpenOutbox {
             (Instant::now(), Backoff::new(Duration::from_millis(20), Duration::from_secs(2)));
         loop {
             let mut is_any_left = false;
-            let mut note = |_| {
-                is_any_left = true;
+            let mut note = |row: Fields| {
+                is_any_left |= row.width() == 1;
                 std::ops::ControlFlow::Continue(())
             };
             match db.scan(sql.clone(), &mut note).await {

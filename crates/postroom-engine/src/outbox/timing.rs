@@ -9,6 +9,8 @@ use super::Outbox;
 use crate::sql::{Column, DialectExt, Kind};
 
 const SHORTEST_DELAY_SECONDS: f64 = 0.5;
+/// Where every row is timed and `created_at` is the start of its transaction, which may be long.
+const SHORTEST_SURE_DELAY_SECONDS: f64 = 60.0;
 
 impl Outbox {
     /// What the index of unsent rows holds for `not_before`. NULL for a row that isn't timed.
@@ -51,7 +53,20 @@ impl Outbox {
     /// When a delayed row falls due, and NULL for any other. `None` if no row can be told to be one.
     pub(super) fn delayed_until_sql(&self) -> Option<String> {
         let (due, written) = (self.due_seconds_sql()?, self.written_seconds_sql()?);
-        Some(format!("CASE WHEN {due} >= {written} + {SHORTEST_DELAY_SECONDS} THEN {due} END"))
+        let (timed, created) = (self.layout.not_before.as_ref()?, self.layout.created_at.as_ref()?);
+        let is_always_timed = !timed.nullable || timed.default.is_some();
+        let shortest = match is_always_timed && self.sql().defaults_to_transaction_start(created) {
+            true => SHORTEST_SURE_DELAY_SECONDS,
+            false => SHORTEST_DELAY_SECONDS,
+        };
+        Some(format!("CASE WHEN {due} >= {written} + {shortest} THEN {due} END"))
+    }
+
+    /// The condition for a row that was due when it was written, as far as that can be told.
+    pub(super) fn was_never_early_sql(&self) -> String {
+        let times = self.due_seconds_sql().zip(self.written_seconds_sql());
+        let timed = times.map(|(due, written)| format!(" OR {due} <= {written}"));
+        format!("({}{})", self.is_untimed_sql(), timed.unwrap_or_default())
     }
 
     /// The order of untimed rows, as their index has it.

@@ -79,8 +79,8 @@ async fn require_known(db: &Database, column: &Column) -> Result<()> {
             Err(error) if error.is_outage() => return Err(error),
             answer => answer == Ok(true) && super::dialect::of(db.dialect()).may_know_zone(zone),
         };
-    let fix = "pass --time-zone with a name that it knows, or an offset such as +02:00; SQLite \
-               knows only UTC and localtime";
+    let fix = "pass --time-zone with a name that it knows, or an offset such as +02:00; MySQL \
+               knows names once its time zone tables are loaded, and SQLite only UTC and localtime";
     let unknown =
         || Error::failed(format!("the database knows no time zone {zone:?}")).with_fix(fix);
     is_known.then_some(()).ok_or_else(unknown)

@@ -10,6 +10,9 @@
 //! A stricter isolation level may hide the rival's rows, and a renamed column breaks the query for
 //! them. Numbers are then drawn again without looking. No error of the trigger's reaches the writer.
 //!
+//! Under SERIALIZABLE any search of the table would conflict with other writers' inserts. There it
+//! runs for each row, and finds that by its address.
+//!
 //! `SET CONSTRAINTS ALL IMMEDIATE` would have it run too early. So if a statement other than the
 //! commit may have set it off, it defers itself, and a new number queues it once more.
 //!
@@ -26,6 +29,8 @@ pub const AGAIN: &str = "postroom_order_again";
 /// One event stands for all of a transaction's rows, so a large insert queues no more.
 const IS_FIRST_ROW: &str = "current_setting('postroom.queued', true) IS DISTINCT FROM \
     set_config('postroom.queued', NEW.tableoid::text, true)";
+
+const IS_SERIALIZABLE: &str = "current_setting('transaction_isolation') = 'serializable'";
 
 /// The transaction's own rows are the only visible ones whose writer is still in progress.
 const IS_OWN: &str = "CASE WHEN age(xmin) <= age(pg_current_xact_id()::xid) THEN pg_xact_status(\
@@ -62,7 +67,7 @@ REVOKE ALL ON FUNCTION {function}() FROM PUBLIC;
 DO {};
 {}
 CREATE CONSTRAINT TRIGGER {NAME} AFTER INSERT ON {quoted} INITIALLY DEFERRED
-FOR EACH ROW WHEN ({IS_FIRST_ROW})
+FOR EACH ROW WHEN ({IS_FIRST_ROW} OR {IS_SERIALIZABLE})
 EXECUTE FUNCTION {function}({});
 CREATE CONSTRAINT TRIGGER {AGAIN} AFTER UPDATE OF {} ON {quoted} INITIALLY DEFERRED
 FOR EACH ROW WHEN (current_setting('postroom.again', true) = 'on')
@@ -117,17 +122,23 @@ BEGIN
                 OR statement_timestamp() > now() AND current_query() !~* '^(commit|end|prepare)');
     END IF;{look}
     BEGIN
+        SELECT tgrelid, attname INTO root, column_name
+        FROM pg_trigger JOIN pg_attribute ON attrelid = tgrelid AND attnum = tgattr[0]
+        WHERE tgrelid = coalesce(pg_partition_root(TG_RELID), TG_RELID) AND tgname = '{AGAIN}';
+        IF {IS_SERIALIZABLE} THEN
+            EXECUTE format('UPDATE %s SET %I = DEFAULT WHERE tableoid = $1 AND ctid = $2', root, column_name)
+            USING TG_RELID, currtid2(TG_RELID::regclass::text, NEW.ctid);
+            RETURN NULL;
+        END IF;
         {UNLESS_DONE}
         IF is_early THEN
             PERFORM set_config('postroom.deferred_at', statement_timestamp()::text, true),
                 set_config('postroom.again', 'on', true);
-            SET CONSTRAINTS {NAME}, {AGAIN} DEFERRED;
+            EXECUTE format('SET CONSTRAINTS %1$s.{NAME}, %1$s.{AGAIN} DEFERRED',
+                (SELECT relnamespace::regnamespace FROM pg_class WHERE oid = root));
         ELSE
             {NOTE_DONE}
         END IF;
-        SELECT tgrelid, attname INTO root, column_name
-        FROM pg_trigger JOIN pg_attribute ON attrelid = tgrelid AND attnum = tgattr[0]
-        WHERE tgrelid = coalesce(pg_partition_root(TG_RELID), TG_RELID) AND tgname = '{AGAIN}';
         FOR number IN EXECUTE format({}, root, column_name) USING NEW LOOP
             EXECUTE format('UPDATE %s SET %2$I = DEFAULT WHERE %2$I = $1', root, column_name) USING number;
             PERFORM set_config('postroom.again', '', true);

@@ -45,7 +45,10 @@ const POSTGRES: InitDialect = InitDialect {
     },
     add_not_before: |table, _| {
         let table = table.quoted(Dialect::Postgres);
-        format!("ALTER TABLE {table} ADD COLUMN IF NOT EXISTS not_before timestamptz;")
+        format!(
+            "ALTER TABLE {table} ADD COLUMN IF NOT EXISTS not_before timestamptz, \
+             ALTER created_at SET DEFAULT clock_timestamp();"
+        )
     },
     new_column_caveat: Some(
         "as after any new column, a prepared statement that returns * has to be prepared again",

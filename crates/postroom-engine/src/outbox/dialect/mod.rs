@@ -75,6 +75,16 @@ pub(super) trait OutboxDialect: Sync {
         format!("({})", Vec::from_iter(ranges).join(" OR "))
     }
 
+    fn defaults_to_transaction_start(&self, _: &Column) -> bool {
+        false
+    }
+
+    /// Goes before the statement that settles the rows `among`, so that it gives up on a locked row
+    /// before it can deadlock with the application. Any row that it gives has two columns.
+    fn before_settling(&self, _: &Outbox, _among: &str) -> String {
+        String::new()
+    }
+
     /// `time <= now`. It must hold for each visible row that was given the time of its writing.
     fn has_come_sql(&self, time: &str, now: &str) -> String {
         format!("{time} <= {now}")

@@ -71,6 +71,17 @@ impl OutboxDialect for MySql {
         format!("CAST(CONVERT({column} USING utf8mb4) AS BINARY)")
     }
 
+    fn before_settling(&self, outbox: &Outbox, among: &str) -> String {
+        let (table, other) = (self.update_target(outbox), outbox.quote(&outbox.layout.id));
+        // Without the key it would meet rows that are none of its business.
+        match index_hint(outbox) {
+            Some(_) => {
+                format!("SELECT count({other}), 0 FROM {table} WHERE {among} FOR UPDATE NOWAIT;")
+            }
+            None => String::new(),
+        }
+    }
+
     fn update_target(&self, outbox: &Outbox) -> String {
         outbox.quoted_name() + index_hint(outbox).unwrap_or_default()
     }

@@ -17,6 +17,9 @@ const OUTCOMES: &str = "complet process publish sent dispatch deliver relayed fo
     acked abandon cancel block dead fail discard skip deleted expir pending";
 const TIMES: &str = "avail schedul delay due visib enqueue next notbefore retryat retryafter runat \
     runafter execut fire defer hold until after sendat sendon publishat deliverat";
+/// A column with such a word would be misread in any role.
+const NO_ROLE: &str =
+    "abandon cancel block dead fail discard skip deleted expir pending seconds millis minutes";
 /// These count or name something instead.
 const OTHER_MEANINGS: &str = "count attempts retries id by reason error";
 /// Only some rows are looked at, as the table may be huge.
@@ -75,13 +78,25 @@ fn hint(column: &Column, holds_time: bool) -> Option<Role> {
     let is = |list: &str| list.split(' ').any(|whole| words.iter().any(|word| word == whole));
     let is_named_as_time = column.kind == Kind::Time || is("at on time date utc until after for");
     let is_flag = matches!(column.kind, Kind::Boolean | Kind::Bit | Kind::Integer);
+    let is_constant = |sql: &str| sql.starts_with(|c: char| c == '\'' || c.is_ascii_digit());
+    let is_always_filled = match &column.default {
+        Some(default) => !is_constant(default.trim_start_matches(['(', '-'])),
+        None => !column.nullable && holds_time,
+    };
     match () {
         () if is(OTHER_MEANINGS) => None,
+        // Only its type or its default has kept it from that role.
+        () if Role::NotBefore.is_usual_name(&column.name) => Some(Role::NotBefore),
+        () if Role::SentFlag.is_usual_name(&column.name) && column.kind != Kind::Time => {
+            Some(if is_flag { Role::SentFlag } else { Role::Status })
+        }
+        () if Role::SentAt.is_usual_name(&column.name) && !is_always_filled => Some(Role::SentAt),
         () if holds_time && (is_named_as_time || is_flag) && begins(TIMES) => Some(Role::NotBefore),
         // A time that is always filled in says nothing of whether.
         () if holds_time && is_named_as_time => {
-            (column.nullable && column.default.is_none() && begins(OUTCOMES) || begins("expir"))
-                .then_some(Role::SentAt)
+            ((column.nullable || column.default.is_some()) && !is_always_filled && begins(OUTCOMES)
+                || begins("expir"))
+            .then_some(Role::SentAt)
         }
         () if is(STATES)
             || squash(&column.name).starts_with("status")
@@ -89,7 +104,10 @@ fn hint(column: &Column, holds_time: bool) -> Option<Role> {
         {
             Some(Role::Status)
         }
-        () => (is_flag && begins(OUTCOMES)).then_some(Role::SentFlag),
+        () if is_flag && begins(OUTCOMES) => Some(Role::SentFlag),
+        // Such as `done char(1) DEFAULT 'N'`.
+        () => (column.default.as_deref().is_some_and(is_constant) && begins(OUTCOMES))
+            .then_some(Role::Status),
     }
 }
 
@@ -105,15 +123,19 @@ fn of_unused(column: &Column, outbox: &Outbox, mapping: &Mapping) -> Option<(Str
         if role == Role::NotBefore { ("when", role) } else { ("whether", Role::Status) };
     let statuses =
         if role == Role::Status { " --unsent-status VALUE --sent-status VALUE" } else { "" };
+    let words = words(name);
+    let means_otherwise =
+        NO_ROLE.split(' ').any(|start| words.iter().any(|w| w.starts_with(start)));
+    let cure = match !means_otherwise && role.fits(column, outbox.dialect()) {
+        true => format!("pass --column {role}={name}{statuses}"),
+        false => "say in --where which rows are to be sent".to_owned(),
+    };
     let or_waive =
         layout.column(waiver).is_none().then(|| format!(", and if not, `--column {waiver}=`"));
     (!mapping.waives(waiver) && !mapping.waives(role)).then(|| {
         (
             format!("column \"{name}\" may say {what} a row is to be sent"),
-            format!(
-                "if \"{name}\" does, pass --column {role}={name}{statuses}{}",
-                or_waive.unwrap_or_default()
-            ),
+            format!("if \"{name}\" does, {cure}{}", or_waive.unwrap_or_default()),
         )
     })
 }

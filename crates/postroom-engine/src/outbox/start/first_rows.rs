@@ -1,16 +1,48 @@
 //! The rows that a first start finds, which another tool may have sent already.
 
 use super::Start;
+use super::claim::Claim;
 use crate::contract::Plan;
 use crate::log::postgres::{names, slot};
 use crate::outbox::roles::has_own_columns;
+use crate::outbox::tail::attached;
+use crate::outbox::{Outbox, OutboxSpec};
 use crate::spec::{self, Mode, OnSent, Risk};
+use crate::sql::Database;
 use crate::store::Phase;
 use crate::{Error, Result};
 
 const MAX_ROWS_SENT_UNASKED: u64 = 10_000;
 
+/// Whether a route that begins to settle rows has sent those in the table, or has them in its slot.
+pub(super) async fn has_kept_rows(
+    db: &Database,
+    outbox: &Outbox,
+    spec: &OutboxSpec,
+    claim: &Claim,
+) -> Result<bool> {
+    let slot = claim.before.as_ref().and_then(|before| before.slot.as_ref());
+    if !claim.meets_unknown_rows()
+        || spec.start == Some(spec::Start::All)
+        || slot.is_none_or(|slot| slot.phase != Phase::Stream)
+    {
+        return Ok(false);
+    }
+    let partitions = attached::survey(db, outbox, claim.before.as_ref()).await?;
+    Ok(partitions.is_none_or(|partitions| partitions.attached.is_empty()))
+}
+
 impl Start<'_> {
+    /// The stream still gives what the slot holds, since it goes by the rows as they were inserted.
+    pub(super) fn plan_kept_rows(&self, plan: &mut Plan) -> Phase {
+        let (outbox, table) = (self.outbox, &self.outbox.table.name);
+        let how = if outbox.layout.markers.is_empty() { OnSent::Delete } else { OnSent::Mark };
+        let is_kept = format!("{} AND {}", outbox.to_send_sql(), outbox.was_never_early_sql());
+        let (db, sql) = (self.db.without_time_limit(), outbox.settle_sql(how, &is_kept));
+        let purpose = format!("{how} the rows of \"{table}\" that the route has kept so far");
+        plan.step(purpose, async move { db.execute(sql).await.map(drop) });
+        Phase::Drain
+    }
     /// Returns how a new slot is to begin.
     pub(super) async fn plan_first_rows(&self, plan: &mut Plan) -> Result<Phase> {
         let claim = self.claim;

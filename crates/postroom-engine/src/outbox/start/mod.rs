@@ -65,6 +65,10 @@ pub(super) async fn plan(
     let Some(claim) = plan.require("route", claim::decide(&wish, &state.records().await?))? else {
         return Ok(None);
     };
+    let has_kept_rows = first_rows::has_kept_rows(db, &outbox, spec, &claim).await?;
+    if has_kept_rows {
+        outbox.recorded.marked_ahead_to = Some(slot::present_position(db).await?.0);
+    }
     outbox.recorded.partitions = match claim.is_owner() {
         true => None,
         false => tail::attached::survey(db, &outbox, claim.before.as_ref()).await?,
@@ -94,7 +98,11 @@ pub(super) async fn plan(
     plan.require("route", maintenance::require_possible(spec, outbox))?;
     start.plan_renaming(&record, plan).await?;
     start.plan_succession(plan).await?;
-    let first_phase = if is_fit { start.plan_first_rows(plan).await } else { Ok(Phase::Drain) };
+    let first_phase = match is_fit {
+        true if has_kept_rows => Ok(start.plan_kept_rows(plan)),
+        true => start.plan_first_rows(plan).await,
+        false => Ok(Phase::Drain),
+    };
     let first_phase = plan.require("route", first_phase)?.unwrap_or(Phase::Drain);
     record.slot = start.plan_slot(&record, first_phase, context.is_starting, plan).await?;
     if is_fit {

@@ -103,9 +103,15 @@ impl Continuity<'_> {
         let position = recorded.position.unwrap_or_default().to_string();
         let missing = format!("{gap}, so events since WAL position {position} may be missing");
         if before.is_owner() || recorded.phase != Phase::Stream || self.mode == Mode::Poll {
-            if self.outbox.recorded.loses_unsent_rows && recorded.phase == Phase::Stream {
-                let problem =
-                    format!("{missing}: the application deletes rows before they are sent");
+            let (known, reached) = (&self.outbox.recorded, recorded.position.map(|lsn| lsn.0));
+            let cause = match known.loses_unsent_rows {
+                true => Some("the application deletes rows before they are sent"),
+                false => {
+                    (known.marked_ahead_to > reached).then_some("the route kept no marks of them")
+                }
+            };
+            if let Some(cause) = cause.filter(|_| recorded.phase == Phase::Stream) {
+                let problem = format!("{missing}: {cause}");
                 if !plan.gap(
                     "slot",
                     &position,

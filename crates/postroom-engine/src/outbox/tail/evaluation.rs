@@ -52,18 +52,23 @@ impl Outbox {
                 sql.payload_sql(self.quote(column), column.kind, self.shape.max_event_bytes);
             format!(", {content} AS postroom_content_{place}")
         };
+        let names: String =
+            columns.iter().map(|column| format!(", {}", self.quote(column))).collect();
+        // The table lends the values its columns' collations.
         let query = format!(
             "SELECT {} AS postroom_is_wanted, {} AS postroom_due, {} IS NOT NULL AS postroom_is_delayed,
                     {} AS postroom_obstacle{}
-             FROM (VALUES {}) AS {} (postroom_place{}) ORDER BY postroom_place",
+             FROM (SELECT 0{names} FROM {} WHERE false UNION ALL VALUES {}) AS {} (postroom_place{names})
+             ORDER BY postroom_place",
             self.filter_sql().as_deref().unwrap_or("true"),
             self.due_seconds_sql().as_deref().unwrap_or("NULL"),
             self.delayed_until_sql().as_deref().unwrap_or("NULL"),
             sql.obstacle_sql(self).as_deref().unwrap_or("NULL"),
             self.large_objects().map(content).collect::<String>(),
-            Vec::from_iter(rows.iter().enumerate().map(tuple)).join(", "),
+            self.quoted_name(),
+Vec::from_iter(rows.iter().enumerate().map(tuple)).join(", "),
             db.dialect().identifier(self.table.name.name()),
-            columns.iter().map(|column| format!(", {}", self.quote(column))).collect::<String>(),
+
         );
         let read = |row: &Fields| {
             let content =

@@ -73,7 +73,7 @@ pub(super) async fn require_logged(db: &Database, outbox: &Outbox) -> Result<()>
         return Err(Error::failed(format!(
             "table \"{table}\" is inherited from, and tailing would miss the children's rows"
         ))
-        .with_fix("use --mode poll, or declarative partitions"));
+        .with_fix("use declarative partitions, or --mode poll with --accept-risk order"));
     }
     Ok(())
 }

@@ -13,7 +13,7 @@ use super::{Advice, OrderFault, OutboxDialect, PREPARED};
 use crate::contract::Plan;
 use crate::outbox::{Handle, Marker, Outbox};
 use crate::spec::{OnSent, Risk};
-use crate::sql::{Database, Kind, Table};
+use crate::sql::{Column, Database, Kind, Table};
 use crate::{Error, Result};
 
 pub(super) struct Postgres;
@@ -84,6 +84,18 @@ impl OutboxDialect for Postgres {
         let (clock, soon) =
             (by("clock_timestamp()"), by("(statement_timestamp() + interval '1 minute')"));
         format!("({time} <= (SELECT {clock}) AND {time} <= {soon})")
+    }
+
+    fn defaults_to_transaction_start(&self, column: &Column) -> bool {
+        let default = column.default.as_deref().unwrap_or_default().to_lowercase();
+        ["now()", "current_timestamp", "localtimestamp", "transaction_timestamp"]
+            .iter()
+            .any(|clock| default.contains(clock))
+    }
+
+    /// A deadlock is looked for after a second. A deferred trigger that undoes marks must show too.
+    fn before_settling(&self, _: &Outbox, _: &str) -> String {
+        "SET LOCAL lock_timeout = '200ms'; SET CONSTRAINTS ALL IMMEDIATE;".to_owned()
     }
 
     fn before_polling(&self) -> &'static str {
