@@ -244,3 +244,16 @@ async fn waiting_rows_are_never_read() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn the_present_time_is_no_delay_however_old_the_transaction_is() -> Result<()> {
+    let outbox = Outbox::new(Source::Poll).await?;
+    let insert =
+        "INSERT INTO outbox (aggregate_type, aggregate_id, event_type, payload, not_before)";
+    let sql = format!(
+        "SELECT pg_sleep(0.6); {insert} VALUES ('a', 'k', 't', '1', clock_timestamp()), ('a', 'k', 't', '2', NULL)"
+    );
+    outbox.database.execute(&sql).await?;
+    assert_eq!(values(&outbox.drain().await?), ["1", "2"]);
+    Ok(())
+}

@@ -100,14 +100,14 @@ async fn tailing_a_table_without_a_marker_keeps_its_rows() -> Result<()> {
 }
 
 #[tokio::test]
-async fn polling_without_a_sequence_warns_and_names_the_fixes() -> Result<()> {
+async fn polling_without_a_sequence_is_refused_with_the_ways_on() -> Result<()> {
     let columns = format!("{BARE_COLUMNS}, published_at timestamptz");
     let mut outbox = Outbox::existing(Source::Poll, &columns).await?;
     outbox.write(1).await?;
-    let exit = outbox.once().succeeds().await?;
-    for words in ["best effort", "postroom init", "--mode tail"] {
-        assert!(exit.stderr.contains(words), "expected {words:?}");
-    }
+    outbox.accepts_disorder = false;
+    let ways = ["no sequence", "postroom init", "--mode tail", "--accept-risk order"];
+    outbox.once().exits(1).await?.explains(&ways)?;
+    let exit = outbox.once().args("--accept-risk order").succeeds().await?;
     outbox.ledger.check_exactly_once(&exit.records()?)
 }
 

@@ -117,7 +117,7 @@ async fn the_publication_is_insert_only_and_left_out_for_polling() -> Result<()>
     outbox.init().succeeds().await?;
     assert_eq!(outbox.database.rows(publications).await?, [["postroom_outbox", "t", "f", "f"]]);
 
-    let triggers = outbox.database.count("pg_trigger WHERE NOT tgisinternal").await?;
+    let triggers = outbox.database.count("pg_trigger WHERE tgname = 'postroom_outbox'").await?;
     assert_eq!(triggers, 0, "NOTIFY slows writers, so it is only added on request");
     Ok(())
 }

@@ -88,6 +88,7 @@ async fn cooks_once(
         shard.database.execute(&format!("REPLACE INTO outbox VALUES ({row})")).await?;
         let once =
             shard.command("run --once").flag("--source-name", name).flag("--topic", shop.topic());
+        let once = once.args("--accept-risk source-name");
         once.clone().flag("--to", to).arg("--take-over").succeeds().await?;
         let is_cooked = async || Ok(kitchen.database.count("meals").await? == count);
         consumer.wait_until("the meal is cooked", is_cooked).await?;

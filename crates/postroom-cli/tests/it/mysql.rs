@@ -88,9 +88,10 @@ async fn a_table_with_no_sequence_is_adopted_and_told_how_to_get_order() -> Resu
         outbox.init().succeeds().await?;
     }
     outbox.write(1).await?;
-    let exit = outbox.once().succeeds().await?;
-    assert!(exit.stderr.contains("best effort") && exit.stderr.contains("AUTO_INCREMENT"));
-    let mut records = exit.records()?;
+    outbox.accepts_disorder = false;
+    outbox.once().exits(1).await?.explains(&["no sequence", "AUTO_INCREMENT"])?;
+    outbox.accepts_disorder = true;
+    let mut records = outbox.drain().await?;
 
     outbox.database.execute("ALTER TABLE outbox ADD seq BIGINT AUTO_INCREMENT UNIQUE").await?;
     outbox.write(50).await?;

@@ -106,6 +106,45 @@ async fn order_holds_where_a_snapshot_hides_the_rival_or_the_key_is_renamed() ->
 }
 
 #[tokio::test]
+async fn serializable_writers_that_share_nothing_never_fail() -> Result<()> {
+    let outbox = Outbox::new(Source::Poll).await?;
+    let write = async |key: usize| {
+        let mut session = outbox.database.session().await?;
+        for _ in 0..50 {
+            let insert =
+                insert_sql("outbox", &[outbox.row(&key.to_string()), outbox.row(&key.to_string())]);
+            session.execute(&format!("BEGIN ISOLATION LEVEL SERIALIZABLE; {insert}")).await?;
+            session.execute("COMMIT").await?;
+        }
+        anyhow::Ok(())
+    };
+    futures_util::future::try_join_all((0..8).map(write)).await?;
+    assert_eq!(outbox.row_count().await?, 800);
+    Ok(())
+}
+
+#[tokio::test]
+async fn polling_is_refused_while_the_trigger_cannot_see_the_rows() -> Result<()> {
+    let (cluster, outbox) = (Postgres::shared().await?, Outbox::new(Source::Poll).await?);
+    let role = cluster.create_role("former").await?;
+    let owner = format!("ALTER FUNCTION outbox_postroom_order OWNER TO {role}");
+    outbox.database.execute(&owner).await?;
+    outbox.once().exits(1).await?.explains(&["may not read or change", "postroom init"])?;
+    outbox.init().succeeds().await?;
+    outbox.drain().await?;
+
+    let hide = format!(
+        "{owner}; ALTER TABLE outbox OWNER TO {role}, ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY"
+    );
+    outbox.database.execute(&hide).await?;
+    outbox.once().exits(1).await?.explains(&["may not read or change", "a policy"])?;
+    outbox.database.execute("CREATE POLICY everything ON outbox USING (true)").await?;
+    commit_crosswise(&outbox, "BEGIN", "aggregate_id", "").await?;
+    assert_eq!(values(&outbox.drain().await?), ["1", "2"]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_commit_succeeds_even_if_its_rows_cannot_be_renumbered() -> Result<()> {
     let outbox = Outbox::new(Source::Poll).await?;
     let frozen = "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE division_by_zero; END';

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use testkit::{Record, Row};
 
+use crate::consuming::Kitchen;
 use crate::fixture::{BARE_COLUMNS, Outbox, SMALL_LIMIT, Source, ledger_of};
 
 on_every_database!(events_are_selected_by_time_key_and_type, a_large_replay_is_whole_and_in_order);
@@ -88,4 +89,37 @@ async fn a_replay_that_is_unclear_or_incomplete_says_so() -> Result<()> {
     partial.explains(&[&poison.id])?;
     assert_eq!(outbox.parked().await?, 0);
     ledger_of([&follower, &other]).check_exactly_once(&partial.records()?)
+}
+
+#[tokio::test]
+async fn a_replay_that_an_inbox_would_not_know_again_is_refused() -> Result<()> {
+    let columns = "id int PRIMARY KEY, payload json, sent_at timestamptz";
+    let (outbox, kitchen) =
+        (Outbox::existing(Source::Poll, columns).await?, Kitchen::new(Source::Sqlite).await?);
+    outbox.database.execute(r#"INSERT INTO outbox VALUES (1, '{"b":1,"a":2}')"#).await?;
+    let command = |words| outbox.command(words).flag("--to", kitchen.database.url());
+    command("run --once --consumer kitchen").succeeds().await?;
+    command("replay --all").exits(1).await?.explains(&["\"kitchen\"", "--consumer"])?;
+    let replay = command("replay --all --consumer kitchen");
+    replay.succeeds().await?;
+
+    outbox.database.execute("ALTER TABLE outbox ALTER payload TYPE jsonb").await?;
+    replay.exits(1).await?.explains(&["jsonb", "--trust-ids", "--accept-risk columns"])?;
+    replay.args("--trust-ids --accept-risk columns").succeeds().await?;
+    assert_eq!(kitchen.database.count("inbox").await?, 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_new_event_under_a_dropped_events_id_is_replayed() -> Result<()> {
+    let columns = "id int PRIMARY KEY, payload text, created_at timestamptz DEFAULT now(), sent_at timestamptz";
+    let outbox = Outbox::existing(Source::Poll, columns).await?;
+    outbox.database.execute("INSERT INTO outbox VALUES (1, repeat('x', 200000))").await?;
+    outbox.once().args(SMALL_LIMIT).exits(3).await?;
+    outbox.command("parked drop --id 1").succeeds().await?;
+    assert!(replay(&outbox, "--all").await?.is_empty());
+    outbox.database.execute("TRUNCATE outbox; INSERT INTO outbox VALUES (1, 'new')").await?;
+    outbox.drain().await?;
+    assert_eq!(crate::fixture::values(&replay(&outbox, "--all").await?), ["new"]);
+    Ok(())
 }

@@ -6,7 +6,10 @@ use testkit::{PASSWORD, Postgres, Sandbox, free_port};
 use crate::fixture::{Outbox, Source, postroom};
 
 /// Nothing listens at `SERVER`.
-const MISTYPED: [&str; 18] = [
+const MISTYPED: [&str; 21] = [
+    "postgres://me%3ASECRET@SERVER/db",
+    "mysql://SERVER/db -pSECRET",
+    "sqlite://postgres://me:SECRET@SERVER/db",
     "postgres://SERVER/db&password=SECRET",
     "postgres://SERVER/db;Password=SECRET",
     "postgres://SERVER/db%3Fpassword=SECRET",

@@ -203,3 +203,61 @@ async fn a_commit_that_a_crash_can_undo_is_not_sent() -> Result<()> {
     assert_eq!(outbox.row_count().await?, 3);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_deferred_trigger_that_undoes_marks_stops_the_route() -> Result<()> {
+    let mut outbox = Outbox::new(Source::Poll).await?;
+    let undo = "CREATE FUNCTION undo() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN UPDATE outbox SET published_at = NULL WHERE seq = NEW.seq; RETURN NULL; END';
+        CREATE CONSTRAINT TRIGGER undo AFTER UPDATE ON outbox INITIALLY DEFERRED
+            FOR EACH ROW WHEN (NEW.published_at IS NOT NULL) EXECUTE FUNCTION undo()";
+    outbox.database.execute(undo).await?;
+    outbox.write(1).await?;
+    let exit = outbox.run().exits(1).await?;
+    assert!(exit.records()?.len() <= 1);
+    exit.explains(&["could not be marked"])
+}
+
+/// It locks the later row, and once the relay has tried to mark both, the earlier one.
+async fn the_application_wins_a_row_that_is_being_marked(source: Source) -> Result<()> {
+    let mut outbox = Outbox::new(source).await?;
+    outbox.drain().await?;
+    outbox.write(2).await?;
+    let touch = |seq: u8| format!("UPDATE outbox SET schema_version = 2 WHERE seq = {seq}");
+    let mut application = outbox.database.session().await?;
+    application.execute(&format!("BEGIN; {}", touch(2))).await?;
+    let relay = outbox.run().start().await?;
+    relay.wait_for_records(2).await?;
+    // Longer than PostgreSQL waits before it looks for a deadlock, which it does once.
+    tokio::time::sleep(std::time::Duration::from_millis(1500)).await;
+    application.execute(&format!("{}; COMMIT", touch(1))).await?;
+    outbox.ledger.check_exactly_once(&outbox.finish(relay).await?)
+}
+
+#[tokio::test]
+async fn marking_gives_way_on_postgres() -> Result<()> {
+    the_application_wins_a_row_that_is_being_marked(Source::Tail).await
+}
+
+#[tokio::test]
+async fn marking_gives_way_on_mysql() -> Result<()> {
+    the_application_wins_a_row_that_is_being_marked(Source::MySql).await
+}
+
+#[tokio::test]
+async fn a_route_that_stops_keeping_rows_sends_none_again() -> Result<()> {
+    for flags in ["--on-sent mark", "--mode poll"] {
+        let mut outbox = Outbox::new(Source::Tail).await?;
+        let keep = outbox.once().args("--on-sent keep");
+        outbox.write(3).await?;
+        let mut records = keep.succeeds().await?.records()?;
+        outbox.write(3).await?;
+        let once = outbox.command("run --once --to stdout").args(flags);
+        records.extend(once.succeeds().await?.records()?);
+        outbox.write(3).await?;
+        records.extend(once.succeeds().await?.records()?);
+        outbox.ledger.check_exactly_once(&records)?;
+        assert_eq!(outbox.unsent().await?, 0);
+    }
+    Ok(())
+}

@@ -70,7 +70,8 @@ async fn what_another_route_or_the_application_needs_stays() -> Result<()> {
     outbox.command("teardown --yes").succeeds().await?;
     assert!(outbox.slots().await?.is_empty());
     assert_eq!(publications(&outbox).await?, ["theirs"]);
-    assert_eq!(outbox.database.count("pg_trigger WHERE NOT tgisinternal").await?, 0);
+    let triggers = "SELECT tgname FROM pg_trigger WHERE NOT tgisinternal ORDER BY 1";
+    assert_eq!(outbox.database.column(triggers).await?, ["postroom_order", "postroom_order_again"]);
     Ok(())
 }
 

@@ -64,7 +64,8 @@ async fn so_does_one_in_a_prepared_transaction(source: Source) -> Result<()> {
 }
 
 async fn an_open_transaction_elsewhere_does_not_stop_delivery(source: Source) -> Result<()> {
-    let cluster = Postgres::private().await?;
+    let settings = &["track_activity_query_size = 16kB"];
+    let cluster = Postgres::with(testkit::PostgresOptions { settings, tls: None }).await?;
     let mut outbox = Outbox::on(&cluster, source).await?;
     let relay = outbox.run().start().await?;
     let mut elsewhere = outbox.database.session().await?;

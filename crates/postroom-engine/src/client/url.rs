@@ -45,7 +45,14 @@ impl SecretUrl {
             !is_parameter && !is_in_password && !url[..start].ends_with(['.', '_'])
         };
         let mut secrets = SECRET_NAMES.iter().flat_map(|name| url.match_indices(name));
-        if !secrets.any(is_stray) {
+        let rest = self.split().1.to_ascii_lowercase();
+        let rest = rest.split('?').next().unwrap_or_default();
+        let login = rest.rsplit_once('@').map_or("", |(login, _)| login);
+        // A login that was encoded as a whole, one URL in another, or the mysql client's flag.
+        let is_misplaced = login.contains("%3a") && !login.contains(':')
+            || self.split().0 == "sqlite" && login.contains("://")
+            || self.split().0 != "sqlite" && rest[login.len()..].contains(" -p");
+        if !secrets.any(is_stray) && !is_misplaced {
             return Ok(());
         }
         Err(Error::config("the URL has a password or a token after a wrong separator").with_fix(

@@ -110,6 +110,8 @@ pub(crate) struct Opened {
     pub(crate) maintenance: Option<Box<dyn Maintenance>>,
     pub(crate) warnings: Vec<Finding>,
     pub(crate) hazards: Vec<Hazard>,
+    /// Whether its table was made anew while the state beside it stayed.
+    pub(crate) was_replaced_alone: bool,
     /// Changes to the destination, for the plan.
     pub(crate) steps: Vec<Step>,
     /// For a sink that writes to a database: how many workers it has, and where they look for
@@ -128,7 +130,16 @@ pub(crate) struct Hazard {
 impl Opened {
     pub(crate) fn new(sink: impl Sink + 'static) -> Self {
         let (layout, maintenance, warnings, hazards, steps, workers) = Default::default();
-        Self { sink: Box::new(sink), layout, maintenance, warnings, hazards, steps, workers }
+        Self {
+            sink: Box::new(sink),
+            was_replaced_alone: false,
+            layout,
+            maintenance,
+            warnings,
+            hazards,
+            steps,
+            workers,
+        }
     }
 }
 

@@ -48,7 +48,16 @@ impl Route {
             .iter()
             .map(|record| &record.destination)
             .find(|old| old.address == to.to_string());
-        let mut opened = to.open(recorded.and_then(|recorded| recorded.layout.as_deref())).await?;
+        let layout = recorded.and_then(|recorded| recorded.layout.as_deref());
+        if let Some(other) = layout.and_then(|layout| to.other_recipient(layout))
+            && !route.spec.names_consumer
+        {
+            let problem = format!(
+                "the route sends to {other}, so under another name each event would take effect again"
+            );
+            return Err(Error::failed(problem).with_fix("pass the route's --consumer"));
+        }
+        let mut opened = to.open(layout).await?;
         let pipeline = Pipeline {
             source: &*source,
             sink: &mut *opened.sink,

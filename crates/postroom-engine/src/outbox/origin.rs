@@ -14,7 +14,7 @@ use crate::contract::{
     ReplayFilter, Report, StoreSearch, Teardown,
 };
 use crate::log::postgres::{SlotHealth, names, slot};
-use crate::spec::{OnSent, RouteSpec, Scope};
+use crate::spec::{OnSent, Risk, RouteSpec, Scope};
 use crate::sql::search::SearchHit;
 use crate::sql::{Address, Database, LazyDatabase};
 use crate::store::{Home, RouteRecord, SourceRows, StateTables, Store};
@@ -237,6 +237,11 @@ impl EventRows for OutboxOrigin {
         }
         let mut plan = Plan::new(&self.route);
         start::plan_source_name(&view.db, &view.outbox, now.record, &mut plan).await?;
+        if view.outbox.recorded.has_normalised_payloads() {
+            let problem = "the payloads were changed to jsonb, so an inbox would take older events for new ones";
+            let fix = "replay only later events, or have the inbox run with --trust-ids meanwhile";
+            plan.risk("table", Risk::Columns, problem.to_owned(), fix);
+        }
         plan.refusal().cloned().map_or(Ok(()), Err)?;
         Ok(Box::new(replay::Retained::open(view, &self.route.key, filter).await?))
     }

@@ -298,6 +298,15 @@ impl RecordedLayout {
         })
     }
 
+    /// Whether the payloads have been rewritten as `jsonb`, which gives them other bytes.
+    pub(super) fn has_normalised_payloads(&self) -> bool {
+        const JSONB: u32 = 3802;
+        let is_jsonb = |columns: &Columns| {
+            columns.get(&Role::Payload.to_string()).is_some_and(|c| c.type_oid == JSONB)
+        };
+        is_jsonb(&self.columns) && !self.former.iter().all(is_jsonb)
+    }
+
     /// Whether a column of this type held bytes, at any recorded time.
     pub(super) fn is_binary_type(&self, type_oid: u32) -> bool {
         let mut all = self.former.iter().chain([&self.columns]).flat_map(Columns::values);

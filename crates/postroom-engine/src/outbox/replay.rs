@@ -143,9 +143,15 @@ impl Retained {
     async fn list(&self, part: Part) -> Result<(VecDeque<Handle>, Option<Part>)> {
         let (db, outbox) = (&self.db, &part.outbox);
         let seq = outbox.layout.seq.as_ref().map(|seq| outbox.quote(seq));
+        // Only the database's own clock can show that a row is newer than a dropped event.
+        let created = outbox.layout.created_at.as_ref();
+        let is_stamped = created.is_some_and(|c| c.default.is_some())
+            && outbox.layout.require_zone(created).is_ok();
+        let written =
+            outbox.written_seconds_sql().filter(|_| is_stamped).unwrap_or("NULL".to_owned());
         let after = seq.as_ref().zip(part.after_seq).map(|(seq, n)| format!(" AND {seq} > {n}"));
         let sql = format!(
-            "SELECT {}, {} AS postroom_number FROM {} WHERE {} AND {}{} ORDER BY {}{}",
+            "SELECT {}, {written} AS postroom_written, {} AS postroom_number FROM {} WHERE {} AND {}{} ORDER BY {}{}",
             outbox.listing_sql()?,
             seq.as_deref().unwrap_or("NULL"),
             outbox.quoted_name(),
@@ -166,8 +172,14 @@ impl Retained {
         let undelivered = self.state.parked(&self.key).parked_or_dropped().await?;
         let mut handles = VecDeque::new();
         for row in &rows {
+            let written = row.optional("postroom_written")?.unwrap_or(0.0);
             match outbox.read_listed(row)? {
-                row if undelivered.has(&row.handle, row.event_id.as_deref()) => {
+                row if undelivered.has_row_written(
+                    &row.handle,
+                    row.event_id.as_deref(),
+                    written,
+                ) =>
+                {
                     _ = self.undelivered.fetch_add(1, Relaxed)
                 }
                 row => handles.push_back(row.handle),

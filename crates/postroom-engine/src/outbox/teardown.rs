@@ -122,10 +122,15 @@ async fn plan_publication_and_trigger(
     // In a table of postroom's own it is a part of the table.
     let (found, function) =
         (db.describe(table).await?, format!("{}()", order_trigger::function(table)));
+    // If the table was renamed, the function went with it.
+    let is_unused = format!(
+    "SELECT 1 FROM pg_proc WHERE oid = to_regprocedure({}) AND NOT EXISTS (SELECT FROM pg_trigger
+     WHERE tgfoid = pg_proc.oid AND tgparentid = 0 AND tgrelid <> {})",
+    db.literal(&function),
+    found.as_ref().map_or(0, |found| found.oid)
+);
     if found.as_ref().is_none_or(|found| !roles::has_own_columns(found))
-        && db
-            .is_true(format!("SELECT to_regprocedure({}) IS NOT NULL", db.literal(&function)))
-            .await?
+        && db.has_rows(is_unused).await?
     {
         let sql = briefly_locking(&[
             order_trigger::drop_triggers(table),

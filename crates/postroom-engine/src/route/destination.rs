@@ -63,6 +63,13 @@ pub(super) async fn plan(
             plan.risk("destination", Risk::Durability, problem, &fix);
         }
     }
+    if is_read_again && opened.was_replaced_alone {
+        let problem = "the inbox's table was made anew and the route's position was not, as when only one \
+                   schema is restored, so the inbox may lack events";
+        let fix = "restore the state tables from the same moment, or first move the group's offsets back \
+               to it with Kafka's own tools";
+        plan.risk("destination", Risk::TableReplaced, problem.to_owned(), fix);
+    }
     if route.origin.traits().keeps_topics && opened.workers.is_some() && !is_read_again {
         let problem = "the route's position is not in the inbox's database, so what a restore or a \
                        failover takes from that will not be read again";
@@ -136,7 +143,8 @@ async fn compare_trace(
             "state",
             Risk::LostState,
             problem,
-            "restore the state, or pass the --state that the route had",
+            "restore the state, or pass the --state that the route had; if a consumer's inbox was put back to \
+ before its first run, first move the group's offsets back",
         );
     }
     Ok(())

@@ -53,6 +53,7 @@ pub(crate) struct RouteSpec {
     /// The database for its state, if that isn't left to its origin.
     pub(crate) state: Option<Address>,
     pub(crate) state_schema: Option<String>,
+    pub(crate) names_consumer: bool,
 }
 
 /// A destination that is given by a URL.
@@ -109,6 +110,7 @@ impl RouteSpec {
             accepted_gaps: settings.all(keys::ACCEPT_GAP).flatten().cloned().collect(),
             accepted_risks: settings.all(keys::ACCEPT_RISK).flatten().cloned().collect(),
             state: state.transpose()?,
+            names_consumer: settings.get(keys::CONSUMER).is_some(),
             state_schema: settings.get(keys::STATE_SCHEMA).cloned(),
         })
     }

@@ -89,6 +89,10 @@ pub(super) fn condition(sql: &str) -> Result<String> {
 }
 
 pub(super) fn schema(value: &str) -> Result<String> {
+    if value.contains("://") {
+        return Err(Error::config("this is a URL, and not a schema's name")
+            .with_fix("give a URL to --state"));
+    }
     match table(value)? {
         name if name.schema().is_none() => Ok(name.name().to_owned()),
         _ => Err(Error::config(format!("{value:?} is not a schema's name"))

@@ -133,7 +133,7 @@ impl Writers {
         }
         let problem = "the inbox's database has lost commits, as in a restore or a failover";
         Err(Error::outage(problem)
-            .with_fix("none is needed; the route reads again from its position"))
+            .with_fix("the route reads again from its position; if tables are being restored one by one, stop it and restore again"))
     }
 
     /// Fails unless every commit is there, and the condition that `also` gives holds.

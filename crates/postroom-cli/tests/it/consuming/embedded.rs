@@ -15,7 +15,8 @@ use crate::fixture::{Outbox, Source};
 on_every_database!(it_runs_on_the_services_pool_and_leaves_it_open);
 
 fn to_kitchen<DB: SqlDatabase>(pool: &Pool<DB>, kitchen: &Kitchen) -> Result<Route> {
-    Ok(Route::from_pool(pool.clone()).with("to", kitchen.database.url())?.with("apply", COOK)?)
+    let route = Route::from_pool(pool.clone()).with("accept_risk", "order")?;
+    Ok(route.with("to", kitchen.database.url())?.with("apply", COOK)?)
 }
 
 async fn wait_for(relay: &Relay, state: State) -> Result<()> {

@@ -208,3 +208,30 @@ async fn a_position_that_is_kept_elsewhere_is_warned_of() -> Result<()> {
     assert_eq!(state.value("SELECT sum(next_offset) FROM postroom_positions").await?, "11");
     orders.ledger.check_exactly_once(&kitchen.meals().await?)
 }
+
+#[tokio::test]
+async fn an_inbox_that_is_restored_without_its_position_is_refused() -> Result<()> {
+    let (mut orders, kitchen) = (Orders::new().await?, Kitchen::new(Source::Poll).await?);
+    let once = orders.cooked_by(&kitchen).arg("--once");
+    orders.place(BATCH).await?;
+    once.succeeds().await?;
+    let anew = "ALTER TABLE inbox RENAME TO old; CREATE TABLE inbox (LIKE old INCLUDING ALL)";
+    kitchen.database.execute(anew).await?;
+    for _ in 0..2 {
+        once.exits(1).await?.explains(&[
+            "made anew",
+            "offsets back",
+            "--accept-risk table-replaced",
+        ])?;
+    }
+    once.clone().args("--accept-risk table-replaced").succeeds().await?;
+    once.succeeds().await.map(drop)
+}
+
+#[tokio::test]
+async fn an_inbox_with_a_deferrable_key_is_refused() -> Result<()> {
+    let orders = Orders::new().await?;
+    let kitchen = Kitchen::without_inbox(Source::Poll.database().await?).await?;
+    kitchen.database.execute("CREATE TABLE inbox (message_id text PRIMARY KEY DEFERRABLE)").await?;
+    orders.cooked_by(&kitchen).arg("--once").exits(1).await?.explains(&["deferrable"])
+}

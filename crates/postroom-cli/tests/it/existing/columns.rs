@@ -28,7 +28,25 @@ async fn a_column_that_may_say_whether_or_when_is_refused_until_it_is_explained(
             "'paid', true",
             "--column status=",
         ),
-        ("status text DEFAULT 'PENDING'", "'PENDING'", "'FAILED'", "--unsent-status PENDING"),
+        ("status text DEFAULT 'PENDING'", "'PENDING'", "'ON_HOLD'", "--unsent-status PENDING"),
+        (
+            "processed char(1) DEFAULT 'N'",
+            "'N'",
+            "'Y'",
+            "--column status=processed --unsent-status N --sent-status Y",
+        ),
+        (
+            "sent_at bigint NOT NULL DEFAULT 0, sent boolean",
+            "0, false",
+            "1, false",
+            "--where sent_at=0",
+        ),
+        (
+            "available_at double precision, sent boolean",
+            "0, false",
+            "4e9, false",
+            "--where available_at<1",
+        ),
         (
             "status text DEFAULT 'PENDING', sent_at timestamptz",
             "'PENDING', NULL",
@@ -182,5 +200,31 @@ async fn a_binary_uuid_is_a_key_as_text_on_mysql() -> Result<()> {
         outbox.command("replay --to stdout").flag("--key", KEY).succeeds().await?.records()?.len(),
         1
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_flag_of_letters_is_refused_with_the_flags_that_read_it() -> Result<()> {
+    let columns = "id int PRIMARY KEY, payload text, processed char(1) DEFAULT 'N'";
+    for source in [Source::Poll, Source::MySql] {
+        let outbox = Outbox::existing(source, columns).await?;
+        let exit = outbox.once().args("--column sent_flag=processed").exits(1).await?;
+        exit.explains(&["--column status=processed"])?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn tailing_applies_a_condition_in_the_columns_collation() -> Result<()> {
+    let outbox = Outbox::absent(Source::Tail).await?;
+    let table = "CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+        CREATE TABLE outbox (id int PRIMARY KEY, payload text, kind text COLLATE loose, sent_at timestamptz)";
+    outbox.database.execute(table).await?;
+    outbox.once().args("--where kind<>'private'").succeeds().await?;
+    outbox
+        .database
+        .execute("INSERT INTO outbox VALUES (1, 'a', 'Private'), (2, 'b', 'open')")
+        .await?;
+    assert_eq!(values(&outbox.drain().await?), ["b"]);
     Ok(())
 }

@@ -142,7 +142,11 @@ pub(super) async fn adopted_with(source: Source, marker: &str) -> Result<Outbox>
 
 pub(super) fn route_of(outbox: &Outbox, destination: &str) -> Route {
     let route = Route::default().flag("--from", &outbox.url).flag("--mode", outbox.source.mode());
-    route.flag("--to", destination)
+    route.flag("--to", destination).args(if outbox.accepts_disorder {
+        "--accept-risk order"
+    } else {
+        ""
+    })
 }
 
 /// A connector for the table `orders`, unless `options` name another.

@@ -189,7 +189,8 @@ on_every_database!(an_outboxes_routes_keep_to_one_store);
 
 async fn an_outboxes_routes_keep_to_one_store(source: Source) -> Result<()> {
     let (mut outbox, store) = (Outbox::new(source).await?, Source::Sqlite.database().await?);
-    let usual = Route::default().flag("--from", &outbox.url).args("--to stdout");
+    let usual =
+        Route::default().flag("--from", &outbox.url).args("--to stdout --accept-risk order");
     let remote = usual.clone().flag("--state", store.url());
     remote.is_refused(&["postroom init --state"]).await?;
     postroom("init").flag("--state", store.url()).succeeds().await?;

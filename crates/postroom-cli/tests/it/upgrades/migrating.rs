@@ -90,7 +90,10 @@ async fn a_role_that_may_not_migrate_waits_for_the_owner(source: Source) -> Resu
     let print = if database.is_mysql() { print.flag("--relay-role", role) } else { print };
     let script = print.arg("--print").succeeds().await?.text();
     assert_eq!(everything(&database).await?, before);
-    database.execute(&script).await?;
+    match database.is_mysql() {
+        true => database.execute(&script).await?,
+        false => testkit::Postgres::shared().await?.psql(&database, &script).await?,
+    }
     Fresh::new(source).await?.check_migrated(&database).await?;
     released.check_first_run().await?;
     released.check_retry().await

@@ -86,6 +86,15 @@ fn asks_for_tls(options: &Options) -> bool {
 }
 
 fn check_option(name: &str, value: &str, required: &[Requirement]) -> Result<()> {
+    // librdkafka would quote the whole value in its refusal.
+    if !["config", "password", "secret"].iter().any(|word| name.ends_with(word))
+        && ["password=", "secret=", "key.pem="].iter().any(|word| value.contains(word))
+    {
+        return Err(Error::config(format!(
+            "the value of Kafka option `{name}` has another option in it"
+        ))
+        .with_fix("give each option a flag of its own, or a line in a config file"));
+    }
     match requirement(name, required) {
         Some((_, allowed, _)) if allowed.contains(&value) => return Ok(()),
         Some((.., stake)) => {
@@ -173,6 +182,16 @@ mod tests {
             assert_eq!(check_options(&options, &[]).is_ok(), is_accepted, "{protocol}");
         }
         assert_eq!(client_config("a:1", &[], &options, &[]).get("ssl.ca.location"), Some("ca.pem"));
+    }
+
+    #[test]
+    fn options_that_are_joined_into_one_are_refused_unseen() {
+        for name in ["security.protocol", "sasl.mechanism", "sasl.username"] {
+            for value in ["PLAIN,sasl.password=hunter2", "PLAIN sasl.password=hunter2"] {
+                let error = check_option(name, value, &[]).unwrap_err().to_string();
+                assert!(error.contains("another option") && !error.contains("hunter2"));
+            }
+        }
     }
 
     #[test]

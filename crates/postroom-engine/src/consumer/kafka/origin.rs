@@ -56,7 +56,10 @@ impl KafkaOrigin {
                 plan.note("offsets", [Finding::warning(problem, "none is needed")]);
             }
             Some(problem) => {
-                let afterwards = "if Kafka still has them, reset the group's offsets instead";
+                let afterwards = match gaps.iter().all(|gap| gap.cause == Cause::Recreated) {
+                    true => "it then reads the new topic from its start",
+                    false => "if Kafka still has them, reset the group's offsets instead",
+                };
                 plan.gap("offsets", &continuity::name(&gaps), problem, afterwards);
             }
         }

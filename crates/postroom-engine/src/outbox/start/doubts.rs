@@ -22,6 +22,9 @@ const NO_ROLE: &str =
     "abandon cancel block dead fail discard skip deleted expir pending seconds millis minutes";
 /// These count or name something instead.
 const OTHER_MEANINGS: &str = "count attempts retries id by reason error";
+/// Statuses of rows that nobody expects to be sent.
+const ENDINGS: &str =
+    "'failed', 'dead', 'cancelled', 'canceled', 'discarded', 'skipped', 'expired'";
 /// Only some rows are looked at, as the table may be huge.
 const ROWS_SAMPLED: usize = 10_000;
 
@@ -115,7 +118,9 @@ fn of_unused(column: &Column, outbox: &Outbox, mapping: &Mapping) -> Option<(Str
     let (name, layout) = (&column.name, &outbox.layout);
     let is_used = Role::iter()
         .any(|role| layout.column(role).is_some_and(|other| other.name == *name))
-        || outbox.filter_columns().any(|other| other.name == *name)
+        // The user has chosen among the columns that have a name for the role.
+|| mapping.columns.iter().any(|(role, chosen)| role.is_usual_name(name) && role.is_usual_name(chosen))
+|| outbox.filter_columns().any(|other| other.name == *name)
         || Library::of(&outbox.table).is_bookkeeping(name);
     let role =
         hint(column, outbox.dialect().syntax().time_of(column).is_some()).filter(|_| !is_used)?;
@@ -158,11 +163,14 @@ async fn of_status(
     let sent_elsewhere = markers.iter().find(|marker| marker.is_time());
     let sent_elsewhere = sent_elsewhere
         .map(|time| format!("{} AND {}", time.sent_sql(dialect), status.unsent_sql(dialect)));
+    let text = format!("lower(trim(CAST({} AS char(20))))", outbox.quote(&status.column));
+    let is_unknown =
+        status.strange_sql(dialect).map(|sql| format!("{sql} AND {text} NOT IN ({ENDINGS})"));
     let problem = if status.statuses().is_some_and(|(unsent, _)| unsent.is_none()) {
         format!("column \"{name}\" has no default, so it is unclear which status means unsent")
     } else if !is_asked_for && status.check().is_ok() && !status.has_usual_statuses() {
         format!("column \"{name}\" may not say whether a row was sent, and would be overwritten")
-    } else if let Some(value) = sample(db, outbox, status, status.strange_sql(dialect)).await? {
+    } else if let Some(value) = sample(db, outbox, status, is_unknown).await? {
         format!("rows with status {value:?} would never be sent")
     } else if let Some(value) = sample(db, outbox, status, sent_elsewhere).await? {
         format!(

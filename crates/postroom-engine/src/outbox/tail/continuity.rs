@@ -122,7 +122,13 @@ impl Continuity<'_> {
                 }
             } else {
                 let problem = format!("{gap}; recovering from the table");
-                plan.note("slot", [Finding::warning(problem, "none is needed")]);
+                plan.note(
+                    "slot",
+                    [Finding::warning(
+                        problem,
+                        "none is needed: the relay recovers from the table when it starts",
+                    )],
+                );
             }
             let phase = if recorded.phase == Phase::Skip { Phase::Skip } else { Phase::Drain };
             // The table and the old slot overlap, and only the table has the missed rows in order.

@@ -27,10 +27,12 @@ const SHORTEST_REST: Duration = Duration::from_secs(1);
 /// Looks get one part in this many of the time, since without an index each reads the whole table.
 const LOOK_TIME_SHARE: u32 = 30;
 
+/// A look that is under way, and the rows that the stream has sent since it began.
+type Look = (Errand<(Listing, Duration)>, HashSet<String>);
+
 pub(super) struct TableRows<'a> {
     reader: &'a Reader,
-    /// A look that is under way, and the rows that the stream has sent since it began.
-    look: Option<(Errand<(Listing, Duration)>, HashSet<String>)>,
+    look: Option<Look>,
     ordinary: VecDeque<ListedRow>,
     /// The locators of those of them that aren't struck off.
     unsent: HashSet<String>,

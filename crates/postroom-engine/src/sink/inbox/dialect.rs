@@ -2,8 +2,9 @@
 
 use postroom::Dialect;
 
-use crate::sql::DialectExt;
 use crate::sql::postgres::briefly_locking;
+use crate::sql::{Database, DialectExt, Table};
+use crate::{Error, Result};
 
 const FLUSH_AT_COMMIT: &str =
     "SET GLOBAL innodb_flush_log_at_trx_commit = 1, and keep that in the server's config";
@@ -13,6 +14,8 @@ pub(super) fn of(dialect: Dialect) -> &'static InboxDialect {
 }
 
 pub(super) struct InboxDialect {
+    position_table_ids: Option<&'static str>,
+    deferrable_keys: Option<fn(&Table) -> String>,
     /// Run on each of the workers' connections.
     pub(super) session_limits: Option<&'static str>,
     /// Instead of the driver's own BEGIN.
@@ -89,6 +92,10 @@ const STANDARD: Lexicon = Lexicon {
 };
 
 const POSTGRES: InboxDialect = InboxDialect {
+    position_table_ids: Some("SELECT oid FROM pg_class WHERE relname = 'postroom_positions' ORDER BY 1"),
+    deferrable_keys: Some(|table| {
+        format!("SELECT 1 FROM pg_index WHERE indrelid = {} AND indisunique AND NOT indimmediate", table.oid)
+    }),
     session_limits: None,
     begin: None,
     // A statement or a connection that is given up on would otherwise stay, and hold its claims.
@@ -133,6 +140,8 @@ const POSTGRES: InboxDialect = InboxDialect {
 };
 
 const MYSQL: InboxDialect = InboxDialect {
+    position_table_ids: None,
+    deferrable_keys: None,
     // MySQL would wait a day or more for a locked table, and eight hours for a client that has vanished.
     // The second limit applies to idle connections too, so it is longer than the pool keeps one.
     // Without the casts MySQL refuses the values' type, though MariaDB takes it.
@@ -189,6 +198,8 @@ const MYSQL: InboxDialect = InboxDialect {
 };
 
 const SQLITE: InboxDialect = InboxDialect {
+    position_table_ids: None,
+    deferrable_keys: None,
     session_limits: None,
     // A transaction that starts by reading can't wait for the write lock later.
     begin: Some("BEGIN IMMEDIATE"),
@@ -205,3 +216,23 @@ const SQLITE: InboxDialect = InboxDialect {
     batch: Batch::RowId,
     lexicon: Lexicon { has_named_placeholders: true, ..STANDARD },
 };
+
+/// The inbox's id, and then those of the tables that hold positions. Only PostgreSQL has any, and
+/// only there can those be in another schema, which a backup may leave out.
+pub(super) async fn table_ids(db: &Database, inbox: &Table) -> Result<Vec<u32>> {
+    let Some(sql) = of(db.dialect()).position_table_ids else { return Ok(Vec::new()) };
+    Ok([inbox.oid].into_iter().chain(db.values(sql).await?).collect())
+}
+
+/// A claim must fail at its insert, and not at the commit.
+pub(super) async fn require_immediate_keys(db: &Database, inbox: &Table) -> Result<()> {
+    let Some(deferrable) = of(db.dialect()).deferrable_keys else { return Ok(()) };
+    if !db.has_rows(deferrable(inbox)).await? {
+        return Ok(());
+    }
+    let problem = format!(
+        "inbox table \"{}\" has a deferrable key, which can't tell a repeat in time",
+        inbox.name
+    );
+    Err(Error::failed(problem).with_fix("create that key anew, without DEFERRABLE"))
+}

@@ -18,6 +18,9 @@ const ID_COLUMNS: [&str; 5] = ["event_id", "message_id", "eventid", "messageid",
 pub(super) struct InboxLayout {
     pub(super) table: Table,
     claim: ClaimColumns,
+    /// Whether another table has taken its name while the positions stayed, as when only the
+    /// application's schema is restored.
+    pub(super) was_replaced_alone: bool,
 }
 
 /// Routes record this as JSON.
@@ -31,6 +34,9 @@ struct ClaimColumns {
     has_processed_at: bool,
     /// The name in the claims, if they have a column for it.
     consumer: Option<String>,
+    /// On PostgreSQL, the ids of the inbox and of the tables that hold positions.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    table_ids: Vec<u32>,
 }
 
 /// The other consumer whose claims a route has been making, if it has.
@@ -70,7 +76,13 @@ impl InboxLayout {
         let consumer_column = consumer_column.transpose()?;
         let has_consumer = consumer_column.is_some()
             || has("consumer") && recorded.as_ref().is_none_or(|old| old.has_consumer);
+        let table_ids = super::dialect::table_ids(db, &table).await?;
+        let old_ids = recorded.as_ref().and_then(|old| old.table_ids.split_first());
+        let was_replaced_alone = old_ids.is_some_and(|(inbox, positions)| {
+            *inbox != table.oid && table_ids.iter().skip(1).any(|id| positions.contains(id))
+        });
         let claim = ClaimColumns {
+            table_ids,
             id: id.ok_or_else(|| {
                 Error::failed(format!("inbox table \"{name}\" has no column for the event's id"))
                     .with_fix("it needs a unique `event_id` or `message_id`")
@@ -82,8 +94,9 @@ impl InboxLayout {
                 && (spec.retention.is_some()
                     || recorded.as_ref().is_none_or(|old| old.has_processed_at)),
         };
-        let layout = Self { table, claim };
+        let layout = Self { table, claim, was_replaced_alone };
         layout.require_unique(name, recorded.is_some())?;
+        super::dialect::require_immediate_keys(db, &layout.table).await?;
         layout.require_distinct_ids(db, &spec.consumer).await?;
         Ok(layout)
     }

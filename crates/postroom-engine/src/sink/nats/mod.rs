@@ -75,7 +75,7 @@ impl Nats {
         let mut ack = request(client, record, "").await?;
         if ack.duplicate {
             let payload = record.value.clone().unwrap_or_default();
-            let own = repeat::fingerprint(&message::headers(record, ""), payload);
+            let own = repeat::fingerprint(&record.topic, &message::headers(record, ""), payload);
             if repeat::stored_fingerprint(client, &ack).await.as_ref() != Some(&own) {
                 ack = request(client, record, &format!("#{own}")).await?;
             }

@@ -12,10 +12,11 @@ use crate::sink::remote::KEY_HEADER;
 /// A user who may not ask gets no answer at all.
 const FETCH_TIME_LIMIT: Duration = Duration::from_secs(1);
 
-/// As an inbox has it, but of the headers as they are encoded.
-pub(super) fn fingerprint(headers: &HeaderMap, payload: Bytes) -> String {
+/// As an inbox has it, but of the headers as they are encoded. The subject counts too, since
+/// another has other consumers.
+pub(super) fn fingerprint(subject: &str, headers: &HeaderMap, payload: Bytes) -> String {
     let last = |name| headers.get_last(name).map_or(String::new(), ToString::to_string);
-    let event = Received::new(last(header::ID), "")
+    let event = Received::new(format!("{subject} {}", last(header::ID)), "")
         .with_key(last(KEY_HEADER))
         .with_header(header::TYPE, last(header::TYPE))
         .with_payload(payload);
@@ -29,5 +30,5 @@ pub(super) async fn stored_fingerprint(client: &Client, duplicate: &PublishAck) 
         stream.ok()?.get_raw_message(duplicate.sequence).await.ok()
     };
     let stored = tokio::time::timeout(FETCH_TIME_LIMIT, fetch).await.ok()??;
-    Some(fingerprint(&stored.headers, stored.payload))
+    Some(fingerprint(&stored.subject, &stored.headers, stored.payload))
 }

@@ -1,6 +1,6 @@
 //! Which rows of a source belong to events that are parked, or were dropped.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::{ParkedTable, RowLink};
 use crate::Result;
@@ -26,7 +26,8 @@ pub(crate) struct Unlinked {
 /// has each of them that hasn't been delivered.
 #[derive(Default)]
 pub(crate) struct Undelivered {
-    event_ids: HashSet<String>,
+    /// With the time after which a row with that id is another event.
+    event_ids: HashMap<String, f64>,
     rows: HashSet<String>,
 }
 
@@ -34,14 +35,29 @@ impl Undelivered {
     async fn read(tables: &StateTables, sql: String) -> Result<Self> {
         let mut all = Self::default();
         for row in tables.db.query(sql).await? {
-            all.event_ids.extend(row.optional("event_id")?);
+            if let Some(id) = row.optional("event_id")? {
+                let (until, latest) =
+                    (row.optional("until_seconds")?, all.event_ids.entry(id).or_default());
+                *latest = latest.max(until.unwrap_or(f64::INFINITY));
+            }
             all.rows.extend(row.optional("outbox_row")?);
         }
         Ok(all)
     }
 
     pub(crate) fn has(&self, handle: &str, event_id: Option<&str>) -> bool {
-        self.rows.contains(handle) || event_id.is_some_and(|id| self.event_ids.contains(id))
+        self.has_row_written(handle, event_id, 0.0)
+    }
+
+    /// `written` is in seconds since 1970.
+    pub(crate) fn has_row_written(
+        &self,
+        handle: &str,
+        event_id: Option<&str>,
+        written: f64,
+    ) -> bool {
+        let until = event_id.and_then(|id| self.event_ids.get(id));
+        self.rows.contains(handle) || until.is_some_and(|until| written <= *until)
     }
 }
 
@@ -51,7 +67,9 @@ impl StateTables {
         let keys = self.readers_of(table).await?;
         let keys = super::list_sql(keys.iter().map(|record| self.key_sql(&record.key)));
         let parked = self.quoted(PARKED);
-        let sql = format!("SELECT event_id, outbox_row FROM {parked} WHERE route IN ({keys})");
+        let sql = format!(
+            "SELECT event_id, outbox_row, NULL AS until_seconds FROM {parked} WHERE route IN ({keys})"
+        );
         Undelivered::read(self, sql).await
     }
 
@@ -70,8 +88,9 @@ impl ParkedTable {
     /// In one statement, since dropping moves an event from the one table to the other.
     pub(crate) async fn parked_or_dropped(&self) -> Result<Undelivered> {
         let sql = format!(
-            "SELECT event_id, outbox_row {} UNION ALL SELECT event_id, NULL FROM {} WHERE route = {}",
+            "SELECT event_id, outbox_row, NULL AS until_seconds {} UNION ALL SELECT event_id, NULL, {} FROM {} WHERE route = {}",
             self.own_sql(),
+            self.db.syntax().epoch_seconds("dropped_at"),
             self.tables.quoted(DROPPED),
             self.route
         );
