@@ -112,6 +112,8 @@ pub(crate) struct Opened {
     pub(crate) hazards: Vec<Hazard>,
     /// Whether its table was made anew while the state beside it stayed.
     pub(crate) was_replaced_alone: bool,
+    /// Whether its claims don't say whose they are.
+    pub(crate) serves_one_consumer: bool,
     /// Changes to the destination, for the plan.
     pub(crate) steps: Vec<Step>,
     /// For a sink that writes to a database: how many workers it has, and where they look for
@@ -133,6 +135,7 @@ impl Opened {
         Self {
             sink: Box::new(sink),
             was_replaced_alone: false,
+            serves_one_consumer: false,
             layout,
             maintenance,
             warnings,

@@ -63,6 +63,9 @@ pub(super) async fn plan(
             plan.risk("destination", Risk::Durability, problem, &fix);
         }
     }
+    if is_read_again && opened.serves_one_consumer && state.record.is_none() {
+        require_sole_reader(route, to, state, plan).await?;
+    }
     if is_read_again && opened.was_replaced_alone {
         let problem = "the inbox's table was made anew and the route's position was not, as when only one \
                    schema is restored, so the inbox may lack events";
@@ -97,6 +100,34 @@ pub(super) async fn plan(
     if let Some(trace) = traces.into_iter().find(|trace| !trace.has_store && state.store.is_none())
     {
         record.id = trace.id;
+    }
+    Ok(())
+}
+
+/// For a new route into an inbox whose claims don't name their consumer.
+async fn require_sole_reader(
+    route: &ResolvedRoute,
+    to: &dyn Destination,
+    state: &FoundState,
+    plan: &mut Plan,
+) -> Result<()> {
+    let Some(tables) = state.tables() else { return Ok(()) };
+    let topics = route.origin.topics(state.outlook()).await?;
+    for other in tables.records().await? {
+        if !is_same(&other.destination, to, state.is_in_destination).await {
+            continue;
+        }
+        let positions = tables.positions(&other.key).await?;
+        if let Some((topic, _)) = positions.keys().find(|(topic, _)| topics.contains(topic)) {
+            let problem = format!(
+                "route \"{}\" claims the events of {topic:?} in this inbox, which has no column for the \
+                 consumer, so this route would take them for repeats",
+                other.key
+            );
+            let fix =
+                "give it an inbox of its own, with `postroom init URL --inbox --inbox-table NAME`";
+            plan.risk("destination", Risk::SharedInbox, problem, fix);
+        }
     }
     Ok(())
 }

@@ -55,4 +55,6 @@ pub(crate) enum Risk {
     TableReplaced,
     /// A crash can undo what a database has acknowledged.
     Durability,
+    /// Another group's claims would pass for this one's.
+    SharedInbox,
 }

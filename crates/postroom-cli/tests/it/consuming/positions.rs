@@ -235,3 +235,22 @@ async fn an_inbox_with_a_deferrable_key_is_refused() -> Result<()> {
     kitchen.database.execute("CREATE TABLE inbox (message_id text PRIMARY KEY DEFERRABLE)").await?;
     orders.cooked_by(&kitchen).arg("--once").exits(1).await?.explains(&["deferrable"])
 }
+
+#[tokio::test]
+async fn a_second_group_is_refused_an_inbox_that_serves_one_consumer() -> Result<()> {
+    let mut orders = Orders::new().await?;
+    let kitchen = Kitchen::without_inbox(Source::Poll.database().await?).await?;
+    kitchen.database.execute("CREATE TABLE inbox (message_id text PRIMARY KEY)").await?;
+    orders.place(BATCH).await?;
+    orders.cooked_by(&kitchen).arg("--once").succeeds().await?;
+    let second = postroom("run --once --group second --apply")
+        .arg("SELECT 1")
+        .flag("--from", orders.kafka.url())
+        .flag("--subscribe", orders.topic())
+        .flag("--to", kitchen.database.url());
+    second
+        .exits(1)
+        .await?
+        .explains(&["no column for the consumer", "--accept-risk shared-inbox"])?;
+    second.args("--accept-risk shared-inbox").succeeds().await.map(drop)
+}

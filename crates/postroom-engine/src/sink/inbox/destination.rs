@@ -53,6 +53,7 @@ async fn open_with<DB: Driver>(
         workers: Some((workers, shared.writers.clone())),
         layout: Some(layout.to_json()),
         was_replaced_alone: layout.was_replaced_alone,
+        serves_one_consumer: layout.consumer_column().is_none(),
         maintenance: purge.map(|purge| Box::new(purge) as Box<dyn Maintenance>),
         warnings: Vec::from_iter(too_many),
         ..Opened::new(InboxSink::start(pool, &effect, workers, shared))

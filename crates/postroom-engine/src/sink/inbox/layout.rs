@@ -101,7 +101,7 @@ impl InboxLayout {
         Ok(layout)
     }
 
-    fn consumer_column(&self) -> Option<&str> {
+    pub(super) fn consumer_column(&self) -> Option<&str> {
         let name = self.claim.consumer_column.as_deref().unwrap_or("consumer");
         self.claim.has_consumer.then_some(name)
     }
