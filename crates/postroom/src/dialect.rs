@@ -22,6 +22,7 @@ impl Dialect {
             Self::Sqlite => sqlite,
         }
     }
+
     /// Quotes a name, so that it means itself whatever it holds.
     #[doc(hidden)]
     pub fn identifier(self, name: &str) -> String {

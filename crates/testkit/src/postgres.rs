@@ -57,7 +57,9 @@ pub struct PostgresOptions<'a> {
 impl Postgres {
     pub async fn shared() -> Result<&'static Self> {
         static SHARED: OnceCell<Postgres> = OnceCell::const_new();
-        SHARED.get_or_try_init(Self::private).await
+        // It gathers a thousand databases, and autovacuum would start a worker for each every minute.
+        let settings = &["autovacuum = off", "full_page_writes = off"];
+        SHARED.get_or_try_init(|| Self::with(PostgresOptions { settings, tls: None })).await
     }
 
     pub async fn private() -> Result<Self> {

@@ -138,6 +138,7 @@ fn lifetime(part: Part) -> Duration {
         false => Duration::from_micros(fastrand::u64(LIFETIME_US)),
     }
 }
+
 /// How a value is written on the command line.
 fn word(value: impl ValueEnum) -> String {
     value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()

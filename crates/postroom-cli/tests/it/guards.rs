@@ -156,11 +156,13 @@ async fn a_further_route_may_tail_if_it_keeps_the_rows() -> Result<()> {
 }
 
 #[tokio::test]
-async fn beginning_to_mark_rows_that_were_kept_meets_the_backlog_guard() -> Result<()> {
+async fn beginning_to_mark_sends_no_rows_that_were_passed_over() -> Result<()> {
     let mut outbox = table_with_marker(Source::Tail).await?;
     outbox.write(10_001).await?;
     outbox.once().args("--on-sent keep --start now").succeeds().await?;
-    outbox.once().args("--on-sent mark").exits(1).await?.explains(&["--start now"])
+    assert!(outbox.once().args("--on-sent mark").succeeds().await?.records()?.is_empty());
+    assert_eq!(outbox.unsent().await?, 0);
+    Ok(())
 }
 
 #[tokio::test]

@@ -177,6 +177,7 @@ impl Plan {
     pub(crate) fn refusal(&self) -> Option<&Error> {
         self.refusals.iter().min_by_key(|refusal| refusal.is_outage())
     }
+
     pub(crate) fn refusals(&self) -> &[Error] {
         &self.refusals
     }

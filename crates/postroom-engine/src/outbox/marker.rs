@@ -145,18 +145,21 @@ impl Marker {
     pub(crate) fn check(&self) -> Result<()> {
         let name = &self.column.name;
         let other_way = "or pass `--column status=` if it says nothing about sending";
+        let is_no_flag =
+            matches!(self.column.kind, Kind::Text | Kind::Time | Kind::Bytes | Kind::Uuid);
         match &self.style {
-Style::Flag if matches!(self.column.kind, Kind::Text | Kind::Time | Kind::Bytes | Kind::Uuid) => Err(Error::failed(format!(
-    "column \"{name}\" is no boolean or number, so it is unclear which value means sent"
-))
-.with_fix(format!(
-    "pass `--column sent_flag=` and --column status={name} --unsent-status VALUE --sent-status VALUE"
-))),
-Style::Time if !self.column.nullable => Err(Error::failed(format!(
-    "column \"{name}\" can't be NULL, which is what an unsent row has for its sent time"
-))
-.with_fix("pass `--column sent_at=`, and pick the unsent rows with --where")),
-Style::Status { unsent: None, .. } => Err(Error::failed(format!(
+            Style::Flag if is_no_flag => Err(Error::failed(format!(
+                "column \"{name}\" is no boolean or number, so it is unclear which value means sent"
+            ))
+            .with_fix(format!(
+                "pass `--column sent_flag=` and --column status={name} --unsent-status VALUE \
+                 --sent-status VALUE"
+            ))),
+            Style::Time if !self.column.nullable => Err(Error::failed(format!(
+                "column \"{name}\" can't be NULL, which is what an unsent row has for its sent time"
+            ))
+            .with_fix("pass `--column sent_at=`, and pick the unsent rows with --where")),
+            Style::Status { unsent: None, .. } => Err(Error::failed(format!(
                 "column \"{name}\" has no default, so it is unclear which status means unsent"
             ))
             .with_fix(format!("pass --unsent-status VALUE, {other_way}"))),

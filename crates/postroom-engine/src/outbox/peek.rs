@@ -21,8 +21,14 @@ pub(super) async fn write_rows(
     outbox.layout.markers.iter().take(1).try_for_each(|marker| marker.check())?;
     let select = match outbox.any_fallen_due_sql(condition) {
         Some(any) if db.has_rows(&any).await? => {
-            let condition = format!("{condition} AND {}", outbox.is_due_sql());
-            outbox.select_with(&condition, &outbox.mixed_order_sql(), Some(limit as usize), &[])
+            let mut due = format!("{condition} AND {}", outbox.is_due_sql());
+            if outbox.layout.handle.is_some() {
+                let first = outbox.list_due(db, condition, limit as usize).await?;
+                if !first.is_empty() {
+                    due = outbox.is_among(first.iter())?;
+                }
+            }
+            outbox.select_with(&due, &outbox.mixed_order_sql(), Some(limit as usize), &[])
         }
         _ => outbox.select_untimed(condition, Some(limit as usize)),
     };

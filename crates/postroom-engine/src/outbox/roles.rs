@@ -116,6 +116,7 @@ impl Role {
             .flat_map(|names| names.split(' '))
             .any(|usual| usual == squash(name))
     }
+
     /// Groups of names, likeliest first. Two columns that match in one group are ambiguous.
     fn usual_names(self) -> &'static [&'static str] {
         match self {

@@ -124,11 +124,11 @@ async fn plan_publication_and_trigger(
         (db.describe(table).await?, format!("{}()", order_trigger::function(table)));
     // If the table was renamed, the function went with it.
     let is_unused = format!(
-    "SELECT 1 FROM pg_proc WHERE oid = to_regprocedure({}) AND NOT EXISTS (SELECT FROM pg_trigger
-     WHERE tgfoid = pg_proc.oid AND tgparentid = 0 AND tgrelid <> {})",
-    db.literal(&function),
-    found.as_ref().map_or(0, |found| found.oid)
-);
+        "SELECT 1 FROM pg_proc WHERE oid = to_regprocedure({}) AND NOT EXISTS (
+         SELECT FROM pg_trigger WHERE tgfoid = pg_proc.oid AND tgparentid = 0 AND tgrelid <> {})",
+        db.literal(&function),
+        found.as_ref().map_or(0, |found| found.oid)
+    );
     if found.as_ref().is_none_or(|found| !roles::has_own_columns(found))
         && db.has_rows(is_unused).await?
     {

@@ -5,8 +5,12 @@
 //! was written after it fell due. So a key's order is the same whether or not the relay was running.
 //! Every other row keeps the place of its `seq`.
 
-use super::Outbox;
-use crate::sql::{Column, DialectExt, Kind};
+use std::collections::BinaryHeap;
+use std::ops::ControlFlow;
+
+use super::{Handle, Outbox};
+use crate::sql::{Column, Database, DialectExt, Fields, Kind};
+use crate::{Error, Result};
 
 const SHORTEST_DELAY_SECONDS: f64 = 0.5;
 /// Where every row is timed and `created_at` is the start of its transaction, which may be long.
@@ -90,7 +94,39 @@ impl Outbox {
     }
 
     /// The handles of the first due rows that meet `condition`. It reads no row that is still early.
-    pub(super) fn list_due_sql(&self, condition: &str, limit: usize) -> crate::Result<String> {
+    ///
+    /// It sorts as [`merged_order`] does, but here: MariaDB takes quadratic time for a running maximum.
+    pub(super) async fn list_due(
+        &self,
+        db: &Database,
+        condition: &str,
+        limit: usize,
+    ) -> Result<Vec<Handle>> {
+        let (mut first, mut latest, mut place) = (BinaryHeap::new(), 0, 0_u64);
+        let mut add = |row: Fields| -> Result<()> {
+            let micros = |name| -> Result<i64> {
+                Ok(row.optional(name)?.map_or(0, |seconds: f64| (seconds * 1e6).round() as i64))
+            };
+            (latest, place) = (micros("postroom_written")?.max(latest), place + 1);
+            let handle = self.require_handle(row.optional("postroom_handle")?)?;
+            first.push((micros("postroom_until")?.max(latest), place, handle));
+            if first.len() > limit {
+                first.pop();
+            }
+            Ok(())
+        };
+        let mut added = Ok(());
+        let mut take = |row| {
+            added = add(row);
+            if added.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        };
+        db.scan(db.reading_bytes(&self.due_rows_sql(condition, limit)?), &mut take).await?;
+        added?;
+        Ok(first.into_sorted_vec().into_iter().map(|(_, _, handle)| handle).collect())
+    }
+
+    /// The times of the first untimed rows and of all that have fallen due, in the order of writing.
+    fn due_rows_sql(&self, condition: &str, limit: usize) -> Result<String> {
         let (written, until) = (self.written_seconds_sql(), self.delayed_until_sql());
         let place = self.layout.seq.as_ref().map(|seq| self.quote(seq)).or(written.clone());
         let rows = format!(
@@ -103,13 +139,12 @@ impl Outbox {
             self.quoted_name(),
         );
         Ok(format!(
-            "SELECT postroom_handle FROM (
+            "SELECT postroom_handle, postroom_written, postroom_until FROM (
                  SELECT * FROM ({rows} {} ORDER BY {} LIMIT {limit}) AS untimed UNION ALL {rows} {}
-             ) AS due ORDER BY {} LIMIT {limit}",
+             ) AS due ORDER BY postroom_place",
             self.is_untimed_sql(),
             self.untimed_order_sql(),
             self.has_fallen_due_sql().as_deref().unwrap_or("1 = 0"),
-            merged_order("postroom_until", "postroom_written", "postroom_place"),
         ))
     }
 
@@ -123,8 +158,8 @@ impl Outbox {
         ))
     }
 
-    pub(super) fn cannot_delay(&self) -> crate::Error {
-        crate::Error::failed(format!(
+    pub(super) fn cannot_delay(&self) -> Error {
+        Error::failed(format!(
             "table \"{}\" has a delayed event, and a route that marks no rows couldn't tell later whether it has sent that",
             self.table.name
         ))
@@ -146,6 +181,7 @@ impl Outbox {
 
 /// A row is written no earlier than any before it was, though its own time may be its transaction's.
 fn merged_order(until: &str, written: &str, order: &str) -> String {
-    let latest = format!("coalesce(max({written}) OVER (ORDER BY {order}), 0)");
+    let latest =
+        format!("coalesce(max({written}) OVER (ORDER BY {order} ROWS UNBOUNDED PRECEDING), 0)");
     format!("CASE WHEN {until} > {latest} THEN {until} ELSE {latest} END, {order}")
 }

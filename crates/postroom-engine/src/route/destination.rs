@@ -117,8 +117,8 @@ async fn require_sole_reader(
         if !is_same(&other.destination, to, state.is_in_destination).await {
             continue;
         }
-        let positions = tables.positions(&other.key).await?;
-        if let Some((topic, _)) = positions.keys().find(|(topic, _)| topics.contains(topic)) {
+        let streams = tables.streams_read(&other.key).await?;
+        if let Some(topic) = streams.iter().find(|stream| topics.contains(stream)) {
             let problem = format!(
                 "route \"{}\" claims the events of {topic:?} in this inbox, which has no column for the \
                  consumer, so this route would take them for repeats",

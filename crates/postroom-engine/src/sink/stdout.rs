@@ -45,6 +45,7 @@ impl Destination for Stdout {
         let scopes = &[Scope::SizeLimit, Scope::Topics, Scope::NoEffects, Scope::Claims];
         DestinationTraits { scopes, drops_repeats: false, is_shared: false }
     }
+
     async fn open(&self, _: Option<&str>) -> Result<Opened> {
         let mut output = Output::open().map_err(unwritable)?;
         let (sender, shipments) = mpsc::channel::<(Shipment, oneshot::Sender<Vec<Answer>>)>();

@@ -38,6 +38,7 @@ impl<'a> Home<'a> {
             _ => Ok(()),
         }
     }
+
     /// The tables that the route has, or else the place where it would get them.
     pub(crate) async fn find(&self) -> Result<StateTables> {
         let location = dialect::of(self.db.dialect()).locate(self).await?;

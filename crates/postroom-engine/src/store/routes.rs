@@ -3,7 +3,7 @@
 use postroom::TableName;
 
 use super::record::Columns;
-use super::schema::{DROPPED, PARKED, ROUTES, table_names, written_tables};
+use super::schema::{DROPPED, PARKED, POSITIONS, ROUTES, table_names, written_tables};
 use super::{RouteRecord, StateTables};
 use crate::sql::Fields;
 use crate::{Error, Result};
@@ -56,6 +56,16 @@ impl StateTables {
     /// Every route of this schema.
     pub(crate) async fn records(&self) -> Result<Vec<RouteRecord>> {
         self.records_where("1 = 1").await
+    }
+
+    /// The streams in which the route has a position.
+    pub(crate) async fn streams_read(&self, key: &str) -> Result<Vec<String>> {
+        if !self.has(POSITIONS) {
+            return Ok(Vec::new());
+        }
+        let (table, route) = (self.quoted(POSITIONS), self.key_sql(key));
+        let sql = format!("SELECT DISTINCT stream FROM {table} WHERE route = {route}");
+        self.db.query(sql).await?.iter().map(|row| row.get("stream")).collect()
     }
 
     async fn records_where(&self, condition: &str) -> Result<Vec<RouteRecord>> {

@@ -73,6 +73,10 @@ async fn a_column_that_may_say_whether_or_when_is_refused_until_it_is_explained(
             "--where cancelled=false",
         ),
     ] {
+        // On SQLite any number can be a time, so there is nothing to explain.
+        if source == Source::Sqlite && columns.starts_with("available_at") {
+            continue;
+        }
         let outbox =
             Outbox::existing(source, &format!("id int PRIMARY KEY, payload text, {columns}"))
                 .await?;

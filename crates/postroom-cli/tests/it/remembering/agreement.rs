@@ -64,7 +64,8 @@ fn cases() -> Vec<Case> {
         no_order_trigger, [Poll, Kind::MySql], Refused("--accept-risk order");
         doubtful_column, [Poll, Tail], Refused("cancelled_at");
         unlogged_outbox, [Poll], Refused("--accept-risk durability");
-        hidden_rows, [Poll], Refused("--accept-risk hidden-rows");
+        hidden_rows, [Poll], Refused("hides every row");
+        some_hidden_rows, [Poll], Refused("--accept-risk hidden-rows");
         large_backlog, [Poll, Tail, Sqlite], Refused("--start all");
         role_that_may_not_read, [Poll, Tail, Capture, Connector], Refused("GRANT");
         role_that_may_not_mark, [Poll, Tail], Refused("GRANT");

@@ -191,6 +191,10 @@ pub(super) async fn hidden_rows(kind: Kind) -> Result<Setup> {
     Setup::new(kind).await?.run_by(rights).await
 }
 
+pub(super) async fn some_hidden_rows(kind: Kind) -> Result<Setup> {
+    hidden_rows(kind).await?.after("CREATE POLICY own ON outbox USING (aggregate_id = 'own')").await
+}
+
 pub(super) async fn large_backlog(kind: Kind) -> Result<Setup> {
     let mut setup = topic_to_create(kind).await?;
     setup.origin.write(10_000).await?;

@@ -29,11 +29,11 @@ async fn a_check_changes_nothing_and_status_follows_the_relay(source: Source) ->
 
 #[tokio::test]
 async fn settings_that_weaken_a_promise_warn_and_those_that_break_one_fail() -> Result<()> {
-    let settings = &["wal_level = replica", "synchronous_commit = off"];
+    let settings = &["wal_level = replica"];
     let cluster = Postgres::with(PostgresOptions { settings, tls: None }).await?;
     let outbox = Outbox::on(&cluster, Source::Poll).await?;
     outbox.database.execute("DROP INDEX outbox_due").await?;
-    says(outbox.command("check"), 0, &["synchronous_commit", "no index finds"]).await?;
+    says(outbox.command("check"), 0, &["fsync is off", "no index finds"]).await?;
     says(outbox.command("check --mode tail"), 1, &["wal_level"]).await?;
     let stranger = cluster.url_as(&cluster.create_role("stranger").await?, &outbox.database);
     says(postroom("check").flag("--from", stranger), 1, &["permission denied"]).await

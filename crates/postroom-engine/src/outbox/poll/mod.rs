@@ -202,11 +202,7 @@ impl PollSource {
             return Ok(None);
         }
         if probed.is_true("postroom_is_due")? {
-            let list = db.reading_bytes(&outbox.list_due_sql(&is_new, MAX_LISTED_ROWS)?);
-            let handles = db.query(list).await?;
-            let handles =
-                handles.iter().map(|row| outbox.require_handle(row.optional("postroom_handle")?));
-            let handles = handles.collect::<Result<Vec<String>>>()?;
+            let handles = outbox.list_due(db, &is_new, MAX_LISTED_ROWS).await?;
             if self.in_flight.lock().await.notices_reuse(&exclusion, handles.iter()) {
                 return Ok(None);
             }

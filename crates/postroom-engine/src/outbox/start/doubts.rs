@@ -116,11 +116,13 @@ fn hint(column: &Column, holds_time: bool) -> Option<Role> {
 
 fn of_unused(column: &Column, outbox: &Outbox, mapping: &Mapping) -> Option<(String, String)> {
     let (name, layout) = (&column.name, &outbox.layout);
+    // The user has chosen among the columns that have a name for the role.
+    let was_passed_over =
+        |(role, chosen): (&Role, &String)| role.is_usual_name(name) && role.is_usual_name(chosen);
     let is_used = Role::iter()
         .any(|role| layout.column(role).is_some_and(|other| other.name == *name))
-        // The user has chosen among the columns that have a name for the role.
-|| mapping.columns.iter().any(|(role, chosen)| role.is_usual_name(name) && role.is_usual_name(chosen))
-|| outbox.filter_columns().any(|other| other.name == *name)
+        || mapping.columns.iter().any(was_passed_over)
+        || outbox.filter_columns().any(|other| other.name == *name)
         || Library::of(&outbox.table).is_bookkeeping(name);
     let role =
         hint(column, outbox.dialect().syntax().time_of(column).is_some()).filter(|_| !is_used)?;

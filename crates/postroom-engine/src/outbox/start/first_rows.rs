@@ -43,6 +43,7 @@ impl Start<'_> {
         plan.step(purpose, async move { db.execute(sql).await.map(drop) });
         Phase::Drain
     }
+
     /// Returns how a new slot is to begin.
     pub(super) async fn plan_first_rows(&self, plan: &mut Plan) -> Result<Phase> {
         let claim = self.claim;

@@ -66,9 +66,8 @@ impl Outbox {
             sql.obstacle_sql(self).as_deref().unwrap_or("NULL"),
             self.large_objects().map(content).collect::<String>(),
             self.quoted_name(),
-Vec::from_iter(rows.iter().enumerate().map(tuple)).join(", "),
+            Vec::from_iter(rows.iter().enumerate().map(tuple)).join(", "),
             db.dialect().identifier(self.table.name.name()),
-
         );
         let read = |row: &Fields| {
             let content =

@@ -70,6 +70,7 @@ impl Destination for Kafka {
         let scopes = &[Scope::SizeLimit, Scope::Topics, Scope::Transactions, Scope::NoEffects];
         DestinationTraits { scopes, ..DestinationTraits::BROKER }
     }
+
     async fn open(&self, layout: Option<&str>) -> Result<Opened> {
         self.settings.partition_counts.recall(layout);
         let health = Arc::new(Health::new(&self.settings.brokers));

@@ -92,6 +92,7 @@ impl<B: Broker> Destination for Brokered<B> {
     fn traits(&self) -> DestinationTraits {
         DestinationTraits { drops_repeats: B::DROPS_REPEATS, ..DestinationTraits::BROKER }
     }
+
     async fn open(&self, _: Option<&str>) -> Result<Opened> {
         let target = Self { broker: self.broker.clone(), timeout: self.timeout };
         let pool = Connections { target, idle: Mutex::default(), holdup: Mutex::default() };

@@ -131,6 +131,7 @@ impl Destination for Webhook {
     fn traits(&self) -> DestinationTraits {
         DestinationTraits::BROKER
     }
+
     async fn open(&self, _: Option<&str>) -> Result<Opened> {
         let (settings, client) = (self.0.clone(), self.0.client()?);
         let throttle = Mutex::new(Throttle::new(fastrand::Rng::new()));

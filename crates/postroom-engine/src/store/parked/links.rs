@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::{ParkedTable, RowLink};
 use crate::Result;
 use crate::pipeline::ParkedId;
-use crate::sql::{Database, Fields};
+use crate::sql::{Column, Database, Fields, Kind};
 use crate::store::StateTables;
 use crate::store::schema::{DROPPED, PARKED};
 
@@ -87,10 +87,13 @@ impl StateTables {
 impl ParkedTable {
     /// In one statement, since dropping moves an event from the one table to the other.
     pub(crate) async fn parked_or_dropped(&self) -> Result<Undelivered> {
+        let dropped_at =
+            Column { name: "dropped_at".to_owned(), kind: Kind::Time, ..Column::default() };
         let sql = format!(
-            "SELECT event_id, outbox_row, NULL AS until_seconds {} UNION ALL SELECT event_id, NULL, {} FROM {} WHERE route = {}",
+            "SELECT event_id, outbox_row, NULL AS until_seconds {}
+             UNION ALL SELECT event_id, NULL, {} FROM {} WHERE route = {}",
             self.own_sql(),
-            self.db.syntax().epoch_seconds("dropped_at"),
+            self.db.syntax().seconds_of(&dropped_at).as_deref().unwrap_or("NULL"),
             self.tables.quoted(DROPPED),
             self.route
         );
