@@ -82,6 +82,22 @@ async fn rows_under_restarted_numbers_are_sent_in_order(source: Source) -> Resul
 }
 
 #[tokio::test]
+async fn numbers_that_restart_while_the_relay_is_idle_keep_their_order() -> Result<()> {
+    let (outbox, webhook) =
+        (with_serial_ids(Outbox::absent(Source::Poll).await?).await?, Webhook::new().await?);
+    let (relay, mut written) = (outbox.run_to(&webhook.url()).start().await?, Vec::new());
+    // Each round goes past the highest number of the one before.
+    for round in 1..=8 {
+        written.extend(write(&outbox, &format!("round{round}-"), 5 * round).await?);
+        outbox.wait_until_sent(&relay).await?;
+        outbox.database.execute("TRUNCATE outbox RESTART IDENTITY").await?;
+    }
+    relay.terminate().await?;
+    assert_eq!(values(&webhook.read()?), written);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_failover_behind_a_pooler_loses_no_new_event() -> Result<()> {
     let (cluster, gate) = (Postgres::private().await?, Gate::closed().await?);
     let mut outbox =

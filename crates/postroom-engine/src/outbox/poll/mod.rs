@@ -195,9 +195,9 @@ impl PollSource {
         };
 
         let lifetime = probed.optional("postroom_lifetime")?;
-        if std::mem::replace(&mut reader.lifetime, lifetime) != reader.lifetime
-            && attempt.condition.is_some()
-        {
+        let before = std::mem::replace(&mut reader.lifetime, lifetime);
+        // Even after a poll from the bottom, which may have come before the first new row.
+        if before.is_some() && before != reader.lifetime {
             reader.floor.take_down();
             return Ok(None);
         }

@@ -158,7 +158,8 @@ impl OutboxDialect for Postgres {
         let sequence = outbox.layout.seq.as_ref().and_then(|seq| seq.sequence.as_ref());
         let (table, sequence) = (outbox.table.oid, sequence.map_or(0, |sequence| sequence.oid));
         format!(
-            "concat(pg_relation_filenode({table}::oid), '/', pg_relation_filenode({sequence}::oid))"
+            "concat_ws('/', pg_relation_filenode({table}::oid), pg_relation_filenode({sequence}::oid),
+                       extract(epoch FROM pg_postmaster_start_time()))"
         )
     }
 
