@@ -1,5 +1,7 @@
 //! A streaming standby of a [`Postgres`], and its promotion.
 
+use std::process::Stdio;
+
 use anyhow::{Context, Result};
 
 use crate::postgres::TEST_USER;
@@ -107,8 +109,8 @@ impl Postgres {
             &format!("--time={seconds}"),
             "--file",
         ]);
-        let output =
-            pgbench.arg(client.write("script.sql", script)?).arg(database.url()).output()?;
+        pgbench.arg(client.write("script.sql", script)?).arg(database.url());
+        let output = pgbench.stdout(Stdio::piped()).stderr(Stdio::piped()).output()?;
         let text = String::from_utf8_lossy(&output.stdout);
         let rate = text
             .lines()
