@@ -31,6 +31,26 @@ async fn wait_for_attempts(relay: &Relay, proxy: &Proxy, attempts: usize) -> Res
     relay.wait_until("it has tried again", async || Ok(proxy.connections() >= target)).await
 }
 
+#[tokio::test]
+async fn a_database_whose_copy_is_taking_its_name_is_waited_for() -> Result<()> {
+    let cluster = Postgres::private().await?;
+    let mut outbox = Outbox::on(&cluster, Source::Poll).await?;
+    outbox.write(3).await?;
+    let (server, name) = (cluster.database("postgres"), outbox.database.name());
+    server.execute(&format!("CREATE DATABASE restored TEMPLATE {name}")).await?;
+    let mut swap = server.session().await?;
+    swap.execute(&format!(
+        "BEGIN; ALTER DATABASE {name} RENAME TO old; ALTER DATABASE restored RENAME TO {name}"
+    ))
+    .await?;
+
+    let relay = outbox.run().spawn()?;
+    let is_connecting = async || Ok(server.count("pg_locks WHERE NOT granted").await? > 0);
+    relay.wait_until("it is connecting", is_connecting).await?;
+    swap.execute("COMMIT").await?;
+    outbox.ledger.check_exactly_once(&outbox.finish(relay).await?)
+}
+
 async fn a_broker_outage_parks_and_drops_nothing(source: Source) -> Result<()> {
     let mut outbox = Outbox::new(source).await?;
     let kafka = outbox.kafka().await?;

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use postroom_model::{Row, Value};
 use postroom_pgwal::{ConnectConfig, Encryption, Host};
 use secrecy::ExposeSecret;
-use sqlx::postgres::{PgConnectOptions, PgQueryResult, PgRow, PgSslMode};
+use sqlx::postgres::{PgConnectOptions, PgDatabaseError, PgQueryResult, PgRow, PgSslMode};
 use sqlx::{ConnectOptions, PgPool, Row as _, ValueRef};
 
 use super::tls;
@@ -139,7 +139,14 @@ impl Driver for sqlx::Postgres {
     fn explain(error: &sqlx::Error) -> Error {
         match error {
             sqlx::Error::Database(error) => {
-                server_error(&error.code().unwrap_or_default(), error.message())
+                let (code, mut message) =
+                    (error.code().unwrap_or_default(), error.message().to_owned());
+                // Other details can hold a row's values.
+                let detail = error.try_downcast_ref().and_then(PgDatabaseError::detail);
+                message.extend(
+                    detail.filter(|_| code == NO_DATABASE).map(|detail| format!(" ({detail})")),
+                );
+                server_error(&code, &message)
             }
             // Its text shows the character.
             sqlx::Error::Configuration(error) if error.to_string().contains("saslprep") => {
@@ -172,6 +179,7 @@ pub(crate) fn explain_replication(error: postroom_pgwal::Error) -> Error {
     }
 }
 
+const NO_DATABASE: &str = "3D000";
 const CREDENTIALS_HELP: &str = "check the user and the password in the URL, or in PGUSER and \
     PGPASSWORD; characters such as @ / # ? must be percent-encoded in a URL";
 
@@ -186,7 +194,9 @@ fn server_error(code: &str, message: &str) -> Error {
         "28000" => failed.with_fix(
             "check the user's name, and that pg_hba.conf admits it with this sslmode and certificate",
         ),
-        "3D000" => failed.with_fix("check the database's name in the URL, or create it"),
+        // A restored copy may be taking its name.
+        NO_DATABASE if message.contains("just been dropped or renamed") => outage,
+        NO_DATABASE => failed.with_fix("check the database's name in the URL, or create it"),
         "42501" => failed.with_fix(
             "`postroom init URL --print --relay-role ROLE` prints the grants that the relay needs",
         ),
