@@ -73,10 +73,6 @@ async fn a_column_that_may_say_whether_or_when_is_refused_until_it_is_explained(
             "--where cancelled=false",
         ),
     ] {
-        // On SQLite any number can be a time, so there is nothing to explain.
-        if source == Source::Sqlite && columns.starts_with("available_at") {
-            continue;
-        }
         let outbox =
             Outbox::existing(source, &format!("id int PRIMARY KEY, payload text, {columns}"))
                 .await?;
@@ -84,6 +80,11 @@ async fn a_column_that_may_say_whether_or_when_is_refused_until_it_is_explained(
             .database
             .execute(&format!("INSERT INTO outbox VALUES (1, 'new', {new}), (2, 'other', {other})"))
             .await?;
+        // On SQLite any number can be a time, so the column is understood unexplained.
+        if source == Source::Sqlite && columns.starts_with("available_at") {
+            assert_eq!(values(&outbox.drain().await?), ["new"], "{columns}");
+            continue;
+        }
         for refused in [outbox.once(), outbox.once().args("--on-sent delete"), outbox.init()] {
             let exit = refused.exits(1).await?;
             exit.explains(&["--accept-risk columns"])?;
