@@ -170,7 +170,7 @@ impl Reading for CaptureReading {
                 heartbeat.as_ref().map_or(WATCH_INTERVAL, |(_, every)| WATCH_INTERVAL.min(*every)),
             )
             .await;
-            if let Err(error) = db.with_time_limit(SILENCE_LIMIT).execute("SELECT").await {
+            if let Err(error) = db.urgent(SILENCE_LIMIT).execute("SELECT").await {
                 return error;
             }
             // A publication that has gone is for the survey to find.

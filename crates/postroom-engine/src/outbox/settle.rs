@@ -80,6 +80,7 @@ impl OpenOutbox {
     /// Returns whether all were there to be settled.
     pub(super) async fn settle(&self, rows: &[RowRef]) -> Result<bool> {
         let Self { db, outbox, started, .. } = self;
+        db.expect_work();
         let sent = self.rows.unless_just_parked(rows);
         let known: Vec<_> =
             sent.iter().copied().filter(|row| identity::witness(row).is_some()).collect();

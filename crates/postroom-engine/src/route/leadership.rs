@@ -50,8 +50,8 @@ pub(super) struct Leadership<'a> {
 
 impl<'a> Leadership<'a> {
     pub(super) fn new(run: &'a Run<'a>, tables: Option<&StateTables>, sharing: Sharing) -> Self {
-        let leases = tables
-            .map(|tables| tables.with_time_limit(RENEWAL_TIME_LIMIT).leases(&run.route.spec.key));
+        let leases =
+            tables.map(|tables| tables.urgent(RENEWAL_TIME_LIMIT).leases(&run.route.spec.key));
         let has_one_writer = tables.is_some_and(|tables| tables.db().syntax().has_one_writer());
         Self { run, leases, sharing, has_one_writer, held: Mutex::default() }
     }

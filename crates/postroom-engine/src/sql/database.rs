@@ -9,14 +9,20 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use postroom::{Dialect, TableName};
 use postroom_pgwal::ConnectConfig;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::dialect::{Catalog, Syntax, postgres, sqlite};
-use super::{Address, DialectExt, Fields, Table, driver};
+use super::notifications::ListenerSlot;
+use super::pool::{Need, SharedPool};
+use super::{Address, DialectExt, Driver, Fields, Lender, Subscription, Table, driver};
 use crate::{Error, Result};
 
 /// A connection that goes silent is given up after this long.
 const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(60);
+/// How long an urgent query waits for another connection before it takes the listener's.
+const LISTENER_DELAY: Duration = Duration::from_millis(100);
 
+/// One of sqlx's.
 #[derive(Clone)]
 pub(crate) enum Pool {
     Postgres(sqlx::PgPool),
@@ -40,12 +46,33 @@ impl fmt::Debug for Pool {
     }
 }
 
+#[derive(Clone)]
+pub(crate) enum Connections {
+    Postgres(Lender<sqlx::Postgres>),
+    MySql(Lender<sqlx::MySql>),
+    Sqlite(Lender<sqlx::Sqlite>),
+}
+
+/// Does the same with any database's lender.
+macro_rules! with_lender {
+    ($db:expr, $lender:ident => $body:expr) => {
+        match &$db.connections {
+            Connections::Postgres($lender) => $body,
+            Connections::MySql($lender) => $body,
+            Connections::Sqlite($lender) => $body,
+        }
+    };
+}
+
 /// Takes rows one by one, until it breaks.
 pub(crate) type RowSink<'a> = &'a mut (dyn FnMut(Fields) -> ControlFlow<()> + Send);
 
 #[derive(Clone)]
 pub(crate) struct Database {
-    pool: Pool,
+    connections: Connections,
+    dialect: Dialect,
+    listener: Arc<ListenerSlot>,
+    need: Need,
     /// A pool that the service lent is not postroom's to close.
     is_own: bool,
     server: Option<Arc<ConnectConfig>>,
@@ -75,7 +102,13 @@ impl Database {
             Address::Sqlite(path) => sqlite::connect(path, create).await.map(Pool::Sqlite),
         };
         let pool = pool.map_err(|e| e.context(format_args!("cannot connect to {address}")))?;
-        Ok(Self { is_own: true, server, ..Self::on(pool) })
+        let mut db = Self { is_own: true, server, ..Self::on(pool.clone()) };
+        db.connections = match pool {
+            Pool::Postgres(pool) => Connections::Postgres(share(pool, address).await),
+            Pool::MySql(pool) => Connections::MySql(share(pool, address).await),
+            Pool::Sqlite(_) => db.connections,
+        };
+        Ok(db)
     }
 
     pub(crate) fn on(pool: Pool) -> Self {
@@ -83,7 +116,22 @@ impl Database {
             Pool::Sqlite(pool) => sqlite::OpenFile::of(pool).map(Arc::new),
             Pool::Postgres(_) | Pool::MySql(_) => None,
         };
-        Self { pool, is_own: false, server: None, time_limit: DEFAULT_TIME_LIMIT, file }
+        let dialect = pool.dialect();
+        let connections = match pool {
+            Pool::Postgres(pool) => Connections::Postgres(Lender::Plain(pool)),
+            Pool::MySql(pool) => Connections::MySql(Lender::Plain(pool)),
+            Pool::Sqlite(pool) => Connections::Sqlite(Lender::Plain(pool)),
+        };
+        Self {
+            connections,
+            dialect,
+            listener: Arc::default(),
+            need: Need::Query,
+            is_own: false,
+            server: None,
+            time_limit: DEFAULT_TIME_LIMIT,
+            file,
+        }
     }
 
     /// Fails, with an outage, if another file has taken the place of SQLite's. The pool's
@@ -106,7 +154,7 @@ impl Database {
     }
 
     pub(crate) fn dialect(&self) -> Dialect {
-        self.pool.dialect()
+        self.dialect
     }
 
     pub(crate) fn syntax(&self) -> &'static dyn Syntax {
@@ -117,8 +165,34 @@ impl Database {
         self.dialect().catalog()
     }
 
-    pub(crate) fn pool(&self) -> &Pool {
-        &self.pool
+    pub(crate) fn connections(&self) -> &Connections {
+        &self.connections
+    }
+
+    /// For quick queries that can't wait for other work. While they go on, a connection is kept free.
+    pub(crate) fn urgent(&self, time_limit: Duration) -> Self {
+        Self { need: Need::Urgent, time_limit, ..self.clone() }
+    }
+
+    /// Says that events are flowing, so that queries are worth further connections.
+    pub(crate) fn expect_work(&self) {
+        with_lender!(self, lender => _ = lender.shared().inspect(|pool| pool.expect_work()));
+    }
+
+    pub(super) fn set_users(&self, users: usize) {
+        with_lender!(self, lender => _ = lender.shared().inspect(|pool| pool.set_users(users)));
+    }
+
+    /// After someone's outage: whether its connections still lead to a server that takes writes.
+    pub(super) async fn is_sound(&self, time_limit: Duration) -> bool {
+        with_lender!(self, lender => _ = lender.shared().inspect(|pool| pool.doubt()));
+        self.urgent(time_limit).is_true(self.syntax().is_writable_sql()).await == Ok(true)
+    }
+
+    /// `None` where there are no notifications.
+    pub(crate) async fn listen(&self, channel: &str) -> Result<Option<Subscription>> {
+        let Connections::Postgres(lender) = &self.connections else { return Ok(None) };
+        Subscription::open(lender, &self.listener, channel).boxed().await.map(Some)
     }
 
     pub(crate) fn with_time_limit(&self, time_limit: Duration) -> Self {
@@ -152,17 +226,42 @@ impl Database {
         self.require_same_file()?;
         let sql = self.syntax().isolated(sql);
         // Boxed, since sqlx's futures are large, and nested almost as deeply as the compiler allows.
-        let scan = match &self.pool {
-            Pool::Postgres(pool) => driver::scan::<sqlx::Postgres>(pool, sql, rows).boxed(),
-            Pool::MySql(pool) => driver::scan::<sqlx::MySql>(pool, sql, rows).boxed(),
-            Pool::Sqlite(pool) => driver::scan::<sqlx::Sqlite>(pool, sql, rows).boxed(),
-        };
-        let answer = tokio::time::timeout(self.time_limit, scan).await;
+        let answer = with_lender!(self, lender => self.scan_on(lender, sql, rows).boxed()).await;
         self.require_same_file()?;
-        answer.unwrap_or_else(|_| {
-            let seconds = self.time_limit.as_secs();
-            Err(Error::outage(format!("the database gave no answer in {seconds} s")))
-        })
+        answer
+    }
+
+    async fn scan_on<DB: Driver>(
+        &self,
+        lender: &Lender<DB>,
+        sql: String,
+        rows: RowSink<'_>,
+    ) -> Result<u64> {
+        let (began, seconds) = (Instant::now(), self.time_limit.as_secs());
+        let time_left = || self.time_limit.saturating_sub(began.elapsed());
+        let silence = |_| Error::outage(format!("the database gave no answer in {seconds} s"));
+        let listener = (self.need == Need::Urgent).then(|| self.listener.get()).flatten();
+        let listeners_turn = async {
+            let listener = listener.as_ref()?;
+            sleep(LISTENER_DELAY).await;
+            Some(listener.turn().await)
+        };
+        let borrowing = lender.borrow(if listener.is_some() { Need::Query } else { self.need });
+        let mut borrowed = tokio::select! {
+            biased;
+            borrowed = timeout(self.time_limit, borrowing) => {
+                borrowed.map_err(|_| lender.explain_wait(seconds))??
+            }
+            Some(turn) = listeners_turn => {
+                return timeout(time_left(), turn.scan(sql, rows)).await.map_err(silence)?;
+            }
+        };
+        let scan = driver::scan::<DB>(borrowed.connection(), sql, rows);
+        let scanned = timeout(time_left(), scan).await.map_err(silence)?;
+        if scanned.is_fit_for_more {
+            borrowed.give_back();
+        }
+        scanned.rows_affected
     }
 
     pub(crate) async fn query(&self, sql: impl Into<String>) -> Result<Vec<Fields>> {
@@ -230,9 +329,9 @@ impl Database {
         sql: &str,
         run: impl FnOnce(String) -> Statement,
     ) -> Result<T> {
-        let began = tokio::time::Instant::now();
+        let began = Instant::now();
         let answer = run(format!("{}{sql}", self.syntax().background_limits())).await?;
-        tokio::time::sleep(began.elapsed()).await;
+        sleep(began.elapsed()).await;
         Ok(answer)
     }
 
@@ -250,16 +349,15 @@ impl Database {
 
     /// Says goodbye to the server, if that is quick.
     pub(crate) async fn close(self) {
-        let close = async {
-            match &self.pool {
-                _ if !self.is_own => {}
-                Pool::MySql(pool) => pool.close().await,
-                Pool::Postgres(pool) => pool.close().await,
-                Pool::Sqlite(pool) => pool.close().await,
-            }
-        };
-        _ = tokio::time::timeout(Duration::from_secs(1), close).await;
+        if self.is_own {
+            let close = with_lender!(self, lender => lender.close().boxed());
+            _ = timeout(Duration::from_secs(1), close).await;
+        }
         // A tunnel has yet to pass the goodbye on.
         tokio::task::yield_now().await;
     }
+}
+
+async fn share<DB: Driver>(template: sqlx::Pool<DB>, address: &Address) -> Lender<DB> {
+    Lender::Shared(SharedPool::new(template, address.to_string()).await)
 }

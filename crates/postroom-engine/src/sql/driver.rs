@@ -8,14 +8,11 @@ use futures_util::TryStreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use postroom_model::{Row, Value};
-use sqlx::pool::{PoolConnection, PoolOptions};
+use sqlx::pool::PoolOptions;
 use sqlx::{Column, ConnectOptions, Connection, Either, Row as _};
 
-use super::{Fields, Pool, RowSink};
+use super::{DialectExt, Fields, Pool, RowSink};
 use crate::{Error, Result};
-
-/// Reading, settling, the lease, parking, maintenance and a listener can each need one.
-const MAX_CONNECTIONS: u32 = 8;
 
 /// A database that postroom supports: sqlx's `Postgres`, `MySql` or `Sqlite`.
 #[expect(private_bounds, reason = "this seals the trait")]
@@ -92,62 +89,73 @@ fn names<DB: Driver>(row: &DB::Row) -> Arc<[String]> {
     row.columns().iter().map(|column| column.name().to_owned()).collect()
 }
 
-/// A connection goes back to its pool only after a script ran to its end. Otherwise it may be dead,
-/// in a transaction, or about to deliver gigabytes that nobody wants.
-struct ClosedUnlessFinished<DB: Driver>(Option<PoolConnection<DB>>);
-
-impl<DB: Driver> Drop for ClosedUnlessFinished<DB> {
-    fn drop(&mut self) {
-        drop(self.0.take().map(PoolConnection::detach));
-    }
+/// How a script ended.
+pub(super) struct Scanned {
+    pub(super) rows_affected: Result<u64>,
+    /// Whether its connection can take another.
+    pub(super) is_fit_for_more: bool,
 }
 
 pub(super) async fn scan<DB: Driver>(
-    pool: &sqlx::Pool<DB>,
+    connection: &mut DB::Connection,
     sql: String,
     rows: RowSink<'_>,
-) -> Result<u64> {
-    let explain = |error| DB::explain(&error);
-    let mut guard = ClosedUnlessFinished(None);
-    let connection = guard.0.insert(pool.acquire().await.map_err(explain)?);
-    let mut results = DB::fetch(connection, sql);
+) -> Scanned {
     let (mut rows_affected, mut statements_names) = (0, None);
-    while let Some(result) = results.try_next().await.map_err(explain)? {
-        match result {
-            Either::Left(done) => {
-                rows_affected += DB::rows_affected(&done);
-                statements_names = None;
-            }
-            Either::Right(row) => {
-                let names = statements_names.get_or_insert_with(|| names::<DB>(&row)).clone();
-                if rows(Fields::new(names, DB::values(&row).map_err(explain)?)).is_break() {
-                    return Ok(rows_affected);
+    let reaches_the_end = async {
+        let mut results = DB::fetch(connection, sql);
+        while let Some(result) = results.try_next().await? {
+            match result {
+                Either::Left(done) => {
+                    rows_affected += DB::rows_affected(&done);
+                    statements_names = None;
+                }
+                Either::Right(row) => {
+                    let names = statements_names.get_or_insert_with(|| names::<DB>(&row)).clone();
+                    if rows(Fields::new(names, DB::values(&row)?)).is_break() {
+                        return Ok(false);
+                    }
                 }
             }
         }
+        Ok(true)
+    };
+    match reaches_the_end.await {
+        Ok(is_fit_for_more) => Scanned { rows_affected: Ok(rows_affected), is_fit_for_more },
+        Err(error) => {
+            let is_fit_for_more = match (&error, DB::DIALECT.syntax().test_after_an_error()) {
+                (sqlx::Error::Database(_), Some(test)) => {
+                    query::<DB>(connection, test.to_owned()).await.is_ok()
+                }
+                _ => false,
+            };
+            Scanned { rows_affected: Err(DB::explain(&error)), is_fit_for_more }
+        }
     }
-    drop(results);
-    drop(guard.0.take());
-    Ok(rows_affected)
 }
 
-/// Tries one connection. A pool would retry by itself, and report a timeout in place of the cause.
+/// sqlx's pool would retry by itself, and report a timeout in place of the cause.
+pub(super) async fn connect<DB: Driver>(
+    options: &<DB::Connection as Connection>::Options,
+    time_limit: Duration,
+) -> Result<DB::Connection> {
+    let connection = tokio::time::timeout(time_limit, options.connect()).await;
+    let silence = || io::Error::other(format!("no answer came in {} s", time_limit.as_secs()));
+    connection.unwrap_or_else(|_| Err(silence().into())).map_err(|error| DB::explain(&error))
+}
+
+/// Tries one connection.
 pub(super) async fn reach<DB: Driver>(
     options: &<DB::Connection as Connection>::Options,
     time_limit: Duration,
 ) -> Result<()> {
-    let connection = tokio::time::timeout(time_limit, options.connect()).await;
-    let connection = connection.unwrap_or(Err(sqlx::Error::PoolTimedOut));
-    _ = connection.map_err(|error| DB::explain(&error))?.close().await;
+    _ = connect::<DB>(options, time_limit).await?.close().await;
     Ok(())
 }
 
+/// For the template of a [`SharedPool`](super::pool::SharedPool), which runs none of its hooks.
 pub(super) fn pool_options<DB: Driver>(connect_time_limit: Duration) -> PoolOptions<DB> {
-    PoolOptions::new()
-        .max_connections(MAX_CONNECTIONS)
-        .acquire_timeout(connect_time_limit)
-        .idle_timeout(Duration::from_secs(60))
-        .test_before_acquire(false)
+    PoolOptions::new().acquire_timeout(connect_time_limit).test_before_acquire(false)
 }
 
 /// Explains an error that didn't come from the server.
@@ -159,7 +167,10 @@ pub(super) fn io_error(error: &sqlx::Error, server: &str) -> Error {
         )
         .with_fix("check the TLS settings, and that the server's certificate names this host"),
         sqlx::Error::Io(error) => unreachable(&error.to_string(), server),
-        sqlx::Error::PoolTimedOut => unreachable("no connection could be had in time", server),
+        sqlx::Error::PoolTimedOut => Error::outage("the pool had no connection to give in time")
+            .with_fix(format!(
+                "check that the pool has one to spare, and that {server} is running and accepts more"
+            )),
         sqlx::Error::PoolClosed | sqlx::Error::WorkerCrashed | sqlx::Error::Configuration(_) => {
             Error::setup(error.to_string())
         }

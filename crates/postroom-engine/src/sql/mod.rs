@@ -10,6 +10,9 @@ mod database;
 mod dialect;
 mod driver;
 mod lazy;
+mod lender;
+mod notifications;
+mod pool;
 mod row;
 #[expect(missing_docs, reason = "only `cli` exports from it")]
 pub(crate) mod search;
@@ -17,10 +20,12 @@ mod table;
 mod tunnel;
 
 pub(crate) use self::address::Address;
-pub(crate) use self::database::{Database, Pool, RowSink};
+pub(crate) use self::database::{Connections, Database, Pool, RowSink};
 pub(crate) use self::dialect::{DialectExt, postgres, unless_utc};
 pub use self::driver::SqlDatabase;
 pub(crate) use self::driver::{Driver, query};
 pub(crate) use self::lazy::LazyDatabase;
+pub(crate) use self::lender::Lender;
+pub(crate) use self::notifications::Subscription;
 pub(crate) use self::row::Fields;
 pub(crate) use self::table::{Column, Kind, Sequence, Table};

@@ -172,7 +172,8 @@ async fn carry<P: Protocol>(
     has_seen_tls: Arc<AtomicBool>,
 ) {
     let opened = timeout(time_limit, protocol.open(&mut driver)).await;
-    let too_late = |_| Err(Failure::Unreachable("no connection could be had in time".into()));
+    let too_late =
+        |_| Err(Failure::Unreachable(format!("no answer came in {} s", time_limit.as_secs())));
     let server = match opened.unwrap_or_else(too_late) {
         Ok(server) => server,
         Err(failure) => {

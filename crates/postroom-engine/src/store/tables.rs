@@ -105,8 +105,9 @@ impl StateTables {
         Self::open(&self.db, self.location.clone(), self.own_table.as_ref()).await
     }
 
-    pub(crate) fn with_time_limit(&self, limit: std::time::Duration) -> Self {
-        Self { db: self.db.with_time_limit(limit), ..self.clone() }
+    /// See [`Database::urgent`].
+    pub(crate) fn urgent(&self, time_limit: std::time::Duration) -> Self {
+        Self { db: self.db.urgent(time_limit), ..self.clone() }
     }
 
     pub(crate) fn with_writers(&self, writers: Option<Arc<Writers>>) -> Self {

@@ -11,12 +11,13 @@ use super::effect::{Effect, Handled};
 use super::layout::{InboxLayout, other_consumer};
 use super::purge::Purge;
 use super::store::{self, Insert, Stored};
+use super::transaction::Work;
 use super::worker::Shared;
-use super::{InboxSink, durability, transaction, upgrade};
+use super::{InboxSink, durability, upgrade};
 use crate::contract::{Destination, DestinationTraits, Maintenance, Opened};
 use crate::spec::{InboxSpec, Scope};
 use crate::sql::search::SearchHit;
-use crate::sql::{Address, Database, Driver, LazyDatabase, Pool};
+use crate::sql::{Address, Connections, Database, Driver, LazyDatabase, Lender};
 use crate::{Finding, Result};
 
 const DEFAULT_WORKERS: usize = 4;
@@ -28,14 +29,11 @@ const TRAITS: DestinationTraits = DestinationTraits {
 
 async fn open_with<DB: Driver>(
     (db, layout, spec): (&Database, &InboxLayout, &InboxSpec),
-    pool: &sqlx::Pool<DB>,
-    effect: Arc<dyn Effect<DB>>,
+    work: Work<DB>,
 ) -> Result<Opened> {
     let purge =
         spec.retention.map(|age| Purge::new(db, layout, &spec.consumer, age)).transpose()?;
-    // An application's pool must keep a connection to spare.
-    let spare = pool.options().get_max_connections().saturating_sub(1).max(1) as usize;
-    let room = if db.syntax().has_one_writer() { 1 } else { spare };
+    let room = if db.syntax().has_one_writer() { 1 } else { work.room() };
     let workers = spec.workers.unwrap_or(DEFAULT_WORKERS).min(room);
     let too_many = spec.workers.filter(|asked| *asked > workers).map(|_| {
         let problem =
@@ -56,7 +54,7 @@ async fn open_with<DB: Driver>(
         serves_one_consumer: layout.consumer_column().is_none(),
         maintenance: purge.map(|purge| Box::new(purge) as Box<dyn Maintenance>),
         warnings: Vec::from_iter(too_many),
-        ..Opened::new(InboxSink::start(pool, &effect, workers, shared))
+        ..Opened::new(InboxSink::start(&Arc::new(work), workers, shared))
     };
     durability::judge_server(db, &mut opened).await?;
     upgrade::plan(db, layout, &mut opened).await?;
@@ -84,26 +82,26 @@ impl SqlInbox {
 
     async fn start<DB: Driver, Rows: Insert<DB> + 'static>(
         &self,
-        pool: &sqlx::Pool<DB>,
+        lender: &Lender<DB>,
         db: &Database,
         layout: &InboxLayout,
         rows: fn(&Database, &InboxLayout, &str) -> Rows,
     ) -> Result<Opened> {
         let consumer = &self.spec.consumer;
-        let effect: Arc<dyn Effect<DB>> = match &self.apply {
+        let effect: Box<dyn for<'c> Effect<'c, DB>> = match &self.apply {
             Some(statement) => {
-                Arc::new(Apply::prepare(db, statement, layout.claims(consumer)).await?)
+                Box::new(Apply::prepare(db, statement, layout.claims(consumer)).await?)
             }
             None => {
                 store::require_columns(layout)?;
-                Arc::new(Stored {
+                Box::new(Stored {
                     claims: layout.claims(consumer),
                     rows: rows(db, layout, consumer),
                 })
             }
         };
         let mut opened =
-            open_with((db, layout, &self.spec), &transaction::pool_of(pool), effect).await?;
+            open_with((db, layout, &self.spec), Work::Sql(lender.clone(), effect)).await?;
         if let Some(statement) = &self.apply {
             opened.hazards.extend(durability::judge_statement(db, &statement.sql).await?);
         }
@@ -126,10 +124,10 @@ impl Destination for SqlInbox {
     async fn open(&self, layout: Option<&str>) -> Result<Opened> {
         let db = self.db.get().await?;
         let layout = InboxLayout::find(&db, &self.spec, layout).await?;
-        match db.pool() {
-            Pool::Postgres(pool) => self.start(pool, &db, &layout, store::Arrays::new).await,
-            Pool::MySql(pool) => self.start(pool, &db, &layout, store::Literals::new).await,
-            Pool::Sqlite(pool) => self.start(pool, &db, &layout, store::Literals::new).await,
+        match db.connections() {
+            Connections::Postgres(all) => self.start(all, &db, &layout, store::Arrays::new).await,
+            Connections::MySql(all) => self.start(all, &db, &layout, store::Literals::new).await,
+            Connections::Sqlite(all) => self.start(all, &db, &layout, store::Literals::new).await,
         }
     }
 
@@ -203,7 +201,8 @@ impl<DB: Driver, H: Handler<DB>> Destination for HandlerInbox<DB, H> {
         let layout = InboxLayout::find(db, &self.spec, layout).await?;
         let claims = layout.claims(&self.spec.consumer);
         let effect = Handled { claims, handler: self.handler.clone() };
-        open_with((db, &layout, &self.spec), &self.pool, Arc::new(effect)).await
+        open_with((db, &layout, &self.spec), Work::Handler(self.pool.clone(), Box::new(effect)))
+            .await
     }
 
     async fn home(&self) -> Result<Option<(Database, TableName)>> {

@@ -7,12 +7,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use postroom::{ClaimId, Handler, Inbox, Received};
+pub(super) use sqlx::Transaction;
 
 use super::transaction::require_open;
 use crate::Error;
 use crate::sql::Driver;
-
-pub(super) type Transaction<DB> = sqlx::Transaction<'static, DB>;
 
 pub(super) struct Event {
     pub(super) received: Received,
@@ -32,16 +31,17 @@ impl From<Error> for Failure {
     }
 }
 
+/// A handler takes only a transaction that owns its connection, for which `'c` is `'static`.
 #[async_trait]
-pub(super) trait Effect<DB: Driver>: Send + Sync {
+pub(super) trait Effect<'c, DB: Driver>: Send + Sync {
     /// Claims the events, and gives each one that is new its effect, in order. Counts those.
-    async fn run(&self, tx: &mut Transaction<DB>, events: &[&Event]) -> Result<usize, Failure>;
+    async fn run(&self, tx: &mut Transaction<'c, DB>, events: &[&Event]) -> Result<usize, Failure>;
 }
 
 /// The events that hadn't been claimed before, each with its place among `events`.
 pub(super) async fn claim<'e, DB: Driver>(
     inbox: &Inbox,
-    tx: &mut Transaction<DB>,
+    tx: &mut Transaction<'_, DB>,
     events: &[&'e Event],
 ) -> Result<Vec<(usize, &'e Received)>, Error> {
     let ids: Vec<_> = events.iter().map(|event| event.claim.clone()).collect();
@@ -75,8 +75,12 @@ pub(super) struct Handled<H> {
 }
 
 #[async_trait]
-impl<DB: Driver, H: Handler<DB>> Effect<DB> for Handled<H> {
-    async fn run(&self, tx: &mut Transaction<DB>, events: &[&Event]) -> Result<usize, Failure> {
+impl<DB: Driver, H: Handler<DB>> Effect<'static, DB> for Handled<H> {
+    async fn run(
+        &self,
+        tx: &mut Transaction<'static, DB>,
+        events: &[&Event],
+    ) -> Result<usize, Failure> {
         let new = claim(&self.claims, tx, events).await?;
         for &(index, event) in &new {
             let handling = async { self.handler.handle(tx, event).await };

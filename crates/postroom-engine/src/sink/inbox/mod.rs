@@ -35,7 +35,7 @@ use tracing::Instrument;
 
 pub(super) use self::destination::SqlInbox;
 pub(crate) use self::destination::{HandlerFactory, handler_factory};
-use self::effect::Effect;
+use self::transaction::Work;
 use self::worker::{Job, Shared, Worker};
 use crate::pipeline::{Answer, Ordering, Shipment, Sink, SinkProfile};
 use crate::sql::Driver;
@@ -50,15 +50,10 @@ struct InboxSink {
 }
 
 impl InboxSink {
-    fn start<DB: Driver>(
-        pool: &sqlx::Pool<DB>,
-        effect: &Arc<dyn Effect<DB>>,
-        workers: usize,
-        shared: Arc<Shared>,
-    ) -> Self {
+    fn start<DB: Driver>(work: &Arc<Work<DB>>, workers: usize, shared: Arc<Shared>) -> Self {
         let worker = |number| {
             let (jobs, receiver) = mpsc::unbounded_channel();
-            let worker = Worker::new(pool.clone(), effect.clone(), shared.clone(), number);
+            let worker = Worker::new(work.clone(), shared.clone(), number);
             tokio::spawn(worker.run(receiver).in_current_span());
             jobs
         };

@@ -10,8 +10,8 @@ use postroom_model::Record;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
-use super::effect::{Effect, Event, Failure};
-use super::transaction;
+use super::effect::{Event, Failure};
+use super::transaction::Work;
 use crate::base::event_id;
 use crate::pipeline::{Answer, OrderKey};
 use crate::sql::{Database, Driver};
@@ -71,8 +71,7 @@ struct Failures {
 }
 
 pub(super) struct Worker<DB: Driver> {
-    pool: sqlx::Pool<DB>,
-    effect: Arc<dyn Effect<DB>>,
+    work: Arc<Work<DB>>,
     shared: Arc<Shared>,
     number: usize,
     round: u64,
@@ -85,15 +84,9 @@ pub(super) struct Worker<DB: Driver> {
 }
 
 impl<DB: Driver> Worker<DB> {
-    pub(super) fn new(
-        pool: sqlx::Pool<DB>,
-        effect: Arc<dyn Effect<DB>>,
-        shared: Arc<Shared>,
-        number: usize,
-    ) -> Self {
+    pub(super) fn new(work: Arc<Work<DB>>, shared: Arc<Shared>, number: usize) -> Self {
         Self {
-            pool,
-            effect,
+            work,
             shared,
             number,
             round: 0,
@@ -182,7 +175,7 @@ impl<DB: Driver> Worker<DB> {
         let shared = &self.shared;
         shared.require_sound()?;
         let turn = shared.writers.get().map(|writers| writers.turn(Writer::Worker(self.number)));
-        let result = transaction::run(&self.pool, &*self.effect, events, turn).await;
+        let result = self.work.run(events, turn).await;
         shared.require_sound()?;
         Ok(result.map(|new| _ = shared.repeats.fetch_add((events.len() - new) as u64, Relaxed)))
     }

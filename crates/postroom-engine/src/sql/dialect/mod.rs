@@ -56,6 +56,15 @@ pub(crate) trait Syntax: Sync {
     /// Goes before a query that the server should give up after this long.
     fn statement_time_limit(&self, limit: Duration) -> String;
 
+    /// A statement that succeeds only if a script that failed has left nothing behind on its
+    /// connection. With none, that is closed.
+    fn test_after_an_error(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// A query whose one value is true if the server takes writes.
+    fn is_writable_sql(&self) -> &'static str;
+
     /// Whether one writer's lock keeps all others out of the whole database.
     fn has_one_writer(&self) -> bool;
 

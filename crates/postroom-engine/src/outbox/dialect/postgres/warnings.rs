@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
-use sqlx::postgres::PgListener;
-
 use crate::contract::Plan;
 use crate::log::postgres::{names, risks};
 use crate::outbox::dialect::Advice;
 use crate::spec::{Mode, Risk};
-use crate::sql::{Database, Pool, postgres};
+use crate::sql::Database;
 use crate::{Finding, Result};
 
 const NOTIFICATION_TIME_LIMIT: Duration = Duration::from_secs(3);
@@ -96,12 +94,10 @@ async fn of_table(Advice { db, spec, outbox, .. }: &Advice<'_>) -> Result<Vec<Fi
 
 /// A pooler in transaction mode accepts LISTEN, and then never passes a notification on.
 async fn of_notifications(db: &Database) -> Result<Option<Finding>> {
-    let Pool::Postgres(pool) = db.pool() else { return Ok(None) };
     let channel = format!("postroom_{}", uuid::Uuid::new_v4().simple());
-    let mut listener = PgListener::connect_with(pool).await.map_err(postgres::explain)?;
-    listener.listen(&channel).await.map_err(postgres::explain)?;
+    let Some(mut listener) = db.listen(&channel).await? else { return Ok(None) };
     db.execute(format!("NOTIFY {channel}")).await?;
-    let is_lost = tokio::time::timeout(NOTIFICATION_TIME_LIMIT, listener.recv()).await.is_err();
+    let is_lost = tokio::time::timeout(NOTIFICATION_TIME_LIMIT, listener.next()).await.is_err();
     Ok(is_lost.then(|| {
         Finding::warning(
             "a notification didn't arrive, so a pooler seems to be in the way of --notify",

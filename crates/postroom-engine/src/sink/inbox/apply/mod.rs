@@ -94,8 +94,8 @@ async fn prepare_on_postgres(db: &Database, statement: &Statement) -> Result<Pre
 }
 
 #[async_trait]
-impl<DB: Driver> Effect<DB> for Apply {
-    async fn run(&self, tx: &mut Transaction<DB>, events: &[&Event]) -> Result<usize, Failure> {
+impl<'c, DB: Driver> Effect<'c, DB> for Apply {
+    async fn run(&self, tx: &mut Transaction<'c, DB>, events: &[&Event]) -> Result<usize, Failure> {
         let events = claim(&self.claims, tx, events).await?;
         let count = events.len();
         let Some(Prepared { name, sql: prepare, is_bytea }) =

@@ -32,7 +32,7 @@ impl Insert<Postgres> for Arrays {
 
     async fn insert(
         &self,
-        tx: &mut Transaction<Postgres>,
+        tx: &mut Transaction<'_, Postgres>,
         shape: &InboxShape,
         rows: &[Row<'_>],
     ) -> Result<bool> {

@@ -45,7 +45,7 @@ impl<DB: Driver> Insert<DB> for Literals {
 
     async fn insert(
         &self,
-        tx: &mut Transaction<DB>,
+        tx: &mut Transaction<'_, DB>,
         shape: &InboxShape,
         rows: &[Row<'_>],
     ) -> Result<bool> {

@@ -61,7 +61,7 @@ pub(super) trait Insert<DB: Driver>: Send + Sync {
     /// False if an id was taken. Some of the rows may have been inserted even so.
     async fn insert(
         &self,
-        tx: &mut Transaction<DB>,
+        tx: &mut Transaction<'_, DB>,
         shape: &InboxShape,
         rows: &[Row<'_>],
     ) -> Result<bool>;
@@ -73,8 +73,8 @@ pub(super) struct Stored<I> {
 }
 
 #[async_trait]
-impl<DB: Driver, I: Insert<DB>> Effect<DB> for Stored<I> {
-    async fn run(&self, tx: &mut Transaction<DB>, events: &[&Event]) -> Result<usize, Failure> {
+impl<'c, DB: Driver, I: Insert<DB>> Effect<'c, DB> for Stored<I> {
+    async fn run(&self, tx: &mut Transaction<'c, DB>, events: &[&Event]) -> Result<usize, Failure> {
         let shape = self.claims.shape(tx).await.map_err(|error| explain::<DB>(&error))?;
         // A UUID has no other spelling until its own row is taken.
         if I::CAN_TRY && events.iter().all(|event| event.claim.is_uuid()) {

@@ -66,6 +66,11 @@ impl Config {
         Ok(Self { options, password: password.into_owned().into(), encryption, tls })
     }
 
+    /// All that a connection is made with, the password included.
+    pub(in crate::sql) fn exposed_settings(&self) -> String {
+        format!("{:?}{:?}{}", self.options, self.tls, self.encryption as u8)
+    }
+
     /// An IPv6 address comes without its brackets.
     pub(super) fn host(&self) -> &str {
         self.options.get_host().trim_matches(['[', ']'])

@@ -82,9 +82,12 @@ impl Driver for sqlx::MySql {
             ),
             1153 | 1301 => Error::setup(message).with_fix("raise the server's max_allowed_packet"),
             1665 => Error::setup(message).with_fix("set binlog_format to ROW or MIXED"),
+            1040 | 1203 | 1226 => Error::outage(message).with_fix(
+                "free a connection, or raise the server's or the user's limit; postroom needs 2",
+            ),
             1213 => Error::conflict(message),
-            // Too many connections, shutdown, full, lock timeout, read-only, killed, timed out.
-            1021 | 1040 | 1053 | 1114 | 1203 | 1205 | 1290 | 1317 | 1792 | 1836 | 1927 | 3572 | 4031 => {
+            // Shutdown, full, lock timeout, read-only, killed, timed out.
+            1021 | 1053 | 1114 | 1205 | 1290 | 1317 | 1792 | 1836 | 1927 | 3572 | 4031 => {
                 Error::outage(message)
             }
             _ => match server.code().and_then(|state| state.get(..2)) {

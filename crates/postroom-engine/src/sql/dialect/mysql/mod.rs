@@ -56,6 +56,10 @@ impl Syntax for MySql {
         String::new()
     }
 
+    fn is_writable_sql(&self) -> &'static str {
+        "SELECT @@read_only IN ('0', 'OFF')"
+    }
+
     fn has_one_writer(&self) -> bool {
         false
     }

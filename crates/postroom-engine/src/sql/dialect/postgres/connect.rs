@@ -206,6 +206,9 @@ fn server_error(code: &str, message: &str) -> Error {
         ),
         "55000" if message.contains("accepting connections") => outage,
         "25006" => outage.with_fix("connect to the primary, not to a standby"),
+        "53300" => outage.with_fix(
+            "free a connection, or raise max_connections or the CONNECTION LIMIT; postroom needs 2",
+        ),
         "53400" => failed.with_fix("drop an unused slot, or raise max_replication_slots"),
         // PgBouncer has this one code for everything.
         "08P01" if message.contains("startup parameter") => failed.with_fix(

@@ -51,6 +51,14 @@ impl Syntax for Postgres {
         format!("SET LOCAL statement_timeout = {};", limit.as_millis())
     }
 
+    fn test_after_an_error(&self) -> Option<&'static str> {
+        Some("SELECT")
+    }
+
+    fn is_writable_sql(&self) -> &'static str {
+        "SELECT current_setting('transaction_read_only') = 'off'"
+    }
+
     fn has_one_writer(&self) -> bool {
         false
     }

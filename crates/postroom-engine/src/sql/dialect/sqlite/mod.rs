@@ -41,6 +41,10 @@ impl Syntax for Sqlite {
         String::new()
     }
 
+    fn is_writable_sql(&self) -> &'static str {
+        "SELECT 1"
+    }
+
     fn has_one_writer(&self) -> bool {
         true
     }
