@@ -34,9 +34,14 @@ impl Failure {
         Self { fix: Some(fix.to_owned()), ..self }
     }
 
+    /// For a failure that the process outlives.
+    pub(crate) fn log(&self) {
+        tracing::error!(fix = self.fix.as_deref(), "{}", self.message);
+    }
+
     pub(crate) fn report(&self) -> ExitCode {
         if crate::logging::is_json() {
-            tracing::error!(fix = self.fix.as_deref(), "{}", self.message);
+            self.log();
         } else {
             let help = self.fix.as_ref().map(|fix| format!("\n help: {fix}")).unwrap_or_default();
             _ = writeln!(std::io::stderr(), "error: {}{help}", self.message);

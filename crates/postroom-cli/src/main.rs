@@ -56,10 +56,10 @@ fn execute(command: Command) -> Result<ExitCode, Failure> {
         match command {
             Command::Demo(args) => demo::run(args).await,
             Command::Init(args) => init::execute(args).await,
-            Command::Run(args) => run::all(routes::load(&args)?, &args.listening).await,
+            Command::Run(args) => run::all(&args.listening, || routes::load(&args)).await,
             Command::Check(args) => check::all(routes::load(&args)?).await,
             Command::Status(args) => status::all(args).await,
-            Command::Console(args) => listen::alone(&args.listening, routes::load(&args)?).await,
+            Command::Console(args) => listen::alone(&args.listening, || routes::load(&args)).await,
             Command::Completions { shell } => manual::completions(shell),
             Command::Man { folder } => manual::man_pages(&folder),
             Command::Peek(args) => peek::print(args).await,

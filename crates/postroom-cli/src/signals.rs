@@ -1,4 +1,4 @@
-//! SIGTERM and SIGINT, which both ask for a clean stop.
+//! SIGTERM and SIGINT, which both ask for a clean stop, and SIGHUP, which asks for a reload.
 
 use std::io;
 
@@ -19,4 +19,9 @@ impl StopSignals {
     pub(crate) async fn next(&mut self) {
         tokio::select! { _ = self.terminate.recv() => {}, _ = self.interrupt.recv() => {} }
     }
+}
+
+/// From here on, SIGHUP doesn't end the process.
+pub(crate) fn catch_hangups() -> io::Result<Signal> {
+    signal(SignalKind::hangup())
 }

@@ -1,9 +1,7 @@
 //! A route that runs inside a service.
 
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use futures_util::FutureExt;
 use postroom::Handler;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -71,14 +69,11 @@ impl Route {
                 stop.cancel();
                 std::future::pending().await
             };
-            // Or a health check would go on seeing the last status.
-            let run = AssertUnwindSafe(self.run(&stop, &monitor)).catch_unwind();
+            let run = self.run(&stop, &monitor);
             let ending = tokio::select! { ending = run => ending, never = signal => never };
-            let ending = ending.unwrap_or_else(|_| Err(Error::failed("the relay panicked")));
             if let Err(error) = &ending {
                 tracing::error!(fix = error.fix(), "{}", error.message());
             }
-            monitor.note_ending(ending.as_ref().err());
             ending
         };
         Ok(Relay { task: runtime.spawn(run.instrument(span)), handle, stop: guard })

@@ -154,6 +154,16 @@ impl Relay {
         status.map_or(Ok(()), |status| bail!("the relay ended with {status}:\n{}", self.log()))
     }
 
+    /// SIGHUP. Returns the line that it logs in answer.
+    pub async fn reload(&self) -> Result<String> {
+        let known = self.log().len();
+        self.sandbox.signal(Signal::SIGHUP)?;
+        let answer =
+            || self.log()[known..].lines().find(|l| l.contains("reload")).map(String::from);
+        self.wait_until("it answers SIGHUP", async || Ok(answer().is_some())).await?;
+        Ok(answer().unwrap_or_default())
+    }
+
     /// SIGSTOP.
     pub fn freeze(&self) -> Result<()> {
         self.sandbox.signal(Signal::SIGSTOP)

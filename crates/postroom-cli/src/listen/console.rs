@@ -45,7 +45,7 @@ const FILES: [(&str, &str, &str); 11] = [
     file!("search.js", "text/javascript"),
 ];
 
-pub(super) fn router(access: Access) -> Router<Board> {
+pub(super) fn router(access: Access) -> Router<super::LiveBoard> {
     let files = FILES.into_iter().fold(Router::new(), |router, (path, kind, text)| {
         router.route(path, get(async move || ([(header::CONTENT_TYPE, kind)], text)))
     });

@@ -20,7 +20,7 @@ fn flag(is_set: bool) -> Option<f64> {
 }
 
 #[rustfmt::skip]
-const OF_THE_RELAY: [Metric<Monitor>; 5] = [
+const OF_THE_RELAY: [Metric<Monitor>; 6] = [
     ("postroom_events_delivered_total", Counter, "Records that the sink took, repeats included.",
         |relay| Some(relay.status().delivered as f64)),
     ("postroom_repeats_dropped_total", Counter, "Records that an inbox or a NATS stream dropped as repeats.",
@@ -31,6 +31,8 @@ const OF_THE_RELAY: [Metric<Monitor>; 5] = [
         |relay| Some(relay.outages() as f64)),
     ("postroom_relay_leading", Gauge, "1 while this relay runs the route, 0 while it stands by or connects.",
         |relay| flag(relay.status().state == State::Relaying)),
+    ("postroom_relay_failed", Gauge, "1 if the route has failed in this relay, and waits for a reload or a restart.",
+        |relay| flag(relay.status().state == State::Failed)),
 ];
 
 #[rustfmt::skip]

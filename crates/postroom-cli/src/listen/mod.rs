@@ -1,6 +1,7 @@
 //! `--listen`: health, metrics and the console, on one address.
 
 mod access;
+mod board;
 mod console;
 mod metrics;
 mod watched;
@@ -20,13 +21,12 @@ use postroom_engine::cli::Monitor;
 use tokio::net::TcpListener;
 
 use self::access::Access;
-use self::watched::Watched;
+use self::board::Board;
+pub(crate) use self::board::LiveBoard;
 use crate::failure::Failure;
-use crate::signals::StopSignals;
+use crate::signals::{StopSignals, catch_hangups};
 
 const CONSOLE_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8150);
-
-type Board = Arc<[Arc<Watched>]>;
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Watching")]
@@ -48,31 +48,39 @@ fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
 /// Serves in the background for as long as the process lives, if an address was given.
 pub(crate) async fn beside_relays(
     args: &ListenArgs,
-    routes: &[(Route, Arc<Monitor>)],
-) -> Result<(), Failure> {
-    let Some(address) = args.listen else { return Ok(()) };
-    let routes = routes.iter().map(|(route, monitor)| (route.clone(), Some(monitor.clone())));
-    start(address, args, routes.collect()).await
+    routes: Vec<(Route, Option<Arc<Monitor>>)>,
+) -> Result<Option<LiveBoard>, Failure> {
+    let Some(address) = args.listen else { return Ok(None) };
+    start(address, args, routes).await.map(Some)
 }
 
 /// `postroom console`, which shows routes that run elsewhere, or nowhere.
-pub(crate) async fn alone(args: &ListenArgs, routes: Vec<Route>) -> Result<ExitCode, Failure> {
-    let mut signals = StopSignals::catch()?;
-    let routes = routes.into_iter().map(|route| (route, None)).collect();
-    start(args.listen.unwrap_or(CONSOLE_ADDRESS), args, routes).await?;
-    signals.next().await;
-    Ok(ExitCode::SUCCESS)
+pub(crate) async fn alone(
+    args: &ListenArgs,
+    load: impl Fn() -> Result<Vec<Route>, Failure>,
+) -> Result<ExitCode, Failure> {
+    let (mut signals, mut hangups) = (StopSignals::catch()?, catch_hangups()?);
+    let load = || load().map(|routes| routes.into_iter().map(|route| (route, None)).collect());
+    let board = start(args.listen.unwrap_or(CONSOLE_ADDRESS), args, load()?).await?;
+    loop {
+        tokio::select! {
+            () = signals.next() => return Ok(ExitCode::SUCCESS),
+            _ = hangups.recv() => match load().and_then(|routes| board.show(routes)) {
+                Ok(()) => tracing::info!("reloaded the routes"),
+                Err(failure) => failure.within("cannot reload, so nothing has changed").log(),
+            },
+        }
+    }
 }
 
 async fn start(
     address: SocketAddr,
     args: &ListenArgs,
     routes: Vec<(Route, Option<Arc<Monitor>>)>,
-) -> Result<(), Failure> {
+) -> Result<LiveBoard, Failure> {
     let access = Access::new(address.ip(), args.console_token.as_deref())?;
-    let board =
-        routes.into_iter().map(|(route, monitor)| Watched::new(route, monitor).map(Arc::new));
-    let board: Board = board.collect::<Result<_, _>>()?;
+    let board = LiveBoard::default();
+    board.show(routes)?;
     let listener = TcpListener::bind(address).await.map_err(|error| {
         let failure = Failure::from(error).within(format_args!("cannot listen on {address}"));
         failure.with_fix("pass --listen with a free port, on an address of this machine")
@@ -84,17 +92,14 @@ async fn start(
         ),
         _ => tracing::info!("listening on http://{address}/ for the console, health and metrics"),
     }
-    for watched in board.iter() {
-        tokio::spawn(watched.clone().keep_fresh());
-    }
     let app = Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
         .route("/metrics", get(scrape))
         .merge(console::router(access))
-        .with_state(board);
+        .with_state(board.clone());
     tokio::spawn(axum::serve(listener, app).into_future());
-    Ok(())
+    Ok(board)
 }
 
 /// Anyone may ask, so it gives no cause.

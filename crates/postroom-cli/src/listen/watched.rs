@@ -31,17 +31,20 @@ pub(super) enum Activity {
     /// It can't reach its source, or its sink takes nothing.
     Stalled,
     Stopped,
+    /// Its relay has ended with an error, and stays so.
+    Failed,
     /// It runs no relay.
     Watching,
 }
 
 impl Activity {
     pub(super) fn word(self) -> &'static str {
-        ["starting", "standby", "idle", "relaying", "stalled", "stopped", "watching"][self as usize]
+        ["starting", "standby", "idle", "relaying", "stalled", "stopped", "failed", "watching"]
+            [self as usize]
     }
 
     pub(super) fn is_ready(self) -> bool {
-        !matches!(self, Self::Starting | Self::Stalled | Self::Stopped)
+        !matches!(self, Self::Starting | Self::Stalled | Self::Stopped | Self::Failed)
     }
 }
 
@@ -130,8 +133,14 @@ impl Watched {
     /// The database's report, with what the relay here knows better or sooner.
     pub(super) fn report(&self) -> Option<Report> {
         let mut report = self.known().report.clone()?;
-        if let Some(problem) = self.monitor.as_ref().and_then(|monitor| monitor.status().problem) {
-            report.note(Condition::Stalled, problem.into());
+        if let Some(status) = self.monitor.as_ref().map(|monitor| monitor.status())
+            && let Some(problem) = status.problem
+        {
+            let has_failed = status.state == State::Failed;
+            report.note(
+                if has_failed { Condition::Broken } else { Condition::Stalled },
+                problem.into(),
+            );
         }
         Some(report)
     }
@@ -151,6 +160,7 @@ impl Watched {
         };
         let rate = known.history.back().and_then(|sample| sample.events_per_second);
         match status.state {
+            State::Failed => Activity::Failed,
             _ if status.problem.is_some() => Activity::Stalled,
             State::Connecting => Activity::Starting,
             State::StandingBy => Activity::Standby,

@@ -62,6 +62,17 @@ impl Route {
         Ok(self)
     }
 
+    #[doc(hidden)]
+    pub fn has_same_settings(&self, other: &Self) -> bool {
+        self.settings.is_same(&other.settings)
+    }
+
+    /// Whether it ends once it has delivered what was there.
+    #[doc(hidden)]
+    pub fn is_bounded(&self) -> bool {
+        self.settings.is_on(keys::ONCE)
+    }
+
     /// Empties a list, for a flag that replaces a file's.
     #[doc(hidden)]
     pub fn clear(&mut self, key: &str) {

@@ -16,6 +16,7 @@ mod validator;
 mod watchdog;
 
 use std::collections::HashSet;
+use std::panic::AssertUnwindSafe;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -73,6 +74,14 @@ impl Route {
     /// Outages are waited out. Dropping the future loses nothing, but may repeat some events.
     #[doc(hidden)]
     pub async fn run(&self, stop: &CancellationToken, monitor: &Monitor) -> Result<Summary> {
+        // Or a health check would go on seeing the last status.
+        let ending = AssertUnwindSafe(self.relay(stop, monitor)).catch_unwind().await;
+        let ending = ending.unwrap_or_else(|_| Err(Error::failed("the relay panicked")));
+        monitor.note_ending(ending.as_ref().err());
+        ending
+    }
+
+    async fn relay(&self, stop: &CancellationToken, monitor: &Monitor) -> Result<Summary> {
         let route = registry::resolve(self, Purpose::Run)?;
         let run = Run::new(&route, stop, monitor)?;
         // Boxed, or a caller's future would be too deeply nested for the compiler's limits.

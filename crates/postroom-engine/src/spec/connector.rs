@@ -1,5 +1,6 @@
 //! A Debezium connector's config, as defaults for a route's connections.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use postroom_debezium::{Connector, Lookup, Properties};
@@ -15,6 +16,8 @@ pub(crate) struct ConnectorConfig {
     pub(crate) connector: Arc<Connector>,
     /// Differs between two runs whose filters may let different tables through.
     pub(crate) filters: String,
+    /// Of its options, and of what their placeholders stood for.
+    pub(super) digest: [u8; 32],
 }
 
 impl std::fmt::Debug for ConnectorConfig {
@@ -33,9 +36,13 @@ fn look_up(lookup: Lookup<'_>) -> Result<String, String> {
 
 impl ConnectorConfig {
     pub(crate) fn new(properties: &Properties) -> Result<Self> {
-        let connector = Connector::new(properties, &look_up)?;
+        let digest = RefCell::new(Sha256::new_with_prefix(format!("{properties:?}")));
+        let connector = Connector::new(properties, &|lookup| {
+            look_up(lookup).inspect(|value| digest.borrow_mut().update(format!("{value:?}")))
+        })?;
+        let digest = digest.into_inner().finalize().into();
         let filters = hex::encode(&Sha256::digest(&connector.table_filters)[..8]);
-        Ok(Self { connector: Arc::new(connector), filters })
+        Ok(Self { connector: Arc::new(connector), filters, digest })
     }
 
     /// Its database's URL. Its connection settings go beneath the route's own `options`.

@@ -63,6 +63,17 @@ impl Settings {
         self.given.retain(|given| given.rule.name != key);
     }
 
+    /// Whether both say the same, in whichever order of keys.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        fn contents(settings: &Settings) -> (Vec<(&str, &str)>, Option<[u8; 32]>) {
+            let given = settings.given.iter();
+            let mut given = Vec::from_iter(given.map(|g| (g.rule.name, g.text.expose_secret())));
+            given.sort_by_key(|(key, _)| *key);
+            (given, settings.connector.as_ref().map(|connector| connector.digest))
+        }
+        contents(self) == contents(other)
+    }
+
     pub(crate) fn all<T: 'static>(&self, key: Key<T>) -> impl Iterator<Item = &T> {
         let own = self.given.iter().filter(move |given| given.rule.name == key.0);
         own.filter_map(|given| given.value.downcast_ref())

@@ -10,18 +10,18 @@ use testkit::{Postroom, Relay};
 
 use crate::fixture::Outbox;
 
-const LISTEN: &str = "--listen 127.0.0.1:0";
+pub(crate) const LISTEN: &str = "--listen 127.0.0.1:0";
 const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
 /// Where a process that was given [`LISTEN`] serves, with a slash at the end.
-async fn address_of(process: &Relay) -> Result<String> {
+pub(crate) async fn address_of(process: &Relay) -> Result<String> {
     process.wait_for_log("listening on").await?;
     let log = process.log();
     let address = log.split("listening on ").nth(1).and_then(|rest| rest.split(' ').next());
     Ok(address.context("no address")?.to_owned())
 }
 
-async fn get(url: &str) -> Result<(u16, String)> {
+pub(crate) async fn get(url: &str) -> Result<(u16, String)> {
     let answer = reqwest::Client::builder().no_proxy().build()?.get(url).send().await?;
     Ok((answer.status().as_u16(), answer.text().await?))
 }
