@@ -51,6 +51,9 @@ pub(crate) enum Command {
     /// Look at the events that were rejected, and retry or drop them
     #[command(subcommand)]
     Parked(crate::parked::ParkedCommand),
+    /// Look at the events that an inbox stores for workers, and retry or skip those that fail
+    #[command(subcommand)]
+    Inbox(crate::inbox::InboxCommand),
     /// Send retained events again, with their original ids
     Replay(crate::replay::ReplayArgs),
     /// Remove a route's slot, publication and state; without --yes, only show what would go

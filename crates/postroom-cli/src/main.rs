@@ -7,6 +7,7 @@ mod connector_file;
 mod convert;
 mod demo;
 mod failure;
+mod inbox;
 mod init;
 mod listen;
 mod listing;
@@ -65,6 +66,7 @@ fn execute(command: Command) -> Result<ExitCode, Failure> {
             Command::Peek(args) => peek::print(args).await,
             Command::Convert(args) => convert::print(&args),
             Command::Parked(command) => parked::execute(command).await,
+            Command::Inbox(command) => inbox::execute(command).await,
             Command::Replay(args) => replay::execute(args).await,
             Command::Teardown(args) => teardown::execute(args).await,
             Command::Schema(SchemaCommand::Check(args)) => schema::check(args),

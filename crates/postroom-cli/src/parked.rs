@@ -163,7 +163,7 @@ fn table(events: &[ParkedEvent]) -> Table {
 }
 
 /// An event's text stays on its line, and can't command the terminal.
-fn cell(text: &str) -> String {
+pub(crate) fn cell(text: &str) -> String {
     let shown = |c: char| if c.is_control() { c.escape_default().collect() } else { c.to_string() };
     let mut chars = text.chars();
     let cell: String = chars.by_ref().take(MAX_CELL_CHARS).map(shown).collect();

@@ -9,7 +9,7 @@ use clap::Args;
 use clap::builder::BoolishValueParser;
 use futures_util::future::join_all;
 use postroom_engine::cli::{
-    Backlog, Condition, Inspector, Limits, Relays, Report, SlotHealth, format_bytes, format_seconds,
+    Backlog, Condition, InboxHealth, Inspector, Limits, Relays, Report, SlotHealth, format_bytes, format_seconds,
 };
 
 use crate::args::RouteArgs;
@@ -25,6 +25,9 @@ pub(crate) struct StatusArgs {
     /// Fail if an unsent event is older [default: 5m]
     #[arg(long, value_name = "TIME", env = "POSTROOM_MAX_AGE", value_parser = humantime::parse_duration)]
     max_age: Option<Duration>,
+    /// Fail if an event has waited longer for an inbox's workers [default: --max-age]
+    #[arg(long, value_name = "TIME", env = "POSTROOM_MAX_INBOX_AGE", value_parser = humantime::parse_duration)]
+    max_inbox_age: Option<Duration>,
     /// Fail if more events are unsent [default: any number]
     #[arg(long, value_name = "N", env = "POSTROOM_MAX_BACKLOG")]
     max_backlog: Option<u64>,
@@ -45,6 +48,7 @@ pub(crate) async fn all(args: StatusArgs) -> Result<ExitCode, Failure> {
     let usual = Limits::default();
     let limits = Limits {
         max_age: args.max_age.unwrap_or(usual.max_age),
+        max_inbox_age: args.max_inbox_age,
         max_backlog: args.max_backlog,
         max_parked: args.max_parked.unwrap_or(usual.max_parked),
         max_wal_bytes: args.max_wal.map_or(usual.max_wal_bytes, |size| size.as_u64()),
@@ -84,6 +88,7 @@ fn describe(report: &Report) -> String {
         ("leader", report.relays.as_ref().map(leaders)),
         ("backlog", report.backlog.as_ref().map(backlog)),
         ("parked", parked),
+        ("inbox", report.inbox.as_ref().map(inbox)),
         ("slot", report.slot.as_ref().map(slot)),
     ];
     let mut text = listing::heading(report) + "\n";
@@ -112,6 +117,19 @@ fn backlog(backlog: &Backlog) -> String {
             format!("{about}{events} unsent, the oldest for {}", format_seconds(age))
         }
     }
+}
+
+fn inbox(inbox: &InboxHealth) -> String {
+    let Some(oldest) = &inbox.oldest else { return "all processed".to_owned() };
+    let age = oldest.age_seconds.map(|age| format!(" for {}", format_seconds(age)));
+    format!(
+        "{}{} unprocessed, {} failing; the oldest, {}, has waited{}",
+        if inbox.is_estimate { "at least " } else { "" },
+        inbox.unprocessed,
+        inbox.failing,
+        plain(&oldest.id),
+        age.unwrap_or_default()
+    )
 }
 
 fn slot(slot: &SlotHealth) -> String {

@@ -36,7 +36,7 @@ const OF_THE_RELAY: [Metric<Monitor>; 6] = [
 ];
 
 #[rustfmt::skip]
-const OF_THE_DATABASE: [Metric<Report>; 12] = [
+const OF_THE_DATABASE: &[Metric<Report>] = &[
     ("postroom_database_up", Gauge, "1 if the route's state could be read from its database.",
         |r| flag(r.condition != Condition::Unknown)),
     ("postroom_lanes_unled", Gauge, "Lanes that no relay is running. A route has at least one lane.",
@@ -49,6 +49,12 @@ const OF_THE_DATABASE: [Metric<Report>; 12] = [
         |r| Some(r.parked.as_ref()?.rejected as f64)),
     ("postroom_waiting_events", Gauge, "Events that are parked behind a rejected one, or wait for their retry.",
         |r| Some(r.parked.as_ref()?.waiting as f64)),
+    ("postroom_inbox_unprocessed_events", Gauge, "Stored events that no worker has finished, counted up to 100,000.",
+        |r| Some(r.inbox.as_ref()?.unprocessed as f64)),
+    ("postroom_inbox_age_seconds", Gauge, "Age of the oldest of those, or 0.",
+        |r| r.inbox.as_ref()?.oldest_age_seconds()),
+    ("postroom_inbox_failing_events", Gauge, "Unprocessed events that a worker has failed.",
+        |r| Some(r.inbox.as_ref()?.failing as f64)),
     ("postroom_slot_active", Gauge, "1 while something reads the slot.",
         |r| flag(r.slot.as_ref()?.is_active)),
     ("postroom_slot_lost", Gauge, "1 if the slot is gone, or the server has removed WAL that it needs.",
@@ -92,7 +98,7 @@ impl Collector for Scrape {
             out.encode_descriptor("postroom_build_info", "The release.", None, Gauge)?;
         build.encode_family(&[("version", env!("CARGO_PKG_VERSION"))])?.encode_gauge(&1i64)?;
         encode_each(&mut out, &OF_THE_RELAY, &relays)?;
-        encode_each(&mut out, &OF_THE_DATABASE, &reports)?;
+        encode_each(&mut out, OF_THE_DATABASE, &reports)?;
 
         let help = "1 for the state that `postroom status` would give, and 0 for the others.";
         let mut states = out.encode_descriptor("postroom_route_state", help, None, Gauge)?;

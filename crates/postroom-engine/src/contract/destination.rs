@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use postroom::TableName;
 use tokio::time::{sleep, timeout};
 
-use super::Step;
+use super::{InboxHealth, Step};
 use crate::base::retry::Trouble;
 use crate::pipeline::Sink;
 use crate::spec::Scope;
@@ -95,6 +95,11 @@ pub(crate) trait Destination: fmt::Display + Send + Sync {
     /// The events that it has received, with `text` as their id or key.
     async fn search(&self, _layout: Option<&str>, _text: &str) -> Result<Vec<SearchHit>> {
         Ok(Vec::new())
+    }
+
+    /// How the events fare that it stores for the application's workers, if it does.
+    async fn inbox_health(&self, _layout: Option<&str>) -> Result<Option<InboxHealth>> {
+        Ok(None)
     }
 
     /// Lets go of its database, so that the next call connects anew.

@@ -1,6 +1,7 @@
 //! What a route needs of its two ends. Sources and sinks know this, and nothing of each other.
 
 mod destination;
+mod inbox;
 mod origin;
 mod plan;
 mod position;
@@ -10,6 +11,7 @@ mod report;
 pub(crate) use self::destination::{
     CLEANUP_BATCH_ROWS, Destination, DestinationTraits, Hazard, Maintenance, Opened,
 };
+pub use self::inbox::{InboxEvent, InboxEventState, InboxHealth, InboxPage, InboxRecord, InboxSelection};
 pub(crate) use self::origin::{
     EventRows, Next, OpenContext, Opener, Origin, OriginKind, OriginTraits, Outlook, PlanContext,
     Prepared, Reading, Replay, Sharing, StoreSearch, Trace,

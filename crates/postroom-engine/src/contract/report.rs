@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::Plan;
+use super::{InboxHealth, Plan};
 use crate::base::{format_bytes, format_seconds};
 use crate::log::postgres::SlotHealth;
 use crate::store::ParkedSummary;
@@ -14,6 +14,8 @@ use crate::{Finding, Severity};
 #[derive(Debug, Clone, Copy)]
 pub struct Limits {
     pub max_age: Duration,
+    /// Of an event that waits for an inbox's workers, if that isn't `max_age`.
+    pub max_inbox_age: Option<Duration>,
     pub max_parked: u64,
     pub max_wal_bytes: u64,
     pub max_backlog: Option<u64>,
@@ -25,6 +27,7 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             max_age: Duration::from_secs(300),
+            max_inbox_age: None,
             max_parked: 0,
             max_wal_bytes: 1 << 30,
             max_backlog: None,
@@ -50,7 +53,7 @@ impl Default for Limits {
 #[strum(serialize_all = "snake_case")]
 pub enum Condition {
     Ok,
-    /// Events are parked, or the slot holds much WAL.
+    /// Events are parked or have waited long in the inbox, or the slot holds much WAL.
     Attention,
     /// The unsent events are too old, or too many.
     Behind,
@@ -86,6 +89,8 @@ pub struct Report {
     pub backlog: Option<Backlog>,
     pub parked: Option<ParkedSummary>,
     pub slot: Option<SlotHealth>,
+    /// Of a route that stores events for the application's workers.
+    pub inbox: Option<InboxHealth>,
     pub findings: Vec<Finding>,
 }
 
@@ -118,6 +123,7 @@ impl Report {
             backlog: None,
             parked: None,
             slot: None,
+            inbox: None,
             findings: Vec::new(),
         }
     }
@@ -142,6 +148,7 @@ impl Report {
         let slot = self.slot.as_ref();
         let severity = if limits.allows_down { Severity::Warning } else { Severity::Failure };
         let unled = self.relays.as_ref().and_then(|relays| relays.finding(slot));
+        let (inbox, max_inbox_age) = (self.inbox.as_ref(), limits.max_inbox_age.unwrap_or(limits.max_age));
         let verdicts = [
             (Condition::Down, unled.map(|finding| Finding { severity, ..finding })),
             (Condition::Behind, self.backlog.as_ref().and_then(|backlog| late(backlog, limits))),
@@ -149,6 +156,8 @@ impl Report {
                 Condition::Attention,
                 self.parked.as_ref().and_then(|parked| parked_finding(parked, limits)),
             ),
+            (Condition::Attention, inbox.and_then(|inbox| inbox.late(max_inbox_age))),
+            (Condition::Ok, inbox.and_then(InboxHealth::failures)),
             (Condition::Attention, slot.and_then(|slot| slot.danger(limits.max_wal_bytes))),
             (
                 Condition::Ok,

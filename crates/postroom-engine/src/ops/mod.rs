@@ -2,6 +2,7 @@
 
 mod admin;
 mod check;
+mod inbox;
 mod init;
 mod parked;
 mod replay;
@@ -10,6 +11,7 @@ mod teardown;
 
 pub use self::admin::Admin;
 pub use self::check::Checked;
+pub use self::inbox::InboxAdmin;
 pub use self::init::Init;
 pub use self::replay::Replayed;
 pub use self::status::Inspector;

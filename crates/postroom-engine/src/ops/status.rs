@@ -2,6 +2,7 @@
 
 use crate::contract::{Condition, Limits, Relays, Report};
 use crate::route::{FoundState, ResolvedRoute, Route};
+use crate::spec::Scope;
 use crate::sql::search::SearchHit;
 use crate::store::{Leases, Selection};
 use crate::{Finding, Result};
@@ -33,8 +34,27 @@ pub(super) async fn report(route: &ResolvedRoute, limits: &Limits) -> Report {
             error.into(),
         );
     }
+    if report.condition < Condition::Broken {
+        fill_inbox(route, &mut report).await;
+    }
     report.judge(limits);
     report
+}
+
+/// The inbox may be in another database than all else, and out of reach alone.
+async fn fill_inbox(route: &ResolvedRoute, report: &mut Report) {
+    let Some(destination) = &route.destination else { return };
+    if !destination.traits().scopes.contains(&Scope::Statement) {
+        return;
+    }
+    let look = async {
+        let record = route.find_state().await?.record;
+        destination.inbox_health(record.and_then(|r| r.destination.layout).as_deref()).await
+    };
+    match route.ask(look).await {
+        Ok(health) => report.inbox = health,
+        Err(error) => report.note(Condition::Attention, error.context("cannot see the inbox").into()),
+    }
 }
 
 async fn fill(route: &ResolvedRoute, report: &mut Report) -> Result<()> {

@@ -48,11 +48,15 @@ pub(crate) fn describe_key(key: &str) -> String {
     format!("route \"{name}\"{qualifier}")
 }
 
+pub(crate) fn inbox_spec(route: &Route) -> InboxSpec {
+    let has_no_table = !kind_of(&route.settings).scopes.contains(&Scope::Database);
+    InboxSpec::resolve(&route.settings, route.name(), has_no_table)
+}
+
 pub(crate) fn resolve(route: &Route, purpose: Purpose) -> Result<ResolvedRoute> {
     let (settings, kind) = (&route.settings, kind_of(&route.settings));
     let spec = Arc::new(RouteSpec::resolve(settings, route.name(), kind.key_prefix)?);
-    let inbox = InboxSpec::resolve(settings, &spec.name, !kind.scopes.contains(&Scope::Database));
-    let destination = sink::resolve(settings, route.handler.as_ref(), inbox);
+    let destination = sink::resolve(settings, route.handler.as_ref(), inbox_spec(route));
     let unknown = DestinationTraits {
         scopes: Scope::OF_DESTINATIONS,
         drops_repeats: false,

@@ -8,13 +8,13 @@ use postroom::{Handler, TableName};
 
 use super::apply::{Apply, Statement};
 use super::effect::{Effect, Handled};
-use super::layout::{InboxLayout, other_consumer};
+use super::layout::{InboxLayout, missing_table, other_consumer, recorded_consumer};
 use super::purge::Purge;
 use super::store::{self, Insert, Stored};
 use super::transaction::Work;
 use super::worker::Shared;
-use super::{InboxSink, durability, upgrade};
-use crate::contract::{Destination, DestinationTraits, Maintenance, Opened};
+use super::{InboxSink, StoredEvents, durability, upgrade};
+use crate::contract::{Destination, DestinationTraits, InboxHealth, Maintenance, Opened};
 use crate::spec::{InboxSpec, Scope};
 use crate::sql::search::SearchHit;
 use crate::sql::{Address, Connections, Database, Driver, LazyDatabase, Lender};
@@ -152,6 +152,19 @@ impl Destination for SqlInbox {
             .await?
             .search(&db, &self.spec.consumer, text)
             .await
+    }
+
+    async fn inbox_health(&self, layout: Option<&str>) -> Result<Option<InboxHealth>> {
+        if self.apply.is_some() {
+            return Ok(None);
+        }
+        let (db, name) = (self.db.get().await?, &self.spec.table);
+        let table = db.describe(name).await?.ok_or_else(|| missing_table(name))?;
+        let consumer = layout.and_then(recorded_consumer).unwrap_or(self.spec.consumer.clone());
+        match StoredEvents::of(db, table, Some(consumer)) {
+            Some(events) => events.health().await.map(Some),
+            None => Ok(None),
+        }
     }
 
     fn disconnect(&self) -> Option<Database> {

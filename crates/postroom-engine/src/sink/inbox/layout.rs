@@ -39,9 +39,19 @@ struct ClaimColumns {
     table_ids: Vec<u32>,
 }
 
+pub(super) fn missing_table(name: &TableName) -> Error {
+    Error::failed(format!("inbox table \"{name}\" does not exist"))
+        .with_fix("create it with `postroom init URL --inbox`, or name another with --inbox-table")
+}
+
+/// The name under which a route has been making its claims.
+pub(super) fn recorded_consumer(recorded: &str) -> Option<String> {
+    serde_json::from_str::<ClaimColumns>(recorded).ok()?.consumer
+}
+
 /// The other consumer whose claims a route has been making, if it has.
 pub(super) fn other_consumer(recorded: &str, spec: &InboxSpec) -> Option<String> {
-    let name = serde_json::from_str::<ClaimColumns>(recorded).ok()?.consumer?;
+    let name = recorded_consumer(recorded)?;
     (name != spec.consumer).then(|| format!("consumer \"{name}\""))
 }
 
@@ -52,11 +62,7 @@ impl InboxLayout {
         recorded: Option<&str>,
     ) -> Result<Self> {
         let name = &spec.table;
-        let table = db.describe(name).await?.ok_or_else(|| {
-            Error::failed(format!("inbox table \"{name}\" does not exist")).with_fix(
-                "create it with `postroom init URL --inbox`, or name another with --inbox-table",
-            )
-        })?;
+        let table = db.describe(name).await?.ok_or_else(|| missing_table(name))?;
         Home::beside(db, &table.name, None).require_known_format().await?;
         let has = |column: &str| table.column_names().any(|name| name == column);
         let recorded = recorded.and_then(|json| serde_json::from_str::<ClaimColumns>(json).ok());

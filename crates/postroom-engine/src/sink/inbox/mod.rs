@@ -19,6 +19,7 @@ mod effect;
 mod layout;
 mod purge;
 mod store;
+mod stored_events;
 mod text;
 mod transaction;
 mod upgrade;
@@ -35,6 +36,7 @@ use tracing::Instrument;
 
 pub(super) use self::destination::SqlInbox;
 pub(crate) use self::destination::{HandlerFactory, handler_factory};
+pub(crate) use self::stored_events::StoredEvents;
 use self::transaction::Work;
 use self::worker::{Job, Shared, Worker};
 use crate::pipeline::{Answer, Ordering, Shipment, Sink, SinkProfile};

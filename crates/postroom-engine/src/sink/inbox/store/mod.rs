@@ -22,7 +22,7 @@ use crate::base::record_json::header_object;
 use crate::sql::{self, Driver};
 use crate::{Error, Result};
 
-const COLUMNS: [&str; 8] =
+pub(super) const COLUMNS: [&str; 8] =
     ["consumer", "event_id", "topic", "key", "event_type", "payload", "payload_bytes", "headers"];
 
 /// What an event puts in [`COLUMNS`], and in `fingerprint`.
