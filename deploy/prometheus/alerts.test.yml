@@ -104,6 +104,30 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: postroom_inbox_age_seconds{route="kitchen"}
+        values: 20x9 400x10
+      - series: postroom_inbox_failing_events{route="kitchen"}
+        values: 0 1 1 0x6 2x10
+    alert_rule_test:
+      - { alertname: PostroomOldInboxEvent, eval_time: 9m }
+      - { alertname: PostroomFailingInboxEvents, eval_time: 9m }
+      - alertname: PostroomOldInboxEvent
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { route: kitchen, severity: page }
+            exp_annotations:
+              summary: An event in the inbox of route kitchen has waited for more than 5 minutes.
+              action: See `postroom inbox list`, and check the application's workers.
+      - alertname: PostroomFailingInboxEvents
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { route: kitchen, severity: ticket }
+            exp_annotations:
+              summary: Workers keep failing events in the inbox of route kitchen.
+              action: See `postroom inbox list --failing`, then retry or skip them.
+
+  - interval: 1m
+    input_series:
       - series: postroom_slot_lost{route="orders"}
         values: 0x9 1x10
     alert_rule_test:

@@ -45,6 +45,22 @@ groups:
           summary: Route {{ $labels.route }} has parked events, which hold back their keys.
           action: See `postroom parked list`, then retry or drop them.
 
+      - alert: PostroomOldInboxEvent
+        expr: max by (route) (postroom_inbox_age_seconds) > 300
+        for: 1m
+        labels: { severity: page }
+        annotations:
+          summary: An event in the inbox of route {{ $labels.route }} has waited for more than 5 minutes.
+          action: See `postroom inbox list`, and check the application's workers.
+
+      - alert: PostroomFailingInboxEvents
+        expr: max by (route) (postroom_inbox_failing_events) > 0
+        for: 5m
+        labels: { severity: ticket }
+        annotations:
+          summary: Workers keep failing events in the inbox of route {{ $labels.route }}.
+          action: See `postroom inbox list --failing`, then retry or skip them.
+
       - alert: PostroomSlotLag
         expr: max by (route) (postroom_slot_lag_bytes) > 1024 * 1024 * 1024
         for: 5m

@@ -122,10 +122,12 @@ pub(crate) async fn execute(command: InboxCommand) -> Result<ExitCode, Failure> 
         InboxCommand::Skip(SkipArgs { with_waiting, selected }) => {
             let (inbox, selection) = selected.open()?;
             match inbox.skip(&selection, with_waiting).await? {
-                0 if !with_waiting && !matches!(selection, InboxSelection::Ids(_)) => tracing::warn!(
-                    fix = "--with-waiting skips those that only wait",
-                    "none of the selected events is failing, so none is skipped"
-                ),
+                0 if !with_waiting && !matches!(selection, InboxSelection::Ids(_)) => {
+                    tracing::warn!(
+                        fix = "--with-waiting skips those that only wait",
+                        "none of the selected events is failing, so none is skipped"
+                    )
+                }
                 count => tracing::info!("events skipped: {count}"),
             }
             inbox.close().await;
@@ -151,7 +153,8 @@ async fn list(inbox: &InboxAdmin, args: &ListArgs) -> Result<(), Failure> {
     let selection = args.key.clone().map_or(InboxSelection::All, InboxSelection::Key);
     // One more tells whether the list is whole.
     let page = InboxPage::first(args.limit.saturating_add(1));
-    let mut events = inbox.list(&selection, InboxPage { only_failing: args.failing, ..page }).await?;
+    let mut events =
+        inbox.list(&selection, InboxPage { only_failing: args.failing, ..page }).await?;
     let is_cut_short = events.len() > args.limit as usize;
     events.truncate(args.limit as usize);
     if args.json {
@@ -166,7 +169,9 @@ async fn list(inbox: &InboxAdmin, args: &ListArgs) -> Result<(), Failure> {
         if args.route.config.is_none() {
             for other in inbox.other_consumers().await? {
                 let other = plain(&other);
-                tracing::warn!("consumer \"{other}\" has unprocessed events; name it with --consumer");
+                tracing::warn!(
+                    "consumer \"{other}\" has unprocessed events; name it with --consumer"
+                );
             }
         }
     }
@@ -176,7 +181,16 @@ async fn list(inbox: &InboxAdmin, args: &ListArgs) -> Result<(), Failure> {
 fn table(events: &[InboxEvent]) -> Table {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_content_arrangement(ContentArrangement::Disabled);
-    table.set_header(["CONSUMER", "ID", "AGE", "TOPIC", "KEY", "ATTEMPTS", "RETRY IN", "LAST ERROR"]);
+    table.set_header([
+        "CONSUMER",
+        "ID",
+        "AGE",
+        "TOPIC",
+        "KEY",
+        "ATTEMPTS",
+        "RETRY IN",
+        "LAST ERROR",
+    ]);
     for event in events {
         let cells = [
             Some(event.consumer.clone()),

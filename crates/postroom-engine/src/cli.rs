@@ -6,7 +6,9 @@ pub use crate::base::{Delays, Finding, Monitor, Severity, format_bytes, format_s
 pub use crate::contract::{
     Backlog, Check, Condition, Limits, Relays, ReplayFilter, Report, Teardown,
 };
-pub use crate::contract::{InboxEvent, InboxEventState, InboxHealth, InboxPage, InboxRecord, InboxSelection};
+pub use crate::contract::{
+    InboxEvent, InboxEventState, InboxHealth, InboxPage, InboxRecord, InboxSelection,
+};
 pub use crate::log::postgres::SlotHealth;
 pub use crate::ops::{Admin, Checked, InboxAdmin, Init, Inspector, Replayed};
 pub use crate::sql::search::{EventState, SearchHit};

@@ -11,6 +11,7 @@
 //! # Ok::<(), postroom::InvalidTableName>(())
 //! ```
 
+use crate::inbox::calls;
 use crate::outbox::{key_lock, order_trigger};
 use crate::{Dialect, TableName};
 
@@ -183,9 +184,14 @@ pub fn inbox(dialect: Dialect, table: &TableName) -> String {
     retry_at      DATETIME(6),
     last_error    TEXT,
     fingerprint   MEDIUMTEXT,
+    {key_hash},
     PRIMARY KEY (consumer, event_id),
     INDEX waiting (processed_at, consumer, seq),
-    INDEX waiting_keys (consumer, processed_at, topic(100), `key`(100), seq)"
+    INDEX waiting_keys (consumer, processed_at, topic(100), `key`(100), seq){indexes}",
+            key_hash = calls::MYSQL_KEY_HASH_COLUMN,
+            indexes = calls::MYSQL_INDEXES
+                .map(|(name, key)| format!(",\n    INDEX {name} {key}"))
+                .concat(),
         ),
         Dialect::Sqlite => format!(
             "
@@ -213,6 +219,16 @@ pub fn inbox(dialect: Dialect, table: &TableName) -> String {
         ("processed", "(processed_at) WHERE processed_at IS NOT NULL"),
     ];
     script(dialect, table, &columns, &indexes)
+}
+
+/// A script that installs the calls by which workers take, finish and fail the stored events of an
+/// [`inbox`]. It is safe to repeat. On MySQL, an inbox of an earlier release needs
+/// `postroom init URL --inbox` instead.
+pub fn inbox_calls(dialect: Dialect, table: &TableName) -> String {
+    let index = dialect.pick(&[calls::POSTGRES_INDEX][..], &[], &[]);
+    format!("{}\n{}", indexes(dialect, table, index), calls::script(dialect, table))
+        .trim_start()
+        .to_owned()
 }
 
 /// A statement that adds the column `fingerprint` to an inbox that an earlier release made.

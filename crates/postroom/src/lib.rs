@@ -64,11 +64,11 @@ pub use dialect::Dialect;
 pub use driver::SqlxDatabase;
 pub use driver::Transaction;
 pub use error::Error;
-#[doc(hidden)]
-pub use inbox::Shape as InboxShape;
 pub use inbox::{ClaimId, Inbox, Received};
 #[cfg(feature = "_sqlx")]
 pub use inbox::{Handler, HandlerError};
+#[doc(hidden)]
+pub use inbox::{Shape as InboxShape, calls as inbox_calls};
 #[doc(hidden)]
 pub use outbox::order_trigger;
 pub use outbox::{Event, IntoOutgoing, Outbox, Outgoing};

@@ -85,6 +85,11 @@ impl Database {
         matches!(self.access, Access::MySql(_))
     }
 
+    /// The same MySQL database, for another user with the same password.
+    pub fn as_mysql_user(&self, user: &str) -> Result<Self> {
+        Self::mysql(&self.name, self.url.replace(crate::USER, user))
+    }
+
     /// Creates a table whose columns have PostgreSQL's types, or on MySQL the nearest ones.
     pub async fn create_table(&self, name: &str, columns: &str) -> Result<()> {
         let columns = if self.is_mysql() { with_mysql_types(columns) } else { columns.to_owned() };

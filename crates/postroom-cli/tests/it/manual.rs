@@ -56,6 +56,32 @@ async fn the_node_example_cooks_each_order_once() -> Result<()> {
     cooks_once(node("writer.js"), consumer, (&shop, &kitchen), &hook).await
 }
 
+#[tokio::test]
+async fn the_example_workers_cook_each_order_once_and_back_off_a_bad_one() -> Result<()> {
+    let script = |path: &str| format!("{REPOSITORY}/examples/{path}");
+    let python = Postroom::new(format!("{REPOSITORY}/target/python/bin/python"));
+    let workers = [
+        python.arg(script("python/worker.py")),
+        Postroom::new("node").arg(script("node/worker.js")),
+    ];
+    for worker in workers {
+        let kitchen = Source::Poll.database().await?;
+        postroom("init --inbox").arg(kitchen.url()).succeeds().await?;
+        let paid = r#"'{"order": "1", "dish": "dal"}'"#;
+        let events = format!(
+            "INSERT INTO inbox (consumer, event_id, topic, key, payload) VALUES
+             ('kitchen', 'bad', 't', 'a', '{{'), ('kitchen', 'held', 't', 'a', {paid}),
+             ('kitchen', 'good', 't', 'b', {paid})"
+        );
+        kitchen.execute(&events).await?;
+        let worker = worker.arg(kitchen.url()).spawn()?;
+        worker.wait_until("it has cooked", async || Ok(worker.has_printed("cooked good"))).await?;
+        assert_eq!(kitchen.rows("SELECT * FROM meals").await?, [["1", "dal"]]);
+        assert_eq!(kitchen.column("SELECT event_id FROM inbox WHERE attempts > 0").await?, ["bad"]);
+    }
+    Ok(())
+}
+
 async fn shop_and_kitchen() -> Result<(Outbox, Outbox)> {
     let (shop, kitchen) = (Outbox::new(Source::Poll).await?, Outbox::absent(Source::Poll).await?);
     postroom("init --inbox").arg(&kitchen.url).succeeds().await?;

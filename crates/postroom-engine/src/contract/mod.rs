@@ -11,7 +11,9 @@ mod report;
 pub(crate) use self::destination::{
     CLEANUP_BATCH_ROWS, Destination, DestinationTraits, Hazard, Maintenance, Opened,
 };
-pub use self::inbox::{InboxEvent, InboxEventState, InboxHealth, InboxPage, InboxRecord, InboxSelection};
+pub use self::inbox::{
+    InboxEvent, InboxEventState, InboxHealth, InboxPage, InboxRecord, InboxSelection,
+};
 pub(crate) use self::origin::{
     EventRows, Next, OpenContext, Opener, Origin, OriginKind, OriginTraits, Outlook, PlanContext,
     Prepared, Reading, Replay, Sharing, StoreSearch, Trace,

@@ -148,7 +148,8 @@ impl Report {
         let slot = self.slot.as_ref();
         let severity = if limits.allows_down { Severity::Warning } else { Severity::Failure };
         let unled = self.relays.as_ref().and_then(|relays| relays.finding(slot));
-        let (inbox, max_inbox_age) = (self.inbox.as_ref(), limits.max_inbox_age.unwrap_or(limits.max_age));
+        let (inbox, max_inbox_age) =
+            (self.inbox.as_ref(), limits.max_inbox_age.unwrap_or(limits.max_age));
         let verdicts = [
             (Condition::Down, unled.map(|finding| Finding { severity, ..finding })),
             (Condition::Behind, self.backlog.as_ref().and_then(|backlog| late(backlog, limits))),

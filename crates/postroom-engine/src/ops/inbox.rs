@@ -32,12 +32,20 @@ impl InboxAdmin {
         }))
     }
 
-    pub async fn list(&self, selection: &InboxSelection, page: InboxPage) -> Result<Vec<InboxEvent>> {
+    pub async fn list(
+        &self,
+        selection: &InboxSelection,
+        page: InboxPage,
+    ) -> Result<Vec<InboxEvent>> {
         self.after(async { self.events().await?.list(selection, page).await }.await)
     }
 
     /// With their headers and payloads. Fails if an id or a key selects nothing.
-    pub async fn show(&self, selection: &InboxSelection, page: InboxPage) -> Result<Vec<InboxRecord>> {
+    pub async fn show(
+        &self,
+        selection: &InboxSelection,
+        page: InboxPage,
+    ) -> Result<Vec<InboxRecord>> {
         self.after(async { self.holding(selection).await?.show(selection, page).await }.await)
     }
 
@@ -115,8 +123,10 @@ impl InboxAdmin {
             if events.list(&part, InboxPage::first(1)).await?.is_empty() {
                 let whose = self.consumer.as_ref().map(|name| format!(" for consumer \"{name}\""));
                 let (table, whose) = (&self.table, whose.unwrap_or_default());
-                return Err(Error::failed(format!("inbox \"{table}\" has no {description}{whose}"))
-                    .with_fix("`postroom inbox list` shows those that wait"));
+                return Err(Error::failed(format!(
+                    "inbox \"{table}\" has no {description}{whose}"
+                ))
+                .with_fix("`postroom inbox list` shows those that wait"));
             }
         }
         Ok(events)

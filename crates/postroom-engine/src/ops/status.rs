@@ -53,7 +53,9 @@ async fn fill_inbox(route: &ResolvedRoute, report: &mut Report) {
     };
     match route.ask(look).await {
         Ok(health) => report.inbox = health,
-        Err(error) => report.note(Condition::Attention, error.context("cannot see the inbox").into()),
+        Err(error) => {
+            report.note(Condition::Attention, error.context("cannot see the inbox").into())
+        }
     }
 }
 

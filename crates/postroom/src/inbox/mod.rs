@@ -14,6 +14,7 @@
 //! alike, so the index still decides between them. Rows in the other spellings are from before the
 //! table or the program changed, and are looked up after the insert.
 
+pub mod calls;
 mod claim_id;
 mod fingerprint;
 #[cfg(feature = "_sqlx")]

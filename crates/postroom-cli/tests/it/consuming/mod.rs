@@ -6,10 +6,12 @@ mod faults;
 mod from_kafka;
 mod handlers;
 mod identity;
+mod plain_claim;
 mod positions;
 mod schemas;
 mod sql;
-mod workers;
+mod taking_cost;
+pub(crate) mod workers;
 
 use anyhow::Result;
 use testkit::{Database, Event, Kafka, Ledger, Postroom, Record, Relay, Row};

@@ -9,7 +9,7 @@ use testkit::{Database, Kafka, Record};
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/format-1");
 
 /// The files as they apply to one source database.
-pub(super) struct Frozen<'a> {
+pub(crate) struct Frozen<'a> {
     source: &'a Database,
     given: Vec<(&'static str, String)>,
 }
@@ -68,7 +68,7 @@ fn read(file: &str) -> Result<String> {
 }
 
 impl<'a> Frozen<'a> {
-    pub(super) fn of(source: &'a Database) -> Self {
+    pub(crate) fn of(source: &'a Database) -> Self {
         let given = vec![("database", source.name().to_owned()), ("filler", "x".repeat(2000))];
         Self { source, given }
     }
@@ -79,7 +79,7 @@ impl<'a> Frozen<'a> {
         self
     }
 
-    pub(super) async fn load(&self, names: &[&str]) -> Result<()> {
+    pub(crate) async fn load(&self, names: &[&str]) -> Result<()> {
         self.load_into(self.source, names).await
     }
 

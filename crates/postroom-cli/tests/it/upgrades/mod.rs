@@ -5,7 +5,7 @@ mod captures;
 mod consumers;
 mod contents;
 mod exactly_once;
-mod frozen;
+pub(crate) mod frozen;
 mod interrupted;
 mod migrating;
 mod old_leader;

@@ -27,6 +27,7 @@ async fn metrics_follow_the_conventions_and_feed_every_alert_and_panel() -> Resu
     let folder = Sandbox::new("metrics")?;
     let lint = Postroom::new("sh").args("-c").arg("promtool check metrics < \"$0\"");
     lint.arg(folder.write("metrics", &metrics)?).succeeds().await?;
+    metrics += &super::inbox::metrics_of_an_inbox().await?;
     for file in ["prometheus/alerts.yml", "grafana.json"] {
         let text = fs::read_to_string(format!("{REPOSITORY}/deploy/{file}"))?;
         let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');

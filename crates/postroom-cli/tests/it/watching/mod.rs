@@ -1,6 +1,7 @@
 //! `check`, `status`, the metrics and the console, as whoever was paged uses them.
 
 mod checks;
+mod inbox;
 mod incidents;
 mod listening;
 

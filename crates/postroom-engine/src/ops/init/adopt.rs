@@ -13,7 +13,7 @@ use crate::Result;
 use crate::outbox::dialect::postgres::order::create_sql;
 use crate::outbox::{Marker, Outbox, order};
 use crate::sql::Database;
-use crate::sql::{Column, Kind};
+use crate::sql::{Column, Kind, Table};
 
 pub(super) async fn steps(db: &Database, mut outbox: Outbox) -> Result<(Vec<SqlStep>, Rights)> {
     outbox.layout.markers.iter().try_for_each(|marker| marker.check())?;
@@ -92,8 +92,9 @@ pub(super) async fn steps(db: &Database, mut outbox: Outbox) -> Result<(Vec<SqlS
         Vec::from_iter(outbox.due_term().into_iter().chain([outbox.quote(&seq)])).join(", ");
     let (suffix, definition) =
         (if is_own { "due" } else { index }, format!("({terms}) WHERE {}", outbox.unsent_sql()));
-    steps
-        .extend(postgres_index(db, &outbox, ("index the unsent rows", suffix), &definition).await?);
+    steps.extend(
+        postgres_index(db, &outbox.table, ("index the unsent rows", suffix), &definition).await?,
+    );
     if has_own_index {
         let index = outbox.table.name.sibling(&own_index).quoted(Dialect::Postgres);
         steps.push(SqlStep::briefly_locking(
@@ -107,7 +108,7 @@ pub(super) async fn steps(db: &Database, mut outbox: Outbox) -> Result<(Vec<SqlS
             steps.extend(
                 postgres_index(
                     db,
-                    &outbox,
+                    &outbox.table,
                     ("index the rows' numbers", "postroom_numbers"),
                     &definition,
                 )
@@ -167,13 +168,13 @@ WHERE outbox.tableoid = old.part AND outbox.ctid = old.place;",
 
 /// A partitioned table can't be indexed concurrently, but its partitions can, and an index on the
 /// parent then only adopts theirs.
-async fn postgres_index(
+pub(super) async fn postgres_index(
     db: &Database,
-    outbox: &Outbox,
+    table: &Table,
     (purpose, suffix): (&'static str, &str),
     definition: &str,
 ) -> Result<Vec<SqlStep>> {
-    let oid = outbox.table.oid;
+    let oid = table.oid;
     let sql = format!(
         "SELECT nspname, relname, relkind = 'r' AS is_leaf FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
          WHERE c.oid = {oid} OR c.oid IN (SELECT relid FROM pg_partition_tree({oid}) WHERE isleaf)

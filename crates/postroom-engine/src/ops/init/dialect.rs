@@ -25,6 +25,16 @@ pub(super) struct InitDialect {
     pub(super) unsent_index: Option<fn(&Outbox, &str) -> String>,
     /// Whether that statement is safe to repeat.
     pub(super) has_if_not_exists: bool,
+    pub(super) inbox_calls: InboxCalls,
+}
+
+pub(super) struct InboxCalls {
+    /// What GRANT calls them, where they are routines.
+    pub(super) routine: Option<&'static str>,
+    /// For an inbox and one of the calls' names: gives a row if that is installed.
+    pub(super) is_installed_sql: fn(&TableName, &TableName) -> String,
+    /// Whether their indexes are on a column of the table's.
+    pub(super) has_key_hash_column: bool,
 }
 
 #[derive(PartialEq, Eq)]
@@ -55,6 +65,18 @@ const POSTGRES: InitDialect = InitDialect {
     ),
     unsent_index: None,
     has_if_not_exists: true,
+    inbox_calls: InboxCalls {
+        routine: Some("FUNCTION"),
+        // One that was made for the table under another name or schema no longer works.
+        is_installed_sql: |table, name| {
+            let [table, name] = [table, name].map(|name| name.quoted(Dialect::Postgres));
+            let [table, name] = [table, name].map(|name| Dialect::Postgres.literal(&name));
+            format!(
+                "SELECT 1 FROM pg_proc WHERE oid = to_regproc({name}) AND strpos(prosrc, {table}) > 0"
+            )
+        },
+        has_key_hash_column: false,
+    },
 };
 
 const MYSQL: InitDialect = InitDialect {
@@ -89,6 +111,18 @@ const MYSQL: InitDialect = InitDialect {
         )
     }),
     has_if_not_exists: false,
+    inbox_calls: InboxCalls {
+        routine: Some("PROCEDURE"),
+        is_installed_sql: |_, name| {
+            let literal = |text| Dialect::MySql.literal(text);
+            format!(
+                "SELECT 1 FROM information_schema.routines WHERE routine_schema = {} AND routine_name = {}",
+                name.schema().map_or("DATABASE()".to_owned(), literal),
+                literal(name.name())
+            )
+        },
+        has_key_hash_column: true,
+    },
 };
 
 const SQLITE: InitDialect = InitDialect {
@@ -118,4 +152,12 @@ const SQLITE: InitDialect = InitDialect {
         )
     }),
     has_if_not_exists: true,
+    inbox_calls: InboxCalls {
+        routine: None,
+        is_installed_sql: |table, name| {
+            let [table, name] = [table, name].map(|name| Dialect::Sqlite.literal(name.name()));
+            format!("SELECT 1 FROM sqlite_master WHERE tbl_name = {table} AND name = {name}")
+        },
+        has_key_hash_column: false,
+    },
 };

@@ -169,6 +169,13 @@ impl<'a> Grants<'a> {
         roles.into_iter().filter_map(step).collect()
     }
 
+    /// `routines` are such as `FUNCTION name`.
+    pub(super) fn for_inbox_calls(&self, init: &Init, routines: &[String]) -> Vec<SqlStep> {
+        let rights: Vec<_> = routines.iter().map(|name| format!("EXECUTE ON {name}")).collect();
+        let purpose = "let the application take, finish and fail events";
+        Vec::from_iter(self.step(purpose, init.app_role.as_deref(), "app_role", &rights))
+    }
+
     pub(super) fn for_state(&self, init: &Init) -> Vec<SqlStep> {
         Vec::from_iter(self.step(
             "let the relay keep its state",

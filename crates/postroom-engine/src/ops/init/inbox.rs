@@ -5,11 +5,32 @@ use postroom::{TableName, ddl};
 use super::grants::{Grants, Rights};
 use super::plan::Site;
 use super::step::SqlStep;
-use super::{Init, dialect};
-use crate::sql::Table;
+use super::{Init, dialect, inbox_calls};
+use crate::Result;
+use crate::sql::{Database, Table};
+
+pub(super) fn for_empty_database(init: &Init, site: &Site<'_>, table: &TableName) -> Vec<SqlStep> {
+    let mut steps = table_steps(init, site, table, None);
+    steps.extend(inbox_calls::for_new_inbox(init, site, table));
+    steps
+}
+
+pub(super) async fn for_database(
+    init: &Init,
+    site: &Site<'_>,
+    db: &Database,
+    table: &TableName,
+) -> Result<Vec<SqlStep>> {
+    let Some(found) = db.describe(table).await? else {
+        return Ok(for_empty_database(init, site, table));
+    };
+    let mut steps = table_steps(init, site, table, Some(&found));
+    steps.extend(inbox_calls::for_existing_inbox(init, site, db, &found).await?);
+    Ok(steps)
+}
 
 /// `found` is the table of that name, if there is one. One of the application's own stays as it is.
-pub(super) fn steps(
+fn table_steps(
     init: &Init,
     site: &Site<'_>,
     table: &TableName,

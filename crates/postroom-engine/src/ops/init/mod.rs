@@ -4,6 +4,7 @@ mod adopt;
 mod dialect;
 mod grants;
 mod inbox;
+mod inbox_calls;
 mod outbox;
 mod plan;
 mod step;
@@ -15,6 +16,8 @@ use crate::route::Route;
 use crate::spec::{RouteSpec, keys};
 use crate::sql::{Address, Database};
 use crate::{Error, Result};
+
+const MAX_QUOTED_SQL_BYTES: usize = 2000;
 
 /// What to prepare: the route's table, for its mode or, if it has none, for both. With `state` and no
 /// `from`, only the state tables are prepared, in that database.
@@ -77,8 +80,13 @@ impl Init {
             match (step.run(&db).await, step.if_refused) {
                 (Ok(()), _) => tracing::info!("{}", step.purpose),
                 (Err(error), Some(consequence)) if !error.is_outage() => {
-                    let fix =
-                        format!("{consequence}, have someone who may do so run: {}", step.sql);
+                    let is_short = step.sql.len() <= MAX_QUOTED_SQL_BYTES;
+                    let sql = if is_short {
+                        &step.sql
+                    } else {
+                        "this command, or the SQL of its --print"
+                    };
+                    let fix = format!("{consequence}, have someone who may do so run: {sql}");
                     error.context("skipped a step").with_fix(fix).warn();
                 }
                 (Err(error), _) => {

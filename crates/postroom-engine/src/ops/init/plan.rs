@@ -31,7 +31,7 @@ pub(super) fn for_empty_database(init: &Init, dialect: Dialect) -> Result<Vec<Sq
     let mut steps = vec![SqlStep::new(CREATE_STATE, state.creation_sql(dialect).join("\n"))];
     steps.extend(match &table {
         None => Grants::new(site, None).for_state(init),
-        Some(table) if init.inbox => inbox::steps(init, site, table, None),
+        Some(table) if init.inbox => inbox::for_empty_database(init, site, table),
         Some(table) => outbox::for_empty_database(init, site, table),
     });
     Ok(steps)
@@ -63,9 +63,7 @@ pub(super) async fn for_database(init: &Init, db: &Database) -> Result<Vec<SqlSt
     let site = &Site { dialect, database, state: &state };
     steps.extend(match &table {
         None => Grants::new(site, None).for_state(init),
-        Some(table) if init.inbox => {
-            inbox::steps(init, site, table, db.describe(table).await?.as_ref())
-        }
+        Some(table) if init.inbox => inbox::for_database(init, site, db, table).await?,
         Some(table) => outbox::for_database(init, site, db, table, &tables).await?,
     });
     Ok(steps)

@@ -37,8 +37,12 @@ pub(crate) struct StoredEvents {
 impl StoredEvents {
     /// `None` for a table that holds only claims.
     pub(crate) fn of(db: Database, table: Table, consumer: Option<String>) -> Option<Self> {
+        Self::are_in(&table).then_some(Self { db, table, consumer })
+    }
+
+    pub(crate) fn are_in(table: &Table) -> bool {
         let has = |name: &&str| table.column_names().any(|column| column == *name);
-        COLUMNS.iter().chain(&WORKERS_COLUMNS).all(has).then_some(Self { db, table, consumer })
+        COLUMNS.iter().chain(&WORKERS_COLUMNS).all(has)
     }
 
     pub(crate) async fn health(&self) -> Result<InboxHealth> {
@@ -59,7 +63,8 @@ impl StoredEvents {
             health.oldest = self.list(&InboxSelection::All, InboxPage::first(1)).await?.pop();
         }
         if health.failing > 0 {
-            let page = InboxPage { only_failing: true, ..InboxPage::first(FAILING_EVENTS_REPORTED) };
+            let page =
+                InboxPage { only_failing: true, ..InboxPage::first(FAILING_EVENTS_REPORTED) };
             health.failing_events = self.list(&InboxSelection::All, page).await?;
         }
         Ok(health)
@@ -126,7 +131,8 @@ impl StoredEvents {
         let chosen = self.rows_sql(&format!("{} AND {condition}", self.selected_sql(selection)));
         let sql = format!("SELECT consumer, event_id {chosen} ORDER BY seq DESC");
         let claim = |row: &Fields| Ok((row.get("consumer")?, row.get("event_id")?));
-        let claims: Vec<(String, String)> = db.query(sql).await?.iter().map(claim).collect::<Result<_>>()?;
+        let claims: Vec<(String, String)> =
+            db.query(sql).await?.iter().map(claim).collect::<Result<_>>()?;
         let batches = claims.chunk_by(|a, b| a.0 == b.0).flat_map(|own| own.chunks(BATCH_ROWS));
         let mut changed = 0;
         for batch in batches.collect::<Vec<_>>() {
@@ -171,7 +177,8 @@ impl StoredEvents {
     }
 
     fn rows_sql(&self, condition: &str) -> String {
-        let own = self.consumer.as_ref().map(|name| format!("consumer = {} AND ", self.db.literal(name)));
+        let own =
+            self.consumer.as_ref().map(|name| format!("consumer = {} AND ", self.db.literal(name)));
         let table = self.table.name.quoted(self.db.dialect());
         format!("FROM {table} WHERE {}{condition}", own.unwrap_or_default())
     }
@@ -189,7 +196,9 @@ impl StoredEvents {
             InboxSelection::Key(key) => {
                 let (column, key) = (dialect.identifier("key"), dialect.literal(key));
                 // MySQL's comparison ignores trailing spaces.
-                format!("processed_at IS NULL AND {column} = {key} AND length({column}) = length({key})")
+                format!(
+                    "processed_at IS NULL AND {column} = {key} AND length({column}) = length({key})"
+                )
             }
             InboxSelection::All => "processed_at IS NULL".to_owned(),
         }

@@ -10,6 +10,7 @@ mod order;
 pub(crate) mod publishers;
 mod rival;
 mod sources;
+mod workers;
 
 use std::path::PathBuf;
 
@@ -18,8 +19,10 @@ use testkit::{Database, Event, Ledger, Postgres, PostgresOptions, Record};
 
 use self::measure::measure;
 
-const PARTS: [&str; 9] =
-    ["sources", "debezium", "snapshot", "delay", "memory", "writers", "order", "brokers", "inbox"];
+const PARTS: &[&str] = &[
+    "sources", "debezium", "snapshot", "delay", "memory", "writers", "order", "brokers", "inbox",
+    "workers",
+];
 pub(crate) const TOPIC: &str = "outbox.event.order";
 /// With metrics on, as a relay is deployed.
 pub(crate) const DRAIN: &str = "run --once --listen 127.0.0.1:0";
@@ -51,7 +54,7 @@ pub(crate) async fn run(options: &[&str]) -> Result<()> {
     let settings = &["fsync = on", "max_wal_size = 8GB", "checkpoint_timeout = 1h"];
     let cluster = Postgres::with(PostgresOptions { settings, ..Default::default() }).await?;
     let bench = Bench { postroom, events, cluster };
-    for part in PARTS.into_iter().filter(|part| only.is_none_or(|only| only == *part)) {
+    for part in PARTS.iter().copied().filter(|part| only.is_none_or(|only| only == *part)) {
         match part {
             "sources" => sources::run(&bench, runs).await?,
             "debezium" => rival::streams(&bench, runs).await?,
@@ -61,6 +64,7 @@ pub(crate) async fn run(options: &[&str]) -> Result<()> {
             "writers" => rival::neighbour(&bench, runs).await?,
             "order" => order::run(&bench, runs).await?,
             "brokers" => brokers::run(&bench, runs).await?,
+            "workers" => workers::run(&bench, runs).await?,
             _ => inbox::run(&bench, runs).await?,
         }
     }

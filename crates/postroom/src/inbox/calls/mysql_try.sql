@@ -1,0 +1,9 @@
+SELECT seq INTO first_seq FROM {table} FORCE INDEX (waiting_hashes)
+                WHERE consumer = consumer_name AND processed_at IS NULL AND key_hash = found_hash
+                ORDER BY seq LIMIT 1;
+                IF first_seq = found_seq THEN
+                    SELECT event_id INTO taken FROM {table} FORCE INDEX (PRIMARY)
+                    WHERE consumer = consumer_name AND event_id = found_id AND processed_at IS NULL
+                    AND (retry_at IS NULL OR retry_at <= moment) FOR UPDATE SKIP LOCKED;
+                    IF taken IS NOT NULL THEN LEAVE search; END IF;
+                END IF;
