@@ -2,7 +2,7 @@
 
 /**
  * @typedef {{severity: "warning" | "failure", message: string, fix: string | null}} Finding
- * @typedef {"ok" | "attention" | "behind" | "stalled" | "down" | "broken" | "unknown"} Condition
+ * @typedef {"ok" | "unverified" | "attention" | "behind" | "stalled" | "down" | "broken" | "unknown"} Condition
  *
  * @typedef {object} Report
  * @property {string} route
@@ -21,57 +21,92 @@
  *
  * @typedef {object} Route
  * @property {boolean} is_pending Whether the database has yet to answer.
+ * @property {boolean} is_overdue Whether it is slow to answer again, so that the report is old.
  * @property {Report} report
  * @property {string} activity
  * @property {number | null} delivered
  * @property {Sample[]} history
  *
+ * @typedef {"waiting" | "scheduled" | "excluded" | "sent" | "marked" | "written"} OutboxState
+ * @typedef {"parked" | "held" | "retrying" | "dropped"} ParkedState
+ * @typedef {"received" | "failing" | "processed"} InboxState
+ * @typedef {OutboxState | ParkedState | InboxState} EventState
+ * @typedef {{row: number, parked_at: string}} ParkedRow
+ *
  * @typedef {object} SearchHit
  * @property {string | null} id
+ * @property {string | null} claim The same for one event in every route.
  * @property {string | null} key
  * @property {string | null} event_type
- * @property {"waiting" | "sent" | "parked" | "held" | "dropped" | "written" | "received"} state
+ * @property {EventState} state
  * @property {string | null} reason
  * @property {number | null} age_seconds
  * @property {string | null} payload
  * @property {boolean} is_payload_cut
+ * @property {ParkedRow | null} parked
+ * @property {boolean} is_in_outbox
  *
- * @typedef {{id: string, topic: string, key: string | null, reason: string | null, parked_at: string}} ParkedEvent
+ * @typedef {object} SearchAnswer
+ * @property {string} route
+ * @property {"source" | "inbox"} place
+ * @property {SearchHit[]} hits
+ * @property {boolean} is_cut
+ * @property {string[]} blind_spots
+ * @property {string | null} error
+ *
+ * @typedef {ParkedRow & {id: string, state: ParkedState, topic: string, key: string | null, reason: string | null}} ParkedEvent
  * @typedef {{events: ParkedEvent[], rejected: number, waiting: number}} ParkedList
+ * @typedef {{topic: string, key_hex: string | null, last_row: number}} GroupBounds
+ * @typedef {{bounds: GroupBounds, oldest: ParkedEvent, rejected: number, waiting: number}} ParkedGroup
+ * @typedef {{groups: ParkedGroup[], total: number}} ParkedGroups
+ *
+ * @typedef {{offset: number, limit: number}} Page
+ * @typedef {{row: ParkedRow} | {group: GroupBounds} | "all"} Selection
+ * @typedef {{retry: Selection} | {drop: Selection}} Action
  */
 
 const POLL_TIME_LIMIT_MS = 5000;
 const TIME_LIMIT_MS = 60000;
+/** Dropping a whole key may take long, and stops if its request does. */
+const ACTION_TIME_LIMIT_MS = 15 * 60000;
 
 /**
  * @param {string} path
  * @param {Record<string, string>} query
+ * @param {number} limitMs
  * @param {RequestInit} [options]
  */
-async function request(path, query, options) {
+async function request(path, query, limitMs, options) {
   // A proxy may serve the page under a prefix, and fetch refuses a URL that holds a password.
   const url = new URL(`api/${path}?${new URLSearchParams(query)}`, location.origin + location.pathname);
-  const response = await fetch(url, { signal: AbortSignal.timeout(TIME_LIMIT_MS), ...options });
+  const response = await fetch(url, { signal: AbortSignal.timeout(limitMs), ...options });
   if (!response.ok) throw new Error(await response.text());
   return response.json();
 }
 
+/** @type {(path: string, body: object, limitMs?: number) => Promise<any>} */
+function post(path, body, limitMs = TIME_LIMIT_MS) {
+  const headers = { "content-type": "application/json" };
+  return request(path, {}, limitMs, { method: "POST", headers, body: JSON.stringify(body) });
+}
+
 /**
- * @param {number} afterMs Only later samples are sent.
+ * @param {string[]} open Only these routes' samples are sent.
+ * @param {number} afterMs And only later ones.
  * @returns {Promise<{version: string, routes: Route[]}>}
  */
-export function fetchRoutes(afterMs) {
-  return request("routes", { after_ms: String(afterMs) }, { signal: AbortSignal.timeout(POLL_TIME_LIMIT_MS) });
+export function fetchRoutes(open, afterMs) {
+  return request("routes", { open: open.join("\n"), after_ms: String(afterMs) }, POLL_TIME_LIMIT_MS);
 }
 
-/** @type {(route: string, text: string) => Promise<SearchHit[]>} */
-export const search = (route, text) => request("search", { route, text });
+/** @type {(text: string) => Promise<SearchAnswer[]>} */
+export const search = (text) => request("search", { text }, TIME_LIMIT_MS);
 
-/** @type {(route: string) => Promise<ParkedList>} */
-export const fetchParked = (route) => request("parked", { route });
+/** @type {(route: string, page: Page) => Promise<ParkedGroups>} */
+export const fetchGroups = (route, page) => post("parked/groups", { route, page });
 
-/** @type {(route: string, action: "retry" | "retry_all" | "drop", ids: string[]) => Promise<{count: number}>} */
-export function actOnParked(route, action, ids) {
-  const headers = { "content-type": "application/json" };
-  return request(`parked/${action}`, {}, { method: "POST", headers, body: JSON.stringify({ route, ids }) });
-}
+/** @type {(route: string, selection: Selection, page: Page) => Promise<ParkedList>} */
+export const fetchParked = (route, selection, page) => post("parked/events", { route, selection, page });
+
+/** @type {(route: string, action: Action) => Promise<number>} */
+export const act = (route, action) => post("act", { route, action }, ACTION_TIME_LIMIT_MS);

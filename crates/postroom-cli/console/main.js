@@ -1,10 +1,11 @@
 // Keeps the page up to date, and says so when it can't.
 
 import { fetchRoutes } from "./api.js";
+import { openCards, showRoutes } from "./board.js";
 import { byId, refill, toned } from "./dom.js";
 import { counted } from "./format.js";
-import { RouteCard, verdict } from "./route.js";
-import { searchIn } from "./search.js";
+import { verdict } from "./route.js";
+import "./search.js";
 
 /** @import { Route } from "./api.js" */
 /** @import { Tone } from "./dom.js" */
@@ -12,24 +13,16 @@ import { searchIn } from "./search.js";
 const POLL_MS = 1000;
 const THEME_KEY = "postroom-theme";
 
-/** @type {Map<string, RouteCard>} */
-let cards = new Map();
 let updatedAt = new Date();
 
 /** @param {Route[]} routes */
 function show(routes) {
-  const names = routes.map((route) => route.report.route);
-  if (names.join("\n") !== [...cards.keys()].join("\n")) {
-    cards = new Map(names.map((name) => [name, new RouteCard(name)]));
-    byId("routes").replaceChildren(...[...cards.values()].map((card) => card.root));
-    searchIn(names);
-  }
-  routes.forEach((route) => cards.get(route.report.route)?.update(route));
-
+  showRoutes(routes);
   const tones = routes.map((route) => verdict(route)[1]);
   const unwell = tones.filter((tone) => tone === "warn" || tone === "bad").length;
   const needs = `${counted(unwell, "route")} ${unwell === 1 ? "needs" : "need"} attention`;
   if (unwell > 0) summarise(needs, tones.includes("bad") ? "bad" : "warn");
+  else if (routes.length === 0) summarise("No routes", "plain");
   else if (tones.includes("plain")) summarise("Starting", "plain");
   else summarise("All is well", "good");
 }
@@ -41,8 +34,9 @@ function summarise(text, tone) {
 }
 
 async function poll() {
-  const afterMs = cards.size === 0 ? 0 : Math.min(...[...cards.values()].map((card) => card.latestMs));
-  const answer = await fetchRoutes(afterMs).catch(() => null);
+  const open = openCards();
+  const [names, latest] = [open.map((card) => card.name), open.map((card) => card.latestMs)];
+  const answer = await fetchRoutes(names, open.length === 0 ? 0 : Math.min(...latest)).catch(() => null);
   setTimeout(poll, POLL_MS);
   byId("offline").hidden = answer !== null;
   byId("routes").classList.toggle("stale", answer === null);

@@ -1,111 +1,130 @@
-// A route's parked events, with the means to retry or drop them.
+// A route's parked events, by key.
 
-import { actOnParked, fetchParked } from "./api.js";
-import { button, byId, element, errorNote, pill, refill, table } from "./dom.js";
+import { changes, dropButton, parkedActions, retryButton } from "./actions.js";
+import { fetchGroups, fetchParked } from "./api.js";
+import { button, caption, element, errorNote, keyed, refill } from "./dom.js";
+import { eventLine, lastOffset, pager, searchLink } from "./events.js";
 import { count, counted } from "./format.js";
-import { find } from "./search.js";
 
-/** @import { ParkedEvent, ParkedList, Report } from "./api.js" */
+/** @import { ParkedEvent, ParkedGroup, Report } from "./api.js" */
 
 /** The list is fetched when its counts change, and otherwise this often. */
 const REFRESH_MS = 5000;
+/** A long list is slow to group, which may take this share of the time. */
+const SHARE_OF_TIME = 0.1;
+const PAGE_KEYS = 10;
+const PAGE_EVENTS = 20;
+
+/** @param {ParkedGroup} group */
+const nameOf = ({ bounds }) => JSON.stringify([bounds.topic, bounds.key_hex]);
+
+/** @param {{rejected: number, waiting: number}} counts */
+const totals = ({ rejected, waiting }) => `${count(rejected)} rejected, ${count(waiting)} waiting`;
 
 export class ParkedPanel {
-  root = element("div", "parked");
-  #list = element("div");
-  #outcome = element("div");
-  #counts = "";
-  #fetchedAtMs = 0;
-  #isFetching = false;
+  root = element("section", "panel parked");
+  #offset = 0;
+  /** @type {Map<string, number>} The unfolded keys, each with the offset of its page. */
+  #unfolded = new Map();
+  #counts = { rejected: 0, waiting: 0 };
+  #loaded = { counts: "", atMs: 0, tookMs: 0 };
+  /** An answer to an earlier request than this one is thrown away. */
+  #turn = 0;
+  #isLoading = false;
 
   /** @param {string} route */
   constructor(route) {
     this.route = route;
-    this.#outcome.role = "status";
-    this.root.append(this.#list, this.#outcome);
-    this.root.hidden = true;
+    this.root.tabIndex = -1;
+    changes.addEventListener("change", () => this.root.checkVisibility() && this.#load());
   }
 
   /** @param {Report["parked"]} parked */
-  async update(parked) {
-    this.root.hidden = !parked || parked.rejected + parked.waiting === 0;
-    if (this.root.hidden) {
-      this.#counts = "";
-      return [this.#list, this.#outcome].forEach((part) => refill(part));
+  update(parked) {
+    this.#counts = { rejected: parked?.rejected ?? 0, waiting: parked?.waiting ?? 0 };
+    if (this.#counts.rejected + this.#counts.waiting === 0) {
+      [this.#turn, this.#isLoading, this.#loaded.counts] = [this.#turn + 1, false, ""];
+      return refill(this.root);
     }
-    const counts = JSON.stringify(parked);
-    if (this.#isFetching || (counts === this.#counts && Date.now() - this.#fetchedAtMs < REFRESH_MS)) return;
-    [this.#counts, this.#isFetching] = [counts, true];
-    refill(
-      this.#list,
-      ...(await fetchParked(this.route).then(
-        (list) => this.#show(list),
-        (error) => [errorNote(error)],
-      )),
-    );
-    [this.#fetchedAtMs, this.#isFetching] = [Date.now(), false];
+    const { counts, atMs, tookMs } = this.#loaded;
+    const restMs = Math.max(counts === totals(this.#counts) ? REFRESH_MS : 0, counts ? tookMs / SHARE_OF_TIME : 0);
+    if (!this.#isLoading && Date.now() - atMs >= restMs) void this.#load();
   }
 
-  /** @param {ParkedList} list */
-  #show({ events, rejected, waiting }) {
-    const shown = events.length < rejected + waiting ? `; the oldest ${events.length} are shown` : "";
-    const totals = element("span", "caption", `${count(rejected)} rejected, ${count(waiting)} waiting behind${shown}`);
-    const retryAll = rejected > 1 && button("Retry all", "", () => this.#act("retry_all", []));
-    return [
-      element("header", "", element("h3", "", "Parked events"), totals, retryAll),
-      table(
-        ["State", "Event", "Key", "Why", "Parked", ""],
-        events.map((event) => this.#row(event)),
-      ),
+  async #load() {
+    const [turn, beganMs, counts] = [++this.#turn, Date.now(), totals(this.#counts)];
+    this.#isLoading = true;
+    const parts = await this.#parts().catch((error) => [errorNote(error)]);
+    if (turn !== this.#turn) return;
+    const retryAll = this.#counts.rejected > 1 && retryButton("Retry all", this.route, "all");
+    const heading = element("header", "", element("h3", "", "Parked events"), caption(totals(this.#counts)), retryAll);
+    refill(this.root, heading, ...parts);
+    this.#isLoading = false;
+    this.#loaded = { counts, atMs: Date.now(), tookMs: Date.now() - beganMs };
+  }
+
+  async #parts() {
+    let { groups, total } = await fetchGroups(this.route, { offset: this.#offset, limit: PAGE_KEYS });
+    if (groups.length === 0 && this.#offset > 0) {
+      this.#offset = 0;
+      ({ groups, total } = await fetchGroups(this.route, { offset: 0, limit: PAGE_KEYS }));
+    }
+    const pages = pager("Keys", { offset: this.#offset, limit: PAGE_KEYS }, total, (offset) => {
+      this.#offset = offset;
+      void this.#load();
+    });
+    return [...(await Promise.all(groups.map((group) => this.#group(group)))), pages];
+  }
+
+  /** @param {ParkedGroup} group */
+  async #group(group) {
+    const { bounds, oldest, rejected, waiting } = group;
+    const [name, size, selection] = [nameOf(group), rejected + waiting, { group: bounds }];
+    const isUnfolded = size > 1 && this.#unfolded.has(name);
+    const offset = Math.min(this.#unfolded.get(name) ?? 0, lastOffset(size, PAGE_EVENTS));
+    const page = { offset, limit: PAGE_EVENTS };
+    const events = isUnfolded ? (await fetchParked(this.route, selection, page)).events : [oldest];
+
+    /** @param {number | undefined} offset None folds it. */
+    const turn = (offset) => {
+      if (offset === undefined) this.#unfolded.delete(name);
+      else this.#unfolded.set(name, offset);
+      void this.#load();
+    };
+    const label = isUnfolded ? "Show only the oldest" : `Show all ${counted(size, "event")}`;
+    const unfold = button(label, "unfold", () => turn(isUnfolded ? undefined : 0));
+    unfold.ariaExpanded = String(isUnfolded);
+
+    const key = oldest.key === null ? "No key" : element("span", "", "Key ", element("code", "", oldest.key));
+    const actions = [
+      rejected > 1 && retryButton(`Retry ${counted(rejected, "event")}`, this.route, selection),
+      rejected > 0 &&
+        size > 1 &&
+        dropButton(this.route, selection, size, `${oldest.key ?? "no key"} in ${oldest.topic}`),
     ];
+    const facts = caption([oldest.topic, size > 1 && totals(group)].filter(Boolean).join(" · "));
+    const made = element(
+      "div",
+      "group",
+      element("header", "", key, facts, element("div", "actions", ...actions)),
+      element("ul", "", ...events.map((event) => this.#line(event))),
+      size > 1 && element("footer", "", unfold, isUnfolded && pager("Events", page, size, turn)),
+    );
+    made.tabIndex = -1;
+    return keyed(name, made);
   }
 
   /** @param {ParkedEvent} event */
-  #row({ id, key, topic, reason, parked_at }) {
-    const retry = reason !== null && button("Retry", "retry", () => this.#act("retry", [id]));
-    const drop = button("Drop", "drop", async () => (await confirmDrop(id)) && this.#act("drop", [id]));
-    const when = new Date(parked_at).toLocaleString(undefined, { dateStyle: "short", timeStyle: "medium" });
-    const cells = [
-      element("td", "", reason === null ? pill("Held", "warn") : pill("Parked", "bad")),
-      element(
-        "td",
-        "",
-        button(id, "id", () => find(id)),
-        element("span", "caption", topic),
-      ),
-      element("td", "", element("code", "", key ?? "")),
-      element("td", reason === null ? "why caption" : "why", reason ?? "waits for its turn"),
-      element("td", "when caption", when),
-      element("td", "", element("div", "actions", retry, drop)),
-    ];
-    return element("tr", "", ...cells);
+  #line(event) {
+    const { id, row, state, reason, parked_at } = event;
+    const when = new Date(parked_at).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
+    const what = [searchLink(id), caption(`row ${row} · ${when}`)];
+    return eventLine({
+      key: `${row} ${parked_at}`,
+      state,
+      what,
+      reason,
+      actions: parkedActions(this.route, id, state, event),
+    });
   }
-
-  /**
-   * @param {Parameters<typeof actOnParked>[1]} action
-   * @param {string[]} ids
-   */
-  async #act(action, ids) {
-    try {
-      const events = counted((await actOnParked(this.route, action, ids)).count, "event");
-      const retried = `The leader will try ${events} again. What is rejected again stays here.`;
-      refill(this.#outcome, element("p", "caption", action === "drop" ? `Dropped ${events}.` : retried));
-    } catch (error) {
-      refill(this.#outcome, errorNote(error));
-    }
-    this.#counts = "";
-  }
-}
-
-/** @type {(id: string) => Promise<boolean>} */
-function confirmDrop(id) {
-  const dialog = /** @type {HTMLDialogElement} */ (byId("confirm"));
-  byId("confirm-id").textContent = id;
-  byId("confirm-no").onclick = () => dialog.close();
-  byId("confirm-yes").onclick = () => dialog.close("drop");
-  dialog.returnValue = "";
-  dialog.showModal();
-  return new Promise((resolve) => {
-    dialog.onclose = () => resolve(dialog.returnValue === "drop");
-  });
 }

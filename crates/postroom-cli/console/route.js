@@ -1,7 +1,7 @@
 // One route's card: source → sink, what is wrong with it, and its charts.
 
 import { Chart } from "./chart.js";
-import { element, pill, refill, toned } from "./dom.js";
+import { button, caption, element, pill, refill, toned, withCode } from "./dom.js";
 import { bytes, count, seconds } from "./format.js";
 import { ParkedPanel } from "./parked.js";
 
@@ -13,6 +13,7 @@ const HISTORY_MS = 15 * 60 * 1000;
 /** @type {Record<Condition, [string, Tone]>} */
 const CONDITIONS = {
   ok: ["Healthy", "good"],
+  unverified: ["Not verified", "warn"],
   attention: ["Needs attention", "warn"],
   behind: ["Behind", "warn"],
   stalled: ["Stalled", "bad"],
@@ -40,12 +41,68 @@ const SYSTEMS = {
 };
 
 /** @type {(route: Route) => [string, Tone]} */
-export const verdict = (route) => (route.is_pending ? ["Starting", "plain"] : CONDITIONS[route.report.state]);
+export function verdict({ is_overdue, is_pending, report }) {
+  if (is_overdue && report.state !== "unknown") return ["Database not answering", "bad"];
+  return is_pending ? ["Starting", "plain"] : CONDITIONS[report.state];
+}
 
+/** @param {Route} route Higher is worse. */
+export function gravity(route) {
+  const tones = ["good", "plain", "warn", "bad"];
+  return 10 * tones.indexOf(verdict(route)[1]) + Object.keys(CONDITIONS).indexOf(route.report.state);
+}
+
+/** Folded, it is one line, and asks the server for nothing. */
 export class RouteCard {
+  isOpen = false;
+  /** @type {boolean | undefined} Whether it is to be open, once the operator has used it. */
+  choice;
+  #heading = element("header");
+  /** @type {Details | undefined} */
+  #details;
+
+  /** @param {string} name */
+  constructor(name) {
+    this.name = name;
+    this.root = element("section", "card route", this.#heading);
+    this.root.ariaLabel = `Route ${name}`;
+    this.root.tabIndex = -1;
+  }
+
+  get latestMs() {
+    return this.#details?.latestMs ?? 0;
+  }
+
+  /**
+   * @param {Route} route
+   * @param {boolean} isOpenByDefault
+   */
+  update(route, isOpenByDefault) {
+    this.isOpen = this.choice ?? isOpenByDefault;
+    const toggle = button(this.name, "toggle", () => {
+      this.choice = !this.isOpen;
+      this.update(route, isOpenByDefault);
+    });
+    toggle.ariaExpanded = String(this.isOpen);
+    const [label, tone] = verdict(route);
+    const cause = !this.isOpen && tone !== "good" && route.report.findings[0]?.message;
+    const note = caption(cause || describeRelays(route.report, route.activity));
+    refill(this.#heading, element("h2", "", toggle), pill(label, tone), note);
+    this.root.classList.toggle("folded", !this.isOpen);
+
+    if (this.isOpen && !this.#details) {
+      this.#details = new Details(this.name);
+      this.#details.root.addEventListener("focusin", () => (this.choice = true));
+      this.root.append(this.#details.root);
+    }
+    if (this.#details) this.#details.root.hidden = !this.isOpen;
+    if (this.isOpen) this.#details?.update(route);
+  }
+}
+
+class Details {
   /** @type {Sample[]} */
   #history = [];
-  #heading = element("header");
   #source = element("div", "end");
   #link = element("div", "link");
   #linkLabel = element("span");
@@ -63,8 +120,7 @@ export class RouteCard {
     this.#link.append(this.#linkLabel, element("i"));
     const flow = element("div", "flow", this.#source, this.#link, this.#sink);
     const charts = [this.#rate, this.#delay, this.#backlog, this.#wal].map((chart) => chart.root);
-    const parts = [this.#heading, flow, this.#findings, element("div", "charts", ...charts), this.#parked.root];
-    this.root = element("section", "card route", ...parts);
+    this.root = element("div", "details", flow, this.#findings, element("div", "charts", ...charts), this.#parked.root);
   }
 
   get latestMs() {
@@ -73,25 +129,23 @@ export class RouteCard {
 
   /** @param {Route} route */
   update(route) {
-    const { report, activity, delivered } = route;
+    const { report, activity } = route;
     this.#history.push(...route.history.filter((sample) => sample.at_ms > this.latestMs));
     this.#history = this.#history.filter((sample) => this.latestMs - sample.at_ms < HISTORY_MS);
 
-    const [label, tone] = verdict(route);
-    const relays = element("span", "caption", describeRelays(report, activity));
-    refill(this.#heading, element("h2", "", report.route), pill(label, tone), relays);
+    const tone = verdict(route)[1];
+    const flow = tone === "warn" && report.state === "attention" ? "good" : tone;
     refill(this.#source, ...end("Source", report.source));
     refill(this.#sink, ...end("Sink", report.destination ?? "not known yet"));
     refill(this.#linkLabel, MODES[report.mode ?? ""] ?? "");
-    toned(this.#link, tone === "warn" ? "good" : tone).classList.toggle("moving", activity === "relaying");
+    toned(this.#link, flow).classList.toggle("moving", activity === "relaying");
     refill(this.#findings, ...report.findings.map(finding));
 
-    const total = delivered === null ? "known only to a relay" : `${count(delivered)} delivered since the start`;
-    this.#rate.update(this.#history, total);
-    this.#delay.update(this.#history, "how long events wait");
+    this.#rate.update(this.#history, describeRate(route));
+    this.#delay.update(this.#history, describeDelay(route, this.#history.at(-1)));
     this.#backlog.update(this.#history, describeBacklog(report));
     this.#wal.update(this.#history, describeSlot(report));
-    void this.#parked.update(report.parked);
+    this.#parked.update(report.parked);
   }
 }
 
@@ -108,8 +162,20 @@ function finding({ severity, message, fix }) {
   return toned(element("p", "finding", text, help), severity === "failure" ? "bad" : "warn");
 }
 
-/** @param {string} text */
-const withCode = (text) => text.split(/`([^`]*)`/).map((part, index) => (index % 2 ? element("code", "", part) : part));
+/** @param {Route} route */
+function describeRate({ delivered, activity, report }) {
+  if (delivered === null) return "known only to a relay";
+  if (activity === "standby") return "known only to the leader";
+  const isShared = (report.relays?.leaders.length ?? 0) > 1;
+  return `${count(delivered)} delivered ${isShared ? "by this relay" : "since the start"}`;
+}
+
+/** @type {(route: Route, latest: Sample | undefined) => string} */
+function describeDelay({ activity }, latest) {
+  if (typeof latest?.delay_seconds === "number") return "how long events wait";
+  if (activity === "idle" || activity === "relaying") return "nothing was just delivered";
+  return activity === "stalled" ? "not known while stalled" : "not known";
+}
 
 /** @type {(report: Report, activity: string) => string} */
 function describeRelays({ relays }, activity) {
@@ -121,9 +187,11 @@ function describeRelays({ relays }, activity) {
 }
 
 /** @param {Report} report */
-function describeBacklog({ backlog, state }) {
-  if (!backlog) return state === "unknown" ? "not known" : "this route marks no rows";
-  if (backlog.events === 0) return "nothing is waiting";
+function describeBacklog({ backlog, mode, parked }) {
+  if (!backlog)
+    return mode === "consume" ? "Kafka's tools show the lag" : mode === "capture" ? "see the WAL" : "not known";
+  if (backlog.events === 0)
+    return parked?.rejected || parked?.waiting ? "but for the parked events" : "nothing is waiting";
   const events = backlog.is_estimate ? "unsent, roughly" : "unsent";
   return backlog.oldest_age_seconds === null
     ? events
@@ -132,7 +200,7 @@ function describeBacklog({ backlog, state }) {
 
 /** @param {Report} report */
 function describeSlot({ slot, state }) {
-  if (!slot) return state === "unknown" ? "not known" : "this route has no slot";
+  if (!slot) return state === "unknown" || state === "broken" ? "not known" : "this route has no slot";
   if (slot.is_lost) return "the slot is lost";
   return slot.headroom_bytes === null ? "no cap is set" : `${bytes(slot.headroom_bytes)} of headroom`;
 }

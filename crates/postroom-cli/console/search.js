@@ -1,98 +1,152 @@
-// Finding an event by its id or its key, in every route.
+// Finding an event by its id or its key, in every route, and keeping what was found up to date.
 
+import { changes, parkedActions } from "./actions.js";
 import { search } from "./api.js";
-import { button, byId, element, errorNote, pill, table } from "./dom.js";
+import { button, byId, caption, element, errorNote, keyed, refill } from "./dom.js";
+import { eventLine } from "./events.js";
 import { counted, seconds } from "./format.js";
+import { journeys } from "./journeys.js";
 
-/** @import { SearchHit } from "./api.js" */
-/** @import { Tone } from "./dom.js" */
+/** @import { SearchAnswer } from "./api.js" */
+/** @import { Child } from "./dom.js" */
+/** @import { Step } from "./journeys.js" */
 
-const MAX_HITS = 50;
-
-/** @type {Record<SearchHit["state"], [string, Tone, string]>} */
-const STATES = {
-  waiting: ["Waiting", "info", ""],
-  sent: ["Sent", "good", ""],
-  parked: ["Parked", "bad", ""],
-  held: ["Held", "warn", "It waits behind a parked event of its key, or for its retry."],
-  dropped: ["Dropped", "plain", "It was parked and then given up, and was never delivered."],
-  written: ["Written", "plain", "This route leaves no mark on rows. If it is healthy, the event was sent."],
-  received: ["Received", "good", ""],
-};
+const REFRESH_MS = 2000;
+/** A key may take a scan, so searching again takes at most this share of the time. */
+const SHARE_OF_TIME = 0.1;
+const MAX_EVENTS_SHOWN = 200;
+const MAX_ROUTES_NAMED = 3;
+const PLACES = { outbox: "Outbox", relay: "Relay", inbox: "Inbox" };
 
 const input = /** @type {HTMLInputElement} */ (byId("query"));
 const results = byId("results");
-/** @type {string[]} */
-let routes = [];
+let sought = "";
 /** An answer to an earlier search than this one is thrown away. */
 let latest = 0;
-
-/** @param {string[]} names */
-export function searchIn(names) {
-  routes = names;
-}
+let timer = 0;
 
 /** @param {string} text Nothing closes the results. */
-export async function find(text) {
-  const turn = ++latest;
-  input.value = text;
+function find(text) {
+  input.value = sought = text;
+  if (text === "" && results.contains(document.activeElement)) input.focus();
   results.hidden = text === "";
-  if (results.hidden) return;
-  const title = element("h2", "", "Events with id or key ", element("code", "", text));
-  const status = element("span", "caption", "searching…");
-  results.replaceChildren(
-    element(
-      "header",
-      "",
-      title,
-      status,
-      button("Close", "", () => find("")),
-    ),
-  );
+  show("searching…", []);
   results.scrollIntoView({ block: "nearest" });
-
-  const answers = await Promise.allSettled(routes.map((route) => search(route, text)));
-  if (turn !== latest) return;
-  const found = answers.map((answer) => (answer.status === "fulfilled" ? answer.value : []));
-  const errors = answers.flatMap((answer) => (answer.status === "rejected" ? errorNote(answer.reason) : []));
-  const total = found.flat().length;
-  const isCut = found.some((hits) => hits.length >= MAX_HITS);
-  status.textContent = `${isCut ? "the newest " : ""}${counted(total, "event")}`;
-  results.append(...errors);
-  if (total > 0) {
-    const rows = found.flatMap((hits, index) => hits.map((one) => row(routes[index], one, total === 1)));
-    results.append(table(["State", "Event", "Key", "Age", "Payload"], rows));
-  } else if (errors.length === 0) {
-    const why = "None is here. Either it was never committed, or it was sent and its row has since been deleted.";
-    results.append(element("p", "caption", why));
-  }
+  void refresh();
 }
 
-/** @type {(route: string, hit: SearchHit, isOpen: boolean) => HTMLElement} */
-function row(route, { id, key, event_type, state, reason, age_seconds, payload, is_payload_cut }, isOpen) {
-  const [label, tone, meaning] = STATES[state];
-  const text = payload === null ? null : payload + (is_payload_cut ? " …" : "");
-  const details = text !== null && element("details", "", element("summary", "", text), element("pre", "", text));
-  if (details) details.open = isOpen;
-  const origin = [event_type, routes.length > 1 && `route ${route}`].filter(Boolean).join(" · ");
-  const cells = [
-    element("td", "", pill(label, tone)),
-    element("td", "", element("code", "id", id ?? ""), element("span", "caption", origin)),
-    element("td", "", element("code", "", key ?? "")),
-    element("td", "when caption", age_seconds === null ? "" : seconds(age_seconds)),
-    element("td", "payload", details, element("span", reason === null ? "caption" : "reason", reason ?? meaning)),
+async function refresh() {
+  const [turn, beganMs] = [++latest, Date.now()];
+  clearTimeout(timer);
+  if (sought === "") return;
+  const answer = await search(sought).then(
+    (answers) => () => showAnswers(answers),
+    (error) => () => show("not searched", [errorNote(error)]),
+  );
+  if (turn !== latest) return;
+  answer();
+  const restMs = Math.max(REFRESH_MS, (Date.now() - beganMs) / SHARE_OF_TIME);
+  timer = setTimeout(() => document.hidden || refresh(), restMs);
+}
+
+/** @type {(status: string, parts: Child[]) => void} */
+function show(status, parts) {
+  const title = element("h2", "", "Events with id or key ", element("code", "", sought));
+  const [summary, close] = [caption(status), button("Close", "", () => find(""))];
+  summary.role = "status";
+  refill(results, element("header", "", title, summary, close), ...parts);
+}
+
+/** @param {SearchAnswer[]} answers */
+function showAnswers(answers) {
+  const found = journeys(answers);
+  const shown = found.slice(0, MAX_EVENTS_SHOWN);
+  const isCut = found.length > shown.length || answers.some((answer) => answer.is_cut);
+  const errors = byText(answers, ({ error }) => (error === null ? [] : [error]));
+  const spots = byText(answers, (answer) => answer.blind_spots).map((text) => element("li", "caption", text));
+  const blind = element(
+    "details",
+    "blind",
+    element("summary", "", "What a search can't see"),
+    element("ul", "", ...spots),
+  );
+  blind.open = found.length === 0;
+  show(`${counted(shown.length, "event")}${isCut ? ", and older ones that aren't shown" : ""}`, [
+    ...errors.map((text) => errorNote(`No search was made in ${text}`)),
+    ...shown.map((steps) => journey(steps, found.length === 1)),
+    found.length === 0 && element("p", "", "None was found. That doesn't show that there never was one."),
+    spots.length > 0 && keyed(String(blind.open), blind),
+  ]);
+}
+
+/** @type {(answers: SearchAnswer[], textsOf: (answer: SearchAnswer) => string[]) => string[]} Each once, with its routes. */
+function byText(answers, textsOf) {
+  /** @type {Map<string, Set<string>>} */
+  const routes = new Map();
+  for (const answer of answers) {
+    for (const text of textsOf(answer)) routes.set(text, (routes.get(text) ?? new Set()).add(answer.route));
+  }
+  return [...routes].map(([text, names]) => {
+    const who = names.size > MAX_ROUTES_NAMED ? counted(names.size, "route") : `route ${[...names].join(", ")}`;
+    return `${who}: ${text}`;
+  });
+}
+
+/** @type {(steps: Step[], isOnly: boolean) => HTMLElement} */
+function journey(steps, isOnly) {
+  /** @param {"id" | "key" | "event_type"} field */
+  const known = (field) => steps.find((step) => step[field] !== null)?.[field] ?? null;
+  const facts = [known("key") !== null && `key ${known("key")}`, known("event_type")].filter(Boolean).join(" · ");
+  const heading = element("header", "", element("code", "", known("id") ?? "no id"), caption(facts));
+  const made = element("div", "journey", heading, element("ol", "", ...steps.map(line)), payload(steps, isOnly));
+  made.tabIndex = -1;
+  return keyed(JSON.stringify([sought, steps[0].route, steps[0].claim ?? steps[0].id]), made);
+}
+
+/** @param {Step} step */
+function line({ route, place, id, state, reason, age_seconds, parked }) {
+  const facts = [
+    `route ${route}`,
+    age_seconds !== null && `${seconds(age_seconds)} ago`,
+    parked && `row ${parked.row}`,
   ];
-  return element("tr", "", ...cells);
+  const what = [element("b", "", PLACES[place]), caption(facts.filter(Boolean).join(" · "))];
+  const actions = parked ? parkedActions(route, id ?? "", state, parked) : [];
+  return eventLine({ key: JSON.stringify([route, place, parked]), state, what, reason, actions });
+}
+
+/** @type {(steps: Step[], isOpen: boolean) => HTMLElement | false} */
+function payload(steps, isOpen) {
+  const step = steps.find((step) => step.payload !== null);
+  if (!step) return false;
+  const text = step.payload + (step.is_payload_cut ? " …" : "");
+  const made = element(
+    "details",
+    "",
+    element("summary", "", "Payload", element("code", "", text)),
+    element("pre", "", text),
+  );
+  made.open = isOpen;
+  return made;
 }
 
 byId("search").addEventListener("submit", (event) => {
   event.preventDefault();
-  void find(input.value.trim());
+  find(input.value.trim());
+});
+
+document.addEventListener("find", (event) => {
+  find(/** @type {CustomEvent<string>} */ (event).detail);
+  results.focus();
 });
 
 document.addEventListener("keydown", (event) => {
-  if (event.key === "/" && document.activeElement !== input) {
+  if (event.key === "/" && !(event.target instanceof HTMLInputElement)) {
     event.preventDefault();
     input.focus();
   }
 });
+
+results.addEventListener("keydown", (event) => event.key === "Escape" && find(""));
+document.addEventListener("visibilitychange", () => document.hidden || refresh());
+changes.addEventListener("change", refresh);

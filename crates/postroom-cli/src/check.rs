@@ -12,8 +12,19 @@ use crate::listing::{self, OK};
 
 pub(crate) async fn all(routes: Vec<Route>) -> Result<ExitCode, Failure> {
     let (mut failures, mut warnings) = (0, 0);
+    let (is_alone, mut bad_settings) = (routes.len() == 1, None);
     for route in routes {
-        let Checked { heading, checks, steps } = route.check().await?;
+        let Checked { heading, checks, steps } = match route.check().await {
+            Ok(checked) => checked,
+            Err(error) if is_alone => return Err(error.into()),
+            Err(error) => {
+                bad_settings = Some(
+                    Failure::from(error).within(format!("route \"{}\"", route.name())).report(),
+                );
+                failures += 1;
+                continue;
+            }
+        };
         let mut text = listing::heading(&heading) + "\n";
         for check in checks {
             if check.findings.is_empty() {
@@ -35,5 +46,5 @@ pub(crate) async fn all(routes: Vec<Route>) -> Result<ExitCode, Failure> {
     }
     let count = |count: u32, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     listing::print(&format!("{}, {}\n", count(failures, "failure"), count(warnings, "warning")))?;
-    Ok(if failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(bad_settings.unwrap_or(if failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }))
 }

@@ -1,11 +1,11 @@
 //! `postroom convert`: a connector's file, its worker's and any flags, as one TOML file.
 
-use std::cell::Cell;
 use std::io::Write;
 use std::process::ExitCode;
 
-use postroom_debezium::{Connector, Lookup, Properties, holds_secret, is_secret};
+use postroom_debezium::{Connector, holds_secret, is_secret};
 use postroom_engine::Route;
+use postroom_engine::cli::look_up;
 use toml::{Table, Value};
 
 use crate::args::RouteArgs;
@@ -37,7 +37,18 @@ pub(crate) fn print(args: &RouteArgs) -> Result<ExitCode, Failure> {
             "give Kafka Connect's JSON or .properties, Debezium Server's properties or Strimzi's YAML",
         ));
     };
-    check(&properties).map_err(|failure| failure.within(path.display()))?;
+    // The result has a variable in the place of such a placeholder, whatever its kind.
+    let mut checked = properties.clone();
+    for (name, value) in checked.iter_mut().filter(|(_, value)| value.contains("${")) {
+        let mut variables = Variables::default();
+        let formatted = variables.format(name, value, is_secret(name));
+        if !variables.0.is_empty() {
+            *value = formatted;
+        }
+    }
+    let warnings = Connector::check(&checked, &look_up);
+    let warnings = warnings.map_err(|error| Failure::from(error).within(path.display()))?;
+    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let name = args.name.as_ref().or(properties.get("name")).or(properties.get("topic.prefix"));
     let name = name.map_or("connector", String::as_str).to_owned();
 
@@ -99,24 +110,4 @@ fn is_reference(value: &str) -> bool {
 /// A webhook's URL can be a secret as a whole.
 fn may_be_secret(url: &str) -> bool {
     url.contains('?') || url.trim().to_ascii_lowercase().starts_with("http")
-}
-
-/// What placeholders stand for may exist only where the route will run, so a config that has any
-/// is checked there.
-fn check(properties: &Properties) -> Result<(), Failure> {
-    let has_placeholder = Cell::new(false);
-    let look_up = |_: Lookup<'_>| {
-        has_placeholder.set(true);
-        Err(String::new())
-    };
-    match Connector::new(properties, &look_up) {
-        Ok(connector) => connector.warnings.iter().for_each(|warning| tracing::warn!("{warning}")),
-        Err(_) if has_placeholder.get() => {
-            if let Err(error) = Route::default().set_connector(properties) {
-                tracing::warn!("as it is, the file would not run here: {error}");
-            }
-        }
-        Err(error) => return Err(error.into()),
-    }
-    Ok(())
 }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
 use comfy_table::{ContentArrangement, Table, presets};
-use postroom_engine::cli::{Admin, ParkedEvent, Selection};
+use postroom_engine::cli::{Admin, Dropped, EventState, Page, ParkedEvent, Selection};
 use serde_json::json;
 
 use crate::args::RouteArgs;
@@ -34,6 +34,9 @@ pub(crate) struct ListArgs {
     /// How many events to list
     #[arg(long, default_value_t = 100, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     limit: u32,
+    /// How many to pass over first
+    #[arg(long, default_value_t = 0, value_name = "N")]
+    offset: u32,
     /// Print a JSON line for each event
     #[arg(long)]
     json: bool,
@@ -53,7 +56,7 @@ pub(crate) struct ShowArgs {
 #[derive(Args)]
 pub(crate) struct DropArgs {
     /// With --key or --all, give up the events that only wait, too
-    #[arg(long, conflicts_with = "id")]
+    #[arg(long, conflicts_with_all = ["id", "row"])]
     with_waiting: bool,
     #[command(flatten)]
     selected: Selected,
@@ -73,6 +76,9 @@ struct Events {
     /// The event with this id; may be repeated
     #[arg(long)]
     id: Vec<String>,
+    /// The event in this row of `parked list`, where several have one id; may be repeated
+    #[arg(long, value_name = "N")]
+    row: Vec<i64>,
     /// The events with this key
     #[arg(long)]
     key: Option<String>,
@@ -86,6 +92,7 @@ impl Selected {
         let selection = match self.events {
             Events { all: true, .. } => Selection::All,
             Events { key: Some(key), .. } => Selection::Key(key),
+            Events { row, .. } if !row.is_empty() => Selection::Numbers(row),
             Events { id, .. } => Selection::Ids(id),
         };
         Ok((Admin::new(&routes::load_one(&self.route)?)?, selection))
@@ -118,8 +125,13 @@ pub(crate) async fn execute(command: ParkedCommand) -> Result<ExitCode, Failure>
         }
         ParkedCommand::Drop(DropArgs { with_waiting, selected }) => {
             let (admin, selection) = selected.open()?;
-            let count = admin.drop_parked(&selection, with_waiting).await?;
+            let Dropped { count, too_late } = admin.drop_parked(&selection, with_waiting).await?;
             tracing::info!("events dropped: {count}");
+            if too_late > 0 {
+                tracing::warn!(
+                    "events that it is too late to drop, since a relay may be sending them: {too_late}"
+                );
+            }
             admin.close().await;
         }
     }
@@ -128,7 +140,8 @@ pub(crate) async fn execute(command: ParkedCommand) -> Result<ExitCode, Failure>
 
 async fn list(admin: &Admin, args: &ListArgs) -> Result<(), Failure> {
     let selection = args.key.clone().map_or(Selection::All, Selection::Key);
-    let (route, parked) = (admin.route_name(), admin.list_parked(&selection, args.limit).await?);
+    let page = Page { offset: args.offset, limit: args.limit };
+    let (route, parked) = (admin.route_name(), admin.list_parked(&selection, page).await?);
     if args.json {
         for event in &parked.events {
             let mut line = json!(event);
@@ -139,10 +152,10 @@ async fn list(admin: &Admin, args: &ListArgs) -> Result<(), Failure> {
         writeln!(stdout(), "{}", table(&parked.events).trim_fmt())?;
     }
     let (rejected, waiting) = (parked.rejected, parked.waiting);
-    let is_cut_short = rejected + waiting > parked.events.len() as u64;
-    let more = if is_cut_short { "; raise --limit to list them all" } else { "" };
+    let is_cut_short = rejected + waiting > u64::from(args.offset) + parked.events.len() as u64;
+    let more = if is_cut_short { "; --limit and --offset list more" } else { "" };
     tracing::info!("route \"{route}\": {rejected} rejected, {waiting} waiting{more}");
-    if parked.events.is_empty() && args.route.config.is_none() {
+    if rejected + waiting == 0 && args.route.config.is_none() {
         for other in admin.others_with_parked().await? {
             tracing::warn!("{other} has parked events; give its flags, and name it with --name");
         }
@@ -153,11 +166,12 @@ async fn list(admin: &Admin, args: &ListArgs) -> Result<(), Failure> {
 fn table(events: &[ParkedEvent]) -> Table {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_content_arrangement(ContentArrangement::Disabled);
-    table.set_header(["ID", "PARKED AT", "TOPIC", "KEY", "REASON"]);
-    for ParkedEvent { id, parked_at, topic, key, reason, .. } in events {
-        let (key, reason) =
-            (key.as_deref().unwrap_or("-"), reason.as_deref().unwrap_or("(waiting)"));
-        table.add_row([id, parked_at, topic, key, reason].map(cell));
+    table.set_header(["ID", "ROW", "PARKED AT", "TOPIC", "KEY", "REASON"]);
+    for ParkedEvent { id, place, state, topic, key, reason, .. } in events {
+        let no_reason =
+            if *state == EventState::Retrying { "(being retried)" } else { "(waiting)" };
+        let (key, reason) = (key.as_deref().unwrap_or("-"), reason.as_deref().unwrap_or(no_reason));
+        table.add_row([id, &place.row.to_string(), &place.parked_at, topic, key, reason].map(cell));
     }
     table
 }

@@ -59,7 +59,7 @@ pub(crate) async fn all(args: StatusArgs) -> Result<ExitCode, Failure> {
         routes::load(&args.route)?.iter().map(Inspector::new).collect::<Result<Vec<_>, _>>()?;
     let report = async |inspector: &Inspector| {
         let mut report = inspector.report(&limits).await;
-        report.findings.extend(report.blind_spot());
+        inspector.verify(&mut report, &limits).await;
         report
     };
     let reports = join_all(inspectors.iter().map(report)).await;
@@ -76,7 +76,7 @@ pub(crate) async fn all(args: StatusArgs) -> Result<ExitCode, Failure> {
 fn describe(report: &Report) -> String {
     let style = match report.condition {
         Condition::Ok => OK,
-        Condition::Attention | Condition::Behind => WARNING,
+        Condition::Unverified | Condition::Attention | Condition::Behind => WARNING,
         _ => FAILURE,
     };
     let parked = report.parked.as_ref().map(|parked| match parked.rejected + parked.waiting {

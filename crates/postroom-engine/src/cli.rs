@@ -11,8 +11,11 @@ pub use crate::contract::{
 };
 pub use crate::log::postgres::SlotHealth;
 pub use crate::ops::{Admin, Checked, InboxAdmin, Init, Inspector, Replayed};
-pub use crate::sql::search::{EventState, SearchHit};
-pub use crate::store::{ParkedEvent, ParkedList, ParkedRecord, ParkedSummary, Selection};
+pub use crate::spec::look_up;
+pub use crate::sql::search::{EventState, Found, SearchHit};
+pub use crate::store::{
+    Dropped, Page, ParkedEvent, ParkedGroups, ParkedList, ParkedRecord, ParkedSummary, Selection,
+};
 
 /// Whether a key of a route takes a list of values, or a table of them.
 pub fn takes_several(key: &str) -> bool {

@@ -1,72 +1,106 @@
-// Uses the console as an operator would, in headless Chromium. The Rust tests set the scene.
-//
-//   drive.js says URL TEXT...             waits until the page shows each text
-//   drive.js poison URL PARKED HELD SENT  finds these events, retries the first, then drops it
-//
-// With SCREENSHOTS set to a folder, it saves the page there in light and in dark.
+// Uses the console as an operator would: `drive.js SCENE URL WORD...`. The Rust tests set each scene.
 
 import assert from "node:assert/strict";
-import { chromium } from "playwright-core";
+import { DESKTOP, PHONE, agree, find, inspect, page, part, play, press, shows } from "./browser.js";
 
-const [scene, url, ...words] = process.argv.slice(2);
-const browser = await chromium.launch({ executablePath: process.env.TESTKIT_CHROMIUM ?? "/usr/bin/chromium" });
-const page = await browser.newPage({ viewport: { width: 1280, height: 860 } });
-page.setDefaultTimeout(90_000);
+const scenes = {
+  async says(...texts) {
+    for (const text of texts) await shows(".route", text);
+    await inspect(texts[0].replaceAll(/\W/g, "-"));
+  },
 
-/** @type {string[]} */
-const faults = [];
-page.on("pageerror", (error) => faults.push(error.message));
-page.on("console", (message) => message.type() === "error" && faults.push(message.text()));
-page.on("request", (request) => request.url().startsWith(url) || faults.push(`it loaded ${request.url()}`));
-
-/** @type {(part: string, text: string) => Promise<void>} */
-const shows = (part, text) => page.locator(part).filter({ hasText: text }).first().waitFor();
-
-/** @type {(text: string, state: string) => Promise<void>} */
-async function find(text, state) {
-  await page.getByRole("searchbox").fill(text);
-  await page.keyboard.press("Enter");
-  await shows("#results h2", text);
-  await shows("#results .pill", state);
-}
-
-/** @param {string} name */
-async function photograph(name) {
-  if (!process.env.SCREENSHOTS) return;
-  for (const colorScheme of /** @type {const} */ (["light", "dark"])) {
-    await page.emulateMedia({ colorScheme });
-    await page.screenshot({ path: `${process.env.SCREENSHOTS}/${name}-${colorScheme}.png`, fullPage: true });
-  }
-}
-
-try {
-  await page.goto(url);
-  if (scene === "says") {
-    for (const text of words) await shows(".route", text);
-    await photograph(words[0].replaceAll(/\W/g, "-"));
-  } else {
-    const [parked, held, sent] = words;
+  async poison(parked, held, sent) {
     await shows(".finding", "1 event is parked");
-    await find(parked, "Parked");
-    await find(held, "Held");
     await find(sent, "Sent");
     await shows("#results pre", "<img src=x>");
     assert.equal(await page.locator("#results img").count(), 0);
-    await photograph("poison");
+    await find(held, "Held");
+    await find(parked, "Parked");
+    await inspect("poison");
 
-    const row = page.locator(".parked tr").filter({ hasText: parked });
-    await row.getByRole("button", { name: "Retry" }).click();
-    await shows(".parked", "will try 1 event again");
-    await row.getByRole("button", { name: "Drop" }).click();
-    await page.getByRole("button", { name: "Drop it" }).click();
+    const results = page.locator("#results");
+    await press(results, "Drop");
+    await agree("Drop it");
+    await shows("#results .pill", "Dropped");
     await page.locator(".parked").waitFor({ state: "hidden" });
-    await find(parked, "Dropped");
     await find(held, "Sent");
-  }
-  assert.deepEqual(faults, []);
-} catch (error) {
-  console.error(await page.locator("body").innerText(), faults);
-  throw error;
-} finally {
-  await browser.close();
-}
+  },
+
+  async paging(head, last) {
+    await page.setViewportSize(PHONE);
+    const [first, second] = [part(".group", "first"), part(".group", "second")];
+    await shows(".parked", "Keys 1–10 of 12");
+    await press(first, "Show all 121 events");
+    await shows(".group", "Events 1–20 of 121");
+    await inspect("paging");
+    await page.setViewportSize(PHONE);
+    await press(first, "Next");
+    await shows(".group", "Events 21–40 of 121");
+
+    const [focused, scroll] = [await page.locator(":focus").elementHandle(), await page.evaluate(() => scrollY)];
+    assert.equal(await focused.innerText(), "Next");
+    await page.waitForResponse(/parked\/events/);
+    await page.waitForResponse(/api\/routes/);
+    assert.ok(await focused.evaluate((button) => button === document.activeElement));
+    assert.equal(await page.evaluate(() => scrollY), scroll);
+
+    await press(first, "Last");
+    await press(part(".parked .event", last), "Drop");
+    await agree("Drop it");
+    await shows("#outcome", "Dropped 1 event.");
+    await press(second, "Drop all 2 events");
+    await agree("Drop them");
+    await shows(".parked", "Keys 1–10 of 11");
+    assert.ok(await page.evaluate(() => document.activeElement.closest(".parked")));
+    await press(page.getByRole("navigation", { name: "Pages of keys" }), "Next");
+    await shows(".parked", "顧客-9");
+
+    // Another operator retries the event while this one is asked whether to drop it.
+    await page.setViewportSize(DESKTOP);
+    await find(head, "Parked");
+    await press(page.locator("#results"), "Drop");
+    await page.request.post(`${page.url()}api/act`, { data: { route: "outbox", action: { retry: { ids: [head] } } } });
+    await agree("Drop it");
+    await shows("#outcome", "too late");
+    await shows("#results .pill", "Retrying");
+    assert.equal(await page.locator("#results .actions button").count(), 0);
+    await inspect("too-late");
+  },
+
+  async journey(id) {
+    await shows("#tally", "Healthy: 2");
+    await shows("#tally", "Not verified: 200");
+    await shows(".route:first-child", 'table "missing" does not exist');
+    assert.equal(await page.locator(".route").count(), 50);
+    await inspect("many");
+    await page.getByRole("searchbox", { name: "Filter routes" }).fill("kitch");
+    await shows(".route:only-child", "consuming");
+
+    await find(id.toUpperCase(), "Received");
+    await shows("#results .pill", "Sent");
+    await find("8812", "Received");
+    await shows("#results .journey ~ .journey", "Received");
+    assert.equal(await page.locator(".journey").count(), 2);
+    const steps = await part(".journey", id).locator(".what").allInnerTexts();
+    assert.match(steps.join(), /^Outbox\s+route orders.*Inbox\s+route kitchen/s);
+    await inspect("journey");
+  },
+
+  async failover(id) {
+    const event = part(".parked .event", id);
+    await event.waitFor();
+    console.error("the event is listed");
+    await shows(".route .pill", "Database");
+    await inspect("outage");
+    console.error("the outage is shown");
+    await shows(".route .pill", "Needs attention");
+    await find(id, "Parked");
+    await press(event, "Retry");
+    await shows("#outcome", "will try 1 event again");
+    await shows("#results .pill", "Sent");
+    await shows("#summary", "All is well");
+  },
+};
+
+const [scene, url, ...words] = process.argv.slice(2);
+await play(url, () => scenes[scene](...words));

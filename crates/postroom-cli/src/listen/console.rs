@@ -1,21 +1,22 @@
 //! The console's files, and the requests that its script makes. None of these is a stable interface.
 
-use axum::extract::{Path, Query, State};
+use axum::extract::{Query, State};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use postroom_engine::cli::{ParkedList, SearchHit, Selection};
+use postroom_engine::cli::{Page, ParkedGroups, ParkedList, Selection};
 use postroom_engine::{Error, ErrorKind};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Board;
 use super::access::{self, Access};
+use super::search::{self, Answer};
 use super::watched::Watched;
 
-const PARKED_SHOWN: u32 = 100;
+const MAX_PAGE_EVENTS: u32 = 100;
 const MAX_SEARCH_BYTES: usize = 1024;
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
@@ -31,14 +32,18 @@ macro_rules! file {
     };
 }
 
-const FILES: [(&str, &str, &str); 11] = [
+const FILES: [(&str, &str, &str); 15] = [
     ("/", "text/html; charset=utf-8", include_str!("../../console/index.html")),
     file!("icon.svg", "image/svg+xml"),
     file!("style.css", "text/css"),
+    file!("actions.js", "text/javascript"),
     file!("api.js", "text/javascript"),
+    file!("board.js", "text/javascript"),
     file!("chart.js", "text/javascript"),
     file!("dom.js", "text/javascript"),
+    file!("events.js", "text/javascript"),
     file!("format.js", "text/javascript"),
+    file!("journeys.js", "text/javascript"),
     file!("main.js", "text/javascript"),
     file!("parked.js", "text/javascript"),
     file!("route.js", "text/javascript"),
@@ -51,9 +56,10 @@ pub(super) fn router(access: Access) -> Router<super::LiveBoard> {
     });
     files
         .route("/api/routes", get(routes))
-        .route("/api/search", get(search))
-        .route("/api/parked", get(parked))
-        .route("/api/parked/{action}", post(act))
+        .route("/api/search", get(find_events))
+        .route("/api/parked/groups", post(parked_groups))
+        .route("/api/parked/events", post(parked_events))
+        .route("/api/act", post(act))
         .layer(from_fn_with_state(access, access::guard))
         .layer(map_response(confine))
 }
@@ -98,18 +104,25 @@ fn find<'b>(board: &'b Board, route: &str) -> Result<&'b Watched, Refused> {
 struct Since {
     #[serde(default)]
     after_ms: u64,
+    /// The routes whose charts are shown, a line for each. Only they are kept fresh to the second.
+    #[serde(default)]
+    open: String,
 }
 
 async fn routes(State(board): State<Board>, Query(since): Query<Since>) -> Json<Value> {
     let describe = |watched: &Watched| {
-        watched.hurry();
+        let is_open = since.open.lines().any(|name| name == watched.name());
+        if is_open {
+            watched.hurry();
+        }
         let report = watched.report();
         json!({
             "is_pending": report.is_none(),
+            "is_overdue": watched.is_overdue(),
             "report": report.unwrap_or_else(|| watched.inspector.blank_report()),
             "activity": watched.activity().word(),
             "delivered": watched.monitor.as_ref().map(|monitor| monitor.status().delivered),
-            "history": watched.history_after(since.after_ms),
+            "history": if is_open { watched.history_after(since.after_ms) } else { Vec::new() },
         })
     };
     let routes: Vec<_> = board.iter().map(|watched| describe(watched)).collect();
@@ -118,69 +131,73 @@ async fn routes(State(board): State<Board>, Query(since): Query<Since>) -> Json<
 
 #[derive(Deserialize)]
 struct Search {
-    route: String,
     text: String,
 }
 
-async fn search(
+async fn find_events(
     State(board): State<Board>,
-    Query(search): Query<Search>,
-) -> Result<Json<Vec<SearchHit>>, Refused> {
-    if search.text.len() > MAX_SEARCH_BYTES {
+    Query(Search { text }): Query<Search>,
+) -> Result<Json<Vec<Answer>>, Refused> {
+    if text.len() > MAX_SEARCH_BYTES {
         let why = format!("an id or a key to search for has at most {MAX_SEARCH_BYTES} bytes");
         return Err(Refused(StatusCode::BAD_REQUEST, why));
     }
-    Ok(Json(find(&board, &search.route)?.inspector.search(&search.text).await?))
+    Ok(Json(search::everywhere(&board, &text).await))
 }
 
 #[derive(Deserialize)]
-struct OfRoute {
+struct Listing {
     route: String,
+    selection: Option<Selection>,
+    page: Page,
 }
 
-async fn parked(
+impl Listing {
+    fn page(&self) -> Page {
+        Page { limit: self.page.limit.min(MAX_PAGE_EVENTS), ..self.page }
+    }
+}
+
+async fn parked_groups(
     State(board): State<Board>,
-    Query(of): Query<OfRoute>,
-) -> Result<Json<ParkedList>, Refused> {
-    let admin = &find(&board, &of.route)?.admin;
-    Ok(Json(admin.list_parked(&Selection::All, PARKED_SHOWN).await?))
+    Json(listing): Json<Listing>,
+) -> Result<Json<ParkedGroups>, Refused> {
+    Ok(Json(find(&board, &listing.route)?.admin.group_parked(listing.page()).await?))
 }
 
-#[derive(Deserialize)]
+async fn parked_events(
+    State(board): State<Board>,
+    Json(listing): Json<Listing>,
+) -> Result<Json<ParkedList>, Refused> {
+    let selection = listing.selection.as_ref().unwrap_or(&Selection::All);
+    Ok(Json(find(&board, &listing.route)?.admin.list_parked(selection, listing.page()).await?))
+}
+
+#[derive(Debug, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Action {
-    Retry,
-    RetryAll,
-    Drop,
+    Retry(Selection),
+    Drop(Selection),
 }
 
 #[derive(Deserialize)]
-struct Target {
+struct Request {
     route: String,
-    #[serde(default)]
-    ids: Vec<String>,
+    action: Action,
 }
 
+/// Answers with the number of events that it acted on.
 async fn act(
     State(board): State<Board>,
-    Path(action): Path<Action>,
-    Json(Target { route, ids }): Json<Target>,
-) -> Result<Json<Value>, Refused> {
-    let (admin, named) = (&find(&board, &route)?.admin, format!("{ids:?}"));
-    let (count, done) = match action {
-        Action::Retry => (
-            admin.retry_parked(&Selection::Ids(ids)).await?,
-            format!("retry parked events {named}"),
-        ),
-        Action::RetryAll => {
-            (admin.retry_parked(&Selection::All).await?, "retry all parked events".to_owned())
-        }
-        Action::Drop => (
-            admin.drop_parked(&Selection::Ids(ids), false).await?,
-            format!("drop parked events {named}"),
-        ),
-    };
+    Json(Request { route, action }): Json<Request>,
+) -> Result<Json<u64>, Refused> {
+    let watched = find(&board, &route)?;
     let span = tracing::info_span!("route", name = %route);
-    span.in_scope(|| tracing::info!("the console was used to {done}"));
-    Ok(Json(json!({ "count": count })))
+    span.in_scope(|| tracing::info!("the console was used for {action:?}"));
+    let count = match &action {
+        Action::Retry(selection) => watched.admin.retry_parked(selection).await?,
+        Action::Drop(selection) => watched.admin.drop_parked(selection, true).await?.count,
+    };
+    watched.hurry();
+    Ok(Json(count))
 }

@@ -4,6 +4,7 @@ mod access;
 mod board;
 mod console;
 mod metrics;
+mod search;
 mod watched;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};

@@ -18,6 +18,8 @@ const PAUSE: Duration = Duration::from_secs(1);
 const PAUSE_UNWATCHED: Duration = Duration::from_secs(4);
 /// A large backlog is slow to count, which may take a tenth of the time, up to this pause.
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// A report that takes longer says nothing good of the database, and the last one is old by then.
+const REPORT_PATIENCE: Duration = Duration::from_secs(6);
 const HISTORY_MS: u64 = 15 * 60 * 1000;
 
 /// What this process is doing about a route.
@@ -70,6 +72,8 @@ pub(super) struct Watched {
 struct Known {
     /// `None` until the database has first been asked.
     report: Option<Report>,
+    /// When the report that is under way was asked for.
+    asked_at: Option<Instant>,
     history: VecDeque<Sample>,
     /// The relay's totals at the last sample.
     totals: (Instant, u64, Delays),
@@ -78,7 +82,8 @@ struct Known {
 impl Watched {
     pub(super) fn new(route: Route, monitor: Option<Arc<Monitor>>) -> Result<Self> {
         let totals = (Instant::now(), 0, Delays::default());
-        let known = Mutex::new(Known { report: None, history: VecDeque::new(), totals });
+        let known =
+            Mutex::new(Known { report: None, asked_at: None, history: VecDeque::new(), totals });
         let (inspector, admin) = (Inspector::new(&route)?, Admin::new(&route)?);
         Ok(Self { inspector, monitor, admin, wanted: Notify::new(), known })
     }
@@ -90,10 +95,15 @@ impl Watched {
     pub(super) async fn keep_fresh(self: Arc<Self>) {
         loop {
             let began = Instant::now();
-            let report = self.inspector.report(&Limits::default()).await;
+            self.known().asked_at = Some(began);
+            let mut report = self.inspector.report(&Limits::default()).await;
+            self.known().asked_at = None;
             let was_answered = report.condition != Condition::Unknown;
-            self.record(report);
             let rest = if was_answered { began.elapsed() * 10 } else { Duration::ZERO };
+            if !self.is_relaying() {
+                self.inspector.verify(&mut report, &Limits::default()).await;
+            }
+            self.record(report);
             sleep(rest.clamp(PAUSE, LONGEST_PAUSE)).await;
             tokio::select! { () = sleep(PAUSE_UNWATCHED) => {}, () = self.wanted.notified() => {} }
         }
@@ -104,6 +114,14 @@ impl Watched {
         self.wanted.notify_one();
     }
 
+    fn is_relaying(&self) -> bool {
+        self.monitor.as_ref().is_some_and(|monitor| monitor.status().state == State::Relaying)
+    }
+
+    pub(super) fn is_overdue(&self) -> bool {
+        self.known().asked_at.is_some_and(|asked_at| asked_at.elapsed() > REPORT_PATIENCE)
+    }
+
     fn record(&self, report: Report) {
         let known = &mut *self.known();
         let (mut events_per_second, mut mean_delay) = (None, None);
@@ -112,11 +130,19 @@ impl Watched {
                 (Instant::now(), monitor.status().delivered, monitor.delays());
             let (then, delivered_then, delays_then) = std::mem::replace(&mut known.totals, now);
             let seconds = (at - then).max(PAUSE).as_secs_f64();
-            events_per_second = Some((delivered - delivered_then) as f64 / seconds);
-            let count = (delays.count() - delays_then.count()).max(1);
-            mean_delay = Some((delays.sum_seconds() - delays_then.sum_seconds()) / count as f64);
+            // A standby knows nothing of what the leader delivers.
+            events_per_second =
+                self.is_relaying().then(|| (delivered - delivered_then) as f64 / seconds);
+            let count = delays.count() - delays_then.count();
+            mean_delay = (count > 0)
+                .then(|| (delays.sum_seconds() - delays_then.sum_seconds()) / count as f64);
         }
-        let oldest = report.backlog.as_ref().and_then(|backlog| backlog.oldest_age_seconds);
+        // What holds a route up needn't be in its backlog, so an empty one doesn't show that nothing waits.
+        let has_problem =
+            self.monitor.as_ref().is_some_and(|monitor| monitor.status().problem.is_some());
+        let is_held_up = has_problem || report.condition >= Condition::Stalled;
+        let backlog = report.backlog.as_ref().filter(|backlog| backlog.events > 0 || !is_held_up);
+        let oldest = backlog.and_then(|backlog| backlog.oldest_age_seconds);
         let at_ms =
             SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
         known.history.retain(|sample| (sample.at_ms..sample.at_ms + HISTORY_MS).contains(&at_ms));

@@ -71,10 +71,15 @@ const RETIRED: &[(&str, &str)] = &[
     (".operation.header", "add.headers"),
 ];
 
+/// Whether the option is refused with any value.
+pub(super) fn is_never_supported(option: &str) -> bool {
+    UNSUPPORTED.iter().any(|(name, harmless)| *name == option && harmless.is_empty())
+}
+
 /// Refuses what would have changed Debezium's behaviour, and warns of the rest.
 pub(super) fn review(options: &Options) -> Result<()> {
     let all = options.all();
-    let mut tuning = Vec::new();
+    let (mut tuning, mut refused) = (Vec::new(), Vec::new());
     for option in all.unread("") {
         // Both prefixes lead to the JDBC driver.
         let name = option
@@ -86,12 +91,12 @@ pub(super) fn review(options: &Options) -> Result<()> {
             let is_harmless =
                 |value: &str| harmless.iter().any(|harmless| value.eq_ignore_ascii_case(harmless));
             if !all.get(option).is_none_or(is_harmless) {
-                return Err(all.unsupported(option));
+                refused.push(option);
             }
         } else if TUNING.split_whitespace().any(|start| name.starts_with(start)) {
             tuning.push(option);
         } else if option.starts_with("driver.") {
-            return Err(all.unsupported(option));
+            refused.push(option);
         } else {
             let mut retired =
                 RETIRED.iter().chain(super::RENAMED).filter(|(old, _)| option.ends_with(old));
@@ -102,6 +107,11 @@ pub(super) fn review(options: &Options) -> Result<()> {
             };
             all.warn(format!("{} is ignored, as in Debezium 3.6{hint}", all.name(option)));
         }
+    }
+    if let Some((first, others)) = refused.split_first() {
+        let mut error = all.unsupported(first);
+        error.message.extend(others.iter().map(|other| format!(", nor {}", all.name(other))));
+        return Err(error);
     }
     if !tuning.is_empty() {
         all.warn(format!(

@@ -7,6 +7,7 @@ mod options;
 mod placeholders;
 mod secrets;
 mod server;
+mod unresolved;
 mod worker;
 
 pub use connector::{Connector, Database, Plugin, PublicationMode, SnapshotMode, TopicCreation};

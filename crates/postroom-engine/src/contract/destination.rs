@@ -13,7 +13,7 @@ use crate::base::retry::Trouble;
 use crate::pipeline::Sink;
 use crate::spec::Scope;
 use crate::sql::Database;
-use crate::sql::search::SearchHit;
+use crate::sql::search::Found;
 use crate::store::{RecordLog, Writers};
 use crate::{Finding, Result};
 
@@ -92,9 +92,14 @@ pub(crate) trait Destination: fmt::Display + Send + Sync {
         None
     }
 
-    /// The events that it has received, with `text` as their id or key.
-    async fn search(&self, _layout: Option<&str>, _text: &str) -> Result<Vec<SearchHit>> {
-        Ok(Vec::new())
+    /// The events that it has received, with `text` as their id or key, or with one of `claims`.
+    async fn search(
+        &self,
+        _layout: Option<&str>,
+        _text: &str,
+        _claims: &[String],
+    ) -> Result<Found> {
+        Ok(Found::default())
     }
 
     /// How the events fare that it stores for the application's workers, if it does.

@@ -17,7 +17,7 @@ use crate::client::url::share_a_host;
 use crate::log::postgres::SlotHealth;
 use crate::pipeline::{Ending, SinkCheckpoint, Source};
 use crate::spec::{RouteSpec, Scope, Settings};
-use crate::sql::search::SearchHit;
+use crate::sql::search::Found;
 use crate::sql::{Database, LazyDatabase};
 use crate::store::{HeldLanes, Recorder, RouteRecord, SourceRows, StateTables, Store, Writers};
 use crate::{Error, Result};
@@ -207,7 +207,7 @@ pub(crate) trait EventRows: Send + Sync {
     /// Writes the first `limit` unsent events as JSON lines.
     async fn peek(&self, now: Outlook<'_>, limit: u32, out: &mut (dyn Write + Send)) -> Result<()>;
 
-    async fn search(&self, now: Outlook<'_>, text: &str) -> Result<Vec<SearchHit>>;
+    async fn search(&self, now: Outlook<'_>, text: &str) -> Result<Found>;
 
     async fn replay(&self, now: Outlook<'_>, filter: &ReplayFilter) -> Result<Box<dyn Replay>>;
 

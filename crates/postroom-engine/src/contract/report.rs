@@ -53,6 +53,8 @@ impl Default for Limits {
 #[strum(serialize_all = "snake_case")]
 pub enum Condition {
     Ok,
+    /// Nothing is known to be wrong, but nothing shows that events flow.
+    Unverified,
     /// Events are parked or have waited long in the inbox, or the slot holds much WAL.
     Attention,
     /// The unsent events are too old, or too many.
@@ -73,6 +75,17 @@ impl Condition {
     pub fn word(self) -> &'static str {
         self.into()
     }
+
+    /// For an error that brings no fix of its own.
+    fn usual_fix(self) -> Option<&'static str> {
+        match self {
+            Self::Stalled => Some(
+                "see that server's own log and health; the relay keeps trying, and resumes by itself",
+            ),
+            Self::Unknown => Some("see whether that server is running, overloaded or out of reach"),
+            _ => None,
+        }
+    }
 }
 
 /// `postroom status --json` prints this, so its fields are kept. `None` is what doesn't apply to
@@ -92,6 +105,9 @@ pub struct Report {
     /// Of a route that stores events for the application's workers.
     pub inbox: Option<InboxHealth>,
     pub findings: Vec<Finding>,
+    /// Whether a relay holds a lease, in which it says what holds it up.
+    #[serde(skip)]
+    pub(crate) is_relay_heard: bool,
 }
 
 #[derive(Debug, Clone, Default, Serialize)]
@@ -125,12 +141,14 @@ impl Report {
             slot: None,
             inbox: None,
             findings: Vec::new(),
+            is_relay_heard: false,
         }
     }
 
     /// Adds a finding, unless it is there. A failure makes the condition at least this bad.
-    pub fn note(&mut self, condition: Condition, finding: Finding) {
+    pub fn note(&mut self, condition: Condition, mut finding: Finding) {
         if finding.severity == Severity::Failure {
+            finding.fix = finding.fix.or_else(|| condition.usual_fix().map(str::to_owned));
             self.condition = self.condition.max(condition);
         }
         if self.findings.iter().all(|known| known.message != finding.message) {
@@ -196,7 +214,7 @@ fn late(backlog: &Backlog, limits: &Limits) -> Option<Finding> {
         (_, Some(max)) if backlog.events > max => format!("more than {max} events are unsent"),
         _ => return None,
     };
-    let fix = "if the backlog isn't shrinking, `postroom check` tests both ends of the route";
+    let fix = "if the backlog is shrinking, wait; otherwise fix any other failure that is shown, or add --lanes or a faster sink";
     Some(Finding::failure(message, fix))
 }
 

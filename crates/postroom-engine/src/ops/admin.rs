@@ -26,7 +26,11 @@ impl Admin {
 
     pub(super) async fn state(&self) -> Result<FoundState> {
         let route = &self.route;
-        let state = route.after(route.find_state().await)?;
+        let state = match route.ask(route.find_state()).await {
+            // The handle's connections may be from before a failover.
+            Err(error) if error.is_outage() => route.ask(route.find_state()).await?,
+            state => state?,
+        };
         route.after(route.require_own_record(&state).await)?;
         if state.store.is_none() && route.destination.is_none() {
             return Err(Error::config("the route has no state in its source")

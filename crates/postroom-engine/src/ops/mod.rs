@@ -6,6 +6,7 @@ mod inbox;
 mod init;
 mod parked;
 mod replay;
+mod search;
 mod status;
 mod teardown;
 

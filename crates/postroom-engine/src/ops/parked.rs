@@ -3,14 +3,23 @@
 use super::Admin;
 use crate::route::FoundState;
 use crate::route::registry::describe_key;
-use crate::store::{ParkedList, ParkedRecord, ParkedTable, Selection};
+use crate::store::{Dropped, Page, ParkedGroups, ParkedList, ParkedRecord, ParkedTable, Selection};
 use crate::{Error, Result};
 
+const NAMESAKES_SHOWN: u32 = 10;
+
 impl Admin {
-    pub async fn list_parked(&self, selection: &Selection, limit: u32) -> Result<ParkedList> {
+    pub async fn list_parked(&self, selection: &Selection, page: Page) -> Result<ParkedList> {
         match self.parked(&self.state().await?) {
-            Some(parked) => self.route.after(parked.list(selection, limit).await),
+            Some(parked) => self.route.after(parked.list(selection, page).await),
             None => Ok(ParkedList::default()),
+        }
+    }
+
+    pub async fn group_parked(&self, page: Page) -> Result<ParkedGroups> {
+        match self.parked(&self.state().await?) {
+            Some(parked) => self.route.ask(parked.groups(page)).await,
+            None => Ok(ParkedGroups::default()),
         }
     }
 
@@ -20,7 +29,9 @@ impl Admin {
         selection: &Selection,
         limit: u32,
     ) -> Result<Vec<ParkedRecord>> {
-        match self.require_parked(&self.state().await?, selection).await? {
+        let state = self.state().await?;
+        self.look_up(&state, selection).await?;
+        match self.parked(&state) {
             Some(parked) => parked.show(selection, limit).await,
             None => Ok(Vec::new()),
         }
@@ -28,22 +39,35 @@ impl Admin {
 
     /// Returns how many rejected events will be tried again. Each keeps its place in its key.
     pub async fn retry_parked(&self, selection: &Selection) -> Result<u64> {
-        match self.require_parked(&self.state().await?, selection).await? {
-            Some(parked) => parked.retry(selection).await,
+        match self.choose(&self.state().await?, selection).await? {
+            Some((parked, selection)) => self.route.after(parked.retry(&selection).await),
             None => Ok(0),
         }
     }
 
-    /// Gives events up for good, and returns how many. Those that only wait are released instead,
-    /// unless they are selected by id or `with_waiting` is set.
-    pub async fn drop_parked(&self, selection: &Selection, with_waiting: bool) -> Result<u64> {
+    /// Gives events up for good. Those that only wait are released instead, unless they are selected
+    /// one by one or `with_waiting` is set.
+    ///
+    /// Fails if it is too late for an event that was asked for, after dropping the others.
+    pub async fn drop_parked(&self, selection: &Selection, with_waiting: bool) -> Result<Dropped> {
         let state = self.state().await?;
-        let Some(parked) = self.require_parked(&state, selection).await? else { return Ok(0) };
-        let rows = match self.route.origin.rows() {
-            Some(rows) => rows.of_parked(state.outlook()).await?,
-            None => None,
+        let Some((parked, selection)) = self.choose(&state, selection).await? else {
+            return Ok(Dropped::default());
         };
-        parked.with_rows(rows).give_up(selection, with_waiting).await
+        let with_waiting =
+            with_waiting || matches!(selection, Selection::Numbers(_) | Selection::Row(_));
+        let give_up = async {
+            let rows = match self.route.origin.rows() {
+                Some(rows) => rows.of_parked(state.outlook()).await?,
+                None => None,
+            };
+            parked.with_rows(rows).give_up(&selection, with_waiting).await
+        };
+        let dropped = self.route.after(give_up.await)?;
+        if dropped.too_late > 0 && (with_waiting || dropped.count == 0) {
+            return Err(too_late(dropped));
+        }
+        Ok(dropped)
     }
 
     /// The other routes that have parked events here, in case this one was misnamed.
@@ -56,34 +80,72 @@ impl Admin {
         Some(state.tables()?.parked(&self.route.spec.key))
     }
 
-    /// Fails if an id or a key selects nothing. `None` if nothing is parked at all.
-    async fn require_parked(
+    /// The selection with each id replaced by its one row. `None` if nothing is parked at all.
+    async fn choose(
         &self,
         state: &FoundState,
         selection: &Selection,
-    ) -> Result<Option<ParkedTable>> {
-        let parked = self.parked(state);
-        let has = async |selection: &Selection| match &parked {
-            Some(parked) => Ok::<_, Error>(!parked.list(selection, 1).await?.events.is_empty()),
-            None => Ok(false),
-        };
+    ) -> Result<Option<(ParkedTable, Selection)>> {
+        let parts = self.look_up(state, selection).await?;
+        let mut chosen = selection.clone();
+        if let Selection::Ids(ids) = selection {
+            if let Some((id, rows)) = ids.iter().zip(&parts).find(|(_, rows)| rows.len() > 1) {
+                let rows = Vec::from_iter(rows.iter().map(i64::to_string)).join(", ");
+                return Err(Error::failed(format!(
+                    "several parked events have the id {id:?}: rows {rows}"
+                ))
+                .with_fix("`postroom parked show --id` tells them apart; choose with --row"));
+            }
+            chosen = Selection::Numbers(parts.concat());
+        }
+        let is_any = parts.iter().any(|rows| !rows.is_empty());
+        Ok(self.parked(state).filter(|_| is_any).map(|parked| (parked, chosen)))
+    }
+
+    /// The first rows of each id, number or key. Fails if one of these selects nothing.
+    async fn look_up(&self, state: &FoundState, selection: &Selection) -> Result<Vec<Vec<i64>>> {
+        let whole = |description: &str| vec![(description.to_owned(), selection.clone())];
         let parts = match selection {
-            Selection::All if !has(selection).await? => return Ok(None),
-            Selection::All => Vec::new(),
-            Selection::Key(key) => vec![(format!("with key {key:?}"), selection.clone())],
             Selection::Ids(ids) => {
                 ids.iter().map(|id| (format!("{id:?}"), Selection::Ids(vec![id.clone()]))).collect()
             }
+            Selection::Numbers(rows) => {
+                rows.iter().map(|n| (format!("in row {n}"), Selection::Numbers(vec![*n]))).collect()
+            }
+            Selection::Row(place) => whole(&format!("in row {} any more", place.row)),
+            Selection::Key(key) => whole(&format!("with key {key:?}")),
+            Selection::Group(_) => whole("of that key any more"),
+            Selection::All => whole(""),
         };
+        let mut found = Vec::new();
         for (description, part) in parts {
-            if !has(&part).await? {
+            let events = match self.parked(state) {
+                Some(parked) => {
+                    self.route.after(parked.events(&part, Page::first(NAMESAKES_SHOWN)).await)?
+                }
+                None => Vec::new(),
+            };
+            if events.is_empty() && part != Selection::All {
+                let route = self.route_name();
                 return Err(Error::failed(format!(
-                    "route \"{}\" has no parked event {description}",
-                    self.route_name()
+                    "route \"{route}\" has no parked event {description}"
                 ))
                 .with_fix("`postroom parked list` shows those that it has"));
             }
+            found.push(events.iter().map(|event| event.place.row).collect());
         }
-        Ok(parked)
+        Ok(found)
     }
+}
+
+fn too_late(Dropped { count, too_late, .. }: Dropped) -> Error {
+    let (events, them) = match too_late {
+        1 => ("1 event".to_owned(), "it"),
+        count => (format!("{count} events"), "them"),
+    };
+    let others = if count == 0 { String::new() } else { format!("; events dropped: {count}") };
+    Error::failed(format!(
+        "it is too late to drop {events}: a retry or a drop has released {them}, and a relay may be sending {them}{others}"
+    ))
+    .with_fix("an event that is rejected again can be dropped then")
 }

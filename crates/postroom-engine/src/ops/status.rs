@@ -1,15 +1,23 @@
 //! Looking at a route from outside. Nothing here writes, and nothing needs a relay to be running.
 
-use crate::contract::{Condition, Limits, Relays, Report};
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+
+use crate::contract::{Condition, Limits, Outlook, Relays, Report};
+use crate::log::postgres::SlotHealth;
 use crate::route::{FoundState, ResolvedRoute, Route};
 use crate::spec::Scope;
-use crate::sql::search::SearchHit;
 use crate::store::{Leases, Selection};
 use crate::{Finding, Result};
 
+/// A relay confirms its position every second.
+const SLOT_PATIENCE: Duration = Duration::from_secs(4);
+const SLOT_LOOK_INTERVAL: Duration = Duration::from_millis(250);
+
 /// A route, with connections to the databases that hold its state.
 pub struct Inspector {
-    route: ResolvedRoute,
+    pub(super) route: ResolvedRoute,
 }
 
 pub(super) fn blank_report(route: &ResolvedRoute) -> Report {
@@ -74,10 +82,21 @@ async fn fill(route: &ResolvedRoute, report: &mut Report) -> Result<()> {
         report.destination = Some(record.destination.address.clone());
     }
     let Some(tables) = state.tables() else {
-        return route.origin.status(state.outlook(), report).await;
+        route.origin.status(state.outlook(), report).await?;
+        if report.relays.as_ref().is_some_and(|relays| relays.lanes_led == 0) {
+            let ending = state.record.and_then(|record| record.ending).map(ended_with);
+            report.note(Condition::Down, ending.unwrap_or_else(|| {
+                Finding::warning(
+                    "if a relay ended with an error, such as a rejected event, only its log has that",
+                    "read the end of its log, or start it again",
+                )
+            }));
+        }
+        return Ok(());
     };
     let leases = tables.leases(&route.spec.key);
     report.relays = Some(relays(&leases, shares_itself).await?);
+    report.is_relay_heard = report.relays.as_ref().is_some_and(|relays| relays.lanes_led > 0);
     report.parked = Some(tables.parked(&route.spec.key).summary(&Selection::All).await?);
     if let Err(error) = route.origin.status(state.outlook(), report).await {
         report.relays.take_if(|relays| relays.lanes_led == 0);
@@ -90,12 +109,16 @@ async fn fill(route: &ResolvedRoute, report: &mut Report) -> Result<()> {
             continue;
         }
         if !is_running && report.findings.iter().all(|known| known.message != finding.message) {
-            finding.message.insert_str(0, "the last relay ended with: ");
-            finding = finding.into_warning();
+            finding = ended_with(finding);
         }
         report.note(Condition::Stalled, finding);
     }
     Ok(())
+}
+
+fn ended_with(mut finding: Finding) -> Finding {
+    finding.message.insert_str(0, "the last relay ended with: ");
+    finding.into_warning()
 }
 
 async fn relays(leases: &Leases, shares_itself: bool) -> Result<Relays> {
@@ -128,47 +151,48 @@ impl Inspector {
         report(&self.route, limits).await
     }
 
+    /// Adds what a report can't show where no relay holds a lease, and so says how it is doing. A
+    /// slot that moves shows that records are taken. This waits a little for that.
+    pub async fn verify(&self, report: &mut Report, limits: &Limits) {
+        if report.is_relay_heard || report.condition >= Condition::Down {
+            return;
+        }
+        let unseen = match (&report.relays, &report.slot) {
+            (None, _) => "whether a relay is running this route, nor how far it is behind",
+            (Some(relays), Some(slot)) if relays.lanes_led > 0 && !self.is_moving(slot).await => {
+                "whether the sink takes this route's records, and its slot isn't moving"
+            }
+            _ => return,
+        };
+        let finding = Finding::failure(
+            format!("the database doesn't show {unseen}"),
+            "see the relay's log, its /readyz or its own console; with --state naming a database, \
+             a relay reports its troubles there",
+        );
+        let is_excused = limits.allows_down && report.relays.is_none();
+        report
+            .note(Condition::Unverified, if is_excused { finding.into_warning() } else { finding });
+    }
+
+    async fn is_moving(&self, before: &SlotHealth) -> bool {
+        let watch = async {
+            let mut now = before.clone();
+            while now.lag_bytes > 0 && now.confirmed == before.confirmed {
+                sleep(SLOT_LOOK_INTERVAL).await;
+                now = self.route.origin.slot_health(Outlook::default()).await.ok()??;
+            }
+            Some(())
+        };
+        timeout(SLOT_PATIENCE, watch).await.is_ok_and(|moved| moved.is_some())
+    }
+
     /// What is known without asking.
     pub fn blank_report(&self) -> Report {
         blank_report(&self.route)
     }
 
-    /// The event that has `text` as its id, or else the newest that have it as their key.
-    pub async fn search(&self, text: &str) -> Result<Vec<SearchHit>> {
-        let route = &self.route;
-        let search = async {
-            let state = route.find_state().await?;
-            let layout =
-                state.record.as_ref().and_then(|record| record.destination.layout.as_deref());
-            let mut found = match (route.origin.rows(), &route.destination) {
-                (Some(rows), _) => rows.search(state.outlook(), text).await?,
-                (None, Some(destination)) => destination.search(layout, text).await?,
-                (None, None) => Vec::new(),
-            };
-            if let Some(tables) = state.tables() {
-                tables.parked(&route.spec.key).complete_search(text, &mut found).await?;
-            }
-            Ok(found)
-        };
-        route.ask(search).await
-    }
-
     /// Says goodbye to the databases. The next question connects again.
     pub async fn close(&self) {
         self.route.close().await;
-    }
-}
-
-impl Report {
-    /// What it can't show of a route that has no state tables, since only the relay knows.
-    pub fn blind_spot(&self) -> Option<Finding> {
-        let unseen = match self.relays {
-            _ if self.parked.is_some() || self.condition >= Condition::Broken => return None,
-            None => "whether a relay is running this route, nor how far it is behind",
-            Some(_) => "whether the sink takes this route's records, until the slot falls behind",
-        };
-        let fix =
-            "name a database for the route's state with --state, or watch the relay's /readyz";
-        Some(Finding::warning(format!("the database doesn't show {unseen}"), fix))
     }
 }

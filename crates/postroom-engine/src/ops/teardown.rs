@@ -7,7 +7,7 @@ use super::Admin;
 use crate::contract::Teardown;
 use crate::route::FoundState;
 use crate::route::registry::describe_key;
-use crate::store::{Selection, StateTables, Store};
+use crate::store::{Page, Selection, StateTables, Store};
 use crate::{Error, Result};
 
 const PARKED_EVENTS_NAMED: u32 = 10;
@@ -35,7 +35,8 @@ impl Admin {
         }
         if let Some(tables) = state.tables() {
             self.require_no_relay(tables).await?;
-            let parked = tables.parked(key).list(&Selection::All, PARKED_EVENTS_NAMED).await?;
+            let parked =
+                tables.parked(key).list(&Selection::All, Page::first(PARKED_EVENTS_NAMED)).await?;
             let (count, ids) = (
                 parked.rejected + parked.waiting,
                 Vec::from_iter(parked.events.iter().map(|event| &*event.id)),

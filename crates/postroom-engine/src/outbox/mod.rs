@@ -17,6 +17,7 @@ mod replay;
 mod retained;
 mod roles;
 mod row_queue;
+mod search;
 mod settle;
 mod shape;
 mod spec;

@@ -8,14 +8,14 @@ use async_trait::async_trait;
 use postroom::TableName;
 
 use super::parked_rows::ParkedRows;
-use super::{Outbox, OutboxSpec, peek, replay, start, status, teardown};
+use super::{Outbox, OutboxSpec, peek, replay, search, start, status, teardown};
 use crate::contract::{
     EventRows, Origin, OriginKind, OriginTraits, Outlook, Plan, PlanContext, Prepared, Replay,
     ReplayFilter, Report, StoreSearch, Teardown,
 };
 use crate::log::postgres::{SlotHealth, names, slot};
 use crate::spec::{OnSent, Risk, RouteSpec, Scope};
-use crate::sql::search::SearchHit;
+use crate::sql::search::Found;
 use crate::sql::{Address, Database, LazyDatabase};
 use crate::store::{Home, RouteRecord, SourceRows, StateTables, Store};
 use crate::{Error, Result};
@@ -224,8 +224,8 @@ impl EventRows for OutboxOrigin {
         peek::write_rows(&db, &outbox, &outbox.to_send_sql(), limit, out).await
     }
 
-    async fn search(&self, now: Outlook<'_>, text: &str) -> Result<Vec<SearchHit>> {
-        peek::search(&self.view(now).await?, text).await
+    async fn search(&self, now: Outlook<'_>, text: &str) -> Result<Found> {
+        search::find(&self.view(now).await?, &self.route.key, text).await
     }
 
     async fn replay(&self, now: Outlook<'_>, filter: &ReplayFilter) -> Result<Box<dyn Replay>> {

@@ -4,10 +4,7 @@ use std::io::{ErrorKind, Write};
 use std::ops::ControlFlow;
 
 use super::Outbox;
-use super::origin::View;
 use crate::base::record_json;
-use crate::spec::OnSent;
-use crate::sql::search::{EventState, EventTable, SearchHit};
 use crate::sql::{Database, Fields};
 use crate::{Error, Result};
 
@@ -59,30 +56,4 @@ pub(super) async fn write_rows(
         }
         _ => Ok(()),
     }
-}
-
-pub(super) async fn search(
-    View { db, outbox, on_sent, .. }: &View<'_>,
-    text: &str,
-) -> Result<Vec<SearchHit>> {
-    let layout = &outbox.layout;
-    let events = EventTable {
-        table: &outbox.table,
-        id: &layout.id,
-        key: layout.key.as_ref(),
-        event_type: layout.event_type.as_ref(),
-        payload_bytes: layout.payload_bytes.as_ref(),
-        payload: Some(&layout.payload),
-        reason: None,
-        time: layout.created_at.as_ref(),
-        order: layout.seq.as_ref().or(layout.created_at.as_ref()),
-        is_own: "1 = 1".to_owned(),
-        states: match on_sent {
-            OnSent::Keep => ("1 = 1".to_owned(), EventState::Written, EventState::Written),
-            OnSent::Mark | OnSent::Delete => {
-                (outbox.unsent_sql(), EventState::Waiting, EventState::Sent)
-            }
-        },
-    };
-    events.find(db, text).await
 }

@@ -3,12 +3,12 @@
 use super::backlog;
 use super::origin::{OutboxOrigin, View};
 use super::tail::continuity::Continuity;
-use crate::contract::{Outlook, Plan, Report};
+use crate::contract::{Condition, Outlook, Plan, Report};
 use crate::log::postgres::SlotHealth;
-use crate::spec::{Mode, OnSent};
+use crate::spec::{Mode, OnSent, Risk};
 use crate::sql::{Database, Fields};
 use crate::store::{Phase, RouteRecord};
-use crate::{Error, Result};
+use crate::{Error, Finding, Result};
 
 const ROWS_SAMPLED_FOR_TOPICS: usize = 1000;
 const MAX_TOPICS_CHECKED: usize = 20;
@@ -40,6 +40,22 @@ pub(super) async fn fill(
     {
         return Err(Error::failed(format!("table \"{table}\" is read by route \"{}\"", other.key))
             .with_fix("name that route with --name, or give its config file"));
+    }
+    if db.catalog().hides_rows(db, &outbox.table).await? {
+        let hidden = Finding::failure(
+            format!(
+                "row-level security may hide rows of \"{table}\" from this role, so the backlog isn't known"
+            ),
+            format!(
+                "CREATE POLICY postroom ON {} TO ROLE USING (true), with this role's name, and exempt it from any restrictive policy",
+                outbox.quoted_name()
+            ),
+        );
+        // A route that is meant to see only some rows has only those as its backlog.
+        if !origin.route.accepts(Risk::HiddenRows) {
+            report.note(Condition::Unverified, hidden);
+            return Ok(());
+        }
     }
     // Where sent rows stay as they are, or another route marks them, only the slot shows a backlog.
     if view.on_sent != OnSent::Keep {

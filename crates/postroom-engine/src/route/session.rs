@@ -162,6 +162,7 @@ async fn open(run: &Run<'_>, leadership: &Leadership<'_>, approved: Approved) ->
         step.apply().await?;
     }
     let Prepared { mut record, displaced, opener, .. } = prepared;
+    record.ending = None;
     match &state.store {
         Some(Store::Tables(tables)) => {
             tables.claim(state.record.as_ref(), &record, displaced.as_ref()).await?;
@@ -285,7 +286,13 @@ async fn pump(
                 (reading.source().close().await, watchdog.note_delivery().await)
             })
             .await;
-            reading.finish(ending).await
+            let next = reading.finish(ending).await;
+            if let Some((error, store)) = next.as_ref().err().zip(state.store.as_ref())
+                && !error.is_outage()
+            {
+                _ = timeout(CLOSE_TIME_LIMIT, store.note_ending(&spec.key, error)).await;
+            }
+            next
         }
     }
 }

@@ -26,7 +26,8 @@ impl std::fmt::Debug for ConnectorConfig {
     }
 }
 
-fn look_up(lookup: Lookup<'_>) -> Result<String, String> {
+/// Resolves a connector's placeholder on this machine.
+pub fn look_up(lookup: Lookup<'_>) -> Result<String, String> {
     match lookup {
         // The variable's own error would show a value that isn't UTF-8.
         Lookup::Env(name) => std::env::var(name).map_err(|_| "it is not set".to_owned()),

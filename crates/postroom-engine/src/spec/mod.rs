@@ -20,6 +20,7 @@ use postroom_debezium::TopicCreation;
 
 pub(crate) use self::columns::{Mapping, Role};
 pub(crate) use self::connector::ConnectorConfig;
+pub use self::connector::look_up;
 pub(crate) use self::keywords::{Mode, OnReject, OnSent, Risk, Start};
 pub(crate) use self::parse::keyword;
 pub(crate) use self::retention::Retention;

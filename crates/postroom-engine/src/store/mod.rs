@@ -23,7 +23,9 @@ use async_trait::async_trait;
 
 pub(crate) use self::leases::{HeldLanes, Lane, Leases};
 pub(crate) use self::locate::Home;
-pub use self::parked::{ParkedEvent, ParkedList, ParkedRecord, ParkedSummary, Selection};
+pub use self::parked::{
+    Dropped, Page, ParkedEvent, ParkedGroups, ParkedList, ParkedRecord, ParkedSummary, Selection,
+};
 pub(crate) use self::parked::{ParkedTable, RowLink, SourceRows, Unlinked};
 #[cfg(feature = "kafka")]
 pub(crate) use self::positions::{Place, Position, PositionChange, Positions};
@@ -31,7 +33,7 @@ pub(crate) use self::record::{DestinationRecord, OutboxRecord, Phase, RouteRecor
 pub(crate) use self::schema::is_own_table;
 pub(crate) use self::tables::{Location, StateTables};
 pub(crate) use self::writers::{Turn, Writer, Writers, nothing_else};
-use crate::Result;
+use crate::{Error, Result};
 
 /// A log of which the latest value of each key lasts, such as a compacted Kafka topic.
 #[async_trait]
@@ -80,6 +82,16 @@ impl Store {
             Self::Tables(tables) => tables.save(before, now).await,
             Self::Log(log) => log.put(&now.key, Some(now.to_json())).await,
         }
+    }
+
+    /// Leaves word of why a relay ends, where it has no lease to do so.
+    pub(crate) async fn note_ending(&self, key: &str, error: &Error) -> Result<()> {
+        if self.tables().is_some() {
+            return Ok(());
+        }
+        let Some(before) = self.record(key).await? else { return Ok(()) };
+        let now = RouteRecord { ending: Some(error.clone().into()), ..before.clone() };
+        self.save(Some(&before), &now).await
     }
 
     /// Whether it is another store than a first start would find.

@@ -7,7 +7,7 @@ use postroom_pgwal::Lsn;
 use strum::{Display, EnumString};
 
 use crate::spec::{Mode, OnSent, Retention};
-use crate::{Error, Result};
+use crate::{Error, Finding, Result, Severity};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct RouteRecord {
@@ -22,6 +22,8 @@ pub(crate) struct RouteRecord {
     /// Recorded before the slot is created, and until it is dropped, so none is ever forgotten.
     pub(crate) slot: Option<SlotRecord>,
     pub(crate) outbox: Option<OutboxRecord>,
+    /// The error that its last relay ended with. Only a log keeps it here: tables have leases for that.
+    pub(crate) ending: Option<Finding>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -145,11 +147,19 @@ impl RouteRecord {
             },
             slot: slot.transpose()?,
             outbox: outbox.transpose()?,
+            ending: read.optional("problem")?.map(|message| Finding {
+                severity: Severity::Failure,
+                message,
+                fix: columns.get("fix").cloned().flatten(),
+            }),
         })
     }
 
     pub(super) fn to_json(&self) -> Vec<u8> {
         let mut columns = self.columns();
+        if let Some(Finding { message, fix, .. }) = self.ending.clone() {
+            columns.extend([("problem".to_owned(), Some(message)), ("fix".to_owned(), fix)]);
+        }
         columns.retain(|_, value| value.is_some());
         columns.insert("format".to_owned(), Some(super::schema::FORMAT.to_string()));
         serde_json::json!(columns).to_string().into_bytes()

@@ -5,7 +5,7 @@ use postroom::TableName;
 use super::record::Columns;
 use super::schema::{DROPPED, PARKED, POSITIONS, ROUTES, table_names, written_tables};
 use super::{RouteRecord, StateTables};
-use crate::sql::Fields;
+use crate::sql::{Column, Fields, Kind};
 use crate::{Error, Result};
 
 /// These hold the name of the route's table.
@@ -56,6 +56,20 @@ impl StateTables {
     /// Every route of this schema.
     pub(crate) async fn records(&self) -> Result<Vec<RouteRecord>> {
         self.records_where("1 = 1").await
+    }
+
+    /// When the route first ran, or began to settle its outbox's rows, in seconds since 1970.
+    pub(crate) async fn started_seconds(&self, key: &str) -> Result<Option<f64>> {
+        let column =
+            Column { name: "started_at".to_owned(), kind: Kind::Time, ..Column::default() };
+        let Some(seconds) = self.db.syntax().seconds_of(&column).filter(|_| self.has(ROUTES))
+        else {
+            return Ok(None);
+        };
+        let (table, key) = (self.quoted(ROUTES), self.key_sql(key));
+        self.db
+            .optional_value(format!("SELECT {seconds} AS started FROM {table} WHERE name = {key}"))
+            .await
     }
 
     /// The streams in which the route has a position.
@@ -155,8 +169,12 @@ impl StateTables {
         let mut columns = now.columns();
         columns.retain(|name, value| old.as_ref().is_none_or(|old| old.get(name) != Some(value)));
         let values = columns.iter().map(|(name, value)| (name, literal(name, value.as_deref())));
-        if before.is_some() {
-            let changes: Vec<_> = values.map(|(name, value)| format!("{name} = {value}")).collect();
+        if let Some(before) = before {
+            let mut changes: Vec<_> =
+                values.map(|(name, value)| format!("{name} = {value}")).collect();
+            if now.is_owner() && !before.is_owner() {
+                changes.push(format!("started_at = {}", db.dialect().now()));
+            }
             return match changes.join(", ") {
                 changes if changes.is_empty() => changes,
                 changes => format!("UPDATE {table} SET {changes} WHERE name = {key};"),

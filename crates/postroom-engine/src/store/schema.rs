@@ -93,6 +93,12 @@ const MIGRATION_2: &[Change] = &[
     Change::Columns(LEASES, &[("fix", Text, "")]),
     Change::Columns(PARKED, &[("source_row", Text, ""), ("source_row_id", Text, "")]),
     Change::Index(PARKED, "by_row", &["route", "source_row"]),
+    Change::Columns(DROPPED, &[
+        ("record_key", Bytes, ""),
+        ("reason", LongText, ""),
+        ("record_hash", Name, ""),
+        ("source_row", Text, ""),
+    ]),
     Change::Table(POSITIONS, &[
         ("route", Name, "NOT NULL"),
         ("stream", Name, "NOT NULL"),

@@ -212,5 +212,17 @@ async fn convert_prints_toml_that_runs_and_holds_no_secret() -> Result<()> {
     let avro =
         shop.connector_file(&[("value.converter", "io.confluent.connect.avro.AvroConverter")])?;
     assert!(postroom("convert").arg(avro).exits(2).await?.stderr.contains("AvroConverter"));
+
+    // A placeholder that can't be resolved here hides no refusal, and is none itself.
+    let elsewhere = ["database.port", "database.password", "topic.prefix", "snapshot.mode"];
+    let elsewhere = elsewhere.map(|option| (option, "${env:ONLY_IN_PRODUCTION}"));
+    let convert = |more: &[(&str, &str)]| {
+        anyhow::Ok(postroom("convert").arg(shop.connector_file(&[&elsewhere, more].concat())?))
+    };
+    convert(&[])?.succeeds().await?;
+    let avro = [("value.converter", "io.confluent.connect.avro.AvroConverter")];
+    convert(&avro)?.exits(2).await?.explains(&["AvroConverter"])?;
+    let unsupported = [("post.processors", "${env:ONLY_IN_PRODUCTION}"), ("converters", "isbn")];
+    convert(&unsupported)?.exits(2).await?.explains(&["post.processors", "converters"])?;
     Ok(())
 }

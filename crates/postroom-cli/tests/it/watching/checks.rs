@@ -36,7 +36,17 @@ async fn settings_that_weaken_a_promise_warn_and_those_that_break_one_fail() -> 
     says(outbox.command("check"), 0, &["fsync is off", "no index finds"]).await?;
     says(outbox.command("check --mode tail"), 1, &["wal_level"]).await?;
     let stranger = cluster.url_as(&cluster.create_role("stranger").await?, &outbox.database);
-    says(postroom("check").flag("--from", stranger), 1, &["permission denied"]).await
+    says(postroom("check").flag("--from", &stranger), 1, &["permission denied"]).await?;
+
+    // No refusal hides another.
+    let doubtful =
+        "CREATE UNLOGGED TABLE odd (id int PRIMARY KEY, payload text, cancelled_at timestamptz)";
+    outbox.database.execute(doubtful).await?;
+    says(outbox.command("check --table odd --name odd"), 1, &["cancelled_at", "UNLOGGED"]).await?;
+    says(outbox.command("check --table absent --mode tail"), 1, &["does not exist", "wal_level"])
+        .await?;
+    let all = ["permission denied", "wal_level", "REPLICATION"];
+    says(postroom("check --mode tail").flag("--from", stranger), 1, &all).await
 }
 
 #[tokio::test]

@@ -1,9 +1,13 @@
 //! `check`, `status`, the metrics and the console, as whoever was paged uses them.
 
 mod checks;
+mod choosing;
+mod console;
 mod inbox;
 mod incidents;
 mod listening;
+mod searching;
+mod unseen;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -27,11 +31,33 @@ pub(crate) async fn get(url: &str) -> Result<(u16, String)> {
     Ok((answer.status().as_u16(), answer.text().await?))
 }
 
-/// Runs a scene of `console/test/drive.js` in Chromium.
-async fn browse(scene: &str, address: &str, words: &[&str]) -> Result<()> {
+/// A scene of `console/test/drive.js`, in Chromium.
+fn browser(scene: &str, address: &str, words: &[&str]) -> Postroom {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/console/test/drive.js");
-    let browser = Postroom::new("node").arg(script).arg(scene).arg(address);
-    words.iter().fold(browser, Postroom::arg).succeeds().await.map(drop)
+    words.iter().fold(Postroom::new("node").arg(script).arg(scene).arg(address), Postroom::arg)
+}
+
+async fn browse(scene: &str, address: &str, words: &[&str]) -> Result<()> {
+    browser(scene, address, words).succeeds().await.map(drop)
+}
+
+/// What the console at `address` answers for each place, to a search for `text`.
+async fn search(address: &str, text: &str) -> Result<Vec<Value>> {
+    let url = reqwest::Url::parse_with_params(&format!("{address}api/search"), [("text", text)])?;
+    let answers: Vec<Value> = serde_json::from_str(&get(url.as_str()).await?.1)?;
+    ensure!(answers.iter().all(|answer| answer["error"].is_null()), "{answers:?}");
+    Ok(answers)
+}
+
+async fn hits(address: &str, text: &str) -> Result<Vec<Value>> {
+    let answers = search(address, text).await?;
+    Ok(answers.iter().filter_map(|answer| answer["hits"].as_array()).flatten().cloned().collect())
+}
+
+/// The states of a search's hits, with spaces between.
+async fn states(address: &str, text: &str) -> Result<String> {
+    let hits = hits(address, text).await?;
+    Ok(Vec::from_iter(hits.iter().filter_map(|hit| hit["state"].as_str())).join(" "))
 }
 
 /// Runs a command that must end with `code`, and print each of `words`.

@@ -25,13 +25,16 @@ pub struct SlotHealth {
     pub cap_bytes: Option<u64>,
     /// WAL that can still be written before the server may give the slot up.
     pub headroom_bytes: Option<u64>,
+    /// The position that its reader has confirmed.
+    #[serde(skip)]
+    pub(crate) confirmed: Option<String>,
 }
 
 impl SlotHealth {
     /// `None` if this database has no such slot.
     pub(crate) async fn read(db: &Database, name: &str) -> Result<Option<Self>> {
         let sql = format!(
-            "SELECT active, wal_status = 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL AS is_lost,
+            "SELECT active, confirmed_flush_lsn, wal_status = 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL AS is_lost,
                     greatest({WAL_END} - confirmed_flush_lsn, 0) AS lag,
                     greatest({WAL_END} - restart_lsn, 0) AS retained,
                     CASE WHEN cap >= 0 THEN cap END AS cap,
@@ -49,6 +52,7 @@ impl SlotHealth {
             retained_bytes: row.get("retained")?,
             cap_bytes: row.optional("cap")?,
             headroom_bytes: row.optional("headroom")?,
+            confirmed: row.optional("confirmed_flush_lsn")?,
         }))
     }
 

@@ -2,10 +2,11 @@
 
 use super::Start;
 use crate::contract::Plan;
-use crate::log::postgres::slot;
+use crate::log::postgres::{connect, slot};
+use crate::outbox::dialect::Advice;
 use crate::outbox::recorded_layout::RecordedLayout;
-use crate::outbox::{Outbox, settle};
-use crate::spec::{Risk, Role};
+use crate::outbox::{Outbox, OutboxSpec, settle, tail};
+use crate::spec::{Mode, OnSent, Risk, Role};
 use crate::sql::Database;
 use crate::store::{Phase, RouteRecord, SlotRecord};
 use crate::{Error, Result};
@@ -42,43 +43,107 @@ pub(in crate::outbox) async fn plan_source_name(
     Ok(())
 }
 
+/// `tries_connecting` is for a start: a standby must be known to be able to take over.
+pub(super) async fn plan_replication(
+    db: &Database,
+    tries_connecting: bool,
+    plan: &mut Plan,
+) -> Result<()> {
+    let Some(server) = plan.require("replication", tail::server(db))? else { return Ok(()) };
+    plan.require(
+        "replication",
+        slot::require_logical_wal(db, "tailing", ", or use --mode poll").await,
+    )?;
+    if tries_connecting {
+        plan.require("replication", connect(server).await.map(drop))?;
+    }
+    Ok(())
+}
+
+/// For a plan that has to end early: the refusals that don't rest on what the route is to be.
+pub(super) async fn plan_regardless(
+    db: &Database,
+    spec: &OutboxSpec,
+    outbox: Option<&Outbox>,
+    plan: &mut Plan,
+) -> Result<()> {
+    let mode = spec.mode.unwrap_or(Mode::Poll);
+    if mode == Mode::Tail {
+        plan_replication(db, true, plan).await?;
+    }
+    let Some(outbox) = outbox else { return Ok(()) };
+    // Which columns it would mark isn't known yet.
+    let on_sent = spec.on_sent.filter(|on_sent| *on_sent == OnSent::Delete).unwrap_or(OnSent::Keep);
+    plan.require("table", outbox.sql().require_privileges(db, outbox, on_sent).await)?;
+    let advice = Advice { db, spec, outbox, mode, on_sent, slot: None };
+    for (risk, problem, fix) in outbox.sql().risks(&advice).await? {
+        plan.risk("table", risk, problem, &fix);
+    }
+    Ok(())
+}
+
 impl Start<'_> {
-    /// Fails if the route would send events that it then couldn't settle, or in the wrong order.
-    pub(super) async fn require_fit(&self) -> Result<()> {
+    /// Refuses for each reason why the route would send events that it then couldn't settle, or in
+    /// the wrong order. Returns whether there is none.
+    pub(super) async fn plan_fitness(&self, plan: &mut Plan) -> Result<bool> {
         let Self { db, outbox, claim, .. } = *self;
+        let mut tests = Vec::new();
         if claim.is_owner() {
-            outbox.handle_column()?;
-            outbox.layout.markers.iter().try_for_each(|marker| marker.check())?;
+            tests.push(outbox.handle_column().map(drop));
+            tests.extend(outbox.layout.markers.iter().map(|marker| marker.check()));
         }
-        outbox.sql().require_privileges(db, outbox, claim.on_sent).await?;
-        outbox.layout.require_zone(outbox.layout.not_before.as_ref())?;
-        if let Some(filter) = outbox.filter_sql() {
-            let trial = outbox.has_rows(db, &format!("1 = 0 AND {filter}")).await;
-            trial.map_err(|error| match error.is_outage() {
-                true => error,
-                false => error.context("the --where condition was refused").with_fix(
-                    "correct it; the route remembers it until it is given another, such as 1=1",
-                ),
-            })?;
-        }
+        let privileges = outbox.sql().require_privileges(db, outbox, claim.on_sent).await;
+        let filter = if privileges.is_ok() { self.require_valid_filter().await } else { Ok(()) };
+        tests.extend([
+            privileges,
+            outbox.layout.require_zone(outbox.layout.not_before.as_ref()),
+            filter,
+        ]);
         if self.spec.lanes > Some(1) && outbox.layout.members.contains_key(&Role::Key) {
-            return Err(Error::failed(
+            tests.push(Err(Error::failed(
                 "lanes can't be told by a key that is within a column's JSON",
             )
-            .with_fix("leave out --lanes, or give the key a column of its own"));
+            .with_fix("leave out --lanes, or give the key a column of its own")));
         }
-        if !claim.is_owner() {
-            return self.require_no_delayed_rows().await;
+        // These would only fail for the same reasons again.
+        if tests.iter().all(Result::is_ok) {
+            match claim.is_owner() {
+                true => tests
+                    .extend([self.require_settlement().await, self.require_numbered_rows().await]),
+                false => tests.push(self.require_no_delayed_rows().await),
+            }
         }
+        let is_fit = tests.iter().all(Result::is_ok);
+        tests.into_iter().try_for_each(|test| plan.require("route", test).map(drop))?;
+        Ok(is_fit)
+    }
+
+    async fn require_valid_filter(&self) -> Result<()> {
+        let Some(filter) = self.outbox.filter_sql() else { return Ok(()) };
+        let trial = self.outbox.has_rows(self.db, &format!("1 = 0 AND {filter}")).await;
+        trial.map(drop).map_err(|error| match error.is_outage() {
+            true => error,
+            false => error.context("the --where condition was refused").with_fix(
+                "correct it; the route remembers it until it is given another, such as 1=1",
+            ),
+        })
+    }
+
+    async fn require_settlement(&self) -> Result<()> {
+        let Self { db, outbox, claim, .. } = *self;
         // A dry run, which finds a status value or a column type that doesn't fit.
         let dry_run = db.execute(outbox.settle_sql(claim.on_sent, "1 = 0")).await;
         let has_status = outbox.layout.markers.iter().any(|marker| marker.statuses().is_some());
-        dry_run.map_err(|error| match error.context("sent rows could not be settled") {
+        dry_run.map(drop).map_err(|error| match error.context("sent rows could not be settled") {
             error if has_status && error.fix().is_none() && !error.is_outage() => {
                 error.with_fix("give the statuses with --sent-status and --unsent-status")
             }
             error => error,
-        })?;
+        })
+    }
+
+    async fn require_numbered_rows(&self) -> Result<()> {
+        let Self { db, outbox, .. } = *self;
         if let Some(seq) = outbox.layout.seq.as_ref().filter(|seq| seq.nullable)
             && outbox.has_unnumbered_rows(db, seq).await?
         {

@@ -19,7 +19,7 @@ use super::{Outbox, OutboxSpec, maintenance, state_pointer, tail};
 use crate::Result;
 use crate::contract::{Plan, PlanContext, Prepared, Sharing};
 use crate::log::postgres::continuity::ServerChange;
-use crate::log::postgres::{connect, slot};
+use crate::log::postgres::slot;
 use crate::spec::{Mode, RouteSpec};
 use crate::sql::Database;
 use crate::store::{Phase, RouteRecord, SlotRecord, StateTables};
@@ -44,13 +44,14 @@ pub(super) async fn plan(
     let state = context.now.tables().filter(|_| context.is_state_known);
     let Some(outbox) = plan.require("table", Outbox::find(db, spec, state, &route.key).await)?
     else {
-        return Ok(None);
+        return guards::plan_regardless(db, spec, None, plan).await.map(|()| None);
     };
-    let Some(state) = state else { return Ok(None) };
-    // Any other refusal's fix would rest on the guess.
-    if plan.require("table", doubts::require_none(db, &outbox, spec, route).await)?.is_none() {
-        return Ok(None);
-    }
+    // Most other refusals' fixes would rest on the guess.
+    let is_understood = state.is_some()
+        && plan.require("table", doubts::require_none(db, &outbox, spec, route).await)?.is_some();
+    let Some(state) = state.filter(|_| is_understood) else {
+        return guards::plan_regardless(db, spec, Some(&outbox), plan).await.map(|()| None);
+    };
     let (mut outbox, table) = (outbox.clone(), outbox.table.name);
     let wish = Wish {
         name: &route.key,
@@ -63,7 +64,7 @@ pub(super) async fn plan(
         is_starting: context.is_starting,
     };
     let Some(claim) = plan.require("route", claim::decide(&wish, &state.records().await?))? else {
-        return Ok(None);
+        return guards::plan_regardless(db, spec, Some(&outbox), plan).await.map(|()| None);
     };
     let has_kept_rows = first_rows::has_kept_rows(db, &outbox, spec, &claim).await?;
     if has_kept_rows {
@@ -89,7 +90,7 @@ pub(super) async fn plan(
     plan.note("database", ServerChange::between(before_server, record.server.as_deref()).warning());
 
     plan.require("route", spec.require_fit_for(Some(claim.mode)))?;
-    let is_fit = plan.require("route", start.require_fit().await)?.is_some();
+    let is_fit = start.plan_fitness(plan).await?;
     if is_fit && claim.is_owner() && context.is_starting {
         plan.require("route", start.require_settlement_to_last().await)?;
     }
@@ -162,13 +163,7 @@ impl Start<'_> {
             }
             return Ok(None);
         }
-        let can_replicate = async {
-            let server = tail::server(db)?;
-            slot::require_logical_wal(db, "tailing", ", or use --mode poll").await?;
-            // A standby must be known to be able to take over.
-            if is_starting { connect(server).await.map(drop) } else { Ok(()) }
-        };
-        plan.require("replication", can_replicate.await)?;
+        guards::plan_replication(db, is_starting, plan).await?;
         let (mode, before) = (claim.mode, claim.before.as_ref());
         let mut slot = Continuity { db, state, spec, outbox, record, mode, before }
             .plan(first_phase, plan)

@@ -16,7 +16,7 @@ use super::worker::Shared;
 use super::{InboxSink, StoredEvents, durability, upgrade};
 use crate::contract::{Destination, DestinationTraits, InboxHealth, Maintenance, Opened};
 use crate::spec::{InboxSpec, Scope};
-use crate::sql::search::SearchHit;
+use crate::sql::search::Found;
 use crate::sql::{Address, Connections, Database, Driver, LazyDatabase, Lender};
 use crate::{Finding, Result};
 
@@ -146,12 +146,10 @@ impl Destination for SqlInbox {
         home(self.db.get().await?, &self.spec.table).await
     }
 
-    async fn search(&self, layout: Option<&str>, text: &str) -> Result<Vec<SearchHit>> {
+    async fn search(&self, layout: Option<&str>, text: &str, claims: &[String]) -> Result<Found> {
         let db = self.db.get().await?;
-        InboxLayout::find(&db, &self.spec, layout)
-            .await?
-            .search(&db, &self.spec.consumer, text)
-            .await
+        let layout = InboxLayout::find(&db, &self.spec, layout).await?;
+        super::search::find(&db, &layout, &self.spec.consumer, (text, claims)).await
     }
 
     async fn inbox_health(&self, layout: Option<&str>) -> Result<Option<InboxHealth>> {

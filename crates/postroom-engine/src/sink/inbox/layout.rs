@@ -8,8 +8,7 @@ use postroom_model::Value;
 use serde::{Deserialize, Serialize};
 
 use crate::spec::InboxSpec;
-use crate::sql::search::{EventState, EventTable, SearchHit};
-use crate::sql::{Database, Sequence, Table};
+use crate::sql::{Column, Database, Sequence, Table};
 use crate::store::Home;
 use crate::{Error, Result};
 
@@ -206,27 +205,7 @@ impl InboxLayout {
         }
     }
 
-    pub(super) async fn search(
-        &self,
-        db: &Database,
-        consumer: &str,
-        text: &str,
-    ) -> Result<Vec<SearchHit>> {
-        let table = &self.table;
-        let Some(id) = table.column(&self.claim.id) else { return Ok(Vec::new()) };
-        let events = EventTable {
-            table,
-            id,
-            key: table.column("key"),
-            event_type: table.column("event_type"),
-            payload_bytes: table.column("payload_bytes"),
-            payload: table.column("payload"),
-            reason: None,
-            time: table.column("received_at"),
-            order: table.column("seq"),
-            is_own: self.is_own_sql(db, consumer),
-            states: ("1 = 1".to_owned(), EventState::Received, EventState::Received),
-        };
-        events.find(db, text).await
+    pub(super) fn id_column(&self) -> Option<&Column> {
+        self.table.column(&self.claim.id)
     }
 }

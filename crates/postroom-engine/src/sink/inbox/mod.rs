@@ -18,6 +18,7 @@ mod durability;
 mod effect;
 mod layout;
 mod purge;
+mod search;
 mod store;
 mod stored_events;
 mod text;

@@ -130,6 +130,11 @@ pub(crate) trait Catalog: Sync {
     /// Whether an index begins with the column, or picks its rows by it.
     async fn is_indexed(&self, db: &Database, table: &Table, column: &Column) -> Result<bool>;
 
+    /// Whether row-level security may keep some of the table's rows from this role.
+    async fn hides_rows(&self, _db: &Database, _table: &Table) -> Result<bool> {
+        Ok(false)
+    }
+
     /// A quick query with a row for each of these columns. Its answer changes with their names,
     /// types and defaults, and with the table that has this name.
     fn signature_sql(&self, table: &TableName, columns: &[&str]) -> String;

@@ -1,56 +1,94 @@
-//! Looking at parked events, and asking for them to be retried or dropped.
+//! Looking at parked events, and asking for them to be retried.
 //!
 //! A request is only a change to the table. The route's leader sees it within a second and does the
 //! sending, so that a key's events still leave from one place, in order.
 
-use serde::Serialize;
+use std::collections::{BTreeSet, HashMap};
+
+use serde::{Deserialize, Serialize};
 
 use super::pipeline::RECORD_COLUMNS;
 use super::{ParkedTable, list_sql};
-use crate::Result;
 use crate::base::record_json;
 use crate::sql::Fields;
-use crate::sql::search::{EventState, EventTable, SearchHit};
-use crate::store::schema::{DROPPED, PARKED};
+use crate::sql::search::{EventState, ParkedRow, spellings};
+use crate::{Error, Result};
 
-const DROP_BATCH_ROWS: usize = 500;
 const MAX_REASON_CHARS: usize = 500;
 /// With its number in the table, this stands in for the id of an event that has none.
-const NO_ID: &str = "row:";
+pub(super) const NO_ID: &str = "row:";
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Selection {
-    /// As [`ParkedEvent::id`] gives them.
+    /// As [`ParkedEvent::id`] gives them. Several events may have one id.
     Ids(Vec<String>),
+    /// As [`ParkedRow::row`] gives them.
+    Numbers(Vec<i64>),
+    Row(ParkedRow),
     /// In any topic.
     Key(String),
+    Group(GroupBounds),
     All,
+}
+
+/// The events of one key in one topic, up to the last that was seen.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GroupBounds {
+    topic: String,
+    key_hex: Option<String>,
+    last_row: i64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+pub struct Page {
+    pub offset: u32,
+    pub limit: u32,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct ParkedEvent {
     pub id: String,
+    #[serde(flatten)]
+    pub place: ParkedRow,
+    pub state: EventState,
     pub topic: String,
     /// Bytes that aren't UTF-8 are replaced.
     pub key: Option<String>,
     /// `None` if it waits behind another event of its key, or is about to be retried.
     pub reason: Option<String>,
-    /// RFC 3339, in UTC.
-    pub parked_at: String,
     /// `None` if it has no payload, or the payload is still in the outbox.
     pub size_bytes: Option<u64>,
     /// Whether its payload was too large to load, and is still in the outbox.
     pub is_by_reference: bool,
+    #[serde(skip)]
+    key_hex: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub struct ParkedList {
-    /// The oldest of the selected events.
+    /// A page of the selected events, oldest first.
     pub events: Vec<ParkedEvent>,
     /// How many of the selected events have a reason, listed or not.
     pub rejected: u64,
     /// How many have none.
     pub waiting: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct ParkedGroup {
+    pub bounds: GroupBounds,
+    pub oldest: ParkedEvent,
+    pub rejected: u64,
+    pub waiting: u64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+pub struct ParkedGroups {
+    /// A page of them, by the age of their oldest events.
+    pub groups: Vec<ParkedGroup>,
+    /// Zero for a page beyond the last.
+    pub total: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -70,26 +108,86 @@ pub struct ParkedSummary {
     pub first_reason: Option<String>,
 }
 
+/// The number of each key's oldest rejected event, by the key's hash.
+pub(super) struct Blockers(HashMap<String, i64>);
+
+impl Blockers {
+    /// The rejected event that a row waits behind. The row has [`STATE_COLUMNS`].
+    pub(super) fn of(&self, row: &Fields) -> Result<Option<i64>> {
+        let (n, hash) = (row.get("n")?, row.optional_text("key_hash")?);
+        Ok(hash.and_then(|hash| self.0.get(hash).copied()).filter(|blocker| *blocker < n))
+    }
+
+    pub(super) fn state(&self, row: &Fields) -> Result<EventState> {
+        Ok(match self.of(row)? {
+            _ if row.is_true("is_rejected")? => EventState::Parked,
+            Some(_) => EventState::Held,
+            None => EventState::Retrying,
+        })
+    }
+}
+
+/// What [`Blockers`] needs of a row.
+pub(super) const STATE_COLUMNS: &str = "n, key_hash, reason IS NOT NULL AS is_rejected";
+
+impl Page {
+    pub fn first(limit: u32) -> Self {
+        Self { offset: 0, limit }
+    }
+}
+
 impl ParkedTable {
     pub(crate) async fn summary(&self, selection: &Selection) -> Result<ParkedSummary> {
         if !self.exists() {
             return Ok(ParkedSummary::default());
         }
-        let selected = self.selected_sql(selection);
+        let selected = self.selected_sql(selection)?;
         let sql = format!(
             "SELECT count(reason) AS rejected, count(*) - count(reason) AS waiting,
-                    (SELECT substr(reason, 1, {MAX_REASON_CHARS}) {selected} AND reason IS NOT NULL
-                     ORDER BY n LIMIT 1) AS first_reason {selected}"
+                    (SELECT reason {selected} AND reason IS NOT NULL ORDER BY n LIMIT 1) AS first_reason
+             {selected}"
         );
         let row = self.db.query_one(sql).await?;
         let (rejected, waiting) = (row.get("rejected")?, row.get("waiting")?);
-        Ok(ParkedSummary { rejected, waiting, first_reason: row.optional("first_reason")? })
+        let first_reason = row.optional_text("first_reason")?;
+        let first_reason = first_reason.map(|reason| format!("{reason:.MAX_REASON_CHARS$}"));
+        Ok(ParkedSummary { rejected, waiting, first_reason })
     }
 
-    pub(crate) async fn list(&self, selection: &Selection, limit: u32) -> Result<ParkedList> {
+    pub(crate) async fn list(&self, selection: &Selection, page: Page) -> Result<ParkedList> {
         let ParkedSummary { rejected, waiting, .. } = self.summary(selection).await?;
-        let events = self.events(selection, limit).await?.into_iter().map(|(_, event)| event);
-        Ok(ParkedList { events: events.collect(), rejected, waiting })
+        Ok(ParkedList { events: self.events(selection, page).await?, rejected, waiting })
+    }
+
+    /// Events that have no key make one group in each topic.
+    pub(crate) async fn groups(&self, Page { offset, limit }: Page) -> Result<ParkedGroups> {
+        if !self.exists() {
+            return Ok(ParkedGroups::default());
+        }
+        let sql = format!(
+            "SELECT oldest, newest, rejected, waiting, count(*) OVER () AS total FROM (
+                 SELECT min(n) AS oldest, max(n) AS newest, count(reason) AS rejected,
+                        count(*) - count(reason) AS waiting {} GROUP BY topic, record_key
+             ) AS by_key ORDER BY oldest LIMIT {limit} OFFSET {offset}",
+            self.selected_sql(&Selection::All)?
+        );
+        let (rows, mut page) = (self.db.query(sql).await?, ParkedGroups::default());
+        let numbers = rows.iter().map(|row| row.get("oldest")).collect::<Result<Vec<i64>>>()?;
+        let events = self.events(&Selection::Numbers(numbers.clone()), Page::first(limit)).await?;
+        for (row, number) in rows.iter().zip(numbers) {
+            page.total = row.get("total")?;
+            let Some(oldest) = events.iter().find(|event| event.place.row == number) else {
+                continue;
+            };
+            let (topic, key_hex) = (oldest.topic.clone(), oldest.key_hex.clone());
+            page.groups.push(ParkedGroup {
+                bounds: GroupBounds { topic, key_hex, last_row: row.get("newest")? },
+                oldest: oldest.clone(),
+                rejected: row.get("rejected")?,
+                waiting: row.get("waiting")?,
+            });
+        }
+        Ok(page)
     }
 
     /// The oldest `limit` of the selected events, with their payloads.
@@ -99,8 +197,9 @@ impl ParkedTable {
         limit: u32,
     ) -> Result<Vec<ParkedRecord>> {
         let mut shown = Vec::new();
-        for (n, event) in self.events(selection, limit).await? {
-            let sql = format!("SELECT n, {RECORD_COLUMNS} FROM {} WHERE n = {n}", self.table);
+        for event in self.events(selection, Page::first(limit)).await? {
+            let (table, n) = (&self.table, event.place.row);
+            let sql = format!("SELECT n, {RECORD_COLUMNS} FROM {table} WHERE n = {n}");
             if let Some(row) = self.db.query_optional(self.db.reading_bytes(&sql)).await? {
                 let record = record_json::to_value(&self.read_record(&row)?.1);
                 shown.push(ParkedRecord { event, record });
@@ -111,34 +210,11 @@ impl ParkedTable {
 
     /// Returns how many rejected events will be tried again. Each keeps its place in its key.
     pub(crate) async fn retry(&self, selection: &Selection) -> Result<u64> {
-        let (Self { table, route, .. }, chosen) = (self, self.condition_sql(selection));
+        let (Self { table, route, .. }, chosen) = (self, self.condition_sql(selection)?);
         let sql = format!(
             "UPDATE {table} SET reason = NULL WHERE route = {route} AND ({chosen}) AND reason IS NOT NULL"
         );
         self.db.execute(sql).await
-    }
-
-    /// Gives events up for good, and returns how many. Those that only wait are released instead,
-    /// unless they are selected by id or `with_waiting` is set.
-    pub(crate) async fn give_up(&self, selection: &Selection, with_waiting: bool) -> Result<u64> {
-        let (table, mut selected) = (&self.table, self.selected_sql(selection));
-        if !with_waiting && !matches!(selection, Selection::Ids(_)) {
-            selected += " AND reason IS NOT NULL";
-        }
-        // Newest first, or the leader could release an event between two batches.
-        let numbers: Vec<i64> =
-            self.db.values(format!("SELECT n {selected} ORDER BY n DESC")).await?;
-        for batch in numbers.chunks(DROP_BATCH_ROWS).map(list_sql).collect::<Vec<_>>() {
-            self.settle_rows(&batch).await?;
-            let script = format!(
-                "INSERT INTO {} (route, event_id) SELECT route, event_id FROM {table}
-                 WHERE n IN ({batch}) AND event_id IS NOT NULL;
-                 DELETE FROM {table} WHERE n IN ({batch});",
-                self.tables.quoted(DROPPED),
-            );
-            self.db.execute_atomically(script).await?;
-        }
-        Ok(numbers.len() as u64)
     }
 
     /// The keys of the other routes that have parked events here.
@@ -153,94 +229,94 @@ impl ParkedTable {
         Ok(keys.iter().filter_map(|key| tables.unqualified(key)).map(str::to_owned).collect())
     }
 
-    /// Adds what is parked to what a search has `found` in the route's own table, and corrects that.
-    pub(crate) async fn complete_search(
-        &self,
-        text: &str,
-        found: &mut Vec<SearchHit>,
-    ) -> Result<()> {
-        let table = self.db.describe(&self.tables.location.table(PARKED)).await?;
-        let Some((table, id)) = table.as_ref().and_then(|t| Some((t, t.column("event_id")?)))
-        else {
-            return Ok(());
-        };
-        // The row of a dropped event looks sent.
-        let ids = list_sql(found.iter().flat_map(|hit| &hit.id).map(|id| self.db.literal(id)));
-        let (dropped, route) = (self.tables.quoted(DROPPED), &self.route);
-        let sql =
-            format!("SELECT event_id FROM {dropped} WHERE route = {route} AND event_id IN ({ids})");
-        for id in self.db.values::<String>(sql).await? {
-            let hits = found.iter_mut().filter(|hit| hit.id.as_ref() == Some(&id));
-            hits.for_each(|hit| hit.state = EventState::Dropped);
-        }
-        let parked = EventTable {
-            table,
-            id,
-            key: table.column("record_key"),
-            event_type: None,
-            payload_bytes: table.column("record_value"),
-            payload: None,
-            reason: table.column("reason"),
-            time: table.column("parked_at"),
-            order: table.column("n"),
-            is_own: format!("route = {route}"),
-            states: ("reason IS NOT NULL".to_owned(), EventState::Parked, EventState::Held),
-        };
-        let mut rowless = Vec::new();
-        for parked in parked.find(&self.db, text).await? {
-            match found.iter_mut().find(|hit| hit.id == parked.id) {
-                Some(hit) => (hit.state, hit.reason) = (parked.state, parked.reason),
-                None => rowless.push(parked),
+    pub(super) fn condition_sql(&self, selection: &Selection) -> Result<String> {
+        let db = &self.db;
+        Ok(match selection {
+            Selection::Ids(ids) => {
+                let numbers =
+                    ids.iter().filter_map(|id| id.strip_prefix(NO_ID)?.parse::<i64>().ok());
+                let ids = ids.iter().flat_map(|id| spellings(id)).map(|id| db.literal(&id));
+                let (ids, numbers) = (list_sql(ids), list_sql(numbers));
+                format!("event_id IN ({ids}) OR event_id IS NULL AND n IN ({numbers})")
             }
-        }
-        // What still waits is newer than what is parked, and what got through is older.
-        let place = found.iter().take_while(|hit| hit.state == EventState::Waiting).count();
-        found.splice(place..place, rowless);
-        Ok(())
-    }
-
-    fn condition_sql(&self, selection: &Selection) -> String {
-        let has_id = |id: &String| {
-            let number = id.strip_prefix(NO_ID).and_then(|n| n.parse::<i64>().ok());
-            let by_number = number.map(|n| format!(" OR event_id IS NULL AND n = {n}"));
-            format!(" OR event_id = {}{}", self.db.literal(id), by_number.unwrap_or_default())
-        };
-        match selection {
-            Selection::Ids(ids) => format!("1 = 0{}", ids.iter().map(has_id).collect::<String>()),
+            Selection::Numbers(numbers) => format!("n IN ({})", list_sql(numbers)),
+            Selection::Row(ParkedRow { row, parked_at }) => {
+                format!("n = {row} AND {} = {}", self.parked_at_sql(), db.literal(parked_at))
+            }
             Selection::Key(key) => {
-                format!("record_key = {}", self.db.bytes_literal(Some(key.as_bytes())))
+                format!("record_key = {}", db.bytes_literal(Some(key.as_bytes())))
+            }
+            Selection::Group(GroupBounds { topic, key_hex, last_row }) => {
+                let key = key_hex.as_ref().map(hex::decode).transpose();
+                let key = match key.map_err(|_| Error::failed("the key isn't hexadecimal"))? {
+                    Some(key) => format!("= {}", db.bytes_literal(Some(&key))),
+                    None => "IS NULL".to_owned(),
+                };
+                format!("topic = {} AND record_key {key} AND n <= {last_row}", db.literal(topic))
             }
             Selection::All => "1 = 1".to_owned(),
+        })
+    }
+
+    /// `FROM` and `WHERE`.
+    pub(super) fn selected_sql(&self, selection: &Selection) -> Result<String> {
+        Ok(format!("{} AND ({})", self.own_sql(), self.condition_sql(selection)?))
+    }
+
+    pub(super) fn parked_at_sql(&self) -> String {
+        self.tables.sql().rfc_3339("parked_at")
+    }
+
+    /// For the keys of these rows, which have [`STATE_COLUMNS`].
+    pub(super) async fn blockers(&self, rows: impl Iterator<Item = &Fields>) -> Result<Blockers> {
+        let mut hashes = BTreeSet::new();
+        for row in rows {
+            if !row.is_true("is_rejected")? {
+                hashes.extend(row.optional_text("key_hash")?.map(|hash| self.db.literal(hash)));
+            }
         }
+        if hashes.is_empty() {
+            return Ok(Blockers(HashMap::new()));
+        }
+        let sql = format!(
+            "SELECT key_hash, min(n) AS oldest {} AND reason IS NOT NULL AND key_hash IN ({}) GROUP BY key_hash",
+            self.own_sql(),
+            list_sql(hashes)
+        );
+        let read = |row: &Fields| Ok((row.get("key_hash")?, row.get("oldest")?));
+        self.db.query(sql).await?.iter().map(read).collect::<Result<_>>().map(Blockers)
     }
 
-    fn selected_sql(&self, selection: &Selection) -> String {
-        format!("{} AND ({})", self.own_sql(), self.condition_sql(selection))
-    }
-
-    async fn events(&self, selection: &Selection, limit: u32) -> Result<Vec<(i64, ParkedEvent)>> {
+    pub(crate) async fn events(
+        &self,
+        selection: &Selection,
+        Page { offset, limit }: Page,
+    ) -> Result<Vec<ParkedEvent>> {
         if !self.exists() {
             return Ok(Vec::new());
         }
         let sql = self.db.reading_bytes(&format!(
-            "SELECT n, event_id, topic, record_key, reason, {} AS since, length(record_value) AS size, outbox_row
-             {} ORDER BY n LIMIT {limit}",
-            self.tables.sql().rfc_3339("parked_at"),
-            self.selected_sql(selection),
+            "SELECT {STATE_COLUMNS}, event_id, topic, record_key, reason, {} AS since,
+                    length(record_value) AS size, outbox_row {} ORDER BY n LIMIT {limit} OFFSET {offset}",
+            self.parked_at_sql(),
+            self.selected_sql(selection)?,
         ));
+        let rows = self.db.query(sql).await?;
+        let blockers = self.blockers(rows.iter()).await?;
         let event = |row: &Fields| {
             let (n, key) = (row.get("n")?, row.binary("record_key", self.db.dialect())?);
-            let event = ParkedEvent {
+            Ok(ParkedEvent {
                 id: row.optional("event_id")?.unwrap_or_else(|| format!("{NO_ID}{n}")),
+                place: ParkedRow { row: n, parked_at: row.get("since")? },
+                state: blockers.state(row)?,
                 topic: row.get("topic")?,
-                key: key.map(|key| String::from_utf8_lossy(&key).into_owned()),
+                key: key.as_ref().map(|key| String::from_utf8_lossy(key).into_owned()),
+                key_hex: key.map(hex::encode),
                 reason: row.optional("reason")?,
-                parked_at: row.get("since")?,
                 size_bytes: row.optional("size")?,
                 is_by_reference: row.optional_text("outbox_row")?.is_some(),
-            };
-            Ok((n, event))
+            })
         };
-        self.db.query(sql).await?.iter().map(event).collect()
+        rows.iter().map(event).collect()
     }
 }

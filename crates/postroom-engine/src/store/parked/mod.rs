@@ -11,8 +11,10 @@
 //! event removed afterwards, so a crash in between costs a repeat.
 
 mod admin;
+mod dropping;
 mod links;
 mod pipeline;
+mod search;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -20,7 +22,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use sha2::{Digest, Sha256};
 
-pub use self::admin::{ParkedEvent, ParkedList, ParkedRecord, ParkedSummary, Selection};
+pub use self::admin::{
+    Page, ParkedEvent, ParkedGroups, ParkedList, ParkedRecord, ParkedSummary, Selection,
+};
+pub use self::dropping::Dropped;
 pub(crate) use self::links::Unlinked;
 use super::StateTables;
 use super::schema::PARKED;

@@ -28,20 +28,14 @@ pub(super) async fn risks(
     Advice { db, outbox, mode, .. }: &Advice<'_>,
 ) -> Result<Vec<(Risk, String, String)>> {
     let sql = format!(
-        "WITH policies AS (
-            SELECT polpermissive, pg_get_expr(polqual, polrelid) = 'true' AS shows_all FROM pg_policy
-            WHERE polrelid = {oid} AND polcmd IN ('*', 'r')
-              AND EXISTS (SELECT FROM unnest(polroles) role WHERE CASE role WHEN 0 THEN true ELSE pg_has_role(role, 'USAGE') END))
-         SELECT quote_ident(current_user) AS role,
-            row_security_active({oid}::oid) AND EXISTS (SELECT FROM pg_policy WHERE polrelid = {oid})
-                AND (NOT EXISTS (SELECT FROM policies WHERE polpermissive AND shows_all)
-                     OR EXISTS (SELECT FROM policies WHERE NOT polpermissive AND NOT shows_all)) AS hides_rows,
+        "SELECT quote_ident(current_user) AS role, EXISTS (SELECT FROM pg_policy WHERE polrelid = {oid}) AS has_policy,
             (SELECT min(oid::regclass::text) FROM pg_class WHERE relpersistence = 'u' AND relkind = 'r'
              AND oid IN (SELECT relid FROM pg_partition_tree({oid}) UNION ALL SELECT {oid})) AS unlogged",
         oid = outbox.table.oid,
     );
     let (row, table, mut found) = (db.query_one(sql).await?, outbox.quoted_name(), Vec::new());
-    if row.is_true("hides_rows")? {
+    // With no policy at all, no risk can be accepted.
+    if row.is_true("has_policy")? && db.catalog().hides_rows(db, &outbox.table).await? {
         found.push((
             Risk::HiddenRows,
             format!("row-level security applies to {table}, and rows that it hides would never be sent"),

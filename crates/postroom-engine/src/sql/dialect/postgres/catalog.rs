@@ -84,6 +84,20 @@ impl Catalog for Postgres {
         db.has_rows(sql).await
     }
 
+    async fn hides_rows(&self, db: &Database, table: &Table) -> Result<bool> {
+        let sql = format!(
+            "WITH policies AS (
+                SELECT polpermissive, pg_get_expr(polqual, polrelid) = 'true' AS shows_all FROM pg_policy
+                WHERE polrelid = {oid} AND polcmd IN ('*', 'r')
+                  AND EXISTS (SELECT FROM unnest(polroles) role WHERE CASE role WHEN 0 THEN true ELSE pg_has_role(role, 'USAGE') END))
+             SELECT row_security_active({oid}::oid)
+                AND (NOT EXISTS (SELECT FROM policies WHERE polpermissive AND shows_all)
+                     OR EXISTS (SELECT FROM policies WHERE NOT polpermissive AND NOT shows_all))",
+            oid = table.oid,
+        );
+        db.is_true(sql).await
+    }
+
     /// A default that is set again gets a new row.
     fn signature_sql(&self, table: &TableName, columns: &[&str]) -> String {
         format!(

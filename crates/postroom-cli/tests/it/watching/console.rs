@@ -1,0 +1,82 @@
+//! The console in Chromium.
+
+use std::fmt::Write;
+
+use anyhow::Result;
+use testkit::{Postgres, Reply, Sandbox, Webhook};
+
+use super::{LISTEN, address_of, browse, browser};
+use crate::consuming::Kitchen;
+use crate::fixture::{Outbox, SMALL_LIMIT, Source, ledger_of, postroom};
+
+with_sources!(parked_events_are_paged_by_key_and_handled_by_keyboard: postgres Poll, mysql MySql);
+
+/// The scene drops the last follower and all of `second`, retries `first`, and finds that too late
+/// to drop, since no relay is running.
+async fn parked_events_are_paged_by_key_and_handled_by_keyboard(source: Source) -> Result<()> {
+    let mut outbox = Outbox::new(source).await?;
+    let large = |key: &str| outbox.row(key).with_size(200_000);
+    let mut rows = vec![large("first")];
+    rows.extend((0..120).map(|_| outbox.row("first")));
+    rows.extend([large("second"), outbox.row("second")]);
+    rows.extend((0..10).map(|n| large(&format!("顧客-{n}"))));
+    outbox.commit(&rows).await?;
+    outbox.once().args(SMALL_LIMIT).exits(3).await?;
+
+    let console = outbox.command("console").args(LISTEN).spawn()?;
+    browse("paging", &address_of(&console).await?, &[&rows[0].id, &rows[120].id]).await?;
+    console.terminate().await?;
+    ledger_of(&rows[..120]).check_exactly_once(&outbox.once().exits(3).await?.records()?)
+}
+
+#[tokio::test]
+async fn among_many_routes_trouble_comes_first_and_an_event_is_followed_to_its_inbox() -> Result<()>
+{
+    let (mut outbox, kitchen) =
+        (Outbox::new(Source::Poll).await?, Kitchen::new(Source::Sqlite).await?);
+    let (kafka, files) = (outbox.kafka().await?.url(), Sandbox::new("routes")?);
+    let (from, inbox, topic, group) =
+        (&outbox.url, kitchen.database.url(), outbox.topic(), outbox.database.name());
+    let mut config = format!(
+        "[routes.orders]\nfrom = '{from}'\nto = '{kafka}'\n\
+         [routes.kitchen]\nfrom = '{kafka}'\nto = '{inbox}'\nsubscribe = '{topic}'\ngroup = '{group}'\n"
+    );
+    let relay = postroom("run").arg(files.write("relays.toml", &config)?).start().await?;
+    for n in 0..200 {
+        writeln!(
+            config,
+            "[routes.tenant{n}]\nfrom = '{kafka}'\nto = 'stdout'\nsubscribe = 'a'\ngroup = 'g{n}'"
+        )?;
+    }
+    writeln!(config, "[routes.lost]\nfrom = '{from}'\ntable = 'missing'")?;
+    let console = postroom("console").arg(files.write("all.toml", config)?).args(LISTEN).spawn()?;
+    let rows = [outbox.row("8812"), outbox.row("8812")];
+    outbox.commit(&rows).await?;
+    browse("journey", &address_of(&console).await?, &[&rows[0].id]).await?;
+    console.terminate().await?;
+    relay.terminate().await.map(drop)
+}
+
+#[tokio::test]
+async fn the_console_works_on_through_a_failover() -> Result<()> {
+    let (primary, hook) = (Postgres::private().await?, Webhook::new().await?);
+    let mut outbox = Outbox::on(&primary, Source::Poll).await?;
+    let standby = primary.standby(&outbox.database).await?;
+    outbox.url = outbox.url.replace('@', &format!("@127.0.0.1:{},", standby.port()));
+    let rows = [outbox.row("fine"), outbox.row("rejected")];
+    let rejected = rows[1].payload.clone().into_bytes();
+    hook.answer(move |request| Reply::Status(if request.body == rejected { 422 } else { 204 }));
+    let relay = outbox.run_to(&hook.url()).args(LISTEN).start().await?;
+    outbox.commit(&rows).await?;
+    let page = browser("failover", &address_of(&relay).await?, &[&rows[1].id]).spawn()?;
+    page.wait_for_log("the event is listed").await?;
+
+    standby.wait_until_level_with(&primary).await?;
+    primary.crash().await?;
+    hook.answer(|_| Reply::Status(204));
+    page.wait_for_log("the outage is shown").await?;
+    standby.promote().await?;
+    page.exits(0).await?;
+    relay.terminate().await?;
+    outbox.ledger.check(&hook.read()?).map(drop)
+}
