@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
 use comfy_table::{ContentArrangement, Table, presets};
-use postroom_engine::cli::{Admin, Dropped, EventState, Page, ParkedEvent, Selection};
+use postroom_engine::cli::{Admin, Dropped, EventState, Page, Parked, ParkedEvent, Selection};
 use serde_json::json;
 
 use crate::args::RouteArgs;
@@ -20,6 +20,8 @@ pub(crate) enum ParkedCommand {
     List(ListArgs),
     /// Print parked events with their records, as JSON lines
     Show(ShowArgs),
+    /// Have the relay stop trying a stuck event, and park it
+    Add(AddArgs),
     /// Have the relay try rejected events again, and then those that wait behind them
     Retry(Selected),
     /// Give rejected events up for good, and have the relay send those that wait behind them
@@ -51,6 +53,15 @@ pub(crate) struct ShowArgs {
     limit: u32,
     #[command(flatten)]
     selected: Selected,
+}
+
+#[derive(Args)]
+pub(crate) struct AddArgs {
+    /// The event with this id, as `postroom status` names it; may be repeated
+    #[arg(long, required = true)]
+    id: Vec<String>,
+    #[command(flatten)]
+    route: RouteArgs,
 }
 
 #[derive(Args)]
@@ -112,6 +123,18 @@ pub(crate) async fn execute(command: ParkedCommand) -> Result<ExitCode, Failure>
             let (admin, selection) = selected.open()?;
             for shown in admin.show_parked(&selection, limit).await? {
                 writeln!(stdout(), "{}", json!(shown))?;
+            }
+            admin.close().await;
+        }
+        ParkedCommand::Add(AddArgs { id: ids, route }) => {
+            let admin = Admin::new(&routes::load_one(&route)?)?;
+            for id in ids {
+                match admin.park(&id).await? {
+                    Parked::Done => tracing::info!("event {id} is parked"),
+                    Parked::Requested => tracing::info!(
+                        "the route's relay will park event {id} when it next comes to it"
+                    ),
+                }
             }
             admin.close().await;
         }

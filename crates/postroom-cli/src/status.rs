@@ -9,7 +9,7 @@ use clap::Args;
 use clap::builder::BoolishValueParser;
 use futures_util::future::join_all;
 use postroom_engine::cli::{
-    Backlog, Condition, InboxHealth, Inspector, Limits, Relays, Report, SlotHealth, format_bytes,
+    Backlog, Condition, InboxHealth, Inspector, Limits, Relays, Report, SlotHealth, StuckEvent, format_bytes,
     format_seconds,
 };
 
@@ -92,6 +92,8 @@ fn describe(report: &Report) -> String {
         ("inbox", report.inbox.as_ref().map(inbox)),
         ("slot", report.slot.as_ref().map(slot)),
     ];
+    let facts =
+        facts.into_iter().chain(report.stuck.iter().map(|event| ("stuck", Some(stuck(event)))));
     let mut text = listing::heading(report) + "\n";
     for (name, fact) in facts {
         fact.inspect(|fact| _ = writeln!(text, "  {name:<9}{fact}"));
@@ -131,6 +133,18 @@ fn inbox(inbox: &InboxHealth) -> String {
         plain(&oldest.id),
         age.unwrap_or_default()
     )
+}
+
+fn stuck(event: &StuckEvent) -> String {
+    let key = event.key.as_ref().map(|key| format!(", key {key}")).unwrap_or_default();
+    plain(&format!(
+        "{} (topic {}{key}), {} old, {} waiting behind: {}",
+        event.id.as_deref().unwrap_or("no id"),
+        event.topic,
+        format_seconds(event.age_seconds),
+        event.waiting,
+        event.answer.as_deref().unwrap_or("no failure, but slow"),
+    ))
 }
 
 fn slot(slot: &SlotHealth) -> String {

@@ -2,7 +2,9 @@
 
 pub use tokio_util::sync::CancellationToken;
 
-pub use crate::base::{Delays, Finding, Monitor, Severity, format_bytes, format_seconds};
+pub use crate::base::{
+    Delays, Finding, Monitor, Severity, StuckEvent, format_bytes, format_seconds,
+};
 pub use crate::contract::{
     Backlog, Check, Condition, Limits, Relays, ReplayFilter, Report, Teardown,
 };
@@ -10,7 +12,7 @@ pub use crate::contract::{
     InboxEvent, InboxEventState, InboxHealth, InboxPage, InboxRecord, InboxSelection,
 };
 pub use crate::log::postgres::SlotHealth;
-pub use crate::ops::{Admin, Checked, InboxAdmin, Init, Inspector, Replayed};
+pub use crate::ops::{Admin, Checked, InboxAdmin, Init, Inspector, Parked, Replayed};
 pub use crate::spec::look_up;
 pub use crate::sql::search::{EventState, Found, SearchHit};
 pub use crate::store::{

@@ -21,6 +21,7 @@ mod failover;
 mod gaps;
 mod guards;
 mod init;
+mod isolation;
 mod kafka;
 mod limits;
 mod manual;

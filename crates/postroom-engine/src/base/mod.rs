@@ -10,6 +10,8 @@ mod format;
 mod monitor;
 pub(crate) mod record_json;
 pub(crate) mod retry;
+#[expect(missing_docs, reason = "only `cli` exports from it")]
+mod stuck;
 pub(crate) mod threads;
 
 pub use self::delays::Delays;
@@ -17,6 +19,8 @@ pub use self::error::{Error, ErrorKind, Result};
 pub use self::finding::{Finding, Severity};
 pub use self::format::{format_bytes, format_seconds};
 pub use self::monitor::{Monitor, State, Status};
+pub(crate) use self::stuck::MAX_STUCK_EVENTS;
+pub use self::stuck::StuckEvent;
 
 /// Milliseconds since 1970.
 pub(crate) fn now_ms() -> i64 {

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use tokio::sync::Notify;
 
 use crate::Error;
-use crate::base::Delays;
 use crate::base::threads::lock;
+use crate::base::{Delays, StuckEvent};
 
 /// A route at one moment.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -53,6 +53,7 @@ pub struct Monitor {
     condition: Mutex<(State, Option<Error>)>,
     outages: AtomicU64,
     delays: Mutex<Delays>,
+    stuck: Mutex<Vec<StuckEvent>>,
 }
 
 impl Monitor {
@@ -73,6 +74,15 @@ impl Monitor {
 
     pub fn delays(&self) -> Delays {
         *lock(&self.delays)
+    }
+
+    /// The stuck events that are in memory. The route's state has those that were set aside.
+    pub fn stuck(&self) -> Vec<StuckEvent> {
+        lock(&self.stuck).clone()
+    }
+
+    pub(crate) fn note_stuck(&self, events: Vec<StuckEvent>) {
+        *lock(&self.stuck) = events;
     }
 
     /// Takes the timestamps of records that have just become durable.

@@ -316,6 +316,11 @@ pub(crate) trait Reading: Send + Sync {
         std::future::pending().await
     }
 
+    /// Whether the route goes on with another source once this one has ended.
+    fn is_followed_by_another(&self) -> bool {
+        false
+    }
+
     /// Called if the pipeline has read the source to its end, while the source is still open.
     async fn complete(&self) -> Result<()> {
         Ok(())

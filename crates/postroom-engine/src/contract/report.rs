@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::{InboxHealth, Plan};
-use crate::base::{format_bytes, format_seconds};
+use crate::base::{StuckEvent, format_bytes, format_seconds};
 use crate::log::postgres::SlotHealth;
 use crate::store::ParkedSummary;
 use crate::{Finding, Severity};
@@ -55,7 +55,7 @@ pub enum Condition {
     Ok,
     /// Nothing is known to be wrong, but nothing shows that events flow.
     Unverified,
-    /// Events are parked or have waited long in the inbox, or the slot holds much WAL.
+    /// Events are parked, are stuck or have waited long in the inbox, or the slot holds much WAL.
     Attention,
     /// The unsent events are too old, or too many.
     Behind,
@@ -101,6 +101,8 @@ pub struct Report {
     pub relays: Option<Relays>,
     pub backlog: Option<Backlog>,
     pub parked: Option<ParkedSummary>,
+    /// The oldest of the events that a relay keeps trying, each the first of its key or its topic.
+    pub stuck: Vec<StuckEvent>,
     pub slot: Option<SlotHealth>,
     /// Of a route that stores events for the application's workers.
     pub inbox: Option<InboxHealth>,
@@ -138,6 +140,7 @@ impl Report {
             relays: None,
             backlog: None,
             parked: None,
+            stuck: Vec::new(),
             slot: None,
             inbox: None,
             findings: Vec::new(),
@@ -170,6 +173,7 @@ impl Report {
             (self.inbox.as_ref(), limits.max_inbox_age.unwrap_or(limits.max_age));
         let verdicts = [
             (Condition::Down, unled.map(|finding| Finding { severity, ..finding })),
+            (Condition::Attention, self.stuck.first().map(stuck_finding)),
             (Condition::Behind, self.backlog.as_ref().and_then(|backlog| late(backlog, limits))),
             (
                 Condition::Attention,
@@ -216,6 +220,19 @@ fn late(backlog: &Backlog, limits: &Limits) -> Option<Finding> {
     };
     let fix = "if the backlog is shrinking, wait; otherwise fix any other failure that is shown, or add --lanes or a faster sink";
     Some(Finding::failure(message, fix))
+}
+
+fn stuck_finding(event: &StuckEvent) -> Finding {
+    let id = event.id.as_deref();
+    let name = id.map_or("an event with no id".to_owned(), |id| format!("event {id}"));
+    let answer =
+        event.answer.as_deref().unwrap_or("the sink is slow to take it, or has yet to answer");
+    let cure = event.fix.as_deref().unwrap_or("fix the cause, and the relay sends it by itself");
+    let parking = id.map(|id| format!("; or stop trying with `postroom parked add --id {id}`"));
+    Finding::failure(
+        format!("{name} is stuck: {answer}"),
+        cure.to_owned() + &parking.unwrap_or_default(),
+    )
 }
 
 fn parked_finding(parked: &ParkedSummary, limits: &Limits) -> Option<Finding> {

@@ -64,6 +64,8 @@ impl Route {
             parked_store: Some(&PASS_OVER),
             lets_keys_pass: true,
             validator: None,
+            stops_at_rejection: false,
+            waits_for_stored: false,
             window_bytes: WINDOW_BYTES,
             impatient: true,
             monitor: &monitor,

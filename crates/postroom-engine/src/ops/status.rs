@@ -98,6 +98,7 @@ async fn fill(route: &ResolvedRoute, report: &mut Report) -> Result<()> {
     report.relays = Some(relays(&leases, shares_itself).await?);
     report.is_relay_heard = report.relays.as_ref().is_some_and(|relays| relays.lanes_led > 0);
     report.parked = Some(tables.parked(&route.spec.key).summary(&Selection::All).await?);
+    report.stuck = tables.parked(&route.spec.key).stuck_events().await?;
     if let Err(error) = route.origin.status(state.outlook(), report).await {
         report.relays.take_if(|relays| relays.lanes_led == 0);
         return Err(error);

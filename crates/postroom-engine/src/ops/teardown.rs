@@ -45,6 +45,10 @@ impl Admin {
             plan.losses.extend(
                 (count > 0).then(|| format!("parked events ({count}): {}{more}", ids.join(", "))),
             );
+            let deferred = tables.parked(key).deferred().await?.count;
+            plan.losses.extend(
+                (deferred > 0).then(|| format!("stuck events that were set aside ({deferred})")),
+            );
         }
         route.origin.teardown(state.outlook(), &mut plan).await?;
         match state.store {

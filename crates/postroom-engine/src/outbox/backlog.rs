@@ -13,7 +13,8 @@ const MAX_ROWS_COUNTED: u64 = 100_000;
 /// Rows whose events are parked or not yet due don't count. A timed row has waited since it fell due.
 pub(super) async fn measure(view: &View<'_>) -> Result<Backlog> {
     let View { db, outbox, rows, .. } = view;
-    let (is_waiting, written) = (rows.is_waiting_sql().await?, outbox.written_seconds_sql());
+    let ((is_waiting, deferred), written) =
+        (rows.is_backlog_sql().await?, outbox.written_seconds_sql());
     let rows_where =
         |condition| format!("{} WHERE {is_waiting} AND {condition}", outbox.quoted_name());
     // In the order of the poll's index.
@@ -36,6 +37,10 @@ pub(super) async fn measure(view: &View<'_>) -> Result<Backlog> {
             .chain(timed.oldest_age_seconds.filter(|_| timed.events > 0));
         backlog.oldest_age_seconds = ages.reduce(f64::max);
     }
+    backlog.events += deferred.count;
+    backlog.oldest_age_seconds = backlog
+        .oldest_age_seconds
+        .map(|age| age.max(deferred.oldest_age_seconds.unwrap_or_default()));
     Ok(backlog)
 }
 

@@ -8,13 +8,13 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 
-use super::{MAX_ROWS_PER_SETTLEMENT, Outbox};
+use super::{MAX_ROWS_PER_SETTLEMENT, Outbox, OutboxRow};
 use crate::Result;
 use crate::base::threads::lock;
 use crate::pipeline::{Entry, RowRef};
 use crate::spec::OnSent;
 use crate::sql::{Column, Database, Fields, Kind};
-use crate::store::{ParkedTable, RowLink, SourceRows, Unlinked};
+use crate::store::{Deferred, ParkedTable, RowLink, SourceRows, Unlinked};
 
 const ROWS_LINKED_AT_ONCE: usize = 500;
 
@@ -27,6 +27,8 @@ pub(super) struct ParkedRows {
     /// Parked in this session, from batches that aren't settled yet. Such an event may be retried or
     /// dropped first, and its row then be settled already.
     just_parked: Mutex<HashSet<RowRef>>,
+    /// Where the links are in another database: a number, and the links of the rows above it.
+    links_above: Mutex<Option<(i64, Vec<RowLink>)>>,
     /// As [`Outbox::locate`] takes it.
     started: String,
 }
@@ -47,6 +49,7 @@ impl ParkedRows {
             parked,
             may_be_linked,
             just_parked: Mutex::default(),
+            links_above: Mutex::default(),
             started: String::new(),
         }
     }
@@ -105,6 +108,60 @@ impl ParkedRows {
     /// The condition for a row that is to be sent, now or later, and whose event isn't parked.
     pub(super) async fn is_waiting_sql(&self) -> Result<String> {
         Ok(self.outbox.to_send_sql() + &self.and_is_not_parked_sql().await?)
+    }
+
+    /// Whether a statement on the outbox has to be told of each link.
+    fn has_remote_links(&self) -> bool {
+        self.may_be_linked() && self.parked.is_linked_sql("", &[]).is_none()
+    }
+
+    fn and_is_not_among_sql(&self, links: &[RowLink]) -> Result<String> {
+        Ok(self
+            .is_among_sql(links)?
+            .map(|sql| format!(" AND ({sql}) IS NOT TRUE"))
+            .unwrap_or_default())
+    }
+
+    /// As [`Self::and_is_not_parked_sql`], for the rows with these handles.
+    pub(super) async fn and_is_not_parked_among_sql(
+        &self,
+        handles: &[impl AsRef<str>],
+    ) -> Result<String> {
+        match self.has_remote_links() {
+            true => self.and_is_not_among_sql(&self.parked.links_among(handles).await?),
+            false => self.and_is_not_parked_sql().await,
+        }
+    }
+
+    /// As [`Self::is_waiting_sql`], for the rows with numbers above `bottom`.
+    pub(super) async fn is_waiting_above_sql(&self, bottom: Option<i64>) -> Result<String> {
+        let (outbox, layout) = (&self.outbox, &self.outbox.layout);
+        let is_numbered =
+            layout.handle.as_ref().map(|it| &it.name) == layout.seq.as_ref().map(|it| &it.name);
+        let Some(bottom) = bottom.filter(|_| is_numbered && self.has_remote_links()) else {
+            *lock(&self.links_above) = None;
+            return self.is_waiting_sql().await;
+        };
+        if lock(&self.links_above).as_ref().is_none_or(|(before, _)| *before > bottom) {
+            // What is parked meanwhile joins this list.
+            *lock(&self.links_above) = Some((bottom, Vec::new()));
+            let stored = self.parked.links().await?;
+            lock(&self.links_above).iter_mut().for_each(|(_, links)| links.extend(stored.clone()));
+        }
+        let mut links = Vec::new();
+        if let Some((before, above)) = &mut *lock(&self.links_above) {
+            above.retain(|link| link.handle.parse::<i64>().is_ok_and(|number| number > bottom));
+            (*before, links) = (bottom, above.clone());
+        }
+        Ok(outbox.to_send_sql() + &self.and_is_not_among_sql(&links)?)
+    }
+
+    /// The condition for a row that is part of the backlog, and the deferred events that it leaves out.
+    pub(super) async fn is_backlog_sql(&self) -> Result<(String, Deferred)> {
+        match self.parked.has_parked().await? {
+            true => Ok((self.is_waiting_sql().await?, self.parked.deferred().await?)),
+            false => Ok((self.outbox.to_send_sql(), Deferred::default())),
+        }
     }
 
     fn is_among_sql(&self, links: &[RowLink]) -> Result<Option<String>> {
@@ -225,11 +282,46 @@ impl SourceRows for ParkedRows {
                 links.extend(asked.get(&link.handle).map(|asked| ((*asked).clone(), link)));
             }
         }
+        lock(&self.links_above)
+            .iter_mut()
+            .for_each(|(_, above)| above.extend(links.values().cloned()));
         Ok(links)
     }
 
     async fn load(&self, handle: &str) -> Result<Option<Entry>> {
         self.outbox.read_one(&self.db, handle).await
+    }
+
+    async fn reload(&self, links: &[RowLink]) -> Result<Option<HashMap<String, Entry>>> {
+        let Self { db, outbox, .. } = self;
+        let among = self.is_among_sql(links)?.filter(|_| self.on_sent != OnSent::Keep);
+        let Some(among) = among else { return Ok(None) };
+        let select =
+            outbox.select(&format!("{among} AND ({}) IS TRUE", outbox.to_send_sql()), None);
+        let mut entries = HashMap::new();
+        for row in db.query(db.reading_bytes(&select)).await? {
+            let OutboxRow { entry, row, .. } = outbox.read_selected(row.into_values())?;
+            entries.insert(outbox.require_handle(row)?.0, entry);
+        }
+        Ok(Some(entries))
+    }
+
+    async fn missing(&self, rows: Vec<RowRef>) -> Result<HashSet<RowRef>> {
+        let Self { db, outbox, started, .. } = self;
+        if self.on_sent == OnSent::Keep {
+            return Ok(HashSet::new());
+        }
+        let found = outbox.locate(db, &rows, "1 = 1", started).await?;
+        let mut handles = HashSet::new();
+        if !found.is_empty() {
+            let among = outbox.is_one_of(found.iter().map(|(_, now)| now))?;
+            let there =
+                self.rows_where(&format!("{among} AND ({}) IS TRUE", outbox.to_send_sql())).await?;
+            handles.extend(there.into_iter().map(|(link, _)| link.handle));
+        }
+        let there = found.iter().filter(|(_, now)| handles.contains(&now.0));
+        let there: HashSet<_> = there.map(|(asked, _)| *asked).collect();
+        Ok(rows.iter().filter(|row| !there.contains(row)).cloned().collect())
     }
 
     async fn settle(&self, links: Vec<RowLink>) -> Result<()> {

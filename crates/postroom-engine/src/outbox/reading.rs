@@ -185,6 +185,10 @@ impl Reading for OutboxReading {
         Some(self.open.rows.clone())
     }
 
+    fn is_followed_by_another(&self) -> bool {
+        self.is_leaving
+    }
+
     fn maintenance(&self) -> Option<&dyn Maintenance> {
         Some(&self.cleanup)
     }

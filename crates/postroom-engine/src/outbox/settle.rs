@@ -114,8 +114,9 @@ impl OpenOutbox {
             return Ok(0);
         }
         outbox.require_distinct_handles(db, rows).await?;
-        let all =
-            outbox.is_one_of(rows.iter().copied())? + &self.rows.and_is_not_parked_sql().await?;
+        let handles = Vec::from_iter(rows.iter().map(|row| &row.0));
+        let all = outbox.is_one_of(rows.iter().copied())?
+            + &self.rows.and_is_not_parked_among_sql(&handles).await?;
         let sql = format!(
             "{}{} SELECT 1 FROM {} WHERE {} AND {} LIMIT 1",
             outbox.sql().before_settling(outbox, &outbox.is_among(rows.iter().map(|row| &row.0))?),

@@ -75,8 +75,12 @@ impl Outbox {
 
     /// The order of untimed rows, as their index has it.
     pub(super) fn untimed_order_sql(&self) -> String {
+        self.untimed_order_terms().join(", ")
+    }
+
+    pub(super) fn untimed_order_terms(&self) -> Vec<String> {
         let leading = self.due_term().filter(|_| self.sql().sorts_by_null_columns());
-        Vec::from_iter(leading.into_iter().chain(self.order_terms())).join(", ")
+        leading.into_iter().chain(self.order_terms()).collect()
     }
 
     pub(super) fn select_untimed(&self, condition: &str, limit: Option<usize>) -> String {

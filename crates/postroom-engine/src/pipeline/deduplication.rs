@@ -9,13 +9,13 @@
 //! by that itself.
 //!
 //! A run can't tell at once which of the fingerprints that it inherits are still needed. So it leaves
-//! the earlier checkpoints where they are, beside its own, until its source has caught up and the parking
-//! store has had nothing to release. Only then do its transactions delete them.
+//! the earlier checkpoints where they are, beside its own, until its source has caught up and it has been
+//! through what the parked store has to send. Only then do its transactions delete them.
 //!
 //! A fingerprint covers the whole record, not only its id, because a restored database gives its
 //! integer ids out a second time.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use bytes::{Buf, BufMut, Bytes};
 use postroom_model::Record;
@@ -95,23 +95,23 @@ pub(super) struct Deduplicator {
     inherited: HashSet<Fingerprint>,
     /// Inherited records that were known only from the parked store, and have been delivered from it since.
     carried: Vec<Fingerprint>,
-    /// Delivered from the parked store, and not yet removed from it.
-    released: Vec<Fingerprint>,
+    /// Delivered from the parked store, and not yet removed from it, by the number of their release.
+    released: HashMap<u64, Vec<Fingerprint>>,
     progress: Progress,
-    store_was_empty: bool,
+    is_through_store: bool,
     has_earlier_checkpoints: bool,
 }
 
 impl Deduplicator {
     /// `parked` are the parked store's latest records, which may have been parked after the last transaction.
     pub(super) fn new(earlier: &[SinkCheckpoint], parked: Option<Vec<Fingerprint>>) -> Self {
-        let store_was_empty = parked.is_none();
+        let is_through_store = parked.is_none();
         let remembered =
             earlier.iter().flat_map(|checkpoint| checkpoint.fingerprints.iter().copied());
         let inherited = remembered.chain(parked.into_iter().flatten()).collect();
         Self {
             inherited,
-            store_was_empty,
+            is_through_store,
             has_earlier_checkpoints: !earlier.is_empty(),
             ..Self::default()
         }
@@ -121,17 +121,26 @@ impl Deduplicator {
         self.inherited.contains(&fingerprint)
     }
 
-    pub(super) fn note_released(&mut self, fingerprint: Fingerprint, record: &Record) {
-        self.released.push(fingerprint);
+    pub(super) fn note_released(
+        &mut self,
+        release: u64,
+        fingerprint: Fingerprint,
+        record: &Record,
+    ) {
+        self.released.entry(release).or_default().push(fingerprint);
         self.carried.extend(Some(Fingerprint::of(record)).filter(|f| self.inherited.contains(f)));
     }
 
-    pub(super) fn note_removed(&mut self) {
-        self.released.clear();
+    pub(super) fn note_removed(&mut self, release: u64) {
+        self.released.remove(&release);
     }
 
-    pub(super) fn note_empty_store(&mut self) {
-        self.store_was_empty = true;
+    pub(super) fn awaits_store(&self) -> bool {
+        !self.is_through_store
+    }
+
+    pub(super) fn note_store_gone_through(&mut self) {
+        self.is_through_store = true;
     }
 
     pub(super) fn note_progress(&mut self, progress: Progress) {
@@ -139,7 +148,7 @@ impl Deduplicator {
     }
 
     fn has_caught_up(&self) -> bool {
-        self.progress.has_caught_up && self.store_was_empty
+        self.progress.has_caught_up && self.is_through_store
     }
 
     /// Whether a transaction is due even without records. Or each short run would add a checkpoint.
@@ -157,7 +166,7 @@ impl Deduplicator {
         if replaces_earlier {
             (self.inherited, self.carried, self.has_earlier_checkpoints) = Default::default();
         }
-        let own = self.carried.iter().chain(&self.released).copied();
+        let own = self.carried.iter().chain(self.released.values().flatten()).copied();
         let position = self.progress.position.clone();
         let checkpoint = SinkCheckpoint { position, fingerprints: unsettled.chain(own).collect() };
         CheckpointCommit { checkpoint, fingerprints, replaces_earlier }

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use postroom_model::Record;
 
-use super::{OrderKey, ParkedId, ParkedStore, Parking};
+use super::{Attempted, Fetched, ParkedStore, Parking, Survey, Wanted};
 use crate::Result;
 
 /// Calls its function with each rejected record and the reason, and forgets it.
@@ -11,22 +11,26 @@ pub(crate) struct Discard(pub(crate) fn(&Record, &str));
 
 #[async_trait]
 impl ParkedStore for Discard {
-    async fn blocked_keys(&self) -> Result<Vec<OrderKey>> {
-        Ok(Vec::new())
+    fn keeps_records(&self) -> bool {
+        false
+    }
+
+    async fn survey(&self) -> Result<Survey> {
+        Ok(Survey::default())
     }
 
     async fn park(&self, records: Vec<Parking>) -> Result<()> {
-        for Parking { record, reason, .. } in records {
-            self.0(&record, &reason.unwrap_or_default());
+        for Parking { record, cause, .. } in records {
+            self.0(&record, cause.reason().unwrap_or_default());
         }
         Ok(())
     }
 
-    async fn free_records(&self) -> Result<Vec<(ParkedId, Record)>> {
-        Ok(Vec::new())
+    async fn fetch(&self, wanted: Vec<Wanted>) -> Result<Vec<Fetched>> {
+        Ok(wanted.iter().map(|_| Fetched::default()).collect())
     }
 
-    async fn remove(&self, _: Vec<ParkedId>, _: Vec<OrderKey>) -> Result<Vec<OrderKey>> {
-        Ok(Vec::new())
+    async fn note_attempts(&self, attempts: Vec<Attempted>) -> Result<Vec<bool>> {
+        Ok(vec![false; attempts.len()])
     }
 }

@@ -13,15 +13,27 @@ use crate::{Error, Result};
 pub(crate) enum Answer {
     /// The other side has it and will not lose it.
     Durable,
-    /// It may or may not have arrived, and the record is not to blame.
+    /// It may or may not have arrived, and the sink as a whole is to blame.
     TryAgain(Error),
+    /// The same, but other keys or topics may well get through.
+    Failed(Blame, Error),
     /// It was held back because of another record's failure.
     NotAttempted,
     /// It will never be taken as it is. Records can fail together for the fault of one, so the
     /// pipeline believes this only of a record that it has sent alone.
     Rejected(String),
+    /// The other side calls it a bad record, as it would call every record if it were set up wrongly.
+    Declined(String),
     /// The sink will take nothing more.
     Fatal(Error),
+}
+
+/// What a failure may be limited to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Blame {
+    Key,
+    Topic,
+    Sink,
 }
 
 /// How a sink lets the pipeline keep each key in order.

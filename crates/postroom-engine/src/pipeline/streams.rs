@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use tokio::time::Instant;
+
 use super::{Checkpoint, Fingerprint, RECORD_OVERHEAD_BYTES, StreamId};
 
 /// A batch's number, unique across streams and rising in the order of reading.
@@ -10,7 +12,9 @@ pub(super) type BatchNumber = u64;
 struct Unsettled {
     checkpoint: Checkpoint,
     weight_bytes: usize,
-    /// Records that are neither durable nor parked.
+    admitted: Instant,
+    records: usize,
+    /// Records that are neither durable nor stored.
     unfinished: usize,
     finished: Vec<Fingerprint>,
 }
@@ -34,12 +38,13 @@ impl Streams {
         checkpoint: Checkpoint,
         records: usize,
         records_weight_bytes: usize,
+        admitted: Instant,
     ) -> BatchNumber {
         let weight_bytes = records_weight_bytes + checkpoint.0.len() + RECORD_OVERHEAD_BYTES;
         self.held_bytes += weight_bytes;
         self.next_number += 1;
-        let batch =
-            Unsettled { checkpoint, weight_bytes, unfinished: records, finished: Vec::new() };
+        let (unfinished, finished) = (records, Vec::new());
+        let batch = Unsettled { checkpoint, weight_bytes, admitted, records, unfinished, finished };
         self.batches.entry(stream).or_default().insert(self.next_number, batch);
         self.next_number
     }
@@ -60,6 +65,21 @@ impl Streams {
     pub(super) fn finished_records(&self) -> impl Iterator<Item = Fingerprint> {
         let batches = self.batches.values().flat_map(BTreeMap::values);
         batches.flat_map(|batch| &batch.finished).chain(&self.settling).copied()
+    }
+
+    /// Whether any record is durable or stored, and waits for others to be settled.
+    pub(super) fn has_finished_records(&self) -> bool {
+        self.batches
+            .values()
+            .flat_map(BTreeMap::values)
+            .any(|batch| batch.unfinished < batch.records)
+    }
+
+    /// When the oldest batch that isn't finished was admitted.
+    pub(super) fn oldest_unfinished(&self) -> Option<Instant> {
+        let firsts =
+            self.batches.values().filter_map(|all| all.values().find(|it| it.unfinished > 0));
+        firsts.map(|batch| batch.admitted).min()
     }
 
     /// Takes each stream's finished batches, up to its first unfinished one.

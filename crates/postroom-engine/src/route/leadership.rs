@@ -163,7 +163,7 @@ impl<'a> Leadership<'a> {
     async fn say(&self, problem: Option<&Error>) -> Result<()> {
         let held = lock(&self.held).clone();
         match held {
-            Some(held) => held.renew(problem).await,
+            Some(held) => held.renew(problem, &self.run.monitor.stuck()).await,
             None => Ok(()),
         }
     }

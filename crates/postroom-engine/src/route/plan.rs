@@ -195,7 +195,7 @@ async fn require_fit_for_parking(
 ) -> Result<()> {
     let spec = &route.spec;
     match (spec.on_reject, state.tables()) {
-        // A route that doesn't look at its parked events would send their keys' later events past them.
+        // Later events of their keys would be parked behind them.
         (OnReject::Stop, Some(tables)) => {
             let inherited = prepared
                 .and_then(|prepared| prepared.displaced.as_ref())
@@ -203,7 +203,7 @@ async fn require_fit_for_parking(
             for key in
                 [Some(&spec.key), inherited.map(|(owner, _)| &owner.key)].into_iter().flatten()
             {
-                if !tables.parked(key).is_empty().await? {
+                if tables.parked(key).has_parked().await? {
                     return Err(Error::failed(
                         "this route has parked events, which --on-reject stop would leave behind",
                     )

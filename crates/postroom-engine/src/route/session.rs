@@ -214,8 +214,11 @@ async fn open(run: &Run<'_>, leadership: &Leadership<'_>, approved: Approved) ->
             .with_writers(writers)
             .parked(&spec.key)
             .with_rows(reading.source_rows())
-            .letting_keys_pass(spec.on_reject == OnReject::Pass)
+            .for_relay(&run.relay_name)
     });
+    if let Some(parked) = &parked {
+        parked.follow_stuck_rows().await?;
+    }
     Ok(Open { state, recorder, reading, opened, parked })
 }
 
@@ -241,15 +244,16 @@ async fn pump(
 ) -> Result<Next> {
     let (Open { state, recorder, reading, opened, parked }, spec) = (open, &run.route.spec);
     let discards = parked.is_none() && spec.drops_rejected;
-    let parked_store = parked.as_ref().filter(|_| spec.on_reject != OnReject::Stop);
     let pipeline = Pipeline {
         source: reading.source(),
         sink: &mut *opened.sink,
         parked_store: if discards {
             Some(&TOLERANCE)
         } else {
-            parked_store.map(|table| table as &dyn ParkedStore)
+            parked.as_ref().map(|table| table as &dyn ParkedStore)
         },
+        stops_at_rejection: !discards && spec.on_reject == OnReject::Stop,
+        waits_for_stored: !reading.is_followed_by_another(),
         lets_keys_pass: discards || spec.on_reject == OnReject::Pass,
         validator: run.route.schemas.as_ref().map(|schemas| schemas as &dyn Validator),
         window_bytes: if spec.exactly_once { TRANSACTIONAL_WINDOW_BYTES } else { WINDOW_BYTES },

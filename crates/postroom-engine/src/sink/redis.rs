@@ -20,7 +20,7 @@ use super::remote::options::SinkOptions;
 use super::remote::tls::{self, Pem, Tls};
 use super::remote::{text, value_of};
 use super::{Destination, size_warning};
-use crate::pipeline::Answer;
+use crate::pipeline::{Answer, Blame};
 use crate::spec::DestinationSpec;
 use crate::{Error, Finding, Result};
 
@@ -227,13 +227,15 @@ impl Broker for Redis {
                 Value::ServerError(error) => {
                     // After a failover, the same name may lead to the new primary.
                     let is_demoted = error.code() == "READONLY";
+                    let is_of_stream =
+                        ["WRONGTYPE", "NOPERM", "MOVED", "ASK"].contains(&error.code());
                     let error = self
                         .explain(&error.into())
                         .context(format!("stream {}", text::shown(topic)));
                     if is_demoted {
                         outcome = Err(error.clone());
                     }
-                    Answer::TryAgain(error)
+                    Answer::Failed(if is_of_stream { Blame::Topic } else { Blame::Sink }, error)
                 }
                 _ => return Err(Error::outage(format!("{self} gave no entry's id for an XADD"))),
             });

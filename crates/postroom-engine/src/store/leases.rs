@@ -5,6 +5,7 @@
 
 use super::StateTables;
 use super::schema::{LEASES, RELAYS};
+use crate::base::StuckEvent;
 use crate::sql::{Database, Fields};
 use crate::{Error, Finding, Result, Severity};
 
@@ -72,17 +73,20 @@ impl HeldLanes {
         format!("route = {route} AND holder = {} AND ({each})", db.literal(&self.relay))
     }
 
-    /// Fails if another relay has taken any of the lanes. `problem` is for `status` to read.
-    pub(crate) async fn renew(&self, problem: Option<&Error>) -> Result<()> {
+    /// Fails if another relay has taken any of the lanes. The rest is for `status` to read.
+    pub(crate) async fn renew(&self, problem: Option<&Error>, stuck: &[StuckEvent]) -> Result<()> {
         let Leases { db, table, .. } = &self.leases;
         let literal = |text: Option<&str>| {
             db.optional_literal(text.map(|text| format!("{text:.MAX_PROBLEM_CHARS$}")).as_deref())
         };
         let sql = format!(
-            "UPDATE {table} SET expires_ms = {} + {LEASE_MS}, problem = {}, fix = {} WHERE {}",
+            "UPDATE {table} SET expires_ms = {} + {LEASE_MS}, problem = {}, fix = {}, stuck = {} WHERE {}",
             self.leases.now_ms(),
             literal(problem.map(Error::message)),
             literal(problem.and_then(Error::fix)),
+            db.optional_literal(
+                (!stuck.is_empty()).then(|| serde_json::json!(stuck).to_string()).as_deref()
+            ),
             self.held_sql()
         );
         require_held(self.leases.write(sql).await? == self.lanes.len() as u64)
@@ -149,6 +153,22 @@ impl Leases {
         self.db.query(sql).await?.iter().map(problem).collect()
     }
 
+    /// The stuck events that the running relays have in memory.
+    pub(crate) async fn stuck(&self) -> Result<Vec<StuckEvent>> {
+        if !self.tables.has_part(LEASES, "stuck") {
+            return Ok(Vec::new());
+        }
+        let (Self { table, route, .. }, now) = (self, self.now_ms());
+        let sql = format!(
+            "SELECT DISTINCT stuck FROM {table} WHERE route = {route} AND stuck IS NOT NULL AND expires_ms > {now}"
+        );
+        let lists = self.db.values::<String>(sql).await?;
+        Ok(lists
+            .iter()
+            .flat_map(|list| serde_json::from_str::<Vec<_>>(list).unwrap_or_default())
+            .collect())
+    }
+
     /// Adds a lane of this number, unless it is there.
     pub(crate) async fn add_lane(&self, lane: u32) -> Result<()> {
         self.write(self.insert_sql(lane..lane + 1)).await.map(drop)
@@ -174,7 +194,7 @@ impl Leases {
     pub(crate) async fn take(&self, relay: &str, count: usize) -> Result<HeldLanes> {
         let (Self { table, route, .. }, now) = (self, self.now_ms());
         let sql = format!(
-            "UPDATE {table} SET holder = {}, problem = NULL, fix = NULL, epoch = epoch + 1,
+            "UPDATE {table} SET holder = {}, problem = NULL, fix = NULL, stuck = NULL, epoch = epoch + 1,
                  expires_ms = {now} + {LEASE_MS} WHERE route = {route} AND {}",
             self.db.literal(relay),
             self.tables.sql().some_lanes(table, route, &format!("expires_ms <= {now}"), count)

@@ -26,7 +26,7 @@ pub(crate) use self::locate::Home;
 pub use self::parked::{
     Dropped, Page, ParkedEvent, ParkedGroups, ParkedList, ParkedRecord, ParkedSummary, Selection,
 };
-pub(crate) use self::parked::{ParkedTable, RowLink, SourceRows, Unlinked};
+pub(crate) use self::parked::{Deferred, ParkedTable, RowLink, SourceRows, Unlinked};
 #[cfg(feature = "kafka")]
 pub(crate) use self::positions::{Place, Position, PositionChange, Positions};
 pub(crate) use self::record::{DestinationRecord, OutboxRecord, Phase, RouteRecord, SlotRecord};

@@ -15,6 +15,8 @@ pub(super) const RELAYS: &str = "postroom_relays";
 pub(super) const PARKED: &str = "postroom_parked";
 /// The ids of parked events that were given up. Their rows look sent, and must never be replayed.
 pub(super) const DROPPED: &str = "postroom_dropped";
+/// The ids of events that someone has asked the relay to park.
+pub(super) const REQUESTS: &str = "postroom_park_requests";
 /// How far a route has read each of its source's streams, where there are several.
 pub(super) const POSITIONS: &str = "postroom_positions";
 /// A counter for each writer of a running consumer, which shows when its database has gone back.
@@ -90,9 +92,21 @@ const MIGRATION_2: &[Change] = &[
         ("destination_id", Text, ""),
         ("destination_layout", Text, ""),
     ]),
-    Change::Columns(LEASES, &[("fix", Text, "")]),
-    Change::Columns(PARKED, &[("source_row", Text, ""), ("source_row_id", Text, "")]),
-    Change::Index(PARKED, "by_row", &["route", "source_row"]),
+    Change::Columns(LEASES, &[("fix", Text, ""), ("stuck", LongText, "")]),
+    Change::Columns(PARKED, &[
+        ("source_row", Text, ""),
+        ("source_row_id", Text, ""),
+        ("record_timestamp_ms", LongInteger, ""),
+        ("deferred_by", Text, ""),
+        ("answer", Text, ""),
+        ("fix", Text, ""),
+    ]),
+    Change::Index(PARKED, "by_row", &["source_row"]),
+    Change::Table(REQUESTS, &[
+        ("n", Serial, ""),
+        ("route", Name, "NOT NULL"),
+        ("event_id", Text, "NOT NULL"),
+    ], None),
     Change::Columns(DROPPED, &[
         ("record_key", Bytes, ""),
         ("reason", LongText, ""),

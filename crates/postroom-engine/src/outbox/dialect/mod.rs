@@ -217,6 +217,11 @@ pub(super) trait OutboxDialect: Sync {
         Ok(Vec::new())
     }
 
+    /// Goes before a query that is to see uncommitted rows too, where one can.
+    fn before_dirty_read(&self) -> Option<&'static str> {
+        None
+    }
+
     /// The open transactions that have drawn from a sequence.
     async fn sequence_holders(&self, _: &Database, _oid: u32) -> Result<HashSet<String>> {
         Ok(HashSet::new())

@@ -27,6 +27,10 @@ impl OutboxDialect for MySql {
         marker.typed_unsent_sql(Dialect::MySql)
     }
 
+    fn before_dirty_read(&self) -> Option<&'static str> {
+        Some("COMMIT; SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED; START TRANSACTION;")
+    }
+
     fn handle_sql(&self, column: &str, kind: Kind) -> String {
         match kind {
             Kind::Integer => column.to_owned(),

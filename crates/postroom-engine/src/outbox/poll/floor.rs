@@ -1,7 +1,7 @@
 //! A sequence number below which no unsent row can appear, so that polls need not look there.
 //!
 //! While any old transaction is open, PostgreSQL keeps the index entries of sent rows, and a poll
-//! from the bottom wades through all of them.
+//! from the bottom wades through all of them. It does the same with the rows of parked events.
 //!
 //! # Why the floor is safe
 //!
@@ -13,17 +13,21 @@
 //!
 //! People can still break the argument, by resetting the sequence, choosing numbers themselves or
 //! making an old row unsent again. So the floor is only a way to save time: polls ignore it as often
-//! as they can afford to, and one that finds a row beneath it takes it down.
+//! as they can afford to, and one that finds a row beneath it takes it down. While events are parked,
+//! a [`Sweep`] does that instead, since a poll from the bottom would keep every key waiting.
 
 use std::collections::HashSet;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::holes::Holes;
+use super::sweep::Sweep;
 use crate::Result;
 use crate::outbox::Outbox;
 use crate::outbox::dialect::{self, PREPARED};
-use crate::sql::Database;
+use crate::outbox::reading::OpenOutbox;
+use crate::store::SourceRows;
 
 const LOCK_LOOK_INTERVAL: Duration = Duration::from_millis(250);
 /// Polls from the bottom get one part in this many of the time.
@@ -39,11 +43,16 @@ pub(super) struct Floor {
     candidate: Option<(i64, HashSet<String>)>,
     next_lock_look: Instant,
     next_sweep: Instant,
+    /// With their column, in place of a `sequence`.
+    holes: Option<(String, Holes)>,
+    sweep: Sweep,
 }
 
 pub(super) struct Attempt {
     /// `None` for a poll from the bottom.
     pub(super) condition: Option<String>,
+    /// The condition leaves out this number, and all lower ones.
+    pub(super) bottom: Option<i64>,
     began: Instant,
 }
 
@@ -53,8 +62,12 @@ impl Floor {
             let sequence = column.sequence.as_ref().filter(|sequence| sequence.always_rises)?;
             Some((outbox.quote(column), sequence.oid))
         });
+        let has_holes = sequence.is_none() && outbox.sql().before_dirty_read().is_some();
+        let counter = outbox.layout.seq.as_ref().filter(|seq| has_holes && seq.sequence.is_some());
         let now = Instant::now();
         Self {
+            holes: counter.map(|seq| (outbox.quote(seq), Holes::new())),
+            sweep: Sweep::new(),
             sequence,
             height: None,
             highest_seen: None,
@@ -66,13 +79,65 @@ impl Floor {
 
     pub(super) fn take_down(&mut self) {
         (self.height, self.highest_seen, self.candidate) = (None, None, None);
+        self.holes.iter_mut().for_each(|(_, holes)| *holes = Holes::new());
     }
 
-    pub(super) async fn before_poll(&mut self, db: &Database) -> Result<Attempt> {
-        let Some((column, oid)) = &self.sequence else {
-            return Ok(Attempt { condition: None, began: Instant::now() });
+    /// Keeps polls from the rows of parked events. `is_new` is the condition for a row that is this
+    /// relay's and isn't on its way.
+    pub(super) async fn maintain(&mut self, open: &OpenOutbox, is_new: &str) -> Result<()> {
+        let OpenOutbox { db, outbox, rows, .. } = open;
+        let (column, height, is_asked) = match (&self.sequence, &self.holes) {
+            (Some((column, _)), _) => (column.clone(), self.height, None),
+            (None, Some((column, holes))) => (column.clone(), holes.top(), holes.condition(column)),
+            (None, None) => return Ok(()),
         };
-        let height = self.height.filter(|_| Instant::now() < self.next_sweep);
+        let Some(height) = height else {
+            // Polls never show the numbers of parked rows, so the floor couldn't rise past those.
+            let sql = format!(
+                "{}SELECT {column} FROM {} WHERE {} AND {} ORDER BY {} DESC LIMIT 1",
+                outbox.sql().before_polling(),
+                outbox.quoted_name(),
+                outbox.to_send_sql(),
+                outbox.is_untimed_sql(),
+                outbox.untimed_order_terms().join(" DESC, "),
+            );
+            let highest = db.optional_value(sql).await?;
+            self.highest_seen = self.highest_seen.max(highest);
+            self.holes.iter_mut().zip(highest).for_each(|((_, holes), it)| holes.note_drawn(it));
+            return Ok(());
+        };
+        if let Some(((_, holes), dirty)) = self.holes.as_mut().zip(outbox.sql().before_dirty_read())
+            && let Some((count, is_within)) = holes.old_enough(&column)
+        {
+            let (table, is_waiting) = (outbox.quoted_name(), rows.is_waiting_sql().await?);
+            let untimed = outbox.is_untimed_sql();
+            let sql = format!(
+                "{dirty}SELECT 1 FROM {table} WHERE {is_waiting} AND {untimed} AND {is_within} AND {is_new} LIMIT 1"
+            );
+            if !db.without_time_limit().has_rows(sql).await? {
+                holes.close(count);
+            }
+        }
+        let is_missed = is_asked.map_or(is_new.to_owned(), |it| format!("{is_new} AND NOT {it}"));
+        if self.sweep.is_due() && self.sweep.finds_row(open, (&column, height), &is_missed).await? {
+            self.take_down();
+        }
+        Ok(())
+    }
+
+    pub(super) fn note_found(&mut self, number: i64) {
+        self.holes.iter_mut().for_each(|(_, holes)| holes.note_found(number));
+    }
+
+    pub(super) async fn before_poll(&mut self, open: &OpenOutbox) -> Result<Attempt> {
+        let (db, has_parked) = (&open.db, open.rows.may_be_linked());
+        let Some((column, oid)) = &self.sequence else {
+            let holes = self.holes.as_ref().filter(|_| has_parked);
+            let condition = holes.and_then(|(column, holes)| holes.condition(column));
+            let bottom = holes.and_then(|(_, holes)| holes.bottom());
+            return Ok(Attempt { condition, bottom, began: Instant::now() });
+        };
+        let height = self.height.filter(|_| has_parked || Instant::now() < self.next_sweep);
         let condition = height.map(|height| format!("{column} > {height}"));
         let is_waiting = self.candidate.as_ref().is_none_or(|(_, holders)| !holders.is_empty());
         if is_waiting && self.highest_seen > self.height && Instant::now() >= self.next_lock_look {
@@ -80,7 +145,7 @@ impl Floor {
             self.note_holders(holders);
             self.next_lock_look = Instant::now() + LOCK_LOOK_INTERVAL;
         }
-        Ok(Attempt { condition, began: Instant::now() })
+        Ok(Attempt { condition, bottom: height, began: Instant::now() })
     }
 
     fn note_holders(&mut self, now: HashSet<String>) {
@@ -124,6 +189,8 @@ mod tests {
         let now = Instant::now();
         Floor {
             sequence: None,
+            holes: None,
+            sweep: Sweep::new(),
             height: None,
             highest_seen: Some(seq),
             candidate: None,
@@ -137,7 +204,7 @@ mod tests {
     }
 
     fn poll(floor: &mut Floor, found: Option<i64>, complete: bool) -> Option<i64> {
-        let attempt = Attempt { condition: None, began: Instant::now() };
+        let attempt = Attempt { condition: None, bottom: None, began: Instant::now() };
         floor.after_poll(attempt, found, found, complete);
         floor.height
     }

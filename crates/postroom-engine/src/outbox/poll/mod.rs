@@ -16,8 +16,11 @@
 //! shortcut that is safe.
 
 mod floor;
+mod holes;
 mod in_flight;
 mod pace;
+mod sweep;
+
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -35,7 +38,7 @@ use crate::log::batch::{BatchBuilder, SourceCheckpoint};
 use crate::log::postgres::wait_until_flushed;
 use crate::pipeline::{BATCH_BYTES, Batch, Checkpoint, Progress, Source, StreamId};
 use crate::sql::{Database, Fields};
-use crate::store::HeldLanes;
+use crate::store::{HeldLanes, SourceRows};
 use crate::{Error, Result};
 
 /// Batches start small, since nothing is known yet of the size of the rows.
@@ -80,8 +83,8 @@ struct Reader {
 #[derive(Default)]
 struct Page {
     batch: BatchBuilder,
-    first_seq: Option<i64>,
-    last_seq: Option<i64>,
+    /// The rows' numbers, if they have any.
+    numbers: Vec<i64>,
     /// Whether it holds all the rows that there were.
     complete: bool,
     /// Why the row after its last can't be read.
@@ -144,11 +147,12 @@ impl PollSource {
         Ok(page)
     }
 
-    async fn is_to_read_sql(&self, reader: &Reader) -> Result<String> {
+    /// At or below `bottom`, it may also hold for the rows of parked events.
+    async fn is_to_read_sql(&self, reader: &Reader, bottom: Option<i64>) -> Result<String> {
         let horizon = reader.horizon.as_deref().unwrap_or("1 = 1");
         Ok(format!(
             "{} AND {} AND {horizon}",
-            self.open.rows.is_waiting_sql().await?,
+            self.open.rows.is_waiting_above_sql(bottom).await?,
             self.own_rows
         ))
     }
@@ -156,14 +160,27 @@ impl PollSource {
     /// `None` if it has listed rows instead, or has to be made again.
     async fn poll(&self, reader: &mut Reader) -> Result<Option<Page>> {
         let OpenOutbox { db, outbox, .. } = &*self.open;
-        let attempt = reader.floor.before_poll(db).await?;
         let exclusion = self.in_flight.lock().await.exclusion(outbox)?;
-        // After that copy, since a row leaves the set only once its event is parked.
-        let is_to_read = self.is_to_read_sql(reader).await?;
         let and = |sql: &Option<String>| {
             sql.as_ref().map(|sql| format!(" AND {sql}")).unwrap_or_default()
         };
+        // After that copy, since a row leaves the set only once its event is parked.
+        let has_parked = self.open.rows.may_be_linked();
+        if has_parked {
+            reader
+                .floor
+                .maintain(&self.open, &(self.own_rows.clone() + &and(&exclusion.condition)))
+                .await?;
+        }
+        let attempt = reader.floor.before_poll(&self.open).await?;
+        let is_to_read = self.is_to_read_sql(reader, attempt.bottom).await?;
         let is_new = is_to_read.clone() + &and(&exclusion.condition);
+        // Before there is a floor, a poll takes as long as there are parked rows.
+        let db = &if has_parked && attempt.bottom.is_none() {
+            db.without_time_limit()
+        } else {
+            db.clone()
+        };
 
         let select = outbox
             .select_untimed(&(is_new.clone() + &and(&attempt.condition)), Some(reader.batch_rows));
@@ -202,6 +219,7 @@ impl PollSource {
             return Ok(None);
         }
         if probed.is_true("postroom_is_due")? {
+            let is_new = self.is_to_read_sql(reader, None).await? + &and(&exclusion.condition);
             let handles = outbox.list_due(db, &is_new, MAX_LISTED_ROWS).await?;
             if self.in_flight.lock().await.notices_reuse(&exclusion, handles.iter()) {
                 return Ok(None);
@@ -215,7 +233,9 @@ impl PollSource {
             return Ok(None);
         }
         page.complete &= page.batch.len() < reader.batch_rows;
-        reader.floor.after_poll(attempt, page.first_seq, page.last_seq, page.complete);
+        let (first, last) = (page.numbers.first().copied(), page.numbers.last().copied());
+        reader.floor.after_poll(attempt, first, last, page.complete);
+        page.numbers.iter().for_each(|number| reader.floor.note_found(*number));
         if let Some(row_bytes) = page.batch.weight_bytes().checked_div(page.batch.len()) {
             let fitting = BATCH_BYTES / row_bytes;
             reader.batch_rows = fitting.min(reader.batch_rows * 4).clamp(1, MAX_BATCH_ROWS);
@@ -225,8 +245,11 @@ impl PollSource {
 
     async fn load_listed(&self, reader: &mut Reader) -> Result<Page> {
         let OpenOutbox { db, outbox, .. } = &*self.open;
-        let condition =
-            format!("({} AND {}) IS TRUE", self.is_to_read_sql(reader).await?, outbox.is_due_sql());
+        let condition = format!(
+            "({} AND {}) IS TRUE",
+            self.is_to_read_sql(reader, None).await?,
+            outbox.is_due_sql()
+        );
         let (queue, is_all) = &mut reader.listed;
         let rows = queue.load(db, outbox, &condition).await?;
         let mut page = Page { complete: *is_all && queue.is_empty(), ..Page::default() };
@@ -242,7 +265,7 @@ impl Page {
     fn add(&mut self, outbox: &Outbox, row: Result<OutboxRow>) -> bool {
         let added = row.and_then(|OutboxRow { entry, row, seq, .. }| {
             self.batch.push(entry, Some(outbox.require_handle(row)?));
-            (self.first_seq, self.last_seq) = (self.first_seq.or(seq), seq.or(self.last_seq));
+            self.numbers.extend(seq);
             Ok(())
         });
         let Err(error) = added else { return true };

@@ -86,7 +86,8 @@ SELECT * FROM ({} OFFSET 0) timed ORDER BY postroom_place, postroom_handle LIMIT
             select("untimed", &outbox.is_untimed_sql(), &outbox.untimed_order_sql())
         );
 
-        let found = db.query(db.reading_bytes(&script)).await?;
+        // It takes as long as there are parked rows. The watchdog notices a lost database.
+        let found = db.without_time_limit().query(db.reading_bytes(&script)).await?;
         let of = |part| found.iter().filter(move |row| row.text("postroom_part") == Ok(part));
         let time = |part| of(part).next().map(|row| row.get::<f64>("postroom_due")).transpose();
         let read = |row: &Fields| {

@@ -1,25 +1,30 @@
 //! The pipeline's promises, under seeded faults and a simulated clock.
 
+mod isolation;
+mod sink;
+mod store;
 mod transactions;
 mod world;
 
 use std::time::Duration;
 
-use postroom_model::Record;
+use postroom_model::{Header, Record};
 use testkit::Ledger;
 use tokio_util::sync::CancellationToken;
 
+use self::sink::ScriptedSink;
 use self::transactions::TransactionalSink;
-use self::world::{MAX_BATCH_RECORDS, ScriptedSink, WINDOW_BYTES, World, id};
+use self::world::{Ailment, MAX_BATCH_RECORDS, Patient, WINDOW_BYTES, World, id};
 use super::*;
 use crate::{Error, Result};
 
-const SEEDS: u64 = 150;
+const SEEDS: u64 = 3000;
 
 fn record(id: String, key: Option<String>) -> Record {
     Record {
         topic: "t".into(),
         key: key.map(Into::into),
+        headers: vec![Header { name: "id".into(), value: Some(id.clone().into()) }],
         value: Some(id.into()),
         ..Record::default()
     }
@@ -44,7 +49,8 @@ fn scenario(seed: u64, poison_percent: u8) -> (World, SinkProfile, Ledger) {
             let mut event = |n| {
                 let mark = if rng.u8(..100) < poison_percent { "!" } else { "" };
                 let key = (rng.u8(..10) > 0).then(|| format!("{log}/{}", rng.usize(..keys)));
-                record(format!("{log}.{n}{mark}"), key)
+                let topic = if rng.u8(..3) == 0 { "u" } else { "t" }.into();
+                Record { topic, ..record(format!("{log}.{n}{mark}"), key) }
             };
             (0..50).map(&mut event).collect()
         })
@@ -69,11 +75,14 @@ async fn run(world: &World, profile: SinkProfile, parks: bool) -> Result<Ending>
         true => Box::new(TransactionalSink::new(world, profile)),
         false => Box::new(ScriptedSink::new(world, profile)),
     };
+    let window_bytes = world.state().window_bytes;
     let pipeline = Pipeline {
         source: world,
         sink: &mut *sink,
         parked_store: parks.then_some(world),
-        window_bytes: WINDOW_BYTES,
+        stops_at_rejection: false,
+        waits_for_stored: true,
+        window_bytes,
         impatient: false,
         monitor: &Default::default(),
         validator: None,
@@ -94,13 +103,44 @@ async fn operator(world: &World) {
     loop {
         tokio::time::sleep(Duration::from_millis(150)).await;
         let state = &mut *world.state();
-        let rejected = state.store.values_mut().filter(|(_, reason)| reason.is_some());
-        if let Some((record, reason)) = state.rng.choice(rejected.collect::<Vec<_>>()) {
-            *reason = None;
+        let rejected = state.store.values_mut().filter(|row| row.reason.is_some());
+        if let Some(row) = state.rng.choice(rejected.collect::<Vec<_>>()) {
+            row.reason = None;
             if state.rng.bool() {
-                state.poison.remove(&id(record));
+                state.poison.remove(&id(&row.record));
             }
         }
+    }
+}
+
+/// Has keys and topics fall ill and recover, and asks for some record to be parked.
+async fn weather(world: &World) {
+    loop {
+        let pause = {
+            let state = &mut *world.state();
+            let record = state
+                .rng
+                .choice(state.logs.iter().flat_map(|log| &log.records).collect::<Vec<_>>());
+            let record = record.unwrap();
+            let key = Patient::Key(
+                String::from_utf8_lossy(&record.key.clone().unwrap_or_default()).into(),
+            );
+            let topic = Patient::Topic(record.topic.to_string());
+            match state.rng.u8(..8) {
+                0 => state.ailments.push((key, Ailment::Fails(Blame::Key))),
+                1 => state
+                    .ailments
+                    .push((key, Ailment::Takes(Duration::from_millis(state.rng.u64(..8000))))),
+                2 => state.ailments.push((topic, Ailment::Fails(Blame::Topic))),
+                3 => state.ailments.push((topic, Ailment::Fails(Blame::Key))),
+                4 => [&mut state.requests, &mut state.ever_requested]
+                    .into_iter()
+                    .for_each(|it| _ = it.insert(id(record))),
+                _ => state.ailments.truncate(state.rng.usize(..2)),
+            }
+            Duration::from_millis(state.rng.u64(..3000))
+        };
+        tokio::time::sleep(pause).await;
     }
 }
 
@@ -118,12 +158,15 @@ impl Drop for Seed {
 /// Runs under faults and crashes, and then without them to the end.
 async fn survive(world: &World, profile: SinkProfile, seed: u64) {
     world.state().fault_rate = (seed % 4 * 10) as u8;
+    let has_weather = !seed.is_multiple_of(3);
     for _ in 0..12 {
-        let crash = Duration::from_millis(world.state().rng.u64(..2500));
+        let crash =
+            Duration::from_millis(world.state().rng.u64(..if has_weather { 9000 } else { 2500 }));
         tokio::select! {
             biased;
             _ = run(world, profile, true) => {}
             () = operator(world) => {}
+            () = weather(world), if has_weather => {}
             () = tokio::time::sleep(crash) => {}
         }
     }
@@ -131,7 +174,9 @@ async fn survive(world: &World, profile: SinkProfile, seed: u64) {
         let state = &mut *world.state();
         state.fault_rate = 0;
         state.poison.clear();
-        state.store.values_mut().for_each(|(_, reason)| *reason = None);
+        state.ailments.clear();
+        state.requests.clear();
+        state.store.values_mut().for_each(|row| row.reason = None);
     }
     assert_eq!(run(world, profile, true).await, Ok(Ending::Finished));
 }
@@ -167,10 +212,10 @@ async fn poison_holds_back_its_own_key_and_nothing_else() {
         let mut blocked = Vec::new();
         for record in state.logs.iter().flat_map(|log| &log.records) {
             let is_poison = id(record).ends_with('!');
-            blocked.extend(record.key.clone().filter(|_| is_poison));
-            let waits = is_poison || record.key.as_ref().is_some_and(|key| blocked.contains(key));
+            blocked.extend(OrderKey::of(record).filter(|_| is_poison));
+            let waits = is_poison || OrderKey::of(record).is_some_and(|key| blocked.contains(&key));
             assert_eq!(state.delivered.contains(record), !waits);
-            assert_eq!(state.store.values().any(|(parked, _)| parked == record), waits);
+            assert_eq!(state.store.values().any(|row| row.record == *record), waits);
         }
     }
 }

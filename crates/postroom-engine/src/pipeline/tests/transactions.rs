@@ -30,20 +30,22 @@ impl TransactionalSink {
         if state.fails() {
             return answer_all(Answer::TryAgain(Error::outage("aborted")));
         }
+        // As Kafka's does, it commits the records of the other topics.
+        let refusals = Vec::from_iter(records.iter().map(|record| state.refusal(record)));
         let is_unknown = state.fails() && state.fails() && !records.is_empty();
         if !is_unknown || state.rng.bool() {
             let CheckpointCommit { mut checkpoint, fingerprints, replaces_earlier } =
                 commit.unwrap();
-            checkpoint.fingerprints.extend(fingerprints);
+            let taken = || (0..records.len()).filter(|index| refusals[*index].is_none());
+            checkpoint.fingerprints.extend(taken().map(|index| fingerprints[index]));
             state.checkpoints.retain(|_, _| !replaces_earlier);
             state.checkpoints.insert(self.run, checkpoint);
-            state.delivered.extend(records.iter().map(|record| (**record).clone()));
+            state.delivered.extend(taken().map(|index| (*records[index]).clone()));
         }
-        answer_all(if is_unknown {
-            Answer::Fatal(Error::outage("unknown"))
-        } else {
-            Answer::Durable
-        })
+        if is_unknown {
+            return answer_all(Answer::Fatal(Error::outage("unknown")));
+        }
+        refusals.into_iter().map(|refusal| refusal.unwrap_or(Answer::Durable)).collect()
     }
 }
 

@@ -1,15 +1,14 @@
-//! A simulated source, sink and parked store, which fail by a seeded script and check the pipeline's
-//! side of each contract as they go.
+//! What the simulated source, sink and parked store share, and the source itself. They fail by a
+//! seeded script, and check the pipeline's side of each contract as they go.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use postroom_model::Record;
 
+use super::store::StoredRow;
 use crate::pipeline::*;
 use crate::{Error, Result};
 
@@ -21,10 +20,35 @@ pub(super) const MAX_BATCH_RECORDS: usize = 6;
 pub(super) struct Log {
     pub(super) records: Vec<Record>,
     read: usize,
-    settled: usize,
+    pub(super) settled: usize,
     /// How far earlier streams have read.
     furthest_before: usize,
     stream: StreamId,
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Patient {
+    Key(String),
+    Topic(String),
+    All,
+}
+
+impl Patient {
+    pub(super) fn has(&self, record: &Record) -> bool {
+        match self {
+            Self::Key(key) => record.key.as_deref() == Some(key.as_bytes()),
+            Self::Topic(topic) => *record.topic == **topic,
+            Self::All => true,
+        }
+    }
+}
+
+/// What the sink does with each of a patient's records, until it is cured.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Ailment {
+    Fails(Blame),
+    Declines,
+    Takes(Duration),
 }
 
 pub(super) struct State {
@@ -35,7 +59,12 @@ pub(super) struct State {
     pub(super) revokes: bool,
     pub(super) poison: HashSet<String>,
     pub(super) delivered: Vec<Record>,
-    pub(super) store: BTreeMap<ParkedId, (Record, Option<String>)>,
+    pub(super) ailments: Vec<(Patient, Ailment)>,
+    pub(super) store: BTreeMap<ParkedId, StoredRow>,
+    pub(super) records_stored: usize,
+    pub(super) requests: HashSet<String>,
+    pub(super) ever_requested: HashSet<String>,
+    pub(super) window_bytes: usize,
     pub(super) most_unsettled: usize,
     pub(super) most_shipments: usize,
     /// Of each run with a transactional sink.
@@ -55,6 +84,23 @@ impl State {
         self.rng.u8(..100) < self.fault_rate
     }
 
+    fn ailments_of(&self, record: &Record) -> impl Iterator<Item = Ailment> {
+        self.ailments.iter().filter(|(patient, _)| patient.has(record)).map(|(_, ailment)| *ailment)
+    }
+
+    pub(super) fn refusal(&self, record: &Record) -> Option<Answer> {
+        self.ailments_of(record).find_map(|ailment| match ailment {
+            Ailment::Fails(blame) => Some(Answer::Failed(blame, Error::outage("ailing"))),
+            Ailment::Declines => Some(Answer::Declined("declined".to_owned())),
+            Ailment::Takes(_) => None,
+        })
+    }
+
+    pub(super) fn slowness(&self, record: &Record) -> Option<Duration> {
+        self.ailments_of(record)
+            .find_map(|it| if let Ailment::Takes(time) = it { Some(time) } else { None })
+    }
+
     pub(super) fn draw(&mut self) -> i64 {
         self.numbers_drawn += 1;
         self.numbers_drawn
@@ -68,7 +114,7 @@ impl State {
     }
 
     fn is_safe(&self, record: &Record) -> bool {
-        self.delivered.contains(record) || self.store.values().any(|(parked, _)| parked == record)
+        self.delivered.contains(record) || self.store.values().any(|row| row.record == *record)
     }
 }
 
@@ -81,7 +127,12 @@ impl World {
             revokes: true,
             poison: HashSet::new(),
             delivered: Vec::new(),
+            ailments: Vec::new(),
             store: BTreeMap::new(),
+            records_stored: 0,
+            requests: HashSet::new(),
+            ever_requested: HashSet::new(),
+            window_bytes: WINDOW_BYTES,
             most_unsettled: 0,
             most_shipments: 0,
             checkpoints: BTreeMap::new(),
@@ -105,7 +156,7 @@ impl World {
     }
 
     /// A database call, whose answer may be lost after it took effect.
-    async fn call<T>(&self, effect: impl FnOnce(&mut State) -> T) -> Result<T> {
+    pub(super) async fn call<T>(&self, effect: impl FnOnce(&mut State) -> T) -> Result<T> {
         self.dawdle(8).await;
         let result = effect(&mut self.state());
         self.dawdle(8).await;
@@ -168,141 +219,5 @@ impl Source for World {
                 return stream;
             }
         }
-    }
-}
-
-#[async_trait]
-impl ParkedStore for World {
-    async fn blocked_keys(&self) -> Result<Vec<OrderKey>> {
-        self.call(|state| state.store.values().filter_map(|(r, _)| OrderKey::of(r)).collect()).await
-    }
-
-    async fn latest_fingerprints(&self) -> Result<Vec<Fingerprint>> {
-        self.call(|state| state.store.values().map(|(r, _)| Fingerprint::of(r)).collect()).await
-    }
-
-    async fn park(&self, records: Vec<Parking>) -> Result<()> {
-        self.call(|state| {
-            for Parking { record, reason, place, .. } in records {
-                assert!(reason.is_none() || id(&record).ends_with('!'), "blamed a neighbour");
-                if place.is_some() || state.store.values().all(|(parked, _)| *parked != *record) {
-                    let place = place.unwrap_or_else(|| ParkedId(state.draw()));
-                    state.store.insert(place, (Record::clone(&record), reason));
-                }
-            }
-        })
-        .await
-    }
-
-    async fn free_records(&self) -> Result<Vec<(ParkedId, Record)>> {
-        self.call(|state| {
-            let mut held = HashSet::new();
-            let free = state.store.iter().filter(|(_, (record, reason))| {
-                let key = OrderKey::of(record);
-                held.extend(key.clone().filter(|_| reason.is_some()));
-                reason.is_none() && key.is_none_or(|key| !held.contains(&key))
-            });
-            free.take(3).map(|(place, (record, _))| (*place, record.clone())).collect()
-        })
-        .await
-    }
-
-    async fn remove(
-        &self,
-        delivered: Vec<ParkedId>,
-        mut keys: Vec<OrderKey>,
-    ) -> Result<Vec<OrderKey>> {
-        self.call(|state| {
-            for place in delivered {
-                assert!(state.delivered.contains(&state.store.remove(&place).unwrap().0));
-            }
-            keys.retain(|key| {
-                state.store.values().any(|(r, _)| OrderKey::of(r).as_ref() == Some(key))
-            });
-            keys
-        })
-        .await
-    }
-}
-
-/// Answers late and out of order, and fails a poison record's whole shipment.
-pub(super) struct ScriptedSink {
-    world: World,
-    profile: SinkProfile,
-    failed_in_round: HashMap<OrderKey, u64>,
-    shipments: Arc<()>,
-}
-
-impl ScriptedSink {
-    pub(super) fn new(world: &World, profile: SinkProfile) -> Self {
-        Self {
-            world: world.clone(),
-            profile,
-            failed_in_round: HashMap::new(),
-            shipments: Arc::new(()),
-        }
-    }
-
-    fn attempt(state: &mut State, record: &Record, has_poison: bool) -> Answer {
-        if has_poison {
-            return Answer::Rejected("poison".to_owned());
-        }
-        let failed = state.fails();
-        // A failure may be only the loss of an acknowledgement.
-        if !failed || state.rng.bool() {
-            state.delivered.push(record.clone());
-        }
-        if failed { Answer::TryAgain(Error::outage("scripted")) } else { Answer::Durable }
-    }
-}
-
-impl Sink for ScriptedSink {
-    fn profile(&self) -> SinkProfile {
-        self.profile
-    }
-
-    fn send(
-        &mut self,
-        Shipment { round, records, .. }: Shipment,
-    ) -> BoxFuture<'static, Vec<Answer>> {
-        let (world, shipment) = (self.world.clone(), self.shipments.clone());
-        let state = &mut *self.world.state();
-        state.most_shipments = state.most_shipments.max(Arc::strong_count(&shipment) - 1);
-        assert!((1..=self.profile.max_records_per_shipment).contains(&records.len()));
-        let has_poison = records.iter().any(|record| state.poison.contains(&id(record)));
-
-        if self.profile.ordering == Ordering::OnePerKey {
-            let late = async move {
-                world.dawdle(30).await;
-                let state = &mut *world.state();
-                let backwards = records.iter().rev().map(|r| Self::attempt(state, r, has_poison));
-                let mut answers: Vec<_> = backwards.collect();
-                answers.reverse();
-                // An answer that goes missing must not count as success.
-                if state.fails() {
-                    answers.pop();
-                }
-                drop(shipment);
-                answers
-            };
-            return late.boxed();
-        }
-        let mut attempt_in_order = |record: &Arc<Record>| {
-            let key = OrderKey::of(record);
-            if key.as_ref().is_some_and(|key| self.failed_in_round.get(key) == Some(&round)) {
-                return Answer::NotAttempted;
-            }
-            let answer = Self::attempt(state, record, has_poison);
-            self.failed_in_round
-                .extend(key.filter(|_| answer != Answer::Durable).map(|key| (key, round)));
-            answer
-        };
-        let answers = records.iter().map(&mut attempt_in_order).collect();
-        async move {
-            world.dawdle(30).await;
-            drop(shipment);
-            answers
-        }
-        .boxed()
     }
 }

@@ -30,7 +30,7 @@ use super::remote::tls::{self, Tls};
 use super::remote::with_causes;
 use crate::base::threads::lock;
 use crate::contract::Destination;
-use crate::pipeline::Answer;
+use crate::pipeline::{Answer, Blame};
 use crate::spec::DestinationSpec;
 use crate::{Error, Finding, Result};
 
@@ -221,7 +221,7 @@ impl Broker for Amqp {
                         return Err(error);
                     }
                     for index in batch {
-                        answers[index].get_or_insert(Answer::TryAgain(error.clone()));
+                        answers[index].get_or_insert(Answer::Failed(Blame::Topic, error.clone()));
                     }
                 }
             }

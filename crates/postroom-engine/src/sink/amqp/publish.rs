@@ -15,7 +15,7 @@ use postroom_model::Record;
 
 use super::message;
 use crate::Error;
-use crate::pipeline::Answer;
+use crate::pipeline::{Answer, Blame};
 
 pub(super) struct Publisher<'a> {
     pub(super) channel: &'a Channel,
@@ -60,8 +60,8 @@ impl Publisher<'_> {
         for ((index, likeness), is_taken) in sent.into_iter().zip(verdicts) {
             answers[index] = Some(match (returned.contains(&likeness), is_taken) {
                 (false, true) => Answer::Durable,
-                (true, _) => Answer::TryAgain(self.unroutable(likeness.0.as_str())),
-                (false, false) => Answer::TryAgain(refused(likeness.0.as_str())),
+                (true, _) => Answer::Failed(Blame::Topic, self.unroutable(likeness.0.as_str())),
+                (false, false) => Answer::Failed(Blame::Topic, refused(likeness.0.as_str())),
             });
         }
         Ok(())

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::effect::{Event, Failure};
 use super::transaction::Work;
 use crate::base::event_id;
-use crate::pipeline::{Answer, OrderKey};
+use crate::pipeline::{Answer, Blame, OrderKey};
 use crate::sql::{Database, Driver};
 use crate::store::{Writer, Writers};
 use crate::{Error, Result};
@@ -68,6 +68,7 @@ struct Item {
 struct Failures {
     count: u32,
     not_before: Instant,
+    error: Error,
 }
 
 pub(super) struct Worker<DB: Driver> {
@@ -157,10 +158,11 @@ impl<DB: Driver> Worker<DB> {
             } else if (error.is_outage() || error.is_setup()) && (at.is_none() || batch.len() == 1)
             {
                 // A timeout or a policy may strike only some events, which must not stall the others.
-                answers[first.index] = Answer::TryAgain(error.context("the inbox's database"));
                 self.stopped_keys.extend(first.key.clone());
                 stalled_keys += 1;
                 self.is_halted = at.is_none() || stalled_keys >= MOST_STALLED_KEYS;
+                let blame = if self.is_halted { Blame::Sink } else { Blame::Key };
+                answers[first.index] = Answer::Failed(blame, error.context("the inbox's database"));
             } else if batch.len() > 1 {
                 (next, narrowed) = (first.index, Some(at.unwrap_or(batch.len() / 2).max(1)));
             } else {
@@ -208,9 +210,10 @@ impl<DB: Driver> Worker<DB> {
                         batch.push(Item { index, key, size_bytes: record.size_bytes(), event })
                     }
                     event => {
-                        if event.is_none() {
-                            answers[index] = Answer::Rejected(NO_ID.to_owned());
-                        }
+                        answers[index] = match event.and_then(|it| self.failures.get(&it.claim)) {
+                            Some(failures) => Answer::Failed(Blame::Key, failures.error.clone()),
+                            None => Answer::Rejected(NO_ID.to_owned()),
+                        };
                         self.stopped_keys.extend(key);
                     }
                 }
@@ -251,16 +254,18 @@ impl<DB: Driver> Worker<DB> {
         }
         let (id, now) = (event.claim.clone(), Instant::now());
         let count = self.failures.remove(&id).map_or(1, |failures| failures.count + 1);
+        let reason = error.message().to_owned();
+        let error =
+            error.context(format_args!("event {:.80}", event.received.id())).worth_waiting();
         if count < self.shared.attempts {
             let delay =
                 FIRST_RETRY.saturating_mul(2u32.saturating_pow(count - 1)).min(LONGEST_RETRY);
-            self.failures.insert(id, Failures { count, not_before: now + delay });
+            self.failures
+                .insert(id, Failures { count, not_before: now + delay, error: error.clone() });
         }
         match count + 1 < self.shared.attempts {
-            true => Answer::TryAgain(
-                error.context(format_args!("event {:.80}", event.received.id())).worth_waiting(),
-            ),
-            false => Answer::Rejected(error.message().to_owned()),
+            true => Answer::Failed(Blame::Key, error),
+            false => Answer::Rejected(reason),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What librdkafka reports of each record.
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
@@ -13,7 +14,7 @@ use tokio::sync::oneshot;
 use crate::Error;
 use crate::base::threads::lock;
 use crate::client::kafka::Health;
-use crate::pipeline::Answer;
+use crate::pipeline::{Answer, Blame};
 
 /// Gathers the answers to one shipment, and passes them on when the last ticket is gone.
 pub(super) struct Tally {
@@ -68,11 +69,14 @@ pub(super) struct Reporter {
     pub(super) is_broken: AtomicBool,
     /// A broker found a batch too large.
     pub(super) saw_oversize: AtomicBool,
+    /// Topics that have refused a record's timestamp, as one does that an outage has made too old.
+    pub(super) strict_topics: Mutex<HashSet<String>>,
 }
 
 impl Reporter {
     pub(super) fn new(health: Arc<Health>) -> Self {
-        Self { health, is_broken: AtomicBool::new(false), saw_oversize: AtomicBool::new(false) }
+        let (is_broken, saw_oversize, strict_topics) = Default::default();
+        Self { health, is_broken, saw_oversize, strict_topics }
     }
 }
 
@@ -98,6 +102,9 @@ impl ProducerContext for Reporter {
                 let is_oversize =
                     matches!(code, Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge));
                 self.saw_oversize.fetch_or(is_oversize, SeqCst);
+                if code == Some(Code::InvalidTimestamp) {
+                    lock(&self.strict_topics).insert(message.topic().to_owned());
+                }
                 judge(error, message.topic())
             }
         };
@@ -109,18 +116,21 @@ impl ProducerContext for Reporter {
 pub(super) fn judge(error: &KafkaError, topic: &str) -> Answer {
     let code = error.rdkafka_error_code().unwrap_or(Code::Unknown);
     let message = format!("Kafka did not take a record for topic {topic:?}: {code}");
+    let forbidden =
+        |message| Error::failed(message).with_fix("allow this user to write to the topic");
     match code {
         Code::MessageSizeTooLarge
         | Code::MessageBatchTooLarge
         | Code::InvalidRecord
-        | Code::InvalidTimestamp
         | Code::InvalidTopic
         | Code::InvalidArgument => Answer::Rejected(message),
         // The producer gave these up because another record had failed.
         Code::PurgeQueue | Code::PurgeInflight | Code::Fatal => Answer::NotAttempted,
-        Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed => Answer::TryAgain(
-            Error::failed(message).with_fix("allow this user to write to the topic"),
-        ),
+        Code::TopicAuthorizationFailed => Answer::Failed(Blame::Topic, forbidden(message)),
+        Code::ClusterAuthorizationFailed => Answer::TryAgain(forbidden(message)),
+        Code::UnknownTopicOrPartition | Code::UnknownTopic | Code::UnknownPartition => {
+            Answer::Failed(Blame::Topic, Error::outage(message))
+        }
         _ => Answer::TryAgain(Error::outage(message)),
     }
 }

@@ -17,7 +17,7 @@ use super::checkpoints::MAX_CHECKPOINT_BYTES;
 use super::client::Reporter;
 use super::settings::Settings;
 use crate::client::kafka::{Health, REQUEST_TIME_LIMIT, explain_config};
-use crate::pipeline::Answer;
+use crate::pipeline::{Answer, Blame};
 use crate::{Error, Result};
 
 /// Partitions can be added, and limits changed, while a route runs.
@@ -106,7 +106,10 @@ impl Topics {
         if self.known.len() >= MAX_TOPICS_REMEMBERED {
             self.known.clear();
         }
-        let facts = self.look_up(producer, name).map_err(Answer::TryAgain);
+        let facts = self.look_up(producer, name).map_err(|error| {
+            let is_cluster_out = error.is_outage() || producer.context().health.trouble().is_some();
+            Answer::Failed(if is_cluster_out { Blame::Sink } else { Blame::Topic }, error)
+        });
         let verdict = judge(&facts);
         self.known.insert(name.clone(), (Instant::now(), facts));
         verdict
@@ -187,7 +190,7 @@ impl Topics {
         let partitions = found.ok_or_else(|| {
             Error::failed(format!("Kafka topic {name:?} does not exist")).with_fix(
                 "create it, or pass --create-topics with the number of partitions; until then \
-                 its events wait, and the route stalls once its memory is full",
+                 its events wait",
             )
         })?;
         self.settings.partition_counts.note(name, partitions);

@@ -139,7 +139,7 @@ fn is_failure(answer: &Answer) -> bool {
 
 fn unwritable(answers: &[Answer], checkpoint_topic: &CheckpointTopic) -> Error {
     match answers.iter().find(|answer| is_failure(answer)) {
-        Some(Answer::TryAgain(error)) => error.clone(),
+        Some(Answer::TryAgain(error) | Answer::Failed(_, error)) => error.clone(),
         Some(Answer::Rejected(reason)) => Error::failed(reason).with_fix(format!(
             "set max.message.bytes of topic {:?} to 2097152 or more",
             checkpoint_topic.topic

@@ -18,6 +18,7 @@ use super::client::{Reporter, Tally, Ticket, judge};
 use super::partition;
 use super::settings::Settings;
 use super::topics::Topics;
+use crate::base::threads::lock;
 use crate::client::kafka::{Health, explain_config};
 use crate::pipeline::{Answer, OrderKey, Ordering, Shipment};
 use crate::{Error, Result};
@@ -143,7 +144,10 @@ impl Worker {
                 self.batch_bytes = (self.batch_bytes / 2).max(SMALLEST_BATCH_BYTES);
             }
             let config = self.settings.producer_config(self.batch_bytes);
-            self.producer = new_producer(&config, &self.health).map_err(Answer::Fatal)?;
+            let producer = new_producer(&config, &self.health).map_err(Answer::Fatal)?;
+            lock(&producer.context().strict_topics)
+                .clone_from(&lock(&self.reporter().strict_topics));
+            self.producer = producer;
             self.introduced.clear();
             self.topics.forget();
         }
@@ -250,7 +254,9 @@ impl Worker {
         message.key = record.key.as_deref();
         message.payload = record.value.as_deref();
         message.partition = record.partition;
-        message.timestamp = record.timestamp_ms;
+        // With none, the producer gives it the present time.
+        let is_strict = lock(&self.reporter().strict_topics).contains(&*record.topic);
+        message.timestamp = record.timestamp_ms.filter(|_| !is_strict);
         let empty = OwnedHeaders::new_with_capacity(record.headers.len());
         message.headers = Some(record.headers.iter().fold(empty, |headers, header| {
             headers.insert(Header { key: &header.name, value: header.value.as_deref() })

@@ -29,7 +29,7 @@ use super::remote::options::SinkOptions;
 use super::remote::tls::{self, Tls};
 use super::remote::with_causes;
 use crate::contract::Destination;
-use crate::pipeline::Answer;
+use crate::pipeline::{Answer, Blame};
 use crate::spec::DestinationSpec;
 use crate::{Error, Finding, Result};
 
@@ -209,7 +209,7 @@ async fn request(client: &Client, record: &Record, id_suffix: &str) -> Result<Pu
             )));
         }
         Err(error) if error.kind() == RequestErrorKind::NoResponders => {
-            return Err(Answer::TryAgain(no_stream(topic)));
+            return Err(Answer::Failed(Blame::Topic, no_stream(topic)));
         }
         Err(error) => return Err(Answer::TryAgain(Error::outage(format!("NATS failed: {error}")))),
     };
@@ -230,9 +230,13 @@ async fn request(client: &Client, record: &Record, id_suffix: &str) -> Result<Pu
                 )));
             }
             let problem = format!("NATS did not take a record for subject {topic:?}: {error}");
-            Answer::TryAgain(Error::outage(problem).with_fix("check the stream and its limits"))
+            Answer::Failed(
+                Blame::Topic,
+                Error::outage(problem).with_fix("check the stream and its limits"),
+            )
         }
-        Err(_) => Answer::TryAgain(
+        Err(_) => Answer::Failed(
+            Blame::Topic,
             Error::failed(format!("something other than a stream answers on subject {topic:?}"))
                 .with_fix("choose subjects on which no service replies"),
         ),
@@ -255,7 +259,7 @@ fn note_refusal(
     let mut count = 0;
     for (record, answer) in records.iter().zip(answers) {
         if answer.is_none() && subject == format!("{:?}", record.topic) {
-            *answer = Some(Answer::TryAgain(error.clone()));
+            *answer = Some(Answer::Failed(Blame::Topic, error.clone()));
             count += 1;
         }
     }

@@ -28,7 +28,7 @@ use super::remote::tls::{self, Tls};
 use super::remote::{text, with_causes};
 use crate::base::threads::lock;
 use crate::contract::{Destination, DestinationTraits, Opened};
-use crate::pipeline::{Answer, Ordering, Shipment, Sink, SinkProfile};
+use crate::pipeline::{Answer, Blame, Ordering, Shipment, Sink, SinkProfile};
 use crate::spec::DestinationSpec;
 use crate::{Error, Finding, Result, Severity};
 
@@ -173,12 +173,18 @@ struct Sender {
 
 impl Sender {
     async fn deliver(&self, record: &Record) -> Answer {
+        if let Some(cause) = self.pause.of_key(record) {
+            return Answer::Failed(Blame::Key, cause);
+        }
         self.pause.end().await;
         if !lock(&self.throttle).allows_request() {
             return Answer::NotAttempted;
         }
         let answer = self.post(record).await;
-        lock(&self.throttle).note(matches!(answer, Answer::TryAgain(_)));
+        if answer == Answer::Durable {
+            self.pause.forget_key(record);
+        }
+        lock(&self.throttle).note(!matches!(answer, Answer::Durable | Answer::Rejected(_)));
         answer
     }
 
@@ -193,7 +199,11 @@ impl Sender {
         // Some servers want a length even for an empty body.
         let response = match request.header(CONTENT_LENGTH, body.len()).body(body).send().await {
             Ok(response) => response,
-            Err(error) => return Answer::TryAgain(settings.unreachable(error)),
+            Err(error) if error.is_connect() => {
+                return Answer::TryAgain(settings.unreachable(error));
+            }
+            // The event may be what made the receiver hang, or hang up.
+            Err(error) => return Answer::Failed(Blame::Key, settings.unreachable(error)),
         };
         let (status, retry_after) =
             (response.status(), response.headers().get(RETRY_AFTER).cloned());
@@ -202,16 +212,16 @@ impl Sender {
             200..=299 => Answer::Durable,
             400 | 413 | 415 | 422 | 431 => {
                 let body = text::shown(&String::from_utf8_lossy(&body));
-                Answer::Rejected(format!("the webhook answered {status}: {body}"))
+                Answer::Declined(format!("the webhook answered {status}: {body}"))
             }
             _ => {
                 let error = settings.explain(status);
                 if let Some(retry_after) =
                     retry_after.as_ref().and_then(|value| value.to_str().ok())
                 {
-                    self.pause.extend(retry_after, &error);
+                    self.pause.extend(record, retry_after, &error);
                 }
-                Answer::TryAgain(error)
+                Answer::Failed(Blame::Key, error)
             }
         }
     }

@@ -87,9 +87,34 @@ pub(super) trait StoreDialect: Sync {
         ""
     }
 
-    /// Has a common table expression worked out once.
-    fn materialized(&self) -> &'static str {
+    /// Goes before queries that must walk an index, whatever the planner's statistics say.
+    fn in_index_order(&self) -> &'static str {
         ""
+    }
+
+    /// Goes after a table's name, for the same purpose.
+    fn use_index(&self, _name: &str) -> String {
+        String::new()
+    }
+
+    /// An equality that leaves its column a part of the order, so that no other index can give that.
+    fn is_in_range(&self, column: &str, value: &str) -> String {
+        format!("{column} = {value}")
+    }
+
+    /// The lowest `n` of each `key_hash` of a route, as `head`, at one step of the index for each.
+    fn first_of_each_key(&self, parked: &str, route: &str) -> String {
+        let first_after = |hash: &str| {
+            format!(
+                "SELECT n FROM {parked} WHERE route = {route} AND key_hash > {hash} ORDER BY key_hash, n LIMIT 1"
+            )
+        };
+        format!(
+            "WITH RECURSIVE firsts(head) AS (SELECT ({}) UNION ALL SELECT ({}) FROM firsts WHERE head IS NOT NULL)
+             SELECT head FROM firsts",
+            first_after("''"),
+            first_after(&format!("(SELECT key_hash FROM {parked} WHERE n = firsts.head)")),
+        )
     }
 
     fn rfc_3339(&self, column: &str) -> String;

@@ -102,6 +102,18 @@ impl StoreDialect for MySql {
         format!("{free} ORDER BY lane LIMIT {count}")
     }
 
+    fn use_index(&self, name: &str) -> String {
+        format!("FORCE INDEX ({name})")
+    }
+
+    /// The server skips through the index by itself, and limits how far a query may recurse.
+    fn first_of_each_key(&self, parked: &str, route: &str) -> String {
+        format!(
+            "SELECT min(n) AS head FROM {parked} FORCE INDEX (by_key)
+             WHERE route = {route} AND key_hash > '' GROUP BY route, key_hash"
+        )
+    }
+
     fn rfc_3339(&self, column: &str) -> String {
         format!("date_format({column}, '%Y-%m-%dT%H:%i:%sZ')")
     }

@@ -266,9 +266,13 @@ impl StoreDialect for Postgres {
         "ON CONFLICT (name) DO NOTHING"
     }
 
-    /// Or the planner, misled by statistics, might work it out again for each row.
-    fn materialized(&self) -> &'static str {
-        "MATERIALIZED"
+    fn in_index_order(&self) -> &'static str {
+        "SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = off; SET LOCAL enable_hashjoin = off;
+         SET LOCAL enable_mergejoin = off; SET LOCAL jit = off;"
+    }
+
+    fn is_in_range(&self, column: &str, value: &str) -> String {
+        format!("{column} >= {value} AND {column} <= {value}")
     }
 
     fn rfc_3339(&self, column: &str) -> String {

@@ -7,8 +7,8 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 
-use super::pipeline::RECORD_COLUMNS;
-use super::{ParkedTable, list_sql};
+use super::reading::RECORD_COLUMNS;
+use super::{ParkedTable, TOPIC_CHAIN, list_sql};
 use crate::base::record_json;
 use crate::sql::Fields;
 use crate::sql::search::{EventState, ParkedRow, spellings};
@@ -258,9 +258,9 @@ impl ParkedTable {
         })
     }
 
-    /// `FROM` and `WHERE`.
+    /// `FROM` and `WHERE`. Deferred events are left out.
     pub(super) fn selected_sql(&self, selection: &Selection) -> Result<String> {
-        Ok(format!("{} AND ({})", self.own_sql(), self.condition_sql(selection)?))
+        Ok(format!("{} AND {} AND ({})", self.own_sql(), self.is_parked_sql(), self.condition_sql(selection)?))
     }
 
     pub(super) fn parked_at_sql(&self) -> String {
@@ -272,7 +272,9 @@ impl ParkedTable {
         let mut hashes = BTreeSet::new();
         for row in rows {
             if !row.is_true("is_rejected")? {
-                hashes.extend(row.optional_text("key_hash")?.map(|hash| self.db.literal(hash)));
+                // Nothing waits behind a rejected event in a topic's chain.
+                let hash = row.optional_text("key_hash")?.filter(|hash| !hash.starts_with(TOPIC_CHAIN));
+                hashes.extend(hash.map(|hash| self.db.literal(hash)));
             }
         }
         if hashes.is_empty() {

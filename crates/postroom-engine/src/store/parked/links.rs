@@ -107,8 +107,11 @@ impl ParkedTable {
             self.tables.are_with_own_table() && self.tables.has_part(PARKED, "source_row_id");
         can_tell.then(|| {
             format!(
-                "(SELECT 1 {} AND source_row = {handle} AND source_row_id IN ({}) LIMIT 1) IS NOT NULL",
-                self.own_sql(),
+                // The CASE keeps a planner from the index that begins with the route.
+                "(SELECT 1 FROM {} WHERE source_row = {handle} AND CASE WHEN route = {} THEN 1 END = 1
+                  AND source_row_id IN ({}) LIMIT 1) IS NOT NULL",
+                self.table,
+                self.route,
                 row_ids.join(", ")
             )
         })
@@ -116,6 +119,12 @@ impl ParkedTable {
 
     pub(crate) async fn links(&self) -> Result<Vec<RowLink>> {
         if self.exists() { self.links_where("1 = 1").await } else { Ok(Vec::new()) }
+    }
+
+    pub(crate) async fn links_among(&self, handles: &[impl AsRef<str>]) -> Result<Vec<RowLink>> {
+        let handles =
+            super::list_sql(handles.iter().map(|handle| self.db.literal(handle.as_ref())));
+        self.links_where(&format!("source_row IN ({handles})")).await
     }
 
     async fn links_where(&self, condition: &str) -> Result<Vec<RowLink>> {

@@ -1,8 +1,9 @@
-//! Parked events, as a table.
+//! Parked and deferred events, as a table.
 //!
 //! A row holds the whole record, so it can be sent whatever has become of the source. Only a payload
 //! that is too large to load is left where it is, in the row that `outbox_row` names. Keys are matched
-//! by a hash, because an index can't hold a key of any length.
+//! by a hash, because an index can't hold a key of any length. `key_hash` names the row's [`Chain`], a
+//! `reason` makes it parked, and `deferred_by` says which relay tries it again by itself.
 //!
 //! # Why losing this table loses no event that has a row
 //!
@@ -11,12 +12,17 @@
 //! event removed afterwards, so a crash in between costs a repeat.
 
 mod admin;
+mod chains;
 mod dropping;
 mod links;
 mod pipeline;
+mod reading;
 mod search;
+mod source_rows;
+mod stuck;
+mod writing;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -27,11 +33,15 @@ pub use self::admin::{
 };
 pub use self::dropping::Dropped;
 pub(crate) use self::links::Unlinked;
+pub(crate) use self::stuck::Deferred;
 use super::StateTables;
 use super::schema::PARKED;
 use crate::Result;
-use crate::pipeline::{Entry, OrderKey, RowRef};
+use crate::pipeline::{Chain, Entry, OrderKey, RowRef};
 use crate::sql::Database;
+
+/// Begins the `key_hash` of a topic's chain.
+const TOPIC_CHAIN: &str = "topic/";
 
 /// A parked event's row in its source.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -52,6 +62,13 @@ pub(crate) trait SourceRows: Send + Sync {
 
     async fn load(&self, handle: &str) -> Result<Option<Entry>>;
 
+    /// What these rows hold now, by handle, if they are still to be sent. `None` if the table doesn't
+    /// say, because the route leaves its rows as they are.
+    async fn reload(&self, links: &[RowLink]) -> Result<Option<HashMap<String, Entry>>>;
+
+    /// Those of the rows that are no longer to be sent, if the table says.
+    async fn missing(&self, rows: Vec<RowRef>) -> Result<HashSet<RowRef>>;
+
     /// Their events were delivered or dropped.
     async fn settle(&self, links: Vec<RowLink>) -> Result<()>;
 
@@ -66,10 +83,12 @@ pub(crate) struct ParkedTable {
     tables: StateTables,
     db: Database,
     table: String,
+    key: String,
     /// The route's key, as a literal and as it is stored.
     route: String,
     stored_key: String,
-    lets_keys_pass: bool,
+    /// The name of the relay that defers events here.
+    relay: String,
     rows: Option<Arc<dyn SourceRows>>,
 }
 
@@ -79,9 +98,10 @@ impl StateTables {
             tables: self.clone(),
             db: self.db.clone(),
             table: self.quoted(PARKED),
+            key: key.to_owned(),
             route: self.key_sql(key),
             stored_key: self.qualified(key),
-            lets_keys_pass: false,
+            relay: String::new(),
             rows: None,
         }
     }
@@ -92,8 +112,8 @@ impl ParkedTable {
         Self { rows, ..self }
     }
 
-    pub(crate) fn letting_keys_pass(self, lets_keys_pass: bool) -> Self {
-        Self { lets_keys_pass, ..self }
+    pub(crate) fn for_relay(self, name: &str) -> Self {
+        Self { relay: name.to_owned(), ..self }
     }
 
     fn exists(&self) -> bool {
@@ -118,6 +138,14 @@ impl ParkedTable {
 /// The NULL keeps an empty list legal.
 fn list_sql(items: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
     items.into_iter().fold("NULL".to_owned(), |list, item| list + &format!(", {item}"))
+}
+
+fn chain_hash(chain: &Chain) -> Option<String> {
+    match chain {
+        Chain::Key(key) => Some(key_hash(key)),
+        Chain::Topic(topic) => Some(format!("{TOPIC_CHAIN}{}", hash([topic.as_bytes()]))),
+        Chain::Loose => None,
+    }
 }
 
 fn key_hash(key: &OrderKey) -> String {
