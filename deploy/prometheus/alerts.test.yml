@@ -104,6 +104,20 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: postroom_stuck_events{route="orders"}
+        values: 0 1 1 0x6 1x10
+    alert_rule_test:
+      - { alertname: PostroomStuckEvents, eval_time: 9m }
+      - alertname: PostroomStuckEvents
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { route: orders, severity: ticket }
+            exp_annotations:
+              summary: Route orders has stuck events, which hold back their keys.
+              action: Run `postroom status`, which names them.
+
+  - interval: 1m
+    input_series:
       - series: postroom_inbox_age_seconds{route="kitchen"}
         values: 20x9 400x10
       - series: postroom_inbox_failing_events{route="kitchen"}

@@ -45,6 +45,14 @@ groups:
           summary: Route {{ $labels.route }} has parked events, which hold back their keys.
           action: See `postroom parked list`, then retry or drop them.
 
+      - alert: PostroomStuckEvents
+        expr: max by (route) (postroom_stuck_events) > 0
+        for: 5m
+        labels: { severity: ticket }
+        annotations:
+          summary: Route {{ $labels.route }} has stuck events, which hold back their keys.
+          action: Run `postroom status`, which names them.
+
       - alert: PostroomOldInboxEvent
         expr: max by (route) (postroom_inbox_age_seconds) > 300
         for: 1m

@@ -9,8 +9,8 @@ use clap::Args;
 use clap::builder::BoolishValueParser;
 use futures_util::future::join_all;
 use postroom_engine::cli::{
-    Backlog, Condition, InboxHealth, Inspector, Limits, Relays, Report, SlotHealth, StuckEvent, format_bytes,
-    format_seconds,
+    Backlog, Condition, InboxHealth, Inspector, Limits, Relays, Report, SlotHealth, StuckEvent,
+    format_bytes, format_seconds,
 };
 
 use crate::args::RouteArgs;

@@ -23,12 +23,8 @@ usage: cargo xtask TASK
   up            leave PostgreSQL and Kafka running until Ctrl-C
   bench [--events N] [--runs N] [--only PART] [--postroom PATH]
                 measure a release build, or PATH, against its baselines; the parts are
-<<<<<<< HEAD
-                sources, debezium, snapshot, delay, memory, writers, order, brokers, inbox and workers
-=======
                 sources, debezium, snapshot, delay, memory, writers, order, brokers,
-                isolation and inbox
->>>>>>> e6062b1 (Set a stuck key or topic aside, so that the others flow and settle)
+                isolation, inbox and workers
   chaos [--events N] [--faults N] [--seed N] [--three-brokers] [--postroom PATH]
                 break everything at random under a release build, or PATH, and count
   dist          build the release archive, in target/dist

@@ -1,5 +1,6 @@
 //! `/metrics`. The relay only adds to a few totals, and everything else is worked out at a scrape.
 
+use std::collections::HashSet;
 use std::fmt;
 
 use postroom_engine::State;
@@ -11,6 +12,8 @@ use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
 use prometheus_client::registry::Registry;
 
 use super::Board;
+
+const MAX_LABEL_CHARS: usize = 200;
 
 /// A name, its type, its help, and its value. What doesn't apply, or isn't known, is left out.
 type Metric<T> = (&'static str, MetricType, &'static str, fn(&T) -> Option<f64>);
@@ -49,6 +52,8 @@ const OF_THE_DATABASE: &[Metric<Report>] = &[
         |r| Some(r.parked.as_ref()?.rejected as f64)),
     ("postroom_waiting_events", Gauge, "Events that are parked behind a rejected one, or wait for their retry.",
         |r| Some(r.parked.as_ref()?.waiting as f64)),
+    ("postroom_stuck_events", Gauge, "Events that a relay keeps trying, counted up to 10.",
+        |r| (r.parked.is_some() || !r.stuck.is_empty()).then_some(r.stuck.len() as f64)),
     ("postroom_inbox_unprocessed_events", Gauge, "Stored events that no worker has finished, counted up to 100,000.",
         |r| Some(r.inbox.as_ref()?.unprocessed as f64)),
     ("postroom_inbox_age_seconds", Gauge, "Age of the oldest of those, or 0.",
@@ -100,6 +105,8 @@ impl Collector for Scrape {
         encode_each(&mut out, &OF_THE_RELAY, &relays)?;
         encode_each(&mut out, OF_THE_DATABASE, &reports)?;
 
+        encode_stuck_events(&mut out, &reports)?;
+
         let help = "1 for the state that `postroom status` would give, and 0 for the others.";
         let mut states = out.encode_descriptor("postroom_route_state", help, None, Gauge)?;
         for (route, report) in &reports {
@@ -123,6 +130,31 @@ impl Collector for Scrape {
         }
         Ok(())
     }
+}
+
+fn encode_stuck_events(
+    out: &mut DescriptorEncoder<'_>,
+    reports: &[(&str, &Report)],
+) -> fmt::Result {
+    let help = "Age of each of those events, with the sink's last answer.";
+    let mut ages = out.encode_descriptor("postroom_stuck_event_age_seconds", help, None, Gauge)?;
+    for (route, report) in reports {
+        let mut seen = HashSet::new();
+        for event in &report.stuck {
+            let label = |text: Option<&str>| format!("{:.MAX_LABEL_CHARS$}", text.unwrap_or_default());
+            let labels = [
+                ("route", (*route).to_owned()),
+                ("id", label(event.id.as_deref())),
+                ("topic", label(Some(&event.topic))),
+                ("key", label(event.key.as_deref())),
+                ("answer", label(event.answer.as_deref())),
+            ];
+            if seen.insert(labels.clone()) {
+                ages.encode_family(&labels)?.encode_gauge(&event.age_seconds)?;
+            }
+        }
+    }
+    Ok(())
 }
 
 fn encode_each<T>(

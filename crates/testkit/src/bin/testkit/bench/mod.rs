@@ -20,12 +20,7 @@ use testkit::{Database, Event, Ledger, Postgres, PostgresOptions, Record};
 
 use self::measure::measure;
 
-<<<<<<< HEAD
 const PARTS: &[&str] = &[
-    "sources", "debezium", "snapshot", "delay", "memory", "writers", "order", "brokers", "inbox",
-    "workers",
-=======
-const PARTS: [&str; 10] = [
     "sources",
     "debezium",
     "snapshot",
@@ -36,7 +31,7 @@ const PARTS: [&str; 10] = [
     "brokers",
     "isolation",
     "inbox",
->>>>>>> e6062b1 (Set a stuck key or topic aside, so that the others flow and settle)
+    "workers",
 ];
 pub(crate) const TOPIC: &str = "outbox.event.order";
 /// With metrics on, as a relay is deployed.
@@ -79,11 +74,8 @@ pub(crate) async fn run(options: &[&str]) -> Result<()> {
             "writers" => rival::neighbour(&bench, runs).await?,
             "order" => order::run(&bench, runs).await?,
             "brokers" => brokers::run(&bench, runs).await?,
-<<<<<<< HEAD
             "workers" => workers::run(&bench, runs).await?,
-=======
             "isolation" => isolation::run(&bench, runs).await?,
->>>>>>> e6062b1 (Set a stuck key or topic aside, so that the others flow and settle)
             _ => inbox::run(&bench, runs).await?,
         }
     }
