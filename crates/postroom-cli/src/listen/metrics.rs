@@ -141,7 +141,8 @@ fn encode_stuck_events(
     for (route, report) in reports {
         let mut seen = HashSet::new();
         for event in &report.stuck {
-            let label = |text: Option<&str>| format!("{:.MAX_LABEL_CHARS$}", text.unwrap_or_default());
+            let label =
+                |text: Option<&str>| format!("{:.MAX_LABEL_CHARS$}", text.unwrap_or_default());
             let labels = [
                 ("route", (*route).to_owned()),
                 ("id", label(event.id.as_deref())),

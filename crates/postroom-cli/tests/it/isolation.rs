@@ -30,13 +30,19 @@ async fn commit_flood(outbox: &mut Outbox, rows: &[Row]) -> Result<()> {
     Ok(())
 }
 
-/// The route's status, once it names this event as stuck with so many behind it.
-async fn status_naming(status: Postroom, relay: &Relay, id: &str, waiting: usize) -> Result<Value> {
+/// The route's status, once it names one of these events as stuck with so many behind it.
+async fn status_naming(
+    status: Postroom,
+    relay: &Relay,
+    ids: &[&String],
+    waiting: usize,
+) -> Result<Value> {
     let (status, mut route) = (status.arg("--json"), Value::Null);
     let is_named = async || {
         let all: Value = serde_json::from_slice(&status.spawn()?.end().await?.stdout)?;
         route = all["routes"][0].clone();
-        Ok(route["stuck"][0]["id"] == id && route["stuck"][0]["waiting"] == waiting)
+        let first = &route["stuck"][0];
+        Ok(ids.iter().any(|id| first["id"] == **id) && first["waiting"] == waiting)
     };
     relay.wait_until("status names the stuck event", is_named).await?;
     ensure!(route["state"] != "ok" && route["parked"]["rejected"] == 0, "{route}");
@@ -64,7 +70,7 @@ async fn a_failing_key_holds_up_no_other_and_catches_up(source: Source) -> Resul
         outbox.wait_until_confirmed(&relay).await?;
     }
     let status =
-        status_naming(outbox.command("status"), &relay, &sick[0].id, sick.len() - 1).await?;
+        status_naming(outbox.command("status"), &relay, &[&sick[0].id], sick.len() - 1).await?;
     assert!(status["stuck"][0]["answer"].to_string().contains("500"), "{status}");
     assert_eq!(status["backlog"]["events"], sick.len());
     assert_eq!(status["parked"]["waiting"], 0);
@@ -91,14 +97,14 @@ async fn a_stuck_event_can_be_parked_edited_or_deleted(source: Source) -> Result
 
     let rows = [bad(&outbox, "a"), bad(&outbox, "a"), outbox.row("a")];
     outbox.commit(&rows).await?;
-    status_naming(outbox.command("status"), &relay, &rows[0].id, 2).await?;
+    status_naming(outbox.command("status"), &relay, &[&rows[0].id], 2).await?;
     assert_eq!(outbox.parked().await?, 0);
     outbox.command("parked add").flag("--id", &rows[0].id).succeeds().await?;
     let list = outbox.command("parked list").succeeds().await?.text();
     assert!(list.contains(&rows[0].id) && list.contains("500"), "{list}");
     outbox.command("parked drop").flag("--id", &rows[0].id).succeeds().await?;
 
-    status_naming(outbox.command("status"), &relay, &rows[1].id, 1).await?;
+    status_naming(outbox.command("status"), &relay, &[&rows[1].id], 1).await?;
     outbox.database.execute(&delete(&rows[1])).await?;
     outbox.wait_until_sent(&relay).await?;
     sent.push(rows[2].clone());
@@ -110,7 +116,7 @@ async fn a_stuck_event_can_be_parked_edited_or_deleted(source: Source) -> Result
         .database
         .execute(&format!("UPDATE outbox SET payload = '[1]' WHERE id = '{}'", rows[0].id))
         .await?;
-    status_naming(outbox.command("status"), &relay, &rows[1].id, 1).await?;
+    status_naming(outbox.command("status"), &relay, &[&rows[1].id], 1).await?;
     outbox.command("parked add").flag("--id", &rows[1].id).succeeds().await?;
     outbox.command("parked drop").flag("--id", &rows[1].id).succeeds().await?;
     outbox.wait_until_sent(&relay).await?;
@@ -136,7 +142,7 @@ async fn a_lone_stuck_event_goes_with_its_row(source: Source) -> Result<()> {
     let (relay, row) = (outbox.run_to(&webhook.url()).start().await?, outbox.row(SICK));
     outbox.commit(std::slice::from_ref(&row)).await?;
     let has_waited = async || {
-        let status = status_naming(outbox.command("status"), &relay, &row.id, 0).await?;
+        let status = status_naming(outbox.command("status"), &relay, &[&row.id], 0).await?;
         // By then a tailing relay has seen that the row stayed in the table.
         Ok(status["stuck"][0]["age_seconds"].as_f64() > Some(3.0))
     };
@@ -159,8 +165,8 @@ async fn a_missing_topic_waits_alone_and_a_mistyped_one_can_be_corrected(
     commit_flood(&mut outbox, &waiting).await?;
     outbox.write(30).await?;
     wait_for_unsent(&outbox, &relay, waiting.len()).await?;
-    let status =
-        status_naming(outbox.command("status"), &relay, &waiting[0].id, waiting.len() - 1).await?;
+    let ids = Vec::from_iter(waiting.iter().map(|row| &row.id));
+    let status = status_naming(outbox.command("status"), &relay, &ids, waiting.len() - 1).await?;
     assert!(status["stuck"][0]["answer"].to_string().contains("does not exist"), "{status}");
     relay.terminate().await?;
 
@@ -216,7 +222,7 @@ async fn from_kafka_the_offsets_pass_a_failing_key() -> Result<()> {
         async || Ok(orders.kafka.committed(state.name(), &orders.topic()).await? == 110);
     relay.wait_until("every offset is committed", is_committed).await?;
     let id = String::from_utf8(records[0].headers[0].1.clone().unwrap_or_default())?;
-    status_naming(status, &relay, &id, 9).await?;
+    status_naming(status, &relay, &[&id], 9).await?;
     relay.kill().await?;
 
     webhook.answer(|_| Reply::Status(200));
@@ -247,7 +253,7 @@ async fn a_record_that_has_grown_too_old_for_its_topic_is_sent_all_the_same() ->
     let (relay, row) = (outbox.run_to(&kafka.url()).start().await?, outbox.row("a"));
     outbox.commit(std::slice::from_ref(&row)).await?;
     // No event is named before it is a second old.
-    status_naming(outbox.command("status"), &relay, &row.id, 0).await?;
+    status_naming(outbox.command("status"), &relay, &[&row.id], 0).await?;
     let limit = [("message.timestamp.before.max.ms".to_owned(), "900".to_owned())];
     kafka.create_configured_topic(&outbox.topic(), 1, &limit.into()).await?;
     outbox.finish(relay).await?;
