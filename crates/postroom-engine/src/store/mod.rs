@@ -23,10 +23,10 @@ use async_trait::async_trait;
 
 pub(crate) use self::leases::{HeldLanes, Lane, Leases};
 pub(crate) use self::locate::Home;
+pub(crate) use self::parked::{Deferred, ParkedTable, RowLink, SourceRows, Unlinked};
 pub use self::parked::{
     Dropped, Page, ParkedEvent, ParkedGroups, ParkedList, ParkedRecord, ParkedSummary, Selection,
 };
-pub(crate) use self::parked::{Deferred, ParkedTable, RowLink, SourceRows, Unlinked};
 #[cfg(feature = "kafka")]
 pub(crate) use self::positions::{Place, Position, PositionChange, Positions};
 pub(crate) use self::record::{DestinationRecord, OutboxRecord, Phase, RouteRecord, SlotRecord};

@@ -260,7 +260,12 @@ impl ParkedTable {
 
     /// `FROM` and `WHERE`. Deferred events are left out.
     pub(super) fn selected_sql(&self, selection: &Selection) -> Result<String> {
-        Ok(format!("{} AND {} AND ({})", self.own_sql(), self.is_parked_sql(), self.condition_sql(selection)?))
+        Ok(format!(
+            "{} AND {} AND ({})",
+            self.own_sql(),
+            self.is_parked_sql(),
+            self.condition_sql(selection)?
+        ))
     }
 
     pub(super) fn parked_at_sql(&self) -> String {
@@ -273,7 +278,8 @@ impl ParkedTable {
         for row in rows {
             if !row.is_true("is_rejected")? {
                 // Nothing waits behind a rejected event in a topic's chain.
-                let hash = row.optional_text("key_hash")?.filter(|hash| !hash.starts_with(TOPIC_CHAIN));
+                let hash =
+                    row.optional_text("key_hash")?.filter(|hash| !hash.starts_with(TOPIC_CHAIN));
                 hashes.extend(hash.map(|hash| self.db.literal(hash)));
             }
         }
