@@ -199,7 +199,10 @@ impl Connection {
             b'E' => return Err(frame.server_error()?.into()),
             tag => return Err(Error::unexpected(tag, "in answer to START_REPLICATION")),
         }
-        Ok(ReplicationStream::new(self.wire, plugin, self.interrupter.address.gets_small_buffer()))
+        let Interrupter { address, key, .. } = self.interrupter;
+        let mut stream = ReplicationStream::new(self.wire, plugin, address.gets_small_buffer());
+        (stream.slot, stream.backend_pid) = (slot.to_owned(), key.pid);
+        Ok(stream)
     }
 
     fn send_command(&mut self, sql: &str) -> Result<(), Error> {

@@ -12,7 +12,7 @@ const RECENT_BIN_VARIABLE: &str = "TESTKIT_RECENT_POSTGRES_BIN";
 const SLOT: &str = "standby";
 
 impl Postgres {
-    /// A private cluster of version 17 or later.
+    /// A private cluster of version 18 or later.
     pub async fn with_failover_slots() -> Result<Self> {
         let programs = std::env::var_os(RECENT_BIN_VARIABLE).with_context(|| {
             format!("no recent PostgreSQL: run `cargo xtask test`, or set {RECENT_BIN_VARIABLE}")

@@ -9,14 +9,14 @@ use anyhow::{Result, ensure};
 use crate::prerequisites::{has_program, is_root, postgres_versions};
 use crate::{run, workspace};
 
-const FIRST_WITH_FAILOVER_SLOTS: u32 = 17;
+const RECENT_VERSION: u32 = 18;
 
-/// The programs of a PostgreSQL that has failover slots.
+/// The programs of a PostgreSQL that has failover slots and virtual columns.
 pub(crate) fn recent_postgres() -> Result<Option<PathBuf>> {
-    if let Some(version) = postgres_versions().max().filter(|v| *v >= FIRST_WITH_FAILOVER_SLOTS) {
+    if let Some(version) = postgres_versions().max().filter(|v| *v >= RECENT_VERSION) {
         return Ok(Some(format!("/usr/lib/postgresql/{version}/bin").into()));
     }
-    programs("postgres", &["postgresql=18"], &["initdb"], "failover slots (PostgreSQL 17 or later)")
+    programs("postgres", &["postgresql=18"], &["initdb"], "PostgreSQL 18")
 }
 
 /// MySQL's own server and client. Debian has only MariaDB.

@@ -64,7 +64,8 @@ fn test(arguments: &[String]) -> Result<()> {
     let threads = std::thread::available_parallelism()?.get().max(LEAST_TEST_THREADS);
     // Each variable with its value, and the tests that can't run without it.
     let needs = [
-        ("TESTKIT_RECENT_POSTGRES_BIN", postgres, "with_failover_slots"),
+        ("TESTKIT_RECENT_POSTGRES_BIN", postgres.clone(), "with_failover_slots"),
+        ("TESTKIT_RECENT_POSTGRES_BIN", postgres, "on_postgres_18"),
         ("TESTKIT_MYSQL_CLIENT", mysql.as_ref().map(|bin| bin.join("mysql")), "the_mysql_client"),
     ];
     let tests = |filter: Option<&str>| {

@@ -27,6 +27,7 @@ mod limits;
 mod manual;
 mod modes;
 mod mysql;
+mod neighbours;
 mod order;
 mod outages;
 mod parking;

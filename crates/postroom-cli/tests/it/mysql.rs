@@ -144,3 +144,18 @@ async fn settling_locks_no_gap_that_a_writer_needs() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_unique_key_stands_in_for_a_missing_primary_key() -> Result<()> {
+    let columns = "id uuid NOT NULL, aggregate_type text, aggregate_id text, event_type text,
+                   payload text, seq bigint NOT NULL AUTO_INCREMENT, published_at timestamptz,
+                   UNIQUE KEY `by seq` (seq)";
+    for on_sent in ["mark", "delete"] {
+        let mut outbox = Outbox::existing(Source::MySql, columns).await?;
+        outbox.write(5).await?;
+        let records = outbox.once().flag("--on-sent", on_sent).succeeds().await?.records()?;
+        assert_eq!(outbox.unsent().await?, 0);
+        outbox.ledger.check_exactly_once(&records)?;
+    }
+    Ok(())
+}

@@ -46,7 +46,7 @@ pub enum State {
 #[doc(hidden)]
 #[derive(Debug, Default)]
 pub struct Monitor {
-    pub(crate) delivered: AtomicU64,
+    pub(crate) delivered: std::sync::Arc<AtomicU64>,
     pub(crate) repeats: AtomicU64,
     pub(crate) parked: AtomicU64,
     pub(crate) wake: std::sync::Arc<Notify>,

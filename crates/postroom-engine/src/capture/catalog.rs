@@ -218,6 +218,14 @@ impl Described {
         self.oid
     }
 
+    pub(super) fn is_in_key(&self, column: &str) -> bool {
+        self.key.iter().any(|name| name == column)
+    }
+
+    pub(super) fn is_generated(&self, column: &str) -> bool {
+        self.columns.iter().any(|found| found.is_generated && found.name == column)
+    }
+
     fn key_among(&self, columns: &[TableColumn]) -> Option<Vec<usize>> {
         self.key.iter().map(|name| columns.iter().position(|c| c.name == *name)).collect()
     }

@@ -21,6 +21,7 @@
 mod catalog;
 mod comment;
 mod continuity;
+mod hazard;
 mod marker_slots;
 mod notes;
 mod origin;

@@ -1,17 +1,20 @@
 //! Getting the captured tables published, without harm to the application.
 //!
 //! Once a table's updates and deletes are published, PostgreSQL refuses them unless the table has a
-//! replica identity. So no table without one is ever published in that way.
+//! replica identity, all of which is published. So no other table is ever published in that way.
+//! Generated columns are published wherever the server can, since a migration may add one at any time.
 
 use postroom::Dialect;
 use postroom_debezium::PublicationMode;
 
 use super::Capture;
 use super::comment::Note;
+use super::hazard::WITH_GENERATED;
 use super::survey::{Candidate, Publication, Survey};
 use crate::contract::{Plan, PlanContext};
 use crate::sql::Database;
-use crate::{Error, Finding, Result};
+use crate::sql::postgres::BEFORE_PUBLISHING;
+use crate::{Error, Result};
 
 /// Tells a publication that may be extended from one that someone else looks after.
 pub(super) const OWN_COMMENT: &str = "Created by postroom, which adds the tables that it captures.";
@@ -24,22 +27,11 @@ fn needs_only_inserts(capture: &Capture) -> bool {
     capture.connector.as_ref().is_some_and(|connector| connector.needs_only_inserts())
 }
 
-fn would_break(table: &str) -> Error {
-    Error::failed(format!(
-        "table {table} has no replica identity, so publishing it would make the application's \
-         UPDATE and DELETE fail"
-    ))
-    .with_fix(format!(
-        "give it a primary key, or leave it out, or unless it is partitioned run ALTER TABLE {table} \
-         REPLICA IDENTITY FULL;"
-    ))
-}
-
 fn create_sql(capture: &Capture, survey: &Survey) -> Result<String> {
     let logged: Vec<_> = survey.captured.iter().filter(|t| t.unlogged.is_none()).collect();
-    let (tables, without_identity) = match capture.publication_mode {
+    let (tables, hazard) = match capture.publication_mode {
         Some(PublicationMode::AllTables) => {
-            (" FOR ALL TABLES".to_owned(), survey.any_without_identity.as_ref())
+            (" FOR ALL TABLES".to_owned(), survey.any_hazard.as_ref())
         }
         mode if mode == Some(PublicationMode::NoTables) || logged.is_empty() => {
             (String::new(), None)
@@ -47,14 +39,15 @@ fn create_sql(capture: &Capture, survey: &Survey) -> Result<String> {
         _ => {
             // Without ONLY, the tables that inherit from one would be published too.
             let names: Vec<_> = logged.iter().map(|t| format!("ONLY {}", t.quoted())).collect();
-            let without_identity = logged.iter().find_map(|t| t.without_identity.as_ref());
-            (format!(" FOR TABLE {}", names.join(", ")), without_identity)
+            let hazard = logged.iter().find_map(|t| t.hazard.as_ref());
+            (format!(" FOR TABLE {}", names.join(", ")), hazard)
         }
     };
-    let operations = match without_identity {
-        Some(_) if needs_only_inserts(capture) => "publish = 'insert', ",
-        Some(table) => return Err(would_break(table)),
-        None => "",
+    let operations = match hazard {
+        Some(_) if needs_only_inserts(capture) => "publish = 'insert', ".to_owned(),
+        Some(hazard) => return Err(hazard.refusal(&quoted(capture))),
+        None if survey.can_publish_generated => format!("{WITH_GENERATED}, "),
+        None => String::new(),
     };
     // Through the root, a partition's changes keep their table even after it has been dropped.
     let has_root = logged.iter().any(|t| t.is_partitioned)
@@ -146,7 +139,7 @@ async fn plan_creation(
     let (db, capture) = (db.clone(), capture.clone());
     plan.step(format!("create publication \"{name}\""), async move {
         let comment = format!("COMMENT ON PUBLICATION {} IS '{OWN_COMMENT}';", quoted(&capture));
-        match db.execute_atomically(sql + &comment).await {
+        match db.execute_atomically(format!("{BEFORE_PUBLISHING}{sql}{comment}")).await {
             Ok(()) => tracing::info!("created publication \"{name}\""),
             // Another relay may have been quicker.
             Err(_) if Survey::take(&db, &capture, true).await?.publication.is_some() => {}
@@ -204,7 +197,7 @@ async fn plan_release(
         let (db, name) = (db.clone(), capture.publication.clone());
         let sql = format!("ALTER PUBLICATION {} DROP TABLE ONLY {table}", quoted(capture));
         plan.step(format!("take table {table} out of publication \"{name}\""), async move {
-            db.execute(sql)
+            db.execute(format!("{BEFORE_PUBLISHING}{sql}"))
                 .await
                 .map(|_| tracing::info!("took table {table} out of publication \"{name}\""))
         });
@@ -228,8 +221,8 @@ async fn plan_additions(
         };
     let needs_identity = publication.updates || publication.deletes;
     let addition_sql = async |table: &Candidate| {
-        if let Some(table) = table.without_identity.as_ref().filter(|_| needs_identity) {
-            return Err(would_break(table));
+        if let Some(hazard) = table.hazard.as_ref().filter(|_| needs_identity) {
+            return Err(hazard.refusal(&quoted(capture)));
         }
         let sql =
             format!("ALTER PUBLICATION {} ADD TABLE ONLY {};", quoted(capture), table.quoted());
@@ -251,16 +244,17 @@ async fn plan_additions(
             format!("publication \"{name}\" was created for an outbox, and has only inserts");
         return Err(Error::failed(problem).with_fix("give this connector its own publication.name"));
     }
-    for table in survey.captured.iter().filter(|table| table.is_published && needs_identity) {
-        if let Some(table) = &table.without_identity {
-            let problem = format!(
-                "table {table} is published and has no replica identity, so its UPDATE and DELETE fail"
-            );
-            let fix =
-                format!("give it a primary key, or run ALTER TABLE {table} REPLICA IDENTITY FULL;");
-            plan.note("publication", [Finding::warning(problem, fix)]);
-        }
+    let lacks_generated = survey.can_publish_generated && !publication.has_generated;
+    if needs_identity && lacks_generated && publication.may_gain_generated(capture) {
+        let (db, name) = (db.clone(), quoted(capture));
+        plan.step(format!("have publication {name} send generated columns"), async move {
+            let sql = format!("{BEFORE_PUBLISHING}ALTER PUBLICATION {name} SET ({WITH_GENERATED})");
+            db.execute(sql).await.map(drop)
+        });
     }
+    let published = survey.captured.iter().filter(|table| table.is_published && needs_identity);
+    let hazards = published.filter_map(|table| table.hazard.as_ref());
+    plan.note("publication", hazards.map(|hazard| hazard.warning(&quoted(capture))));
     let (mut has_added, mut problems) = (false, Vec::new());
     for table in survey.captured.iter_mut().filter(|t| !t.is_published && t.unlogged.is_none()) {
         match addition_sql(table).await {
@@ -270,7 +264,7 @@ async fn plan_additions(
                     (db.clone(), format!("table \"{table}\" to publication \"{name}\""));
                 plan.step(format!("add {what}"), async move {
                     let fix = format!("as the table's owner, run {sql}");
-                    db.execute(sql)
+                    db.execute(format!("{BEFORE_PUBLISHING}{sql}"))
                         .await
                         .map(|_| tracing::info!("added {what}"))
                         .map_err(|e| e.with_fix(fix))

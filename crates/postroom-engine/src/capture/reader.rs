@@ -1,8 +1,10 @@
 //! The reader's course: stream, or else stream up to a snapshot and send that.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use postroom::Dialect;
+use postroom_model::Table;
 use postroom_pgwal::{Connection, Lsn};
 
 use super::snapshot::Moment;
@@ -13,6 +15,7 @@ use crate::Result;
 use crate::base::threads::lock;
 use crate::log::postgres::feed::Feed;
 use crate::log::postgres::link::ReaderLink;
+use crate::log::postgres::read_ahead::{self, Consumer, Producer};
 use crate::pipeline::ReaderMessage;
 use crate::sql::Database;
 use crate::sql::postgres::explain_replication;
@@ -43,17 +46,25 @@ impl Reader {
         let is_temporary = self.capture.is_temporary() || self.plan.confirmed.is_some();
         let (_, position) = self.create_slot(&mut first, is_temporary)?;
         let moment = Moment::of(&mut first, position)?;
+        let read = |first, rows: &mut Producer<'_, _>| {
+            snapshot::read(&self.capture, &self.plan, first, rows)
+        };
         let Some(second) = second else {
             link.report(ReaderMessage::Ready, || Ok(()))?;
-            snapshot::send(&self.capture, first, link, tables, &moment)?;
+            let send = |rows: &mut Consumer<'_, _>| {
+                snapshot::send(&self.capture, rows, link, tables, &moment)
+            };
+            read_ahead::run(first, link, read, send)?;
             return link.report(ReaderMessage::End, || Ok(()));
         };
         let confirmed = self.plan.confirmed.unwrap_or(position);
         let mut feed = self.open_feed(second, &self.plan.slot, confirmed, link)?;
-        let outcome = Streamer::new(&self, &mut feed)
-            .run(Until::Snapshot(&moment))
-            .and_then(|()| self.snapshot(&mut feed, first, link, tables, &moment));
-        feed.conclude(outcome)
+        // The changes that go first may wait for the sink too, so the tables are read meanwhile.
+        let outcome = read_ahead::run(first, link, read, |rows| {
+            Streamer::new(&self, &mut feed).run(Until::Snapshot(&moment))?;
+            self.snapshot(&mut feed, rows, link, tables, &moment)
+        });
+        feed.conclude(outcome.map(drop))
     }
 
     fn stream(&self, mut connection: Connection, link: &ReaderLink) -> Result<()> {
@@ -79,7 +90,7 @@ impl Reader {
     fn snapshot(
         &self,
         feed: &mut Feed<'_>,
-        connection: Connection,
+        rows: &mut Consumer<'_, Arc<Table>>,
         link: &ReaderLink,
         tables: &[Candidate],
         moment: &Moment,
@@ -94,7 +105,7 @@ impl Reader {
                     _ = link.report(ReaderMessage::Failure(error.clone()), || Ok(()))
                 })
             });
-            let sent = snapshot::send(&self.capture, connection, link, tables, moment);
+            let sent = snapshot::send(&self.capture, rows, link, tables, moment);
             is_done.store(true, SeqCst);
             holder.thread().unpark();
             sent.and(holder.join().unwrap_or(Ok(())))

@@ -85,7 +85,8 @@ impl Opener for CaptureOpener {
             true => Some(present_position(&db).await?),
             false => None,
         };
-        let source = CaptureSource::open(&db, &capture, &read, context.recorder).await?;
+        let source =
+            CaptureSource::open(&db, &capture, &read, context.recorder, context.delivered).await?;
         let reading = CaptureReading { db, capture, read, source, notes };
         if !reading.read.is_provisional {
             reading.note_permanent_slot().await?;

@@ -1,4 +1,4 @@
-//! Reading tables in a slot's snapshot. Rows wait in the socket while the route has no room.
+//! Reading tables in a slot's snapshot, and sending their rows. Each has a thread of its own.
 
 use std::sync::{Arc, MutexGuard};
 use std::time::{Duration, Instant};
@@ -7,15 +7,16 @@ use postroom::Dialect;
 use postroom_model::{Event, Row, Snapshot, SnapshotPlace, Table, Value};
 use postroom_pgwal::{Connection, Lsn};
 
-use super::Capture;
 use super::catalog::Catalog;
 use super::plain::ROW_VERSION_SQL;
 use super::shape::Shaper;
 use super::survey::Candidate;
+use super::{Capture, ReadPlan};
 use crate::base::threads::lock;
 use crate::log::batch::BatchBuilder;
 use crate::log::postgres::link::ReaderLink;
 use crate::log::postgres::query_one;
+use crate::log::postgres::read_ahead::{Consumer, Item, Producer};
 use crate::pipeline::ReaderMessage;
 use crate::sql::postgres::explain_replication;
 use crate::{Error, Result};
@@ -42,7 +43,6 @@ impl Moment {
 }
 
 struct Sender<'a> {
-    capture: &'a Capture,
     shaper: MutexGuard<'a, Shaper>,
     link: &'a ReaderLink,
     stamp: Snapshot,
@@ -52,16 +52,15 @@ struct Sender<'a> {
     reported_at: Instant,
 }
 
-/// Closing the connection at the end gives up the snapshot, and a temporary slot.
+/// Sends what [`read`] gives of these tables.
 pub(super) fn send(
     capture: &Capture,
-    mut connection: Connection,
+    rows: &mut Consumer<'_, Arc<Table>>,
     link: &ReaderLink,
     tables: &[Candidate],
     moment: &Moment,
 ) -> Result<()> {
     let mut sender = Sender {
-        capture,
         shaper: lock(&capture.shaper),
         link,
         stamp: moment.stamp,
@@ -69,42 +68,53 @@ pub(super) fn send(
         held: None,
         reported_at: Instant::now(),
     };
-    let outcome = sender.send_all(&mut connection, tables);
+    let outcome = sender.send_all(rows, tables);
     sender.hand_over().and(outcome)
 }
 
-impl Sender<'_> {
-    fn send_all(&mut self, connection: &mut Connection, tables: &[Candidate]) -> Result<()> {
-        // A policy would hide rows whose changes the stream shows. This makes that an error.
-        connection.query("SET LOCAL row_security = off").map_err(explain_replication)?;
-        let began = Instant::now();
-        let mut total = 0;
-        for (index, table) in tables.iter().enumerate() {
-            if self.link.is_stopping() {
-                return Ok(());
-            }
-            tracing::info!(
-                "snapshot: reading \"{table}\", table {} of {}",
-                index + 1,
-                tables.len()
-            );
-            let sent = self.send_table(connection, table);
-            total += sent.map_err(|e| e.context(format_args!("in the snapshot of \"{table}\"")))?;
-        }
-        if !self.link.is_stopping() {
-            self.release(true, true)?;
-            tracing::info!("snapshot: read {total} rows in {} s", began.elapsed().as_secs());
-        }
-        Ok(())
+/// Closing the connection at the end gives up the snapshot, and a temporary slot.
+pub(super) fn read(
+    capture: &Capture,
+    plan: &ReadPlan,
+    mut connection: Connection,
+    rows: &mut Producer<'_, Arc<Table>>,
+) -> Result<()> {
+    // A policy would hide rows whose changes the stream shows. This makes that an error.
+    let begin = "SET LOCAL row_security = off; SAVEPOINT postroom";
+    connection.query(begin).map_err(explain_replication)?;
+    let reader = TableReader { capture, has_generated_keys: plan.survey.publishes_generated() };
+    for table in plan.snapshot.iter().flatten() {
+        reader.read(&mut connection, table, rows).map_err(|error| in_snapshot(error, table))?;
+        // This lets go of the table's lock, and keeps the snapshot.
+        connection.ask("ROLLBACK TO postroom").map_err(explain_replication)?;
     }
+    Ok(())
+}
 
-    fn send_table(&mut self, connection: &mut Connection, candidate: &Candidate) -> Result<u64> {
+fn in_snapshot(error: Error, table: &Candidate) -> Error {
+    error.context(format_args!("in the snapshot of \"{table}\""))
+}
+
+struct TableReader<'a> {
+    capture: &'a Capture,
+    /// Whether the stream has those of a key's columns that are generated.
+    has_generated_keys: bool,
+}
+
+impl TableReader<'_> {
+    fn read(
+        &self,
+        connection: &mut Connection,
+        candidate: &Candidate,
+        out: &mut Producer<'_, Arc<Table>>,
+    ) -> Result<()> {
         let table = Arc::new(self.describe(connection, candidate)?);
+        out.heading(table.clone())?;
         let custom = self.capture.connector.as_ref();
         let custom = custom.and_then(|c| c.snapshot_select(&candidate.schema, &candidate.name));
         let select = custom.map_or_else(|| self.select(&table, candidate), str::to_owned);
         let mut rows = connection.query_rows(&select).map_err(unreadable)?;
-        let (mut count, mut positions) = (0, None);
+        let mut positions = None;
         while let Some(mut row) = rows.next().map_err(unreadable)? {
             if custom.is_some() {
                 let find = |name: &String| rows.column_names().iter().position(|n| n == name);
@@ -113,20 +123,9 @@ impl Sender<'_> {
                 let value = |position: &Option<usize>| row.get((*position)?).cloned();
                 row = positions.iter().map(|p| value(p).unwrap_or(Value::Null)).collect();
             }
-            let (first, first_in_table) = (self.held.is_none(), count == 0);
-            self.release(first_in_table, false)?;
-            let place = SnapshotPlace { first, first_in_table, ..SnapshotPlace::default() };
-            self.held = Some((table.clone(), row, place));
-            count += 1;
-            if self.batch.is_full() {
-                self.hand_over()?;
-                self.report_progress(candidate, count);
-                if self.link.is_stopping() {
-                    break;
-                }
-            }
+            out.row(row)?;
         }
-        Ok(count)
+        Ok(())
     }
 
     /// The catalog is read as of the snapshot, but a query finds the table as it is now. One that
@@ -139,7 +138,7 @@ impl Sender<'_> {
         if !query_one(connection, &is_same)?.is_true("is_same")? {
             return Err(changed());
         }
-        // This takes a lock that keeps the table as it is until the snapshot ends.
+        // This takes a lock that keeps the table as it is until it has been read.
         connection
             .query(&format!("SELECT FROM {} LIMIT 0", source_sql(candidate)))
             .map_err(unreadable)?;
@@ -166,7 +165,8 @@ impl Sender<'_> {
         let is_streamed = |name: &str, is_generated: bool| {
             let published =
                 candidate.published_columns.as_ref().filter(|_| candidate.has_column_list);
-            !is_generated && published.is_none_or(|names| names.iter().any(|n| n == name))
+            (!is_generated || self.has_generated_keys && described.is_in_key(name))
+                && published.is_none_or(|names| names.iter().any(|n| n == name))
         };
         let is_plain = self.capture.is_plain();
         Ok(catalog.table(described, |name, generated| !is_plain || is_streamed(name, generated)))
@@ -182,6 +182,49 @@ impl Sender<'_> {
             condition = candidate.row_filter.as_deref().unwrap_or(condition);
         }
         format!("SELECT {} FROM {} WHERE {condition}", columns.join(", "), source_sql(candidate))
+    }
+}
+
+impl Sender<'_> {
+    fn send_all(
+        &mut self,
+        rows: &mut Consumer<'_, Arc<Table>>,
+        tables: &[Candidate],
+    ) -> Result<()> {
+        let (began, mut candidates) = (Instant::now(), tables.iter().enumerate());
+        let (mut current, mut count, mut total) = (None, 0, 0);
+        while let Some(item) = rows.next()? {
+            match (item, &current) {
+                (Item::Heading(table), _) => {
+                    let (index, candidate) = candidates.next().ok_or_else(stray_rows)?;
+                    let (number, all) = (index + 1, tables.len());
+                    tracing::info!("snapshot: reading \"{candidate}\", table {number} of {all}");
+                    (current, count) = (Some((table, candidate)), 0);
+                }
+                (Item::Row(row), Some((table, candidate))) => {
+                    self.send_row(table, row, count).map_err(|e| in_snapshot(e, candidate))?;
+                    (count, total) = (count + 1, total + 1);
+                    if self.batch.is_full() {
+                        self.hand_over()?;
+                        self.report_progress(candidate, count);
+                    }
+                }
+                (Item::Row(_), None) => return Err(stray_rows()),
+            }
+        }
+        if !self.link.is_stopping() {
+            self.release(true, true)?;
+            tracing::info!("snapshot: read {total} rows in {} s", began.elapsed().as_secs());
+        }
+        Ok(())
+    }
+
+    fn send_row(&mut self, table: &Arc<Table>, row: Row, rows_before: u64) -> Result<()> {
+        let (first, first_in_table) = (self.held.is_none(), rows_before == 0);
+        self.release(first_in_table, false)?;
+        let place = SnapshotPlace { first, first_in_table, ..SnapshotPlace::default() };
+        self.held = Some((table.clone(), row, place));
+        Ok(())
     }
 
     fn release(&mut self, last_in_table: bool, last: bool) -> Result<()> {
@@ -203,6 +246,10 @@ impl Sender<'_> {
             tracing::info!("snapshot: {count}{estimate} rows of \"{table}\"");
         }
     }
+}
+
+fn stray_rows() -> Error {
+    Error::failed("the snapshot has rows of a table that it wasn't to read")
 }
 
 /// A table that inherits from this one has its own changes, so its rows aren't this one's either.

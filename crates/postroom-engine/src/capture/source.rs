@@ -43,6 +43,7 @@ impl CaptureSource {
         capture: &Capture,
         plan: &ReadPlan,
         recorder: &Arc<Recorder>,
+        delivered: &Arc<AtomicU64>,
     ) -> Result<Self> {
         let first = capture.replication_connection(db).await?;
         let second = match plan.snapshot.is_some() && !capture.is_temporary() {
@@ -53,8 +54,10 @@ impl CaptureSource {
         let runtime = tokio::runtime::Handle::current();
         let reader =
             Reader { db: db.clone(), runtime, capture: capture.clone(), plan: plan.clone() };
-        let reader =
-            ReaderHandle::start(db, first, |first, link| reader.run(first, second, link)).await?;
+        let reader = ReaderHandle::start(db, delivered, first, |first, link| {
+            reader.run(first, second, link)
+        })
+        .await?;
         let position = SlotPosition::new(
             recorder,
             if plan.is_provisional { Phase::Drain } else { Phase::Stream },

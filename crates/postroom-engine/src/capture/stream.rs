@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
 use postroom::{Dialect, TableName};
-use postroom_model::{Event, Relation, Table, Value};
+use postroom_model::{Change, Event, Relation, Table, Value};
 use postroom_pgwal::{Lsn, Message};
 
 use super::Capture;
@@ -13,6 +13,7 @@ use super::catalog::Catalog;
 use super::reader::Reader;
 use super::shape::Shaper;
 use super::snapshot::Moment;
+use super::survey::Publication;
 use crate::base::threads::lock;
 use crate::log::postgres::feed::Feed;
 use crate::log::postgres::{is_visible, wait_until_visible};
@@ -33,6 +34,8 @@ struct Known {
     table: Option<Arc<Table>>,
     /// Whether it is only a partition of that table.
     is_part: bool,
+    /// The positions of the columns that are published only to keep the application's writes working.
+    hidden: Vec<usize>,
     /// The server describes tables that then have no change, so the catalog is asked only for one.
     is_resolved: bool,
 }
@@ -107,11 +110,20 @@ impl<'a, 'link> Streamer<'a, 'link> {
             Message::Origin { name, lsn } => self.emit(&Event::Origin { name, lsn: lsn.0 })?,
             Message::Relation(relation) => {
                 let table = self.relations.remove(&relation.oid).and_then(|known| known.table);
-                let known = Known { relation, table, is_part: false, is_resolved: false };
+                let known = Known {
+                    relation,
+                    table,
+                    is_part: false,
+                    hidden: Vec::new(),
+                    is_resolved: false,
+                };
                 self.relations.insert(known.relation.oid, known);
             }
-            Message::Change { relation_oid, lsn, change } => {
+            Message::Change { relation_oid, lsn, mut change } => {
                 if let Some(table) = self.table(relation_oid)? {
+                    if let Some(known) = self.relations.get(&relation_oid) {
+                        hide(&known.hidden, &mut change);
+                    }
                     self.emit(&Event::Change { table, change, lsn: lsn.0 })?;
                 }
             }
@@ -158,19 +170,36 @@ impl<'a, 'link> Streamer<'a, 'link> {
             let planned = plan.survey.captured.iter().filter(|_| capture.is_plain());
             let planned = planned.filter(|table| table.oid == oid).map(|t| t.table_name()).next();
             let (db, capture, relation) = (db.clone(), capture.clone(), known.relation.clone());
+            let hides_generated = plan.survey.publication.as_ref().is_some_and(Publication::is_own);
             let work = async move {
                 // The transaction may have made the table or its types.
                 wait_until_visible(&db, &[xid]).await?;
-                resolve(&db, &capture, &relation, planned).await
+                resolve(&db, &capture, &relation, planned, hides_generated).await
             };
-            let (table, is_part) = wait_for(self.reader, self.feed, work)?.unzip();
-            known.is_part = is_part == Some(true);
+            let Resolved { table, is_part, hidden } = wait_for(self.reader, self.feed, work)?;
+            (known.is_part, known.hidden) = (is_part, hidden);
             if known.table.as_deref() != table.as_ref() {
                 known.table = table.map(Arc::new);
             }
             known.is_resolved = true;
         }
         Ok(known.table.clone())
+    }
+}
+
+fn hide(positions: &[usize], change: &mut Change) {
+    let (before, after) = match change {
+        Change::Insert { after } => (None, Some(after)),
+        Change::Update { before, after } => (before.as_mut(), Some(after)),
+        Change::Delete { before } => (Some(before), None),
+    };
+    before.into_iter().chain(after).for_each(|row| remove_all(positions, row));
+}
+
+fn remove_all<T>(positions: &[usize], list: &mut Vec<T>) {
+    if !positions.is_empty() {
+        let mut all = 0..;
+        list.retain(|_| all.next().is_none_or(|position| !positions.contains(&position)));
     }
 }
 
@@ -195,13 +224,22 @@ fn wait_for<T: Send + 'static>(
         .unwrap_or(Err(Error::failed("the route stopped while reading the catalog")))
 }
 
-/// The captured table that the relation belongs to, and whether as a partition.
+/// What the catalog adds to a [`Known`].
+#[derive(Default)]
+struct Resolved {
+    table: Option<Table>,
+    is_part: bool,
+    hidden: Vec<usize>,
+}
+
+/// Finds the captured table that the relation belongs to.
 async fn resolve(
     db: &Database,
     capture: &Capture,
     relation: &Relation,
     planned: Option<TableName>,
-) -> Result<Option<(Table, bool)>> {
+    hides_generated: bool,
+) -> Result<Resolved> {
     let own_name = TableName::new(Some(&relation.schema), &relation.name);
     let oid = match relation.replica_identity {
         Some(_) => relation.oid.to_string(),
@@ -236,7 +274,7 @@ async fn resolve(
                 is_captured.map(|is_captured| is_captured.then_some((oid, name)))
             });
             let Some((oid, name)) = captured.find_map(Result::transpose).transpose()? else {
-                return Ok(None);
+                return Ok(Resolved::default());
             };
             (Some(oid), name)
         }
@@ -245,6 +283,13 @@ async fn resolve(
     let described = db.query_one(Catalog::sql(oid, types)).await.map_err(|error| {
         error.context(format_args!("cannot describe {}", own_name.quoted(Dialect::Postgres)))
     })?;
-    let schema = name.schema().unwrap_or_default();
-    Ok(Some((Catalog::parse(&described)?.streamed_table(relation, schema, name.name()), is_part)))
+    let (catalog, mut relation) = (Catalog::parse(&described)?, relation.clone());
+    let is_hidden = |position: &usize| {
+        let (table, column) = (catalog.tables.first(), &relation.columns[*position].name);
+        hides_generated && table.is_some_and(|t| t.is_generated(column) && !t.is_in_key(column))
+    };
+    let hidden: Vec<_> = (0..relation.columns.len()).filter(is_hidden).collect();
+    remove_all(&hidden, &mut relation.columns);
+    let table = catalog.streamed_table(&relation, name.schema().unwrap_or_default(), name.name());
+    Ok(Resolved { table: Some(table), is_part, hidden })
 }

@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::Capture;
 use super::catalog::json_rows;
+use super::hazard::{Cause, Hazard};
 use crate::Result;
 use crate::sql::Database;
 
@@ -17,7 +18,9 @@ pub(super) struct Survey {
     /// Ordered by schema and name.
     pub(super) captured: Vec<Candidate>,
     /// Any table of the database whose updates would fail if they were published.
-    pub(super) any_without_identity: Option<String>,
+    pub(super) any_hazard: Option<Hazard>,
+    /// Whether the server can publish generated columns, and so insists on an identity's.
+    pub(super) can_publish_generated: bool,
     /// The names of all tables, to offer as corrections.
     pub(super) names: Vec<String>,
 }
@@ -29,6 +32,7 @@ pub(super) struct Publication {
     pub(super) inserts: bool,
     pub(super) updates: bool,
     pub(super) deletes: bool,
+    pub(super) has_generated: bool,
     /// Whether this role may alter it here.
     pub(super) is_writable: bool,
     pub(super) comment: String,
@@ -49,6 +53,8 @@ pub(super) struct Candidate {
     parent: Option<u32>,
     is_logged: bool,
     has_identity: bool,
+    /// The kind of generated column that its replica identity has: `v` if any is virtual, or else `s`.
+    generated_identity: Option<char>,
     membership: Option<u32>,
     /// The nearest captured table of which this is a partition.
     #[serde(skip)]
@@ -58,12 +64,17 @@ pub(super) struct Candidate {
     pub(super) unlogged: Option<String>,
     /// This table or a partition of it, if publishing its updates and deletes would make them fail.
     #[serde(skip)]
-    pub(super) without_identity: Option<String>,
+    pub(super) hazard: Option<Hazard>,
 }
 
 impl Publication {
     pub(super) fn is_own(&self) -> bool {
         self.comment.contains(super::publication::OWN_COMMENT)
+    }
+
+    /// Whether postroom may have it publish generated columns.
+    pub(super) fn may_gain_generated(&self, capture: &Capture) -> bool {
+        self.is_own() && self.is_writable && !capture.is_shadow
     }
 }
 
@@ -96,7 +107,8 @@ fn sql(publication: &str) -> String {
          )
          SELECT (SELECT json_agg(p) FROM (
              SELECT oid::bigint, puballtables AS has_all_tables, pubinsert AS inserts, pubupdate AS updates,
-                 pubdelete AS deletes, coalesce(obj_description(oid, 'pg_publication'), '') AS comment,
+                 pubdelete AS deletes, coalesce(to_jsonb(pg_publication) ->> 'pubgencols' = 's', false) AS has_generated,
+                 coalesce(obj_description(oid, 'pg_publication'), '') AS comment,
                  pg_has_role(pubowner, 'USAGE') AND NOT current_setting('transaction_read_only')::bool AS is_writable
              FROM pg_publication WHERE pubname = {publication}
          ) p) AS publications, (SELECT json_agg(t ORDER BY schema, name) FROM (
@@ -111,13 +123,20 @@ fn sql(publication: &str) -> String {
                          WHEN relkind = 'p' OR relreplident = 'd' THEN indisprimary
                          WHEN relreplident = 'i' THEN indisreplident END
                  ) AS has_identity,
+                 (SELECT max(attgenerated::text) FROM pg_attribute
+                  WHERE can_publish_generated AND attrelid = c.oid AND attgenerated <> '' AND NOT attisdropped
+                    AND (relreplident = 'f' OR EXISTS (
+                        SELECT FROM pg_index WHERE indrelid = c.oid AND attnum = ANY ((indkey::int2[])[:indnkeyatts - 1])
+                        AND CASE relreplident WHEN 'd' THEN indisprimary ELSE indisreplident END
+                    ))) AS generated_identity,
                  r.oid::bigint AS membership, to_jsonb(r) ->> 'prattrs' IS NOT NULL AS has_column_list
              FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
              LEFT JOIN pg_publication_rel r
                  ON prrelid = c.oid AND prpubid = (SELECT oid FROM pg_publication WHERE pubname = {publication})
              LEFT JOIN published ON (schemaname, tablename) = (nspname, relname)
              WHERE relkind IN ('r', 'p') AND relpersistence <> 't' AND nspname NOT IN ('pg_catalog', 'information_schema')
-         ) t) AS tables"
+         ) t) AS tables, can_publish_generated
+         FROM (SELECT current_setting('server_version_num')::int >= 180000 AS can_publish_generated) server"
     )
 }
 
@@ -133,6 +152,19 @@ impl Survey {
         let publication: Option<Publication> = json_rows(&row, "publications")?.pop();
         let all: Vec<Candidate> = json_rows(&row, "tables")?;
         let has_all = !has_publication || publication.as_ref().is_some_and(|p| p.has_all_tables);
+
+        let will_have_generated = publication
+            .as_ref()
+            .is_none_or(|found| found.has_generated || found.may_gain_generated(capture));
+        let hazard = |table: &Candidate| {
+            let cause = match table.generated_identity {
+                _ if !table.has_identity => Cause::NoIdentity,
+                Some('v') => Cause::VirtualColumn,
+                Some(_) if !will_have_generated && !table.has_column_list => Cause::StoredColumn,
+                _ => return None,
+            };
+            Some(Hazard { table: table.quoted(), cause })
+        };
 
         let by_oid: HashMap<u32, &Candidate> = all.iter().map(|t| (t.oid, t)).collect();
         let ancestors = |table: &Candidate| {
@@ -163,17 +195,22 @@ impl Survey {
                     || is_listed_otherwise
                     || captured_ancestors.any(|above| above.is_published),
                 unlogged: family().find(|t| !t.is_logged).map(Candidate::quoted),
-                without_identity: family().find(|t| !t.has_identity).map(Candidate::quoted),
+                hazard: family().find_map(hazard),
                 ..table.clone()
             }
         };
-        let is_at_risk = |t: &&Candidate| t.is_logged && !t.is_partitioned && !t.has_identity;
+        let is_written_to = |t: &&Candidate| t.is_logged && !t.is_partitioned;
         Ok(Self {
             captured: all.iter().filter(is_captured).map(complete).collect(),
-            any_without_identity: all.iter().find(is_at_risk).map(Candidate::quoted),
+            any_hazard: all.iter().filter(is_written_to).find_map(hazard),
+            can_publish_generated: row.is_true("can_publish_generated")?,
             names: all.iter().map(ToString::to_string).collect(),
             publication,
         })
+    }
+
+    pub(super) fn publishes_generated(&self) -> bool {
+        self.publication.as_ref().is_some_and(|found| found.has_generated)
     }
 
     /// The publication's comment, if this role can keep it up to date.
@@ -185,7 +222,7 @@ impl Survey {
     pub(super) fn agrees_with(&self, earlier: &Self) -> bool {
         let outline = |survey: &Self| {
             let table = |t: &Candidate| {
-                (t.token(), t.is_published, t.unlogged.is_some(), t.without_identity.is_some())
+                (t.token(), t.is_published, t.unlogged.is_some(), t.hazard.is_some())
             };
             let publication = survey.publication.clone();
             (

@@ -269,6 +269,8 @@ pub(crate) struct OpenContext<'a> {
     pub(crate) earlier_checkpoints: Option<Vec<SinkCheckpoint>>,
     /// Has the source look for events now.
     pub(crate) wake: &'a Arc<Notify>,
+    /// Counts the records that the sink has taken.
+    pub(crate) delivered: &'a Arc<std::sync::atomic::AtomicU64>,
     pub(crate) is_starting: bool,
 }
 

@@ -9,6 +9,7 @@ mod maintenance;
 mod marker;
 mod origin;
 mod parked_rows;
+mod pass_over;
 mod peek;
 mod poll;
 mod reading;

@@ -1,6 +1,6 @@
 //! Looking at an outbox's events without consuming them.
 
-use std::io::{ErrorKind, Write};
+use std::io::{BufWriter, ErrorKind, Seek, Write};
 use std::ops::ControlFlow;
 
 use super::Outbox;
@@ -8,12 +8,14 @@ use crate::base::record_json;
 use crate::sql::{Database, Fields};
 use crate::{Error, Result};
 
+const MAX_MEMORY_BYTES: usize = 8 << 20;
+
 pub(super) async fn write_rows(
     db: &Database,
     outbox: &Outbox,
     condition: &str,
     limit: u32,
-    mut out: &mut (dyn Write + Send),
+    out: &mut (dyn Write + Send),
 ) -> Result<()> {
     outbox.layout.markers.iter().take(1).try_for_each(|marker| marker.check())?;
     let select = match outbox.any_fallen_due_sql(condition) {
@@ -29,6 +31,8 @@ pub(super) async fn write_rows(
         }
         _ => outbox.select_untimed(condition, Some(limit as usize)),
     };
+    // A pager would otherwise keep the query waiting, and the table locked.
+    let mut lines = BufWriter::new(tempfile::spooled_tempfile(MAX_MEMORY_BYTES));
     let (mut shown, mut written) = (0, Ok(()));
     let mut show = |row: Fields| {
         match outbox.read_selected(row.into_values()) {
@@ -36,8 +40,7 @@ pub(super) async fn write_rows(
                 row.entry
                     .refusal
                     .inspect(|why| tracing::warn!("the next event would be parked: {why}"));
-                written =
-                    record_json::write_line(&mut out, &row.entry.record).and_then(|()| out.flush());
+                written = record_json::write_line(&mut lines, &row.entry.record);
             }
             Err(error) => error.warn(),
         }
@@ -45,6 +48,12 @@ pub(super) async fn write_rows(
         if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     };
     db.without_time_limit().scan(db.reading_bytes(&select), &mut show).await?;
+    let written = written.and_then(|()| {
+        let mut lines = lines.into_inner()?;
+        lines.rewind()?;
+        std::io::copy(&mut lines, out)?;
+        out.flush()
+    });
     if shown == 0 {
         tracing::info!("table \"{}\" has no unsent events that are due", outbox.table.name);
     } else if shown == limit {

@@ -103,7 +103,9 @@ impl Opener for OutboxOpener {
         let (source, how): (Box<dyn Source>, _) = match &slot {
             Some(slot) => {
                 let (once, earlier) = (route.once || is_leaving, context.earlier_checkpoints);
-                let source = TailSource::open(&open, context.recorder, once, earlier).await?;
+                let source =
+                    TailSource::open(&open, context.recorder, context.delivered, once, earlier)
+                        .await?;
                 let until = if is_leaving { " to its end, before polling" } else { "" };
                 (Box::new(source), format!("tailing slot \"{slot}\"{until}"))
             }

@@ -202,6 +202,7 @@ async fn open(run: &Run<'_>, leadership: &Leadership<'_>, approved: Approved) ->
         writers: writers.as_ref(),
         earlier_checkpoints,
         wake,
+        delivered: &run.monitor.delivered,
         is_starting,
     };
     let reading = opener.open(context).await?;

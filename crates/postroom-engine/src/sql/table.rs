@@ -36,6 +36,9 @@ pub(crate) struct Column {
     pub(crate) kind: Kind,
     pub(crate) nullable: bool,
     pub(crate) in_primary_key: bool,
+    /// The index of a primary key that is this column alone, on MySQL. A unique index stands in for
+    /// a missing one there, and keeps its name.
+    pub(crate) primary_index: Option<String>,
     /// The default's SQL.
     pub(crate) default: Option<String>,
     /// Set if the database numbers the rows in this column.

@@ -7,6 +7,7 @@ mod pace;
 #[cfg(test)]
 mod tests;
 
+use std::io;
 use std::time::{Duration, Instant, SystemTime};
 
 use bytes::{BufMut, BytesMut};
@@ -15,7 +16,7 @@ use postgres_protocol::message::frontend::{self, CopyData};
 use self::pace::Pace;
 use crate::message::POSTGRES_EPOCH_UNIX_US;
 use crate::net::{Frame, Patience, Wire};
-use crate::{Error, Lsn, Message, Plugin, decoderbufs, pgoutput};
+use crate::{Error, Lsn, Message, Plugin, decoderbufs, pgoutput, quote};
 
 /// The server has a whole message ready before it sends any of it, so a pause within one is a fault.
 const STALL_LIMIT: Duration = Duration::from_secs(30);
@@ -23,6 +24,8 @@ const STALL_LIMIT: Duration = Duration::from_secs(30);
 /// The server ending the stream is [`Error::Io`], unless it gives a reason.
 pub struct ReplicationStream {
     wire: Wire,
+    pub(crate) slot: String,
+    pub(crate) backend_pid: i32,
     /// `None` for pgoutput, whose messages stand alone.
     decoderbufs: Option<decoderbufs::Decoder>,
     pace: Pace,
@@ -32,7 +35,13 @@ impl ReplicationStream {
     pub(crate) fn new(mut wire: Wire, plugin: &Plugin, has_small_buffer: bool) -> Self {
         wire.patience = Patience::EachRead(STALL_LIMIT);
         let decoderbufs = (*plugin == Plugin::Decoderbufs).then(Default::default);
-        Self { wire, decoderbufs, pace: Pace::new(has_small_buffer) }
+        let pace = Pace::new(has_small_buffer);
+        Self { wire, slot: String::new(), backend_pid: 0, decoderbufs, pace }
+    }
+
+    /// The server process that sends it.
+    pub fn backend_pid(&self) -> i32 {
+        self.backend_pid
     }
 
     /// Reads from the socket once, and returns the number of bytes: 0 if none came within
@@ -82,31 +91,45 @@ impl ReplicationStream {
         Ok(None)
     }
 
-    /// Tells the server that nothing before `confirmed` is needed again. `Lsn(0)` confirms nothing,
-    /// and only shows that the client is alive.
-    pub fn send_status(&mut self, confirmed: Lsn, request_reply: bool) -> Result<(), Error> {
-        let mut status = BytesMut::new();
-        status.put_u8(b'r');
-        // Written, flushed and applied.
-        for _ in 0..3 {
-            status.put_u64(confirmed.0);
-        }
-        status.put_i64(now_postgres_us());
-        status.put_u8(request_reply.into());
-        self.wire.send(|out| CopyData::new(status).map(|message| message.write(out)))
+    /// Shows that the client is alive, and has got to `received`. With `flushed`, the server also
+    /// moves the slot on: nothing before that is needed again.
+    ///
+    /// A client that has reported a flushed position can be taken for a synchronous standby, so the
+    /// same write withdraws it. The server may still release the commits up to that position.
+    pub fn send_status(
+        &mut self,
+        received: Lsn,
+        flushed: Option<Lsn>,
+        request_reply: bool,
+    ) -> Result<(), Error> {
+        self.wire.send(|out| {
+            if let Some(flushed) = flushed {
+                write_status([flushed; 3], false, out)?;
+            }
+            write_status([received, Lsn(0), received], request_reply, out)
+        })
     }
 
-    /// Confirms a last position and closes the connection.
+    /// Reports a last flushed position and closes the connection.
     ///
     /// `Ok` means that the server has taken the position and released the slot. It first sends the
     /// rest of the transaction that it is on; if that outlasts `timeout`, the connection is closed
     /// all the same, and the result is an [`Error::Io`] of kind `TimedOut`.
-    pub fn finish(mut self, confirmed: Lsn, timeout: Duration) -> Result<(), Error> {
+    ///
+    /// If `received` is further on, the slot is then advanced to that. This releases no commit, but
+    /// has the server read the slot's WAL once more.
+    pub fn finish(mut self, received: Lsn, flushed: Lsn, timeout: Duration) -> Result<(), Error> {
         self.wire.patience =
             Instant::now().checked_add(timeout).map_or(Patience::Unlimited, Patience::Until);
-        self.send_status(confirmed, false)?;
+        self.send_status(received, Some(flushed), false)?;
         self.wire.send_fixed(frontend::copy_done)?;
-        let outcome = self.discard_until_ready();
+        let mut outcome = self.discard_until_ready();
+        if outcome.is_ok() && received > flushed {
+            let slot = quote::literal(&self.slot);
+            let sql = format!("SELECT pg_replication_slot_advance({slot}, '{received}')");
+            self.wire.send(|out| frontend::query(&sql, out))?;
+            outcome = self.discard_until_ready();
+        }
         // A courtesy to the server's log: closing the socket ends the session anyway.
         let _ = self.wire.send_fixed(frontend::terminate);
         outcome
@@ -122,6 +145,16 @@ impl ReplicationStream {
             }
         }
     }
+}
+
+/// The positions are those written, flushed and applied.
+fn write_status(positions: [Lsn; 3], request_reply: bool, out: &mut BytesMut) -> io::Result<()> {
+    let mut status = BytesMut::new();
+    status.put_u8(b'r');
+    positions.iter().for_each(|position| status.put_u64(position.0));
+    status.put_i64(now_postgres_us());
+    status.put_u8(request_reply.into());
+    CopyData::new(status).map(|message| message.write(out))
 }
 
 fn copy_data(

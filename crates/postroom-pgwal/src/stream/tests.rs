@@ -177,19 +177,23 @@ fn finishing_confirms_and_waits_for_the_server() {
     let last_words = [wal_data(&[b"?"]), frame(b'c', &[]), frame(b'Z', &[b"I"])];
     server.write_all(&last_words.concat()).unwrap();
     ReplicationStream::new(wire, &Plugin::pgoutput("p"), false)
-        .finish(Lsn(248), LONG_WAIT)
+        .finish(Lsn(248), Lsn(248), LONG_WAIT)
         .unwrap();
 
     let mut sent = Vec::new();
     server.read_to_end(&mut sent).unwrap();
     assert_eq!(sent[..30], [&b"d\0\0\0\x26r"[..], &long(248).repeat(3)].concat());
-    assert_eq!(sent[38..], *b"\0c\0\0\0\x04X\0\0\0\x04");
+    assert_eq!(sent[45..69], [long(248), long(0), long(248)].concat(), "it is withdrawn");
+    assert_eq!(sent[77..], *b"\0c\0\0\0\x04X\0\0\0\x04");
 }
 
 #[test]
 fn finishing_without_an_answer_is_not_success() {
     let (wire, _server) = connected();
-    let result = ReplicationStream::new(wire, &Plugin::pgoutput("p"), false)
-        .finish(Lsn(248), Duration::from_millis(10));
+    let result = ReplicationStream::new(wire, &Plugin::pgoutput("p"), false).finish(
+        Lsn(248),
+        Lsn(248),
+        Duration::from_millis(10),
+    );
     assert!(matches!(result, Err(Error::Io(error)) if error.kind() == ErrorKind::TimedOut));
 }

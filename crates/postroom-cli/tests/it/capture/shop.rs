@@ -37,6 +37,12 @@ pub(crate) struct Seen {
     pub(super) after: Value,
 }
 
+impl Seen {
+    pub(crate) fn forget_column(&mut self, name: &str) {
+        self.after.as_object_mut().map(|row| row.remove(name));
+    }
+}
+
 impl Shop {
     /// With the empty tables `orders` and `items`.
     pub(crate) async fn new() -> Result<Self> {

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use postroom_pgwal::{Lsn, Message, ReplicationStream};
 
 use super::link::{FINISH_TIME_LIMIT, ReaderLink, WAKE_INTERVAL};
+use super::silence::StreamSilence;
 use crate::log::batch::BatchBuilder;
 use crate::pipeline::BATCH_BYTES;
 use crate::pipeline::ReaderMessage;
@@ -17,9 +18,8 @@ use crate::{Error, Result};
 const STATUS_INTERVAL: Duration = Duration::from_secs(1);
 /// A new position is told sooner than that, and progress without events is passed on this often.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
-/// After this much silence the server is asked for a sign of life, and after the limit given up.
+/// After this much silence the server is asked for a sign of life.
 const SILENCE_BEFORE_ASKING: Duration = Duration::from_secs(2);
-const SILENCE_LIMIT: Duration = Duration::from_secs(20);
 /// What is waiting in the socket joins the batch, unless the last one left longer ago than this.
 const GATHERING_TIME: Duration = Duration::from_millis(25);
 /// How long a batch waits for the rest of its last transaction.
@@ -31,9 +31,10 @@ const NO_TIME_TO_NAP: Duration = Duration::from_micros(10);
 /// The connection, and what the server has been told over it.
 struct Server {
     stream: ReplicationStream,
+    /// The last position that was reported as flushed.
     told: Lsn,
     told_at: Instant,
-    heard_at: Instant,
+    silence: StreamSilence,
 }
 
 pub(crate) struct Feed<'a> {
@@ -52,9 +53,10 @@ impl<'a> Feed<'a> {
     pub(crate) fn new(stream: ReplicationStream, link: &'a ReaderLink, position: Lsn) -> Self {
         link.begin_streaming(position);
         let now = Instant::now();
+        let silence = StreamSilence::new(&link.db, &link.runtime, stream.backend_pid());
         Self {
             link,
-            server: Server { stream, told: position, told_at: now, heard_at: now },
+            server: Server { stream, told: position, told_at: now, silence },
             transaction_began_at: None,
             position,
             batch: BatchBuilder::default(),
@@ -140,7 +142,8 @@ impl<'a> Feed<'a> {
         self.report(last_report)?;
         // Nobody may be listening for an error by now; the watchdog notices a lost server.
         self.hold_until(|| false)?;
-        self.server.stream.finish(self.link.confirmed(), FINISH_TIME_LIMIT).map_err(lost)
+        let (cleared, confirmed) = (self.link.cleared(), self.link.confirmed());
+        self.server.stream.finish(confirmed, cleared, FINISH_TIME_LIMIT).map_err(lost)
     }
 
     /// Keeps the slot without reading it, until `is_done` or the route stops.
@@ -161,7 +164,7 @@ impl<'a> Feed<'a> {
     /// While the route has no room the socket isn't read, so the silence is ours.
     fn report(&mut self, report: ReaderMessage) -> Result<()> {
         self.link.report(report, || {
-            self.server.heard_at = Instant::now();
+            self.server.silence.end();
             self.server.keep_informed(self.link)
         })
     }
@@ -170,23 +173,21 @@ impl<'a> Feed<'a> {
 impl Server {
     fn read(&mut self, timeout: Duration) -> Result<()> {
         if self.stream.fill(timeout).map_err(lost)? > 0 {
-            self.heard_at = Instant::now();
-        } else if self.heard_at.elapsed() >= SILENCE_LIMIT {
-            return Err(Error::outage("the replication connection has gone silent"));
+            self.silence.end();
         }
-        Ok(())
+        self.silence.require_bearable()
     }
 
     fn keep_informed(&mut self, link: &ReaderLink) -> Result<()> {
-        let interval =
-            if link.confirmed() > self.told { PROGRESS_INTERVAL } else { STATUS_INTERVAL };
+        let interval = if link.cleared() > self.told { PROGRESS_INTERVAL } else { STATUS_INTERVAL };
         if self.told_at.elapsed() >= interval { self.tell(link) } else { Ok(()) }
     }
 
     fn tell(&mut self, link: &ReaderLink) -> Result<()> {
-        (self.told, self.told_at) = (link.confirmed(), Instant::now());
-        let ask = self.heard_at.elapsed() >= SILENCE_BEFORE_ASKING;
-        self.stream.send_status(self.told, ask).map_err(lost)
+        let flushed = Some(link.cleared()).filter(|cleared| *cleared > self.told);
+        (self.told, self.told_at) = (flushed.unwrap_or(self.told), Instant::now());
+        let ask = self.silence.duration() >= SILENCE_BEFORE_ASKING;
+        self.stream.send_status(link.confirmed(), flushed, ask).map_err(lost)
     }
 }
 

@@ -8,10 +8,15 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use postroom_pgwal::{Connection, Interrupter, Lsn, Silence};
-use tokio::sync::mpsc;
+use tokio::runtime::Handle;
 use tokio::sync::mpsc::error::TrySendError;
+use tokio::sync::{Notify, mpsc};
+use tokio::task::AbortHandle;
+use tracing::Instrument;
 
+use super::synchronous;
 use crate::Result;
+use crate::base::retry::Trouble;
 use crate::base::threads;
 use crate::pipeline::{Batch, ReaderChannel, ReaderMessage};
 use crate::sql::Database;
@@ -20,10 +25,14 @@ use crate::sql::Database;
 pub(super) const FINISH_TIME_LIMIT: Duration = Duration::from_secs(3);
 /// The longest that the reader goes without looking up from a wait.
 pub(super) const WAKE_INTERVAL: Duration = Duration::from_millis(100);
+const QUICK_QUERY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 struct Shared {
     confirmed: AtomicU64,
+    has_confirmed: Notify,
+    /// As much of what is confirmed as [may be reported](synchronous) to the server.
+    cleared: AtomicU64,
     streaming: AtomicBool,
     stopping: AtomicBool,
 }
@@ -32,6 +41,9 @@ struct Shared {
 pub(crate) struct ReaderLink {
     reports: mpsc::Sender<ReaderMessage>,
     shared: Arc<Shared>,
+    delivered: Arc<AtomicU64>,
+    pub(super) db: Database,
+    pub(super) runtime: Handle,
 }
 
 /// The route's end. Dropping it cuts the connection.
@@ -42,6 +54,31 @@ pub(crate) struct ReaderHandle {
     db: Database,
     backend_pid: i32,
     silence: Silence,
+    clearing: AbortHandle,
+}
+
+impl Shared {
+    async fn keep_clearing(self: Arc<Self>, db: Database) {
+        let mut trouble = Trouble::new("slot");
+        loop {
+            let position = self.confirmed.load(SeqCst);
+            if position <= self.cleared.load(SeqCst) {
+                self.has_confirmed.notified().await;
+                continue;
+            }
+            let note = |Lsn(position)| _ = self.cleared.fetch_max(position, SeqCst);
+            match synchronous::clear(&db, Lsn(position), note).await {
+                Ok(()) => trouble.clear(),
+                Err(error) => {
+                    // An outage is for the session to report.
+                    if !error.is_outage() {
+                        trouble.report(&error.context("cannot move the slot on"));
+                    }
+                    tokio::time::sleep(QUICK_QUERY).await;
+                }
+            }
+        }
+    }
 }
 
 impl ReaderLink {
@@ -67,8 +104,18 @@ impl ReaderLink {
         Lsn(self.shared.confirmed.load(SeqCst))
     }
 
+    pub(super) fn cleared(&self) -> Lsn {
+        Lsn(self.shared.cleared.load(SeqCst))
+    }
+
+    /// How many records the sink has taken.
+    pub(super) fn delivered(&self) -> u64 {
+        self.delivered.load(SeqCst)
+    }
+
     /// From here on, a stop waits for the reader to tell the server its position.
     pub(crate) fn begin_streaming(&self, position: Lsn) {
+        self.shared.cleared.fetch_max(position.0, SeqCst);
         self.shared.confirmed.fetch_max(position.0, SeqCst);
         self.shared.streaming.store(true, SeqCst);
     }
@@ -82,10 +129,11 @@ impl ReaderHandle {
     /// Runs `read` on a thread, and returns once it has reported that its slot exists.
     pub(crate) async fn start(
         db: &Database,
+        delivered: &Arc<AtomicU64>,
         connection: Connection,
         read: impl FnOnce(Connection, &ReaderLink) -> Result<()> + Send + 'static,
     ) -> Result<Self> {
-        let handle = Self::spawn(db, connection, read)?;
+        let handle = Self::spawn(db, delivered, connection, read)?;
         tokio::select! {
             ready = handle.slot_exists() => ready?,
             error = super::slot::report_blockers(db, handle.backend_pid) => return Err(error),
@@ -95,6 +143,7 @@ impl ReaderHandle {
 
     fn spawn(
         db: &Database,
+        delivered: &Arc<AtomicU64>,
         connection: Connection,
         read: impl FnOnce(Connection, &ReaderLink) -> Result<()> + Send + 'static,
     ) -> Result<Self> {
@@ -102,7 +151,13 @@ impl ReaderHandle {
         let backend_pid = connection.backend_pid();
         let (sender, reports) = mpsc::channel(1);
         let shared = Arc::new(Shared::default());
-        let link = ReaderLink { reports: sender, shared: shared.clone() };
+        let link = ReaderLink {
+            reports: sender,
+            shared: shared.clone(),
+            delivered: delivered.clone(),
+            db: db.clone(),
+            runtime: Handle::current(),
+        };
         let run = move || {
             if let Err(error) = read(connection, &link) {
                 _ = link.report(ReaderMessage::Failure(error), || Ok(()));
@@ -110,7 +165,9 @@ impl ReaderHandle {
         };
         let thread = threads::spawn("wal-reader", run)?;
         let reports = ReaderChannel::new(reports, thread);
-        Ok(Self { reports, shared, interrupter, db: db.clone(), backend_pid, silence })
+        let clearing = shared.clone().keep_clearing(db.clone()).in_current_span();
+        let clearing = tokio::spawn(clearing).abort_handle();
+        Ok(Self { reports, shared, interrupter, db: db.clone(), backend_pid, silence, clearing })
     }
 
     /// Waits for the reader's first report.
@@ -145,11 +202,18 @@ impl ReaderHandle {
 
     pub(crate) fn confirm(&self, position: Lsn) {
         self.shared.confirmed.fetch_max(position.0, SeqCst);
-        self.reports.wake();
+        self.shared.has_confirmed.notify_one();
     }
 
     /// If this fails, the slot stays a little behind, and the next run repeats a few events.
     pub(crate) async fn finish(&self) {
+        let (Shared { confirmed, cleared, .. }, db) = (&*self.shared, &self.db);
+        let position = confirmed.load(SeqCst);
+        if position > cleared.load(SeqCst)
+            && synchronous::is_matched(&db.with_time_limit(QUICK_QUERY)).await == Ok(false)
+        {
+            cleared.fetch_max(position, SeqCst);
+        }
         self.stop();
         if self.shared.streaming.load(SeqCst) {
             self.reports.wait_for_end(FINISH_TIME_LIMIT + WAKE_INTERVAL).await;
@@ -167,5 +231,6 @@ impl Drop for ReaderHandle {
     fn drop(&mut self) {
         self.stop();
         self.interrupter.interrupt();
+        self.clearing.abort();
     }
 }

@@ -5,10 +5,12 @@ pub(crate) mod feed;
 mod health;
 pub(crate) mod link;
 pub(crate) mod names;
+pub(crate) mod read_ahead;
 pub(crate) mod risks;
 mod session;
-mod silence;
+pub(crate) mod silence;
 pub(crate) mod slot;
+mod synchronous;
 mod visibility;
 
 pub use self::health::SlotHealth;

@@ -7,14 +7,18 @@ use crate::sql::Fields;
 use crate::sql::postgres::explain_replication;
 use crate::{Error, Result};
 
-const SESSION_SETTINGS: [(&str, &str); 4] = [
+const SESSION_SETTINGS: [(&str, &str); 5] = [
     // A frozen reader holds the slot for this long; the default is a minute.
     ("wal_sender_timeout", "6s"),
-    // A drain takes as long as the sink does, and creating a slot as long as other transactions do.
+    // Reading a table can take any time, and creating a slot as long as other transactions do.
     ("statement_timeout", "0"),
     ("lock_timeout", "0"),
     ("idle_in_transaction_session_timeout", "0"),
+    ("idle_session_timeout", "0"),
 ];
+/// A server before 17 would refuse this among the others.
+const NO_TRANSACTION_TIMEOUT: &str = "SELECT set_config('transaction_timeout', '0', false) \
+    WHERE current_setting('transaction_timeout', true) <> '0'";
 
 pub(crate) async fn connect(config: &ConnectConfig) -> Result<Connection> {
     connect_with(config, &[]).await
@@ -25,15 +29,20 @@ pub(crate) async fn connect_with(
     settings: &'static [(&str, &str)],
 ) -> Result<Connection> {
     let owned = config.clone();
-    let connect = move || Ok(Connection::connect(&owned, &[&SESSION_SETTINGS, settings].concat()));
-    blocking(connect).await?.map_err(|error| {
+    let connect = move || {
+        let mut connection = Connection::connect(&owned, &[&SESSION_SETTINGS, settings].concat())?;
+        connection.ask(NO_TRANSACTION_TIMEOUT).map(|_| connection)
+    };
+    blocking(move || Ok(connect())).await?.map_err(|error| {
         let lacks_right = matches!(&error, postroom_pgwal::Error::Server(e) if e.code == "42501");
         let error = explain_replication(error).context("cannot open a replication connection");
         if !lacks_right {
             return error;
         }
         let role = postroom::Dialect::Postgres.identifier(&config.user);
-        error.with_fix(format!("ALTER ROLE {role} REPLICATION;"))
+        error.with_fix(format!(
+            "ALTER ROLE {role} REPLICATION; or on Amazon RDS, GRANT rds_replication TO {role};"
+        ))
     })
 }
 

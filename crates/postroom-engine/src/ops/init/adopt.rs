@@ -146,19 +146,33 @@ async fn add_sequence(db: &Database, outbox: &Outbox, seq: &Column) -> Result<Ve
 }
 
 /// Negative numbers, below any so far, put them before every row that the sequence numbers. Rows
-/// that are updated meanwhile move, and are missed; `run` then asks for another `init`.
+/// that are updated meanwhile move, and are missed; `run` then asks for another `init`. Each
+/// batch commits, so no row stays locked for long. The newest go first, as a later try numbers lower.
 fn number_old_rows(outbox: &Outbox, seq: &Column, order: &[String]) -> SqlStep {
     let (table, column) = (outbox.quoted_name(), outbox.quote(seq));
     let newest_first: Vec<_> = order.iter().map(|term| format!("{term} DESC")).collect();
-    let sql = format!(
-        "UPDATE {table} AS outbox SET {column} = old.number
-FROM (SELECT tableoid AS part, ctid AS place,
-             (SELECT least(min({column}), 0) FROM {table}) - row_number() OVER (ORDER BY {}) AS number
-      FROM {table} WHERE {column} IS NULL AND {}) AS old
-WHERE outbox.tableoid = old.part AND outbox.ctid = old.place;",
+    let body = format!(
+        "DECLARE postroom_batch record;
+BEGIN
+FOR postroom_batch IN
+    SELECT array_agg(part) AS parts, array_agg(place) AS places, array_agg(version) AS versions, array_agg(number) AS numbers
+    FROM (SELECT tableoid AS part, ctid AS place, xmin AS version,
+                 (SELECT least(min({column}), 0) FROM {table}) - row_number() OVER (ORDER BY {}) AS number
+          FROM {table} WHERE {column} IS NULL AND {}) AS old
+    GROUP BY number / 1000 ORDER BY number / 1000 DESC
+LOOP
+    COMMIT;
+    UPDATE {table} AS outbox SET {column} = old.number
+    FROM unnest(postroom_batch.parts, postroom_batch.places, postroom_batch.versions, postroom_batch.numbers)
+         AS old (part, place, version, number)
+    WHERE (outbox.tableoid, outbox.ctid) = (old.part, old.place) AND outbox.xmin = old.version
+      AND outbox.ctid = ANY (postroom_batch.places);
+END LOOP;
+END",
         newest_first.join(", "),
         outbox.unsent_sql(),
     );
+    let sql = format!("DO {};", Dialect::Postgres.dollar_quoted(&body));
     // In the transaction that added the column, it would keep that step's lock all the while.
     SqlStep {
         outside_transaction: true,

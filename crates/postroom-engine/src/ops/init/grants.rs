@@ -8,6 +8,7 @@ use super::plan::Site;
 use super::step::SqlStep;
 use crate::outbox::{Outbox, partitions};
 use crate::spec::Mode;
+use crate::sql::postgres::do_block;
 use crate::sql::{Database, Table};
 use crate::{Error, Result};
 
@@ -90,6 +91,16 @@ pub(super) async fn require_roles_exist(init: &Init, db: &Database) -> Result<()
     Ok(())
 }
 
+/// Amazon RDS lets nobody give the attribute, and has a role for it.
+fn replication_sql(role: &str) -> String {
+    do_block(&format!(
+        "ALTER ROLE {role} REPLICATION;
+EXCEPTION WHEN insufficient_privilege THEN
+    IF to_regrole('rds_replication') IS NULL THEN RAISE; END IF;
+    GRANT rds_replication TO {role};"
+    ))
+}
+
 fn usage_of(sequences: &[String]) -> impl Iterator<Item = String> {
     sequences.iter().map(|name| format!("USAGE ON SEQUENCE {name}"))
 }
@@ -114,7 +125,8 @@ impl<'a> Grants<'a> {
         may_tail: bool,
     ) -> Vec<SqlStep> {
         let (outbox, relay) = (table.quoted(self.dialect), init.relay_role.as_deref());
-        let mut writing = vec![format!("INSERT ON {outbox}")];
+        // ORMs read a new row's defaults back, with RETURNING or a query.
+        let mut writing = vec![format!("SELECT, INSERT ON {outbox}")];
         writing.extend(usage_of(&rights.sequences));
         if dialect::of(self.dialect).key_locks.is_some() && rights.has_key_locks {
             let locks = table.sibling(&table.with_suffix("locks")).quoted(self.dialect);
@@ -143,8 +155,7 @@ impl<'a> Grants<'a> {
         ));
         if may_tail {
             let purpose = "let the relay read the WAL, which only --mode tail needs";
-            let alter = |role: &str| format!("ALTER ROLE {role} REPLICATION;");
-            steps.push(self.for_role(purpose, relay, "relay_role", alter).for_tailing());
+            steps.push(self.for_role(purpose, relay, "relay_role", replication_sql).for_tailing());
         }
         steps
     }

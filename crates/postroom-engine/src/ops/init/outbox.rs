@@ -10,7 +10,7 @@ use crate::log::postgres::names;
 use crate::outbox::{Outbox, doubts, partitions, publication};
 use crate::spec::{Mode, OnSent, RouteSpec};
 use crate::sql::Database;
-use crate::sql::postgres::do_block;
+use crate::sql::postgres::{BEFORE_PUBLISHING, do_block};
 use crate::store::StateTables;
 use crate::{Error, Result};
 
@@ -118,7 +118,8 @@ fn new_outbox(
 fn publish(table: &TableName) -> SqlStep {
     let name = names::of_table(table);
     let body = format!(
-        "IF NOT EXISTS (SELECT FROM pg_publication WHERE pubname = '{name}') THEN
+        "{BEFORE_PUBLISHING}
+    IF NOT EXISTS (SELECT FROM pg_publication WHERE pubname = '{name}') THEN
         {}
     ELSIF NOT EXISTS (SELECT FROM pg_publication_tables WHERE pubname = '{name}' AND tablename = {}) THEN
         {}

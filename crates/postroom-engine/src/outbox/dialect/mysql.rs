@@ -12,9 +12,9 @@ use crate::sql::{Database, Kind};
 pub(super) struct MySql;
 
 /// On a small table MySQL would rather scan, and so wait for every uncommitted insert.
-fn index_hint(outbox: &Outbox) -> Option<&'static str> {
-    let handle = outbox.layout.handle.as_ref()?;
-    (handle.in_primary_key && outbox.table.is_unique(handle)).then_some(" FORCE INDEX (PRIMARY)")
+fn index_hint(outbox: &Outbox) -> Option<String> {
+    let index = outbox.layout.handle.as_ref()?.primary_index.as_ref()?;
+    Some(format!(" FORCE INDEX ({})", Dialect::MySql.identifier(index)))
 }
 
 fn exact(text: &str) -> String {
@@ -87,7 +87,7 @@ impl OutboxDialect for MySql {
     }
 
     fn update_target(&self, outbox: &Outbox) -> String {
-        outbox.quoted_name() + index_hint(outbox).unwrap_or_default()
+        outbox.quoted_name() + &index_hint(outbox).unwrap_or_default()
     }
 
     fn delete_sql(&self, outbox: &Outbox, condition: &str) -> String {

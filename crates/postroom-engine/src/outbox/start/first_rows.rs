@@ -38,9 +38,9 @@ impl Start<'_> {
         let (outbox, table) = (self.outbox, &self.outbox.table.name);
         let how = if outbox.layout.markers.is_empty() { OnSent::Delete } else { OnSent::Mark };
         let is_kept = format!("{} AND {}", outbox.to_send_sql(), outbox.was_never_early_sql());
-        let (db, sql) = (self.db.without_time_limit(), outbox.settle_sql(how, &is_kept));
+        let (db, outbox) = (self.db.clone(), Outbox::clone(outbox));
         let purpose = format!("{how} the rows of \"{table}\" that the route has kept so far");
-        plan.step(purpose, async move { db.execute(sql).await.map(drop) });
+        plan.step(purpose, async move { outbox.pass_over(&db, how, &is_kept).await });
         Phase::Drain
     }
 
@@ -76,9 +76,9 @@ impl Start<'_> {
             );
             plan.risk("route", Risk::LostState, problem, "to send them, leave out --start now");
         }
-        let (db, sql) = (self.db.without_time_limit(), outbox.settle_sql(OnSent::Mark, &is_old));
+        let (db, outbox) = (self.db.clone(), Outbox::clone(outbox));
         let purpose = format!("mark the unsent rows of \"{table}\" as sent, for --start now");
-        plan.step(purpose, async move { db.execute(sql).await.map(drop) });
+        plan.step(purpose, async move { outbox.pass_over(&db, OnSent::Mark, &is_old).await });
         Ok(())
     }
 

@@ -9,18 +9,20 @@ use std::time::Duration;
 use postroom_model::Change;
 use postroom_pgwal::{Connection, Lsn, Message, Plugin};
 
+use crate::Result;
+use crate::log::postgres::silence::StreamSilence;
 use crate::log::postgres::{limit_values, names};
 use crate::outbox::Outbox;
 use crate::sql::postgres::explain_replication;
-use crate::{Error, Result};
 
-/// The reader never answers the server, so that it moves nothing.
+/// The reader speaks only when the server is silent, and reports no position.
 pub(super) const SESSION_SETTINGS: [(&str, &str); 1] = [("wal_sender_timeout", "0")];
-const LONGEST_SILENCE: Duration = Duration::from_secs(120);
+const READ_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Reads a temporary copy of the slot up to `end`, and returns the rows' locators. Blocks.
 pub(super) fn rows(
     mut connection: Connection,
+    mut silence: StreamSilence,
     outbox: &Outbox,
     slot: &str,
     end: Lsn,
@@ -52,8 +54,10 @@ pub(super) fn rows(
             ) if reached >= end => {
                 return Ok(held);
             }
-            None if stream.fill(LONGEST_SILENCE).map_err(explain)? == 0 => {
-                return Err(Error::outage("cannot look into the slot: the server has gone silent"));
+            None if stream.fill(READ_INTERVAL).map_err(explain)? > 0 => silence.end(),
+            None => {
+                silence.require_bearable()?;
+                stream.send_status(Lsn(0), None, true).map_err(explain)?;
             }
             _ => {}
         }

@@ -32,7 +32,7 @@ pub(super) mod unread;
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use async_trait::async_trait;
 use postroom_pgwal::{ConnectConfig, Connection, Lsn};
@@ -47,6 +47,7 @@ use crate::base::threads::{blocking, lock};
 use crate::contract::SlotPosition;
 use crate::log::batch::{Place, SourceCheckpoint};
 use crate::log::postgres::link::ReaderHandle;
+use crate::log::postgres::silence::StreamSilence;
 use crate::log::postgres::{connect, connect_with, slot};
 use crate::pipeline::{Batch, Checkpoint, Progress, SinkCheckpoint, Source, StreamId};
 use crate::spec::OnSent;
@@ -76,6 +77,7 @@ impl TailSource {
     pub(super) async fn open(
         open: &Arc<OpenOutbox>,
         recorder: &Arc<Recorder>,
+        delivered: &Arc<AtomicU64>,
         once: bool,
         earlier: Option<Vec<SinkCheckpoint>>,
     ) -> Result<Self> {
@@ -150,9 +152,10 @@ impl TailSource {
             sent,
             left_to_slot,
         };
-        let reader =
-            ReaderHandle::start(db, connection, |connection, link| reader.run(connection, link))
-                .await?;
+        let reader = ReaderHandle::start(db, delivered, connection, |connection, link| {
+            reader.run(connection, link)
+        })
+        .await?;
         Ok(Self {
             open: open.clone(),
 
@@ -236,5 +239,6 @@ async fn begin_second_drain(
     let end = slot::present_position(db).await?;
     let second = connect_with(server(db)?, &held::SESSION_SETTINGS).await?;
     let (outbox, slot) = (outbox.clone(), slot.to_owned());
-    Ok((connection, blocking(move || held::rows(second, &outbox, &slot, end)).await?))
+    let silence = StreamSilence::new(db, &tokio::runtime::Handle::current(), second.backend_pid());
+    Ok((connection, blocking(move || held::rows(second, silence, &outbox, &slot, end)).await?))
 }

@@ -5,6 +5,7 @@ use postroom::{Dialect, TableName};
 use crate::log::postgres::names;
 use crate::outbox::Outbox;
 use crate::sql::Database;
+use crate::sql::postgres::BEFORE_PUBLISHING;
 use crate::{Error, Result};
 
 /// Inserts only: publishing the updates or deletes of a table that has no replica identity would
@@ -38,7 +39,7 @@ pub(super) async fn require_right_to_create(db: &Database, outbox: &Outbox) -> R
 }
 
 pub(super) async fn create(db: &Database, outbox: &Outbox) -> Result<()> {
-    let created = db.execute(create_sql(&outbox.table.name)).await;
+    let created = db.execute(BEFORE_PUBLISHING.to_owned() + &create_sql(&outbox.table.name)).await;
     // Another route may have been quicker.
     if inspect(db, outbox).await?.is_some() { Ok(()) } else { created.map(drop) }
 }

@@ -14,6 +14,7 @@ use crate::log::postgres::feed::Feed;
 use crate::log::postgres::limit_values;
 use crate::log::postgres::link::ReaderLink;
 use crate::log::postgres::names;
+use crate::log::postgres::read_ahead::{self, Consumer, Item, Producer};
 use crate::outbox::OutboxRow;
 use crate::outbox::reading::OpenOutbox;
 use crate::pipeline::ReaderMessage;
@@ -57,15 +58,21 @@ impl Reader {
         link.report(ReaderMessage::Ready, || Ok(()))?;
 
         let mut batch = BatchBuilder::default();
-        if self.slot.phase == Phase::Drain
-            && let Err(error) = self.drain(&mut connection, link, &mut batch)
-        {
-            link.report(ReaderMessage::Batch(batch.take()?), || Ok(()))?;
-            return Err(error);
-        }
-        if self.left_to_slot.take().is_some() || matches!(self.beginning, Beginning::NewSlot) {
+        let is_in_snapshot =
+            self.left_to_slot.is_some() || matches!(self.beginning, Beginning::NewSlot);
+        if self.slot.phase == Phase::Drain {
+            connection = match self.drain(connection, is_in_snapshot, link, &mut batch) {
+                Ok(Some(connection)) => connection,
+                Ok(None) => return Ok(()),
+                Err(error) => {
+                    link.report(ReaderMessage::Batch(batch.take()?), || Ok(()))?;
+                    return Err(error);
+                }
+            };
+        } else if is_in_snapshot {
             connection.ask("COMMIT").map_err(explain_replication)?;
         }
+        self.left_to_slot = None;
         connection.allow_failover(&self.slot.name).map_err(explain_replication)?;
         if self.slot.phase != Phase::Stream {
             // The first position to be settled is what records the end of the drain.
@@ -86,37 +93,56 @@ impl Reader {
         Ok(())
     }
 
-    /// One query, whose rows wait in the socket whenever the route has no room for them.
+    /// Gives the connection back with no transaction open, unless the route stopped first.
     fn drain(
         &self,
-        connection: &mut Connection,
+        connection: Connection,
+        is_in_snapshot: bool,
         link: &ReaderLink,
         batch: &mut BatchBuilder,
-    ) -> Result<()> {
-        let (outbox, to_drain) = (&self.open.outbox, &self.to_drain);
+    ) -> Result<Option<Connection>> {
+        let produce = |mut connection: Connection, rows: &mut Producer<'_, ()>| {
+            self.select(&mut connection, rows)?;
+            if is_in_snapshot {
+                connection.ask("COMMIT").map_err(explain_replication)?;
+            }
+            Ok(connection)
+        };
+        let consume = |rows: &mut Consumer<'_, ()>| {
+            let outbox = &self.open.outbox;
+            while let Some(Item::Row(row)) = rows.next()? {
+                let row = outbox.read_selected(row)?;
+                let left = self.left_to_slot.as_ref().zip(row.row.as_ref());
+                if left.is_some_and(|(left, own)| {
+                    left.contains(&outbox.locator(&own.0, row.id.as_deref()))
+                }) {
+                    continue;
+                }
+                self.push_from_table(batch, row)?;
+                if batch.is_full() {
+                    link.report(ReaderMessage::Batch(batch.take()?), || Ok(()))?;
+                }
+            }
+            Ok(())
+        };
+        let connection = read_ahead::run(connection, link, produce, consume);
+        let connection = connection.map_err(|error| error.context("cannot read the outbox"))?;
+        Ok(connection.filter(|_| !link.is_stopping()))
+    }
 
-        let explain = |error| explain_replication(error).context("cannot read the outbox");
+    fn select(&self, connection: &mut Connection, out: &mut Producer<'_, ()>) -> Result<()> {
+        let (outbox, to_drain) = (&self.open.outbox, &self.to_drain);
         let any_due = outbox.any_fallen_due_sql(to_drain).map(|sql| connection.query(&sql));
-        let select = match any_due.transpose().map_err(explain)? {
+        let select = match any_due.transpose().map_err(explain_replication)? {
             Some(found) if !found.is_empty() => {
                 let is_due = format!("{to_drain} AND {}", outbox.is_due_sql());
                 outbox.select_with(&is_due, &outbox.mixed_order_sql(), None, &[])
             }
             _ => outbox.select_untimed(to_drain, None),
         };
-        let mut rows = connection.query_rows(&select).map_err(explain)?;
-        while let Some(row) = rows.next().map_err(explain)? {
-            let row = outbox.read_selected(row)?;
-            let left = self.left_to_slot.as_ref().zip(row.row.as_ref());
-            if left.is_some_and(|(left, own)| {
-                left.contains(&outbox.locator(&own.0, row.id.as_deref()))
-            }) {
-                continue;
-            }
-            self.push_from_table(batch, row)?;
-            if batch.is_full() {
-                link.report(ReaderMessage::Batch(batch.take()?), || Ok(()))?;
-            }
+        let mut rows = connection.query_rows(&select).map_err(explain_replication)?;
+        while let Some(row) = rows.next().map_err(explain_replication)? {
+            out.row(row)?;
         }
         Ok(())
     }

@@ -43,12 +43,22 @@ impl Catalog for MySql {
             "SELECT index_name, column_name FROM {} AND non_unique = 0",
             of_table("statistics")
         );
-        let columns = db.query(columns).await?;
+        let mut columns: Vec<_> =
+            db.query(columns).await?.iter().map(column).collect::<Result<_>>()?;
+        if let [key] = &mut Vec::from_iter(columns.iter_mut().filter(|c| c.in_primary_key))[..] {
+            let index = format!(
+                "SELECT index_name FROM {} AND non_unique = 0 GROUP BY index_name
+                 HAVING count(*) = 1 AND min(column_name) = {} ORDER BY index_name <> 'PRIMARY', min(sub_part)",
+                of_table("statistics"),
+                db.literal(&key.name)
+            );
+            key.primary_index = db.optional_value(index).await?;
+        }
         Ok(Some(Table {
             dialect: Dialect::MySql,
             database: table.get("table_schema")?,
             name: TableName::new(name.schema(), table.text("table_name")?),
-            columns: columns.iter().map(column).collect::<Result<_>>()?,
+            columns,
             oid: 0,
             unique_keys: unique_keys(db, keys).await?,
             is_partitioned: false,

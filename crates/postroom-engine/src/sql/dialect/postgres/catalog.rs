@@ -221,6 +221,7 @@ fn column(row: &Fields) -> Result<Column> {
         has_no_zone: ["timestamp", "date"].contains(&row.text("typname")?),
         zone: None,
         in_primary_key: row.is_true("is_key")?,
+        primary_index: None,
         sequence,
         allowed: row.optional("allowed")?,
     })

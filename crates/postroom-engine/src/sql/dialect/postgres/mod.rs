@@ -19,6 +19,12 @@ use crate::{Error, Result};
 /// Where new state tables go. The migration tools of ORMs don't look there.
 pub(crate) const OWN_SCHEMA: &str = "postroom";
 
+const BRIEF_WAIT: &str = "SET LOCAL lock_timeout = '500ms';";
+
+/// A change to a publication keeps only DDL and vacuum out of its tables. It waits long enough for an
+/// autovacuum to give way.
+pub(crate) const BEFORE_PUBLISHING: &str = "SET LOCAL lock_timeout = '1500ms';";
+
 pub(super) struct Postgres;
 
 impl Syntax for Postgres {
@@ -31,9 +37,13 @@ impl Syntax for Postgres {
         script
     }
 
-    /// Two sessions that both run CREATE TABLE IF NOT EXISTS can collide.
+    /// Two sessions that both run CREATE TABLE IF NOT EXISTS can collide. A commit that waited for a
+    /// standby would keep its locks meanwhile.
     fn migration(&self, script: &str) -> String {
-        format!("SELECT pg_advisory_xact_lock(hashtext('postroom')); {script}")
+        format!(
+            "SELECT pg_advisory_xact_lock(hashtext('postroom')); {BRIEF_WAIT} {} {script}",
+            self.relaxed_commit(false)
+        )
     }
 
     fn relaxed_commit(&self, disposable: bool) -> &'static str {
@@ -138,7 +148,7 @@ pub(crate) fn do_block(body: &str) -> String {
 
 /// DDL that waits for a lock makes every other statement wait behind it, so this doesn't wait long.
 pub(crate) fn briefly_locking(statements: &[String]) -> String {
-    do_block(&format!("SET LOCAL lock_timeout = '500ms';\n    {}", statements.join("\n    ")))
+    do_block(&format!("{BRIEF_WAIT}\n    {}", statements.join("\n    ")))
 }
 
 #[cfg(test)]
