@@ -47,7 +47,7 @@ fn dial(config: &ConnectConfig) -> Result<(Transport, Address, Instant), Error> 
     let mut failure = Error::closed("the host has no address");
     for address in Address::resolve(&config.host, config.port)? {
         let deadline = Instant::now() + config.connect_timeout;
-        match Socket::connect(&address, config.connect_timeout) {
+        match Socket::connect(&address, config) {
             Ok(socket) => {
                 return Ok((Transport::negotiate(socket, config, deadline)?, address, deadline));
             }

@@ -17,6 +17,9 @@ pub enum Error {
     /// [`Error::Server`].
     #[error("authentication failed: {0}")]
     Auth(String),
+    /// The server refused a file's password, though that file has been right before.
+    #[error(transparent)]
+    Rotated(ServerError),
     #[error(transparent)]
     Server(#[from] ServerError),
     #[error("PostgreSQL's protocol was not followed: {0}")]
@@ -30,6 +33,10 @@ pub struct ServerError {
     pub code: String,
     pub message: String,
     pub detail: Option<String>,
+    /// Whether it ends the session.
+    pub is_fatal: bool,
+    /// Whether it names a function of PostgreSQL's source, as no proxy's own error does.
+    pub has_routine: bool,
 }
 
 impl Error {

@@ -35,9 +35,8 @@ impl Interrupter {
     }
 
     fn send_cancel_request(&self) -> Result<(), Error> {
-        let timeout = self.config.connect_timeout;
-        let deadline = Instant::now() + timeout;
-        let socket = Socket::connect(&self.address, timeout)?;
+        let deadline = Instant::now() + self.config.connect_timeout;
+        let socket = Socket::connect(&self.address, &self.config)?;
         let transport = Transport::negotiate(socket, &self.config, deadline)?;
         let mut wire = Wire::new(transport, Patience::Until(deadline));
         wire.send_fixed(|out| frontend::cancel_request(self.key.pid, self.key.secret, out))?;

@@ -12,6 +12,7 @@ mod connection;
 mod decoderbufs;
 mod error;
 mod interrupt;
+mod login;
 mod lsn;
 mod message;
 mod net;
@@ -24,10 +25,11 @@ mod stream;
 #[cfg(test)]
 mod test_server;
 
-pub use config::{ConfigError, ConnectConfig, Encryption, Host};
+pub use config::{ConfigError, ConnectConfig, Encryption, Host, Keepalive};
 pub use connection::{Connection, Rows, default_time_zone};
 pub use error::{Error, ServerError};
 pub use interrupt::Interrupter;
+pub use login::Login;
 pub use lsn::{Lsn, ParseLsnError};
 pub use message::Message;
 pub use plugin::Plugin;

@@ -28,7 +28,7 @@ const SIGNING_CERTIFICATES: u8 = 0b0000_0100;
 #[derive(Clone)]
 pub(crate) struct Signed<'a> {
     body: &'a [u8],
-    algorithm: &'a [u8],
+    pub(crate) algorithm: &'a [u8],
     signature: &'a [u8],
 }
 

@@ -6,6 +6,7 @@
 //!
 //! This crate is internal to postroom. Its API may change in any release.
 
+mod binding;
 mod certificate;
 mod chain;
 mod der;
@@ -22,6 +23,7 @@ use rustls::pki_types::ServerName;
 use rustls::sign::SingleCertAndKey;
 use rustls::version::{TLS12, TLS13};
 
+pub use self::binding::end_point_hash;
 use self::chain::Trust;
 pub use self::files::File;
 pub use self::names::NameCheck;
@@ -39,6 +41,8 @@ pub struct Settings {
     pub versions: RangeInclusive<Version>,
     /// Whether the handshake names the host (SNI).
     pub sends_name: bool,
+    /// The protocol that the handshake asks for (ALPN).
+    pub protocol: Option<&'static str>,
 }
 
 /// The authorities that a server's certificate must come from.
@@ -77,6 +81,7 @@ impl Default for Settings {
             key: None,
             versions: Version::Tls12..=Version::Tls13,
             sends_name: true,
+            protocol: None,
         }
     }
 }
@@ -109,6 +114,7 @@ impl Settings {
             None => builder.with_no_client_auth(),
         };
         config.enable_sni = self.sends_name;
+        config.alpn_protocols.extend(self.protocol.map(Vec::from));
         let name = ServerName::try_from(host.to_owned())
             .map_err(|_| Error(format!("{host:?} is neither a DNS name nor an IP address")))?;
         Ok(Client { config: Arc::new(config), name })
@@ -125,6 +131,14 @@ impl Settings {
         !checks_server
             && present(&self.certificate).is_none()
             && (&self.versions, self.sends_name) == (&usual.versions, usual.sends_name)
+    }
+
+    /// After a handshake: fails unless the server has agreed to the protocol that was asked for.
+    pub fn require_protocol(&self, session: &rustls::CommonState) -> Result<(), Error> {
+        match self.protocol.filter(|name| session.alpn_protocol() != Some(name.as_bytes())) {
+            Some(name) => Err(Error(format!("the server did not agree to speak {name} (ALPN)"))),
+            None => Ok(()),
+        }
     }
 
     fn trust(&self) -> Result<Option<Trust>, Error> {

@@ -159,6 +159,11 @@ impl Postgres {
         self.sandbox.stop(Signal::SIGQUIT).await.map(drop)
     }
 
+    /// What the server has logged so far.
+    pub fn log(&self) -> String {
+        self.sandbox.log()
+    }
+
     pub fn port(&self) -> u16 {
         self.port
     }

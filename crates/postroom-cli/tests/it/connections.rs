@@ -56,6 +56,7 @@ async fn every_sslmode_that_allows_tls_connects(source: Source) -> Result<()> {
     for url in [
         plain.clone(),
         format!("{plain}?sslmode=require"),
+        format!("{plain}?sslmode=require&channel_binding=require"),
         format!("{plain}?sslmode=verify-ca&sslrootcert={root}"),
         format!("{}?sslmode=verify-full&sslrootcert={root}", by_name(&plain)),
     ] {
@@ -226,4 +227,64 @@ async fn tailing_through_pgbouncer_asks_for_a_direct_connection() -> Result<()> 
     let mut outbox = Outbox::new(Source::Tail).await?;
     outbox.url = pgbouncer.url(&outbox.database);
     outbox.run().exits(1).await?.explains(&["direct"])
+}
+
+#[tokio::test]
+async fn channel_binding_refuses_a_server_without_tls() -> Result<()> {
+    let mut outbox = Outbox::new(Source::Poll).await?;
+    outbox.url += "?channel_binding=require";
+    outbox.once().exits(1).await?.explains(&["channel_binding"])
+}
+
+#[tokio::test]
+async fn on_postgres_18_tls_can_begin_at_once() -> Result<()> {
+    let (cluster, authority) = (Postgres::with_failover_slots().await?, Authority::new()?);
+    let mut outbox = Outbox::on(&cluster, Source::Tail).await?;
+    let access = "hostssl all all 127.0.0.1/32 scram-sha-256";
+    cluster
+        .restart_with_tls(&authority.issue("localhost")?, &authority.certificate(), access)
+        .await?;
+    outbox.url += "?sslmode=require&sslnegotiation=direct&channel_binding=require";
+    let once = outbox.once();
+    delivers(&mut outbox, &once).await
+}
+
+#[tokio::test]
+async fn the_urls_of_frameworks_connect() -> Result<()> {
+    let mut outbox = Outbox::new(Source::Tail).await?;
+    let plain = outbox.url.clone();
+    let place = plain.rsplit('@').next().unwrap_or_default();
+    for url in [
+        format!("jdbc:postgresql://{place}?user={USER}&password={PASSWORD}&prepareThreshold=0"),
+        plain.replace("postgres:", "postgresql+psycopg:") + "?keepalives=1&keepalives_idle=30",
+        format!("{plain}?schema=public&connection_limit=5"),
+    ] {
+        outbox.url = url;
+        let once = outbox.once();
+        delivers(&mut outbox, &once).await?;
+    }
+
+    let mut outbox = Outbox::new(Source::MySql).await?;
+    let place = outbox.url.rsplit('@').next().unwrap_or_default();
+    outbox.url = format!("jdbc:mysql://{place}?user={USER}&password={PASSWORD}&serverTimezone=UTC");
+    let once = outbox.once();
+    delivers(&mut outbox, &once).await
+}
+
+#[tokio::test]
+async fn a_urls_schema_holds_the_outbox_with_or_without_a_pooler() -> Result<()> {
+    let pgbouncer = PgBouncer::start(Postgres::shared().await?).await?;
+    let mut outbox = Outbox::new(Source::Poll).await?;
+    outbox.database.execute(r#"CREATE SCHEMA "My Shop""#).await?;
+    outbox.table = r#""My Shop".outbox"#.to_owned();
+    let direct = format!("{}?schema=My%20Shop", outbox.url);
+    for url in
+        [format!("{}?schema=My%20Shop&pgbouncer=true", pgbouncer.url(&outbox.database)), direct]
+    {
+        outbox.url = url;
+        outbox.init().succeeds().await?;
+        let once = outbox.once();
+        delivers(&mut outbox, &once).await?;
+    }
+    Ok(())
 }

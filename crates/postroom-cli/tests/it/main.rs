@@ -32,6 +32,7 @@ mod order;
 mod outages;
 mod parking;
 mod partitions;
+mod passing_trouble;
 mod pools;
 mod records;
 mod relays;

@@ -91,9 +91,10 @@ impl Capture {
         let (topic, prefixes_topics) =
             (settings.get(keys::TOPIC), is_shadow && destination.is_shared);
         let shaper = Shaper::new(connector.as_ref(), topic, &config.database, prefixes_topics)?;
+        let schema = config.schema.clone().unwrap_or("public".to_owned());
         let qualified = |key: keys::Key<Vec<TableName>>| {
             let qualify =
-                |table: &TableName| TableName::new(table.schema().or(Some("public")), table.name());
+                |table: &TableName| TableName::new(table.schema().or(Some(&schema)), table.name());
             settings.all(key).flatten().map(qualify).collect()
         };
         Ok(Self(Arc::new(CaptureSpec {

@@ -28,27 +28,39 @@ impl Address {
     /// `None` if the URL is not a database's.
     pub(crate) fn parse(url: &SecretUrl, options: &Options) -> Result<Option<Self>> {
         url.refuse_stray_secret()?;
-        Ok(Some(match url.split() {
-            ("postgres" | "postgresql", _) => {
-                Self::Postgres(Box::new(postgres::resolve(url, options)?))
+        // JDBC puts a word before the scheme, and SQLAlchemy a driver's name after it.
+        let text = url.exposed();
+        let (scheme, rest) =
+            text.strip_prefix("jdbc:").unwrap_or(text).split_once(':').unwrap_or((text, ""));
+        let (scheme, driver) = scheme.split_once('+').unwrap_or((scheme, ""));
+        let dialect = match scheme {
+            // Prisma's.
+            "file" if !rest.starts_with("//") => Some(Dialect::Sqlite),
+            _ => Self::dialect_named(scheme),
+        };
+        Ok(match dialect {
+            Some(Dialect::Postgres) => {
+                Some(Self::Postgres(Box::new(postgres::resolve(url, options)?)))
             }
-            ("mysql" | "mariadb", _) => {
-                Self::MySql(Box::new(mysql::Config::resolve(url, options)?))
+            Some(Dialect::MySql) => {
+                Some(Self::MySql(Box::new(mysql::Config::resolve(url, options)?)))
             }
-            ("sqlite", path) => {
+            Some(Dialect::Sqlite) => {
                 options.require_none("SQLite")?;
-                Self::Sqlite(sqlite::path(path)?)
+                // For SQLAlchemy, a full path takes a fourth slash.
+                let slashes = if driver.is_empty() { "//" } else { "///" };
+                Some(Self::Sqlite(sqlite::path(rest.strip_prefix(slashes).unwrap_or(rest))?))
             }
-            _ => return Ok(None),
-        }))
+            _ => None,
+        })
     }
 
     /// The dialect that a scheme alone, such as `postgres`, stands for.
     pub(crate) fn dialect_named(word: &str) -> Option<Dialect> {
         match word {
-            "postgres" | "postgresql" => Some(Dialect::Postgres),
-            "mysql" | "mariadb" => Some(Dialect::MySql),
-            "sqlite" => Some(Dialect::Sqlite),
+            "postgres" | "postgresql" | "postgis" => Some(Dialect::Postgres),
+            "mysql" | "mysql2" | "mariadb" | "trilogy" => Some(Dialect::MySql),
+            "sqlite" | "sqlite3" => Some(Dialect::Sqlite),
             _ => None,
         }
     }
@@ -95,6 +107,36 @@ impl fmt::Display for Address {
             Self::MySql(config) => config.fmt(f),
             Self::Sqlite(path) => write!(f, "sqlite://{}", path.display()),
             Self::Pool(_) => f.write_str("the service's database"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shown(url: &str) -> Result<Option<String>> {
+        let address = Address::parse(&SecretUrl::new(url), &Options::default())?;
+        Ok(address.map(|address| address.to_string()))
+    }
+
+    #[test]
+    fn frameworks_urls_mean_what_they_do_there() {
+        for (url, expected) in [
+            ("jdbc:mysql://h/db?user=me&password=x&serverTimezone=UTC", "mysql://me@h:3306/db"),
+            ("mysql+pymysql://me@h:1/db?charset=utf8mb4", "mysql://me@h:1/db"),
+            ("mysql2://me@h/db?reconnect=true", "mysql://me@h:3306/db"),
+            ("sqlite+aiosqlite:///a.db", "sqlite://a.db"),
+            ("sqlite+pysqlite:////var/a.db?check_same_thread=false", "sqlite:///var/a.db"),
+            ("jdbc:sqlite:/var/a.db", "sqlite:///var/a.db"),
+            ("file:./dev.db?connection_limit=1", "sqlite://./dev.db"),
+            ("sqlite3:db/a.sqlite3", "sqlite://db/a.sqlite3"),
+        ] {
+            assert_eq!(shown(url), Ok(Some(expected.to_owned())));
+        }
+        assert_eq!((shown("file:///out"), shown("jdbc:oracle:thin:h")), (Ok(None), Ok(None)));
+        for url in ["sqlite://a.db?mode=memory", "sqlite+pysqlite://", "mysql://h/db?tls=custom"] {
+            assert!(shown(url).is_err(), "{url}");
         }
     }
 }

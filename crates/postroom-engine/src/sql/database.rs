@@ -189,6 +189,14 @@ impl Database {
         self.urgent(time_limit).is_true(self.syntax().is_writable_sql()).await == Ok(true)
     }
 
+    /// After an outage: whether another of the URL's hosts may be the primary by now.
+    pub(crate) async fn may_have_moved(&self) -> bool {
+        match self.server().filter(|server| server.is_one_of_several) {
+            Some(server) => !self.is_sound(server.connect_timeout).await,
+            None => false,
+        }
+    }
+
     /// `None` where there are no notifications.
     pub(crate) async fn listen(&self, channel: &str) -> Result<Option<Subscription>> {
         let Connections::Postgres(lender) = &self.connections else { return Ok(None) };
@@ -199,7 +207,7 @@ impl Database {
         Self { time_limit, ..self.clone() }
     }
 
-    /// For one-off work whose length grows with the user's table.
+    /// For one-off work whose length grows with the user's table. The server's limits are lifted too.
     pub(crate) fn without_time_limit(&self) -> Self {
         self.with_time_limit(Duration::MAX)
     }
@@ -224,6 +232,8 @@ impl Database {
     /// Streams the rows of `sql`. Returns how many rows it changed, if it is one statement.
     pub(crate) async fn scan(&self, sql: String, rows: RowSink<'_>) -> Result<u64> {
         self.require_same_file()?;
+        let is_long = self.time_limit == Duration::MAX;
+        let sql = if is_long { self.syntax().without_time_limits(&sql) } else { sql };
         let sql = self.syntax().isolated(sql);
         // Boxed, since sqlx's futures are large, and nested almost as deeply as the compiler allows.
         let answer = with_lender!(self, lender => self.scan_on(lender, sql, rows).boxed()).await;

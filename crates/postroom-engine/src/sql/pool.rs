@@ -38,8 +38,9 @@ const RESERVED_FOR: Duration = Duration::from_secs(10);
 const IDLE_TIME_LIMIT: Duration = Duration::from_secs(60);
 const SURPLUS_TIME_LIMIT: Duration = Duration::from_millis(1500);
 const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
-/// A connection that has gone unused for longer is tested first.
-const TRUSTED_FOR: Duration = Duration::from_secs(10);
+/// A connection that has gone unused for longer is tested first. A server may be set to close one
+/// after a second.
+const TRUSTED_FOR: Duration = Duration::from_millis(900);
 const PING_TIME_LIMIT: Duration = Duration::from_secs(2);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
@@ -289,6 +290,10 @@ impl<DB: Driver> SharedPool<DB> {
             }
             pool.changed.notify_waiters();
         });
+    }
+
+    pub(super) fn connect_options(&self) -> Arc<<DB::Connection as Connection>::Options> {
+        self.template.connect_options()
     }
 
     pub(super) async fn open_connection(&self) -> Result<DB::Connection> {

@@ -16,12 +16,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use postroom_pgwal::Keepalive;
 use sqlx::pool::PoolOptions;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{TcpStream, UnixListener, UnixStream};
 use tokio::task::AbortHandle;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 
 use crate::base::threads::blocking;
 use crate::{Error, Result};
@@ -198,9 +200,14 @@ async fn carry<P: Protocol>(
     _ = timeout(GOODBYE_TIME_LIMIT, to_server.shutdown()).await;
 }
 
-pub(super) async fn dial(host: &str, port: u16) -> io::Result<Box<dyn Duplex>> {
+pub(super) async fn dial(
+    host: &str,
+    port: u16,
+    keepalive: &Keepalive,
+) -> io::Result<Box<dyn Duplex>> {
     let stream = TcpStream::connect((host, port)).await?;
     stream.set_nodelay(true)?;
+    keepalive.apply(&stream)?;
     Ok(Box::new(stream))
 }
 
@@ -208,12 +215,14 @@ pub(super) async fn handshake(
     stream: Box<dyn Duplex>,
     settings: &postroom_tls::Settings,
     host: &str,
-) -> Result<Box<dyn Duplex>, Failure> {
-    let (settings, host) = (settings.clone(), host.to_owned());
-    let client = blocking(move || Ok(settings.client(&host))).await;
+) -> Result<TlsStream<Box<dyn Duplex>>, Failure> {
+    let (owned, host) = (settings.clone(), host.to_owned());
+    let client = blocking(move || Ok(owned.client(&host))).await;
     let client = client.map_err(|error| Failure::Unreachable(error.to_string()))?;
-    let client = client.map_err(|error| Failure::Unusable(error.to_string()))?;
-    Ok(Box::new(TlsConnector::from(client.config).connect(client.name, stream).await?))
+    let unusable = |error: postroom_tls::Error| Failure::Unusable(error.to_string());
+    let client = client.map_err(unusable)?;
+    let stream = TlsConnector::from(client.config).connect(client.name, stream).await?;
+    settings.require_protocol(stream.get_ref().1).map(|()| stream).map_err(unusable)
 }
 
 pub(super) async fn send(stream: &mut (impl Duplex + ?Sized), bytes: &[u8]) -> io::Result<()> {

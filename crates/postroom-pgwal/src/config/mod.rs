@@ -3,6 +3,8 @@
 //! The SQL driver's connections are made from the same [`ConnectConfig`], so it holds no setting
 //! that the driver would read differently: libpq's special cases are all settled here.
 
+mod foreign;
+mod keepalive;
 mod parameters;
 mod passfile;
 #[cfg(test)]
@@ -17,6 +19,7 @@ use std::time::Duration;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use secrecy::SecretString;
 
+pub use self::keepalive::Keepalive;
 use self::parameters::Parameters;
 pub use self::tls::Encryption;
 
@@ -42,13 +45,22 @@ pub struct ConnectConfig {
     pub port: u16,
     pub user: String,
     pub password: Option<SecretString>,
+    /// Where the password was found, if in a file. Each login reads that anew.
+    pub password_file: Option<PathBuf>,
+    /// Whether the server must prove, by the password, that TLS ends at it.
+    pub binds_channel: bool,
     pub database: String,
+    /// That of tables which are named without one, if the URL gives it.
+    pub schema: Option<String>,
     pub encryption: Encryption,
     pub tls: postroom_tls::Settings,
     pub application_name: String,
     /// Command-line options for the session, such as `-c search_path=app`.
     pub options: Option<String>,
     pub connect_timeout: Duration,
+    pub keepalive: Keepalive,
+    /// Whether the URL names further hosts, even if `other_hosts` has been emptied.
+    pub is_one_of_several: bool,
     /// To be tried in turn if this host isn't the primary. A connection goes to one host only.
     pub other_hosts: Vec<ConnectConfig>,
 }
@@ -77,10 +89,11 @@ impl ConnectConfig {
         env: &dyn Fn(&str) -> Option<String>,
     ) -> Result<Self, ConfigError> {
         let env = |name: &str| env(name).filter(|value| !value.is_empty());
-        let mut given = url::parse(url)?;
+        let (mut given, is_jdbc) = url::parse(url)?;
         for (key, value) in options {
             given.set(key, value)?;
         }
+        foreign::translate(&mut given, is_jdbc)?;
         given.fill_from_environment(&env);
         refuse_unsupported_demands(&given)?;
 
@@ -88,6 +101,12 @@ impl ConnectConfig {
         let first =
             hosts.next().unwrap_or_else(|| Err(ConfigError::new("no host", url::FORM_HELP)));
         Ok(Self { other_hosts: hosts.collect::<Result<_, _>>()?, ..first? })
+    }
+
+    /// A file that is being replaced may have none for a moment.
+    pub(crate) fn current_password(&self) -> Option<SecretString> {
+        let in_file = self.password_file.as_ref().and_then(|it| passfile::find_password(it, self));
+        in_file.or_else(|| self.password.clone())
     }
 
     /// `HOST:PORT`, as in a URL.
@@ -113,23 +132,36 @@ impl ConnectConfig {
             .or_else(|| env("USER"))
             .or_else(|| env("LOGNAME"))
             .unwrap_or_else(|| "postgres".to_owned());
+        let bindings = [("disable", false), ("prefer", false), ("require", true)];
         let mut config = Self {
             host,
             port,
             password: text("password").map(SecretString::from),
+            password_file: None,
+            binds_channel: given.one_of("channel_binding", &bindings)?.unwrap_or(false),
+            schema: foreign::schema(given),
+            keepalive: Keepalive::resolve(given)?,
+            is_one_of_several: given.get("host").is_some_and(|hosts| hosts.contains(',')),
             database: text("dbname").unwrap_or_else(|| user.clone()),
             user,
             encryption,
             tls,
             application_name: text("application_name").unwrap_or_else(|| "postroom".to_owned()),
-            options: text("options"),
+            options: foreign::options(given),
             connect_timeout: connect_timeout(given)?,
             other_hosts: Vec::new(),
         };
         if config.password.is_none() {
             let in_home = || env("HOME").map(|home| PathBuf::from(home).join(".pgpass"));
             let path = given.get("passfile").map(PathBuf::from).or_else(in_home);
-            config.password = path.and_then(|path| passfile::find_password(&path, &config));
+            config.password = path.as_ref().and_then(|path| passfile::find_password(path, &config));
+            config.password_file = path.filter(|_| config.password.is_some());
+        }
+        if config.binds_channel && config.encryption == Encryption::Never {
+            return Err(ConfigError::new(
+                format!("{}=require needs TLS", given.name_of("channel_binding")),
+                "connect over TCP with sslmode=require, or leave it out",
+            ));
         }
         Ok(config)
     }
@@ -146,7 +178,6 @@ impl fmt::Display for ConnectConfig {
 
 /// These are accepted where they ask for nothing more than what happens anyway.
 fn refuse_unsupported_demands(given: &Parameters) -> Result<(), ConfigError> {
-    given.one_of("channel_binding", &[("disable", ()), ("prefer", ())])?;
     given.one_of("gssencmode", &[("disable", ()), ("prefer", ())])?;
     given.one_of("target_session_attrs", &[("any", ()), ("read-write", ()), ("primary", ())])?;
     given.refuse("hostaddr", "leave it out, and give the name or the address as the host")?;

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::ConfigError;
 
 /// Each keyword with its environment variable, if it has one.
-const KEYWORDS: [(&str, &str); 29] = [
+const KEYWORDS: [(&str, &str); 34] = [
     ("host", "PGHOST"),
     ("port", "PGPORT"),
     ("user", "PGUSER"),
@@ -27,10 +27,15 @@ const KEYWORDS: [(&str, &str); 29] = [
     ("channel_binding", "PGCHANNELBINDING"),
     ("gssencmode", "PGGSSENCMODE"),
     ("target_session_attrs", "PGTARGETSESSIONATTRS"),
+    ("sslnegotiation", "PGSSLNEGOTIATION"),
+    ("keepalives", ""),
+    ("keepalives_idle", ""),
+    ("keepalives_interval", ""),
+    ("keepalives_count", ""),
+    ("tcp_user_timeout", ""),
     // OpenSSL no longer compresses, whatever this says.
     ("sslcompression", "PGSSLCOMPRESSION"),
     // These are known so that they are refused, where libpq would have acted on them.
-    ("sslnegotiation", "PGSSLNEGOTIATION"),
     ("sslcrldir", "PGSSLCRLDIR"),
     ("sslpassword", ""),
     ("hostaddr", "PGHOSTADDR"),
@@ -123,7 +128,7 @@ fn has_password_setting(value: &str) -> bool {
 }
 
 pub(super) fn keyword(key: &str) -> Option<&'static str> {
-    keywords().find(|&keyword| keyword == key)
+    keywords().find(|&keyword| keyword == key).or_else(|| super::foreign::keyword(key))
 }
 
 fn keywords() -> impl Iterator<Item = &'static str> {

@@ -28,6 +28,12 @@ fn urls_are_read_as_libpq_reads_them() {
     for (url, expected) in [
         ("postgres://", "postgres://postgres@localhost:5432/postgres"),
         ("postgresql://u:p@h:6/db", "postgres://u@h:6/db"),
+        ("postgresql+psycopg://u@h/db?prepared_statement_cache_size=0", "postgres://u@h:5432/db"),
+        (
+            "jdbc:postgresql://h/db?user=a+b&reWriteBatchedInserts=true",
+            "postgres://a%20b@h:5432/db",
+        ),
+        ("jdbc:postgresql:db?user=u", "postgres://u@localhost:5432/db"),
         ("postgres://u@/db", "postgres://u@localhost:5432/db"),
         ("postgres://u@:6", "postgres://u@localhost:6/u"),
         ("postgres://u@[::1]:6/db", "postgres://u@[::1]:6/db"),
@@ -65,10 +71,39 @@ fn sslmode_says_whether_to_encrypt() {
         ("", Encryption::Preferred),
         ("sslmode=allow", Encryption::Preferred),
         ("ssl=true", Encryption::Required),
+        ("ssl=require", Encryption::Required),
+        ("sslmode=no-verify", Encryption::Required),
+        ("sslaccept=strict", Encryption::Required),
+        ("sslmode=require&sslnegotiation=direct", Encryption::Direct),
         ("sslrootcert=system", Encryption::Required),
         ("sslmode=verify-full&host=/dir", Encryption::Never),
     ] {
         assert_eq!(config(&format!("postgres://h?{query}")).encryption, expected, "{query}");
+    }
+}
+
+#[test]
+fn another_drivers_parameter_never_weakens_the_check() {
+    for url in [
+        "postgres://h?sslmode=verify-full&sslrootcert=ca.pem&ssl=true",
+        "postgres://h?sslmode=require&sslaccept=strict",
+        "jdbc:postgresql://h/db?ssl=true&sslrootcert=ca.pem",
+        "jdbc:postgresql://h/db?ssl&sslfactory=org.postgresql.ssl.DefaultJavaSSLFactory",
+    ] {
+        assert_eq!(config(url).tls.name_check, postroom_tls::NameCheck::AsLibpq, "{url}");
+    }
+}
+
+#[test]
+fn a_schema_becomes_a_search_path_unless_a_pooler_may_refuse_it() {
+    for (query, schema, options) in [
+        ("schema=public", Some("public"), None),
+        ("schema=My%20Shop", Some("My Shop"), Some(r#"-c search_path="My\ Shop""#)),
+        ("schema=shop&pgbouncer=true", Some("shop"), None),
+        ("currentSchema=a,b&options=--jit=off", None, Some("-c search_path=a,b --jit=off")),
+    ] {
+        let config = config(&format!("postgres://h?{query}"));
+        assert_eq!((config.schema.as_deref(), config.options.as_deref()), (schema, options));
     }
 }
 
@@ -103,7 +138,12 @@ fn mistakes_are_named() {
         ("postgres://h?sslmode=require&sslrootcert=system", "needs sslmode=verify-full"),
         ("postgres://h?sslkey=k.pem", "sslcert"),
         ("postgres://h?sslmode=verify-ca", "no sslrootcert"),
-        ("postgres://h?channel_binding=require", "channel_binding=require is not supported"),
+        ("postgres://h?channel_binding=require&sslmode=disable", "needs TLS"),
+        ("postgres://h?sslnegotiation=direct", "set sslmode to require"),
+        ("postgres://h?keepalives_idle=5s", "whole number"),
+        ("jdbc:postgresql://h/db?ssl=true", "no sslrootcert"),
+        ("jdbc:postgresql://h/db?targetServerType=secondary", "targetServerType=secondary"),
+        ("jdbc:postgresql://h/db?sslfactory=com.example.Own", "sslfactory="),
         ("postgres://h?target_session_attrs=standby", "target_session_attrs=standby"),
         ("postgres://h?connect_timeout=5s", "seconds"),
         ("postgres://?host=a,b&port=1,2,3", "3 ports are given for 2 hosts"),

@@ -16,6 +16,8 @@ pub enum Encryption {
     /// Without TLS if the server lacks it, if the handshake fails, or if pg_hba.conf refuses it.
     Preferred,
     Required,
+    /// Required, and begun without asking, which takes PostgreSQL 17.
+    Direct,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,7 +64,13 @@ pub(super) fn resolve(
     }
     given.refuse("sslcrldir", "join the folder's lists in one file, and name that in sslcrl")?;
     given.refuse("sslpassword", "decrypt the key with `openssl pkey`, and name that in sslkey")?;
-    given.one_of("sslnegotiation", &[("postgres", ())])?;
+    let is_direct = given.one_of("sslnegotiation", &[("postgres", false), ("direct", true)])?;
+    if is_direct == Some(true) && mode == SslMode::Prefer {
+        return Err(ConfigError::new(
+            format!("{}=direct can't fall back to no TLS", given.name_of("sslnegotiation")),
+            "set sslmode to require, verify-ca or verify-full",
+        ));
+    }
 
     let folder = env("HOME").map(|home| PathBuf::from(home).join(".postgresql"));
     let file = |keyword: &'static str, usual_name: &str| match given.get(keyword) {
@@ -102,12 +110,15 @@ pub(super) fn resolve(
         key: file("sslkey", "postgresql.key"),
         versions: oldest..=newest.unwrap_or(Version::Tls13),
         sends_name: given.one_of("sslsni", &[("1", true), ("0", false)])?.unwrap_or(true),
+        protocol: (is_direct == Some(true)).then_some("postgresql"),
     };
     refuse_what_has_no_effect(given, &settings)?;
-    Ok((
-        if mode == SslMode::Prefer { Encryption::Preferred } else { Encryption::Required },
-        settings,
-    ))
+    let encryption = match mode {
+        _ if is_direct == Some(true) => Encryption::Direct,
+        SslMode::Prefer => Encryption::Preferred,
+        _ => Encryption::Required,
+    };
+    Ok((encryption, settings))
 }
 
 fn mode(given: &Parameters, env: &dyn Fn(&str) -> Option<String>) -> Result<SslMode, ConfigError> {

@@ -17,9 +17,16 @@ const ESCAPE_HELP: &str = "in a user, password or database name, write @ as %40,
                            ? as %3F, # as %23, & as %26 and % as %25; or put the password in \
                            PGPASSWORD";
 
-pub(super) fn parse(url: &str) -> Result<Parameters, ConfigError> {
-    let rest = url.strip_prefix("postgres://").or_else(|| url.strip_prefix("postgresql://"));
-    let rest = rest.ok_or_else(|| {
+/// Also returns whether it is JDBC's. SQLAlchemy's names a driver, as in `postgresql+psycopg://`.
+pub(super) fn parse(url: &str) -> Result<(Parameters, bool), ConfigError> {
+    let jdbc = url.strip_prefix("jdbc:");
+    let (scheme, rest) = split(jdbc.unwrap_or(url), ':');
+    let rest = match rest.strip_prefix("//") {
+        _ if !["postgres", "postgresql", "postgis"].contains(&split(scheme, '+').0) => None,
+        None if jdbc.is_some() => Some(format!("/{}", rest.trim_start_matches('/'))),
+        rest => rest.map(str::to_owned),
+    };
+    let rest = &rest.ok_or_else(|| {
         ConfigError::new("the URL starts with neither postgres:// nor postgresql://", FORM_HELP)
     })?;
     let (credentials, rest) = split_credentials(rest);
@@ -47,10 +54,12 @@ pub(super) fn parse(url: &str) -> Result<Parameters, ConfigError> {
     for (key, value) in parts.into_iter().filter(|(_, value)| !value.is_empty()) {
         parameters.set(key, &decode(value)?)?;
     }
+    // JDBC and SQLAlchemy encode them as a form is.
+    let space = if jdbc.is_some() || scheme.contains('+') { " " } else { "+" };
     for (key, value) in pairs {
-        parameters.set(key, &decode(value)?)?;
+        parameters.set(key, &decode(&value.replace('+', space))?)?;
     }
-    Ok(parameters)
+    Ok((parameters, jdbc.is_some()))
 }
 
 fn split(text: &str, separator: char) -> (&str, &str) {
@@ -94,8 +103,7 @@ fn query_pairs(query: &str) -> Result<Vec<(&str, &str)>, ConfigError> {
         let is_misspelt = || pair.contains('=') && nearest_keyword(key).is_some();
         match pair {
             "" => {}
-            // libpq takes this from JDBC's URLs.
-            "ssl=true" => pairs.push(("sslmode", "require")),
+            "ssl" => pairs.push(("ssl", "true")),
             _ if is_known => pairs.push((key, value)),
             _ if rest.contains('@') || (follows_password && !is_misspelt()) => {
                 return Err(unescaped());

@@ -87,6 +87,8 @@ impl<'a> Frame<'a> {
                 b'C' => error.code = text,
                 b'M' => error.message = text,
                 b'D' => error.detail = Some(text),
+                b'S' | b'V' => error.is_fatal = text == "FATAL" || text == "PANIC",
+                b'R' => error.has_routine = true,
                 _ => {}
             }
         }

@@ -7,18 +7,12 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use socket2::{SockRef, TcpKeepalive};
+use socket2::SockRef;
 
-use crate::Host;
+use crate::{ConnectConfig, Host};
 
 /// All that is ever written is small, so a write that waits this long has a dead peer.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// Queries have no time limit, so only this notices a server that vanished during one.
-const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
-    .with_time(Duration::from_secs(10))
-    .with_interval(Duration::from_secs(5))
-    .with_retries(3);
 
 /// Linux doubles this, to the size that a socket starts with, and then doesn't let it grow.
 const SMALL_BUFFER_BYTES: usize = 64 << 10;
@@ -66,13 +60,13 @@ pub(crate) enum Socket {
 }
 
 impl Socket {
-    pub(crate) fn connect(address: &Address, timeout: Duration) -> io::Result<Self> {
+    pub(crate) fn connect(address: &Address, config: &ConnectConfig) -> io::Result<Self> {
         let connect = || {
             let socket = match address {
                 Address::Tcp(address) => {
-                    let stream = TcpStream::connect_timeout(address, timeout)?;
+                    let stream = TcpStream::connect_timeout(address, config.connect_timeout)?;
                     stream.set_nodelay(true)?;
-                    SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)?;
+                    config.keepalive.apply(&stream)?;
                     Self::Tcp(stream)
                 }
                 Address::Unix(path) => Self::Unix(UnixStream::connect(path)?),

@@ -39,6 +39,10 @@ impl Transport {
             Host::Tcp(_) | Host::Socket(_) => return Ok(transport),
         };
 
+        if config.encryption == Encryption::Direct {
+            return transport.with_tls(config, host, deadline);
+        }
+
         let mut request = BytesMut::new();
         frontend::ssl_request(&mut request);
         transport.write_all(&request)?;
@@ -48,20 +52,32 @@ impl Transport {
             return Err(no_answer());
         }
         match answer[0] {
-            b'S' => {
-                let client = config.tls.client(host)?;
-                let session = ClientConnection::new(client.config, client.name);
-                let mut layer = TlsLayer::new(session.map_err(|error| refused(&error))?);
-                layer.handshake(&mut transport.socket, deadline)?;
-                transport.tls = Some(Box::new(layer));
-                Ok(transport)
-            }
+            b'S' => transport.with_tls(config, host, deadline),
             b'N' if config.encryption == Encryption::Preferred => Ok(transport),
             b'N' => Err(Error::Tls("the server does not offer TLS, which sslmode requires".into())),
             // The error's text is not yet authenticated, so it is not shown.
             b'E' => Err(Error::closed("the server turned the connection away")),
             other => Err(Error::unexpected(other, "in answer to the request for TLS")),
         }
+    }
+
+    fn with_tls(
+        mut self,
+        config: &ConnectConfig,
+        host: &str,
+        deadline: Instant,
+    ) -> Result<Self, Error> {
+        let client = config.tls.client(host)?;
+        let session = ClientConnection::new(client.config, client.name);
+        let mut layer = TlsLayer::new(session.map_err(|error| refused(&error))?);
+        layer.handshake(&mut self.socket, deadline)?;
+        config.tls.require_protocol(&layer.session)?;
+        self.tls = Some(Box::new(layer));
+        Ok(self)
+    }
+
+    pub(super) fn certificate(&self) -> Option<Vec<u8>> {
+        Some(self.tls.as_ref()?.session.peer_certificates()?.first()?.to_vec())
     }
 
     pub(crate) fn is_encrypted(&self) -> bool {

@@ -47,6 +47,11 @@ impl Wire {
         }
     }
 
+    /// The server's, if the connection has TLS.
+    pub(crate) fn certificate(&self) -> Option<Vec<u8>> {
+        self.transport.certificate()
+    }
+
     pub(crate) fn send(
         &mut self,
         encode: impl FnOnce(&mut BytesMut) -> std::io::Result<()>,

@@ -36,6 +36,7 @@ self_signed ca "own root"
 self_signed system "public root"
 self_signed impostor "own root"
 self_signed alone localhost
+openssl req -new -x509 -sha384 $new_key -keyout sha384.key -out sha384.crt -subj /CN=localhost
 
 issue good ca server "$named"
 issue public system server "$named"

@@ -106,6 +106,7 @@ async fn certificates_are_judged_as_by_psql() -> Result<()> {
         ("", Accepted),
         (VERIFY_FULL, Accepted),
         ("sslmode=verify-ca sslrootcert=@ca.crt ssl_max_protocol_version=TLSv1.2", Accepted),
+        ("channel_binding=require", Accepted),
         (BY_ADDRESS, Refused),
     ];
     let chained = [(VERIFY_FULL, Accepted), ("sslmode=verify-ca sslrootcert=@middle.crt", Refused)];
@@ -113,6 +114,8 @@ async fn certificates_are_judged_as_by_psql() -> Result<()> {
         ("alone", TLS_ONLY, &alone),
         ("old", TLS_ONLY, &old),
         ("chained", TLS_ONLY, &chained),
+        ("sha384", TLS_ONLY, &[("channel_binding=require", Accepted)]),
+        ("good", "hostssl all all 127.0.0.1/32 password", &[("channel_binding=require", Refused)]),
         ("forged", TLS_ONLY, &[(VERIFY_CA, Refused)]),
         ("forged_old", TLS_ONLY, &[(VERIFY_CA, Refused)]),
         ("by_a_server", TLS_ONLY, &[(VERIFY_CA, Refused)]),

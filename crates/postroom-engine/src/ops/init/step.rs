@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::Result;
 use crate::base::retry::{Backoff, Trouble};
 use crate::sql::Database;
-use crate::sql::postgres::briefly_locking;
+use crate::sql::postgres::{briefly_locking, execute_outside_transaction};
 use crate::store::StateTables;
 
 /// With a lock timeout of its own, a step that can't get its lock fails quickly, and is tried again.
@@ -50,7 +50,9 @@ impl SqlStep {
         let mut trouble = Trouble::new("database");
         loop {
             let result = match &self.migrates {
-                _ if self.outside_transaction => return db.execute(&self.sql).await.map(drop),
+                _ if self.outside_transaction => {
+                    return execute_outside_transaction(db, &self.sql).await;
+                }
                 Some(tables) => tables.reopen().await?.migrate().await,
                 None => db.execute(db.syntax().migration(&self.sql)).await.map(drop),
             };

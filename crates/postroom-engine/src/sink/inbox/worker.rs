@@ -179,6 +179,14 @@ impl<DB: Driver> Worker<DB> {
         let turn = shared.writers.get().map(|writers| writers.turn(Writer::Worker(self.number)));
         let result = self.work.run(events, turn).await;
         shared.require_sound()?;
+        // Only a new session looks for the primary.
+        if let Err(Failure { error, .. }) = &result
+            && error.is_outage()
+            && !error.is_conflict()
+            && shared.db.may_have_moved().await
+        {
+            return Err(error.clone().context("the inbox's database"));
+        }
         Ok(result.map(|new| _ = shared.repeats.fetch_add((events.len() - new) as u64, Relaxed)))
     }
 

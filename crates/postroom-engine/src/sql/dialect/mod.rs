@@ -53,6 +53,9 @@ pub(crate) trait Syntax: Sync {
     /// Goes before background work. The server then ends it, even if its relay has gone.
     fn background_limits(&self) -> &'static str;
 
+    /// A script to which no limit applies that the server or the role puts on its time.
+    fn without_time_limits(&self, script: &str) -> String;
+
     /// Goes before a query that the server should give up after this long.
     fn statement_time_limit(&self, limit: Duration) -> String;
 

@@ -9,13 +9,14 @@ use secrecy::SecretString;
 use sqlx::ConnectOptions;
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 
+use super::foreign::{self, Demand};
 use crate::base::error::suggest;
 use crate::client::Options;
 use crate::client::url::{SecretUrl, first_word};
 use crate::{Error, Result};
 
-/// Each may also be written without its dash.
-const PARAMETERS: [&str; 6] = ["ssl-mode", "ssl-ca", "ssl-crl", "ssl-cert", "ssl-key", "socket"];
+const PARAMETERS: [&str; 8] =
+    ["ssl-mode", "ssl-ca", "ssl-crl", "ssl-cert", "ssl-key", "socket", "user", "password"];
 const MODES: [&str; 5] = ["DISABLED", "PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY"];
 
 type Parameters = HashMap<&'static str, String>;
@@ -45,7 +46,9 @@ impl Config {
                  percent-encoded",
             )
         };
-        let mut url = url::Url::parse(url.exposed()).map_err(|error| malformed(&error))?;
+        let jdbc = url.exposed().strip_prefix("jdbc:");
+        let mut url =
+            url::Url::parse(jdbc.unwrap_or(url.exposed())).map_err(|error| malformed(&error))?;
         // With these, part of a password may have been read as the host or a parameter.
         if url.fragment().is_some() || url[url::Position::BeforePath..].contains('@') {
             return Err(malformed(&"it has a stray @ or #"));
@@ -54,15 +57,22 @@ impl Config {
             return Err(malformed(&"it names no database"));
         }
         url.query_pairs_mut().extend_pairs(options.exposed());
-        let given = parameters(&url)?;
+        let (given, demand) = parameters(&url, jdbc.is_some() && url.scheme() == "mariadb")?;
         url.set_query(None);
         let options = MySqlConnectOptions::from_url(&url).map_err(|error| malformed(&error))?;
         let mut options = options.ssl_mode(MySqlSslMode::Disabled).disable_statement_logging();
         if let Some(path) = given.get("socket") {
             options = options.socket(path);
         }
-        let password = percent_decode_str(url.password().unwrap_or_default()).decode_utf8_lossy();
-        let (encryption, tls) = tls(&given)?;
+        if let Some(user) = given.get("user") {
+            options = options.username(user);
+        }
+        let mut password =
+            percent_decode_str(url.password().unwrap_or_default()).decode_utf8_lossy();
+        if let Some(given) = given.get("password").filter(|given| !given.is_empty()) {
+            (options, password) = (options.password(given), given.into());
+        }
+        let (encryption, tls) = tls(&given, demand, jdbc.is_some())?;
         Ok(Self { options, password: password.into_owned().into(), encryption, tls })
     }
 
@@ -85,26 +95,38 @@ impl fmt::Display for Config {
     }
 }
 
-fn parameters(url: &url::Url) -> Result<Parameters> {
-    let mut given = Parameters::new();
+/// Also returns the most that any driver's parameter asks of TLS.
+fn parameters(url: &url::Url, is_mariadbs: bool) -> Result<(Parameters, Demand)> {
+    let (mut given, mut demand) = (Parameters::new(), Demand::Nothing);
     for (name, value) in url.query_pairs() {
-        let is_meant = |known: &&str| **known == name || known.replace('-', "") == name;
-        let known = PARAMETERS.into_iter().find(is_meant).ok_or_else(|| {
-            Error::config(format!("unknown MySQL parameter `{}`", first_word(&name)))
-                .with_fix(suggest(&name, PARAMETERS))
-        })?;
-        given.insert(known, value.into_owned());
+        let plain = foreign::plain(&name);
+        if let Some(known) = PARAMETERS.into_iter().find(|known| foreign::plain(known) == plain) {
+            given.insert(known, value.into_owned());
+            continue;
+        }
+        let unknown = || match given.contains_key("password") {
+            true => Error::config("the MySQL URL has an unknown parameter after its password")
+                .with_fix("leave that out, or write an & in the password as %26"),
+            false => Error::config(format!("unknown MySQL parameter `{}`", first_word(&name)))
+                .with_fix(suggest(&name, PARAMETERS)),
+        };
+        demand = demand.max(foreign::demand(&plain, &value, is_mariadbs).ok_or_else(unknown)?);
     }
-    Ok(given)
+    Ok((given, demand))
 }
 
-fn tls(given: &Parameters) -> Result<(Encryption, Settings)> {
+fn tls(given: &Parameters, demand: Demand, is_jdbc: bool) -> Result<(Encryption, Settings)> {
     let refuse = |problem: &str, fix: &str| Err(Error::config(problem).with_fix(fix));
     let file = |name: &'static str| given.get(name).map(|path| File::given(name, path));
     let (roots, crl) = (file("ssl-ca"), file("ssl-crl"));
     let (certificate, key) = (file("ssl-cert"), file("ssl-key"));
     let usual = if roots.is_some() { "VERIFY_CA" } else { "PREFERRED" };
-    let mode = given.get("ssl-mode").map_or(usual.to_owned(), |mode| mode.to_ascii_uppercase());
+    let strength =
+        |mode: &String| MODES.iter().position(|known| known == mode).unwrap_or(usize::MAX);
+    let implied = demand.ssl_mode().filter(|_| demand != Demand::Required || roots.is_none());
+    let modes = given.get("ssl-mode").map(|mode| foreign::ssl_mode(mode)).into_iter();
+    let mode = modes.chain(implied.map(str::to_owned)).max_by_key(strength).unwrap_or(usual.into());
+    let trusts_system = mode == "VERIFY_IDENTITY" && (is_jdbc || demand == Demand::VerifyIdentity);
     let (encryption, name_check) = match &*mode {
         "DISABLED" => return Ok((Encryption::Never, Settings::default())),
         // The client only warns, and then trusts any server.
@@ -117,7 +139,7 @@ fn tls(given: &Parameters) -> Result<(Encryption, Settings)> {
         "PREFERRED" if given.contains_key("socket") => (Encryption::Never, NameCheck::None),
         "PREFERRED" => (Encryption::Preferred, NameCheck::None),
         "REQUIRED" => (Encryption::Required, NameCheck::None),
-        "VERIFY_CA" | "VERIFY_IDENTITY" if roots.is_none() => {
+        "VERIFY_CA" | "VERIFY_IDENTITY" if roots.is_none() && !trusts_system => {
             return refuse(
                 &format!("ssl-mode={mode} needs ssl-ca"),
                 "name your authority's file in ssl-ca; for a public authority, name the system's \
@@ -132,7 +154,7 @@ fn tls(given: &Parameters) -> Result<(Encryption, Settings)> {
         }
     };
     let settings = Settings {
-        roots: roots.map_or(Roots::Any, Roots::File),
+        roots: roots.map_or(if trusts_system { Roots::System } else { Roots::Any }, Roots::File),
         name_check,
         crl,
         // Either file may hold both.
@@ -141,4 +163,31 @@ fn tls(given: &Parameters) -> Result<(Encryption, Settings)> {
         ..Settings::default()
     };
     Ok((encryption, settings))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_drivers_parameter_gets_at_least_the_check_that_it_asks_for() {
+        for (url, expected) in [
+            ("jdbc:mysql://h/db?useSSL=false&allowPublicKeyRetrieval=true", "off"),
+            ("jdbc:mysql://h/db?useSSL=true&verifyServerCertificate=false", "any"),
+            ("jdbc:mysql://h/db?sslMode=VERIFY_IDENTITY", "system"),
+            ("jdbc:mariadb://h/db?useSsl=true", "system"),
+            ("mysql://h/db?sslaccept=strict&ssl-mode=REQUIRED", "system"),
+            (r#"mysql://h/db?ssl={"rejectUnauthorized":true}"#, "system"),
+            ("mysql://h/db?ssl-mode=VERIFY_CA&ssl_ca=ca.pem&useSSL=false", "file"),
+        ] {
+            let config = Config::resolve(&SecretUrl::new(url), &Options::default()).unwrap();
+            let trusted = match config.tls.roots {
+                _ if config.encryption != Encryption::Required => "off",
+                Roots::Any => "any",
+                Roots::System => "system",
+                Roots::File(_) => "file",
+            };
+            assert_eq!(trusted, expected, "{url}");
+        }
+    }
 }

@@ -90,6 +90,14 @@ impl Driver for sqlx::MySql {
             1021 | 1053 | 1114 | 1205 | 1290 | 1317 | 1792 | 1836 | 1927 | 3572 | 4031 => {
                 Error::outage(message)
             }
+            // Out of memory or threads, offline_mode, a session that was killed, a table that changed.
+            1037 | 1041 | 1135 | 3032 | 3169 | 1412 | 1615 => Error::outage(message),
+            // max_statement_time and max_execution_time.
+            1969 | 3024 => Error::outage(message),
+            // Group replication's refusals, and a proxy that has lost its server.
+            3098..=3101 | 2002 | 2006 | 2013 | 9001 | 9002 => Error::outage(message),
+            // A host that is blocked or not admitted, an expired password, a locked account.
+            1129 | 1130 | 1820 | 1862 | 3118 | 4151 => Error::setup(message),
             _ => match server.code().and_then(|state| state.get(..2)) {
                 Some("08") => Error::outage(message),
                 Some("28" | "42") => Error::setup(message),

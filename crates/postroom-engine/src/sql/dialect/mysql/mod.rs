@@ -3,6 +3,7 @@
 mod catalog;
 mod config;
 mod connect;
+mod foreign;
 mod tls;
 
 use std::time::Duration;
@@ -50,6 +51,17 @@ impl Syntax for MySql {
 
     fn background_limits(&self) -> &'static str {
         ""
+    }
+
+    /// Only MariaDB reads the first comment of each pair, and only MySQL the second.
+    fn without_time_limits(&self, script: &str) -> String {
+        let limit = "/*M! max_statement_time */ /*!50708 max_execution_time */";
+        let value = "/*M! @@max_statement_time */ /*!50708 @@max_execution_time */";
+        let script = script.trim_end().trim_end_matches(';');
+        format!(
+            "SET @postroom_limit = {value}, SESSION {limit} = 0; {script};
+             SET SESSION {limit} = @postroom_limit"
+        )
     }
 
     fn statement_time_limit(&self, _: Duration) -> String {

@@ -5,6 +5,7 @@
 //! follows the login to its end, and gives that one answer itself.
 
 use async_trait::async_trait;
+use postroom_pgwal::Keepalive;
 use secrecy::ExposeSecret;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::net::UnixStream;
@@ -73,7 +74,7 @@ impl Protocol for Config {
     async fn open(&self, driver: &mut UnixStream) -> Result<Upstream, Failure> {
         let mut stream: Box<dyn Duplex> = match self.options.get_socket() {
             Some(path) => Box::new(UnixStream::connect(path).await?),
-            None => dial(self.host(), self.options.get_port()).await?,
+            None => dial(self.host(), self.options.get_port(), &Keepalive::USUAL).await?,
         };
         let greeting = Packet::read(&mut stream).await?;
         let is_error = greeting.body.starts_with(&[ERROR]);
@@ -93,7 +94,7 @@ impl Protocol for Config {
             request[1] |= TLS_FLAG;
             let request = greeting.followed_by(request.to_vec());
             send(&mut stream, &request.bytes()).await?;
-            stream = handshake(stream, &self.tls, self.host()).await?;
+            stream = Box::new(handshake(stream, &self.tls, self.host()).await?);
             self.log_in(request.followed_by(login.body), &mut stream, driver).await?;
         }
         Ok(Upstream { stream, offers_tls })

@@ -14,9 +14,16 @@ fn regclass(name: &TableName) -> String {
     format!("to_regclass({})", Dialect::Postgres.literal(&name.quoted(Dialect::Postgres)))
 }
 
+/// Through a pooler, the search path can't say so.
+fn in_urls_schema(db: &Database, name: &TableName) -> TableName {
+    let of_url = db.server().and_then(|server| server.schema.as_deref());
+    TableName::new(name.schema().or(of_url), name.name())
+}
+
 #[async_trait]
 impl Catalog for Postgres {
     async fn describe(&self, db: &Database, name: &TableName) -> Result<Option<Table>> {
+        let name = &in_urls_schema(db, name);
         let sql = format!(
             "SELECT c.oid, nspname, relname, relkind, current_database()
              FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = {}",
@@ -49,6 +56,7 @@ impl Catalog for Postgres {
 
     /// For a role named like postroom's schema, the usual search path begins with that schema.
     async fn qualify(&self, db: &Database, name: &TableName) -> Result<TableName> {
+        let name = in_urls_schema(db, name);
         let sql = format!(
             "SELECT coalesce((array_remove(current_schemas(false), '{OWN_SCHEMA}'))[1], current_schema())"
         );

@@ -1,21 +1,27 @@
 //! Connecting to PostgreSQL, and what its errors mean for a route on either kind of connection.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use postroom_model::{Row, Value};
-use postroom_pgwal::{ConnectConfig, Encryption, Host};
+use postroom_pgwal::{ConnectConfig, Encryption, Host, Keepalive};
 use secrecy::ExposeSecret;
-use sqlx::postgres::{PgConnectOptions, PgDatabaseError, PgQueryResult, PgRow, PgSslMode};
-use sqlx::{ConnectOptions, PgPool, Row as _, ValueRef};
+use sqlx::postgres::{
+    PgConnectOptions, PgDatabaseError, PgQueryResult, PgRow, PgSeverity, PgSslMode,
+};
+use sqlx::{ConnectOptions, Connection, PgPool, Row as _, ValueRef};
 
 use super::tls;
 use crate::client::Options;
 use crate::client::url::SecretUrl;
 use crate::sql::driver::{
-    Driver, SqlDatabase, driver_calls, io_error, pool_options, reach, unreachable,
+    self, Driver, SqlDatabase, driver_calls, io_error, pool_options, reach, unreachable,
 };
 use crate::sql::tunnel::Tunnel;
-use crate::sql::{Database, Pool};
+use crate::sql::{Connections, Database, Lender, Pool};
 use crate::{Error, Result};
+
+const LONGEST_STATEMENT: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 pub(in crate::sql) fn resolve(url: &SecretUrl, options: &Options) -> Result<ConnectConfig> {
     let options: Vec<_> = options.exposed().map(|(k, v)| (k.to_owned(), v.to_owned())).collect();
@@ -59,24 +65,45 @@ async fn connect_to_primary(config: &ConnectConfig) -> Result<PgPool> {
 
 async fn connect_to_one(config: &ConnectConfig) -> Result<PgPool> {
     let (direct, time_limit) = (sqlx_options(config), config.connect_timeout);
-    let (host, port, encryption) = match &config.host {
-        Host::Tcp(host) if config.encryption != Encryption::Never => {
-            (host.clone(), config.port, config.encryption)
-        }
-        Host::Tcp(_) | Host::Socket(_) => {
-            reach::<sqlx::Postgres>(&direct, time_limit).await?;
-            return Ok(pool_options(time_limit).connect_lazy_with(direct));
-        }
-    };
-    let server = tls::Server { host, port, encryption, tls: config.tls.clone() };
-    let tunnel = Tunnel::open(server, &format!(".s.PGSQL.{port}"), time_limit)?;
+    let needs_tunnel = tls::Server::logs_in_itself(config) || config.keepalive != Keepalive::USUAL;
+    if config.encryption == Encryption::Never && !needs_tunnel {
+        reach::<sqlx::Postgres>(&direct, time_limit).await?;
+        return Ok(pool_options(time_limit).connect_lazy_with(direct));
+    }
+    let tunnel =
+        Tunnel::open(tls::Server(config.clone()), &tls::socket_name(config.port), time_limit)?;
     let tunnelled = direct.clone().socket(tunnel.folder());
     reach::<sqlx::Postgres>(&tunnelled, time_limit).await?;
     // A server without TLS is spared the tunnel's cost. Should it gain TLS, any certificate will do.
-    if !tunnel.has_seen_tls() && config.tls.asks_for_nothing() {
+    if !needs_tunnel && !tunnel.has_seen_tls() && config.tls.asks_for_nothing() {
         return Ok(pool_options(time_limit).connect_lazy_with(direct.ssl_mode(PgSslMode::Prefer)));
     }
     Ok(tunnel.owned_by(pool_options(time_limit)).connect_lazy_with(tunnelled))
+}
+
+/// Runs one long statement that allows no other beside it, such as CREATE INDEX CONCURRENTLY.
+///
+/// Limits on its time are lifted as a connection of its own starts. Set later, that would reach the
+/// other clients of a pooler.
+pub(crate) async fn execute_outside_transaction(db: &Database, sql: &str) -> Result<()> {
+    let db = db.with_time_limit(LONGEST_STATEMENT);
+    let limits = "SELECT name FROM pg_settings WHERE setting <> '0'
+                  AND name IN ('statement_timeout', 'transaction_timeout', 'lock_timeout')";
+    let limits: Vec<String> = db.values(limits).await?;
+    if let (Connections::Postgres(Lender::Shared(pool)), Some(server), false) =
+        (db.connections(), db.server(), limits.is_empty())
+    {
+        let lifted = PgConnectOptions::clone(&pool.connect_options());
+        let lifted = lifted.options(limits.iter().map(|name| (name, 0)));
+        if let Ok(mut own) =
+            driver::connect::<sqlx::Postgres>(&lifted, server.connect_timeout).await
+        {
+            let done = driver::query::<sqlx::Postgres>(&mut own, sql.to_owned()).await;
+            _ = own.close().await;
+            return done.map(drop);
+        }
+    }
+    db.execute(sql).await.map(drop)
 }
 
 /// Built from the settings that the replication connection uses, so that the two behave alike.
@@ -142,11 +169,15 @@ impl Driver for sqlx::Postgres {
                 let (code, mut message) =
                     (error.code().unwrap_or_default(), error.message().to_owned());
                 // Other details can hold a row's values.
-                let detail = error.try_downcast_ref().and_then(PgDatabaseError::detail);
+                let fields = error.try_downcast_ref::<PgDatabaseError>();
+                let detail = fields.and_then(PgDatabaseError::detail);
                 message.extend(
                     detail.filter(|_| code == NO_DATABASE).map(|detail| format!(" ({detail})")),
                 );
-                server_error(&code, &message)
+                let is_of_statement = |fields: &PgDatabaseError| {
+                    fields.routine().is_some() && fields.severity() == PgSeverity::Error
+                };
+                server_error(&code, &message, fields.is_some_and(is_of_statement))
             }
             // Its text shows the character.
             sqlx::Error::Configuration(error) if error.to_string().contains("saslprep") => {
@@ -169,8 +200,13 @@ pub(crate) fn explain_replication(error: postroom_pgwal::Error) -> Error {
     match error {
         Replication::Server(error) => {
             let detail = error.detail.map(|detail| format!(" ({detail})")).unwrap_or_default();
-            server_error(&error.code, &(error.message + &detail))
+            server_error(
+                &error.code,
+                &(error.message + &detail),
+                error.has_routine && !error.is_fatal,
+            )
         }
+        Replication::Rotated(error) => server_error(tls::PASSWORD_ROTATED, &error.message, false),
         Replication::Io(error) => explain(sqlx::Error::Io(error)),
         Replication::Tls(problem) => tls_error(&problem),
         Replication::TlsSetting(problem) => tls_error(&problem),
@@ -180,17 +216,23 @@ pub(crate) fn explain_replication(error: postroom_pgwal::Error) -> Error {
 }
 
 const NO_DATABASE: &str = "3D000";
+const RACES_WITH_DDL: [&str; 3] =
+    ["cache lookup failed", "could not open relation with OID", "tuple concurrently"];
 const CREDENTIALS_HELP: &str = "check the user and the password in the URL, or in PGUSER and \
     PGPASSWORD; characters such as @ / # ? must be percent-encoded in a URL";
 
-/// Decides, for every SQLSTATE, whether to wait and what to tell the operator.
-fn server_error(code: &str, message: &str) -> Error {
+/// Decides, for every SQLSTATE, whether to wait and what to tell the operator. An error
+/// `is_of_statement` if PostgreSQL itself raised it, and the session goes on.
+fn server_error(code: &str, message: &str, is_of_statement: bool) -> Error {
     let (outage, failed) = (Error::outage(message), Error::setup(message));
     match code {
         tls::UNREACHABLE => unreachable(message, "PostgreSQL"),
         tls::TLS_FAILED => tls_error(&message),
         tls::NOT_POSTGRES => protocol_error(message),
-        "28P01" => failed.with_fix(CREDENTIALS_HELP),
+        tls::PASSWORD_ROTATED => {
+            outage.with_fix("put the new password in the password file, which each login reads")
+        }
+        "28P01" | tls::LOGIN_FAILED => failed.with_fix(CREDENTIALS_HELP),
         "28000" => failed.with_fix(
             "check the user's name, and that pg_hba.conf admits it with this sslmode and certificate",
         ),
@@ -222,7 +264,9 @@ fn server_error(code: &str, message: &str) -> Error {
         "42601" => Error::failed(message),
         "40001" | "40P01" => Error::conflict(message),
         // A slot or a lock that someone else holds, and a session that the server timed out.
-        "55006" | "55P03" | "25P03" => outage,
+        "55006" | "55P03" | "25P03" | "25P04" => outage,
+        // Proxies have this code for any trouble of theirs, and extensions for a bad value.
+        "XX000" if !is_of_statement || RACES_WITH_DDL.iter().any(|text| message.contains(text)) => outage,
         // Connection, conflict, resources, operator's intervention, the system's own errors.
         _ if ["08", "40", "53", "57", "58"].iter().any(|class| code.starts_with(class)) => outage,
         _ if ["28", "3D", "3F", "42"].iter().any(|class| code.starts_with(class)) => failed,
@@ -245,6 +289,13 @@ fn protocol_error(problem: &str) -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_internal_error_is_waited_out_unless_a_statement_caused_it() {
+        assert!(server_error("XX000", "Max client connections reached", false).is_outage());
+        assert!(server_error("XX000", "cache lookup failed for relation 7", true).is_outage());
+        assert!(!server_error("XX000", "parse error - invalid geometry", true).is_outage());
+    }
 
     #[test]
     fn libpq_options_become_pairs() {

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use postroom::Dialect;
 
 pub(in crate::sql) use self::connect::{connect, resolve};
-pub(crate) use self::connect::{explain, explain_replication};
+pub(crate) use self::connect::{execute_outside_transaction, explain, explain_replication};
 use super::{Syntax, typed_equals, utc};
 use crate::sql::{Column, Kind};
 use crate::{Error, Result};
@@ -55,6 +55,15 @@ impl Syntax for Postgres {
 
     fn background_limits(&self) -> &'static str {
         "SET LOCAL statement_timeout = '30s'; SET LOCAL lock_timeout = '1s';"
+    }
+
+    /// The query gives no row. Servers before 17 don't have its setting.
+    fn without_time_limits(&self, script: &str) -> String {
+        format!(
+            "SET LOCAL statement_timeout = 0;
+             SELECT WHERE CASE WHEN current_setting('transaction_timeout', true) <> '0'
+                               THEN set_config('transaction_timeout', '0', true) IS NULL END; {script}"
+        )
     }
 
     fn statement_time_limit(&self, limit: Duration) -> String {

@@ -10,18 +10,27 @@ use sqlx::sqlite::{
 };
 use sqlx::{ConnectOptions, Row as _, SqlitePool, TypeInfo, ValueRef};
 
+use crate::client::url::first_word;
 use crate::sql::driver::{Driver, SqlDatabase, driver_calls, io_error};
 use crate::{Error, Result};
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(3);
+/// Applications share their URL with the relay, and these tune only their own connections.
+const IGNORED: &str = "busy_timeout cache cache_size check_same_thread connection_limit fk foreign_keys \
+    journal journal_mode pool pool_timeout pragma socket_timeout sync synchronous timeout txlock";
 
 /// The file that the rest of a `sqlite://` URL names.
 pub(in crate::sql) fn path(rest: &str) -> Result<PathBuf> {
     let help = "write sqlite://orders.db, or sqlite:///var/lib/shop/orders.db for a full path";
-    // Applications share their URL with the relay, and `mode=rwc` says nothing that it must heed.
     let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
-    if !["", "mode=rw", "mode=rwc"].contains(&query) {
-        return Err(Error::config("a SQLite URL takes no parameters").with_fix(help));
+    let is_harmless = |pair: &&str| {
+        let name = pair.split('=').next().unwrap_or(pair).trim_start_matches('_');
+        ["", "mode=rw", "mode=rwc"].contains(pair)
+            || IGNORED.split_whitespace().any(|it| it == name)
+    };
+    if let Some(pair) = query.split('&').find(|pair| !is_harmless(pair)) {
+        let problem = format!("a SQLite URL can't have the parameter `{}`", first_word(pair));
+        return Err(Error::config(problem).with_fix(help));
     }
     match percent_encoding::percent_decode_str(path).decode_utf8() {
         Ok(path) if !path.is_empty() && path != ":memory:" => Ok(PathBuf::from(&*path)),

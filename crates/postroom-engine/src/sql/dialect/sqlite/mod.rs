@@ -37,6 +37,10 @@ impl Syntax for Sqlite {
         ""
     }
 
+    fn without_time_limits(&self, script: &str) -> String {
+        script.to_owned()
+    }
+
     fn statement_time_limit(&self, _: Duration) -> String {
         String::new()
     }
