@@ -30,15 +30,23 @@ pub(crate) async fn wait_until_flushed(db: &Database) -> Result<()> {
 
 /// Whether a committed transaction shows in a snapshot, given as `xmin:xmax:running,…`. The WAL has
 /// only the low half of a transaction's id, which wraps around.
+///
+/// In a new slot's snapshot `xmax` can be below `xmin`, and it is then `xmin` that counts.
 pub(crate) fn is_visible(xid: u32, snapshot: &str) -> bool {
-    let mut ids = snapshot.split([':', ',']).skip(1).filter_map(|id| id.parse::<u64>().ok());
-    let began_before = ids.next().is_some_and(|xmax| (xid.wrapping_sub(xmax as u32) as i32) < 0);
+    let mut ids = snapshot.split([':', ',']).filter_map(|id| id.parse::<u64>().ok());
+    let end = ids.next().max(ids.next());
+    let began_before = end.is_some_and(|end| (xid.wrapping_sub(end as u32) as i32) < 0);
     began_before && ids.all(|running| running as u32 != xid)
 }
 
 #[cfg(test)]
 mod tests {
     use super::is_visible;
+
+    #[test]
+    fn all_before_xmin_is_visible_whatever_xmax_is() {
+        assert!(is_visible(11, "12:10:") && !is_visible(12, "12:10:"));
+    }
 
     #[test]
     fn visibility_survives_the_wraparound_of_ids() {
