@@ -153,7 +153,7 @@ async fn mysql_offline_and_its_time_limits_park_nothing() -> Result<()> {
     let limits = "SET GLOBAL wait_timeout = 1, GLOBAL /*M! max_statement_time = 1 */ /*!50708 max_execution_time = 1000 */";
     admin.execute(&format!("{account}; {limits}")).await?;
     let url = database.url().replacen(&format!("//{USER}:"), "//cook:", 1);
-    let relay = outbox.run_to(&url).flag("--apply", COOK).args("--attempts 1").start().await?;
+    let relay = outbox.run_to(&url).flag("--apply", COOK).args("--attempts 2").start().await?;
 
     // MariaDB has no offline mode, and MySQL limits only the time of queries.
     let (trouble, cure, words) =

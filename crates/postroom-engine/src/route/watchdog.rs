@@ -30,7 +30,16 @@ impl Watchdog<'_> {
                 Ok::<_, Error>(())
             };
             match look.await {
-                Err(error) if error.is_conflict() || error.is_outage() && waits_out_outages => {}
+                Err(error) if error.is_conflict() => {}
+                Err(error) if error.is_outage() && waits_out_outages => {
+                    // Only a new session looks for the primary.
+                    let tables = self.recorder.store().and_then(Store::tables);
+                    if let Some(tables) = tables
+                        && tables.db().may_have_moved().await
+                    {
+                        return error;
+                    }
+                }
                 Err(error) => return error,
                 Ok(()) => {}
             }
