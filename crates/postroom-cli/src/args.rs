@@ -275,7 +275,7 @@ struct ConsumingArgs {
 #[derive(Args)]
 #[command(next_help_heading = "The table")]
 struct TableArgs {
-    /// NAME or SCHEMA.NAME, with letter case as it is [default: outbox]
+    /// NAME or SCHEMA.NAME, with letter case as it is; '*.outbox' is one in each schema [default: outbox]
     #[arg(long, env = "POSTROOM_TABLE")]
     table: Option<String>,
     /// The column that plays a role, where its name is unusual; may be repeated. Roles: id, key,
@@ -284,7 +284,7 @@ struct TableArgs {
     /// NAME may be a member of a column's JSON, as in key=headers.order
     #[arg(long, value_name = "ROLE=NAME", env = "POSTROOM_COLUMN")]
     column: Vec<String>,
-    /// Send a column's value as a header; may be repeated
+    /// Send a column's value, or {schema}, as a header; may be repeated
     #[arg(long, value_name = "NAME=COLUMN", env = "POSTROOM_HEADER")]
     header: Vec<String>,
     /// Send only the rows that meet this condition, and leave the others alone

@@ -9,12 +9,14 @@ use postroom_engine::cli::{Checked, Severity};
 
 use crate::failure::Failure;
 use crate::listing::{self, OK};
+use crate::tenants;
 
 pub(crate) async fn all(routes: Vec<Route>) -> Result<ExitCode, Failure> {
     let (mut failures, mut warnings) = (0, 0);
     let (is_alone, mut bad_settings) = (routes.len() == 1, None);
-    for route in routes {
-        let Checked { heading, checks, steps } = match route.check().await {
+    let routes = tenants::with_tenants(routes).await;
+    for (route, checked) in routes.iter().zip(tenants::ask_each(&routes, Route::check).await) {
+        let Checked { heading, checks, steps } = match checked {
             Ok(checked) => checked,
             Err(error) if is_alone => return Err(error.into()),
             Err(error) => {

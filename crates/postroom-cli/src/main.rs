@@ -22,6 +22,7 @@ mod schema;
 mod signals;
 mod status;
 mod teardown;
+mod tenants;
 mod usage;
 
 use std::process::ExitCode;

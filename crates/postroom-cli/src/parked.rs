@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::args::RouteArgs;
 use crate::failure::Failure;
-use crate::routes;
+use crate::{routes, tenants};
 
 const MAX_CELL_CHARS: usize = 200;
 
@@ -99,14 +99,14 @@ struct Events {
 }
 
 impl Selected {
-    fn open(self) -> Result<(Admin, Selection), Failure> {
+    async fn open(self) -> Result<(Vec<Admin>, Selection), Failure> {
         let selection = match self.events {
             Events { all: true, .. } => Selection::All,
             Events { key: Some(key), .. } => Selection::Key(key),
             Events { row, .. } if !row.is_empty() => Selection::Numbers(row),
             Events { id, .. } => Selection::Ids(id),
         };
-        Ok((Admin::new(&routes::load_one(&self.route)?)?, selection))
+        Ok((tenants::with_parked(&routes::load_one(&self.route)?, &selection).await?, selection))
     }
 }
 
@@ -114,57 +114,75 @@ pub(crate) async fn execute(command: ParkedCommand) -> Result<ExitCode, Failure>
     match command {
         ParkedCommand::List(args) => {
             for route in routes::load(&args.route)? {
-                let admin = Admin::new(&route)?;
-                list(&admin, &args).await?;
-                admin.close().await;
+                // Together they keep one pool open.
+                let admins: Vec<_> =
+                    tenants::of(&route).await?.iter().map(Admin::new).collect::<Result<_, _>>()?;
+                for admin in &admins {
+                    list(admin, &args, route.has_tenants()).await?;
+                }
+                futures_util::future::join_all(admins.into_iter().map(Admin::close)).await;
             }
         }
         ParkedCommand::Show(ShowArgs { limit, selected }) => {
-            let (admin, selection) = selected.open()?;
-            for shown in admin.show_parked(&selection, limit).await? {
-                writeln!(stdout(), "{}", json!(shown))?;
+            let (admins, selection) = selected.open().await?;
+            for admin in admins {
+                for shown in admin.show_parked(&selection, limit).await? {
+                    writeln!(stdout(), "{}", json!(shown))?;
+                }
+                admin.close().await;
             }
-            admin.close().await;
         }
         ParkedCommand::Add(AddArgs { id: ids, route }) => {
-            let admin = Admin::new(&routes::load_one(&route)?)?;
+            let route = routes::load_one(&route)?;
             for id in ids {
-                match admin.park(&id).await? {
-                    Parked::Done => tracing::info!("event {id} is parked"),
-                    Parked::Requested => tracing::info!(
-                        "the route's relay will park event {id} when it next comes to it"
-                    ),
+                for admin in tenants::with_undelivered(&route, &id).await? {
+                    match admin.park(&id).await? {
+                        Parked::Done => tracing::info!("event {id} is parked"),
+                        Parked::Requested => tracing::info!(
+                            "the route's relay will park event {id} when it next comes to it"
+                        ),
+                    }
+                    admin.close().await;
                 }
             }
-            admin.close().await;
         }
         ParkedCommand::Retry(selected) => {
-            let (admin, selection) = selected.open()?;
-            match admin.retry_parked(&selection).await? {
-                0 => tracing::warn!("none of the selected events is rejected, so none is retried"),
-                count => tracing::info!("events for the route's relay to try again: {count}"),
+            let (admins, selection) = selected.open().await?;
+            for admin in admins {
+                match admin.retry_parked(&selection).await? {
+                    0 => tracing::warn!(
+                        "none of the selected events is rejected, so none is retried"
+                    ),
+                    count => tracing::info!("events for the route's relay to try again: {count}"),
+                }
+                admin.close().await;
             }
-            admin.close().await;
         }
         ParkedCommand::Drop(DropArgs { with_waiting, selected }) => {
-            let (admin, selection) = selected.open()?;
-            let Dropped { count, too_late } = admin.drop_parked(&selection, with_waiting).await?;
-            tracing::info!("events dropped: {count}");
-            if too_late > 0 {
-                tracing::warn!(
-                    "events that it is too late to drop, since a relay may be sending them: {too_late}"
-                );
+            let (admins, selection) = selected.open().await?;
+            for admin in admins {
+                let Dropped { count, too_late } =
+                    admin.drop_parked(&selection, with_waiting).await?;
+                tracing::info!("events dropped: {count}");
+                if too_late > 0 {
+                    tracing::warn!(
+                        "events that it is too late to drop, since a relay may be sending them: {too_late}"
+                    );
+                }
+                admin.close().await;
             }
-            admin.close().await;
         }
     }
     Ok(ExitCode::SUCCESS)
 }
 
-async fn list(admin: &Admin, args: &ListArgs) -> Result<(), Failure> {
+async fn list(admin: &Admin, args: &ListArgs, is_tenant: bool) -> Result<(), Failure> {
     let selection = args.key.clone().map_or(Selection::All, Selection::Key);
     let page = Page { offset: args.offset, limit: args.limit };
     let (route, parked) = (admin.route_name(), admin.list_parked(&selection, page).await?);
+    if is_tenant && parked.rejected + parked.waiting == 0 {
+        return Ok(());
+    }
     if args.json {
         for event in &parked.events {
             let mut line = json!(event);
@@ -172,6 +190,9 @@ async fn list(admin: &Admin, args: &ListArgs) -> Result<(), Failure> {
             writeln!(stdout(), "{line}")?;
         }
     } else if !parked.events.is_empty() {
+        if is_tenant {
+            writeln!(stdout(), "{}", cell(route))?;
+        }
         writeln!(stdout(), "{}", table(&parked.events).trim_fmt())?;
     }
     let (rejected, waiting) = (parked.rejected, parked.waiting);

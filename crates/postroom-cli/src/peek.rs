@@ -8,7 +8,9 @@ use crate::routes;
 
 pub(crate) async fn print(args: PeekArgs) -> Result<ExitCode, Failure> {
     for route in routes::load(&args.route)? {
-        route.peek(args.limit, &mut std::io::stdout()).await?;
+        for route in crate::tenants::of(&route).await? {
+            route.peek(args.limit, &mut std::io::stdout()).await?;
+        }
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -8,6 +8,7 @@ use bytesize::ByteSize;
 use clap::Args;
 use clap::builder::BoolishValueParser;
 use futures_util::future::join_all;
+use postroom_engine::Route;
 use postroom_engine::cli::{
     Backlog, Condition, InboxHealth, Inspector, Limits, Relays, Report, SlotHealth, StuckEvent,
     format_bytes, format_seconds,
@@ -16,7 +17,7 @@ use postroom_engine::cli::{
 use crate::args::RouteArgs;
 use crate::failure::Failure;
 use crate::listing::{self, FAILURE, OK, WARNING, plain};
-use crate::routes;
+use crate::{routes, tenants};
 
 #[derive(Args)]
 pub(crate) struct StatusArgs {
@@ -55,14 +56,17 @@ pub(crate) async fn all(args: StatusArgs) -> Result<ExitCode, Failure> {
         max_wal_bytes: args.max_wal.map_or(usual.max_wal_bytes, |size| size.as_u64()),
         allows_down: args.allow_down,
     };
-    let inspectors =
-        routes::load(&args.route)?.iter().map(Inspector::new).collect::<Result<Vec<_>, _>>()?;
+    let routes = tenants::with_tenants(routes::load(&args.route)?).await;
+    let inspectors = routes.iter().map(Inspector::new).collect::<Result<Vec<_>, _>>()?;
     let report = async |inspector: &Inspector| {
         let mut report = inspector.report(&limits).await;
         inspector.verify(&mut report, &limits).await;
         report
     };
-    let reports = join_all(inspectors.iter().map(report)).await;
+    let reports = match routes.iter().any(Route::has_tenants) {
+        true => tenants::ask_each(&inspectors, report).await,
+        false => join_all(inspectors.iter().map(report)).await,
+    };
     join_all(inspectors.iter().map(Inspector::close)).await;
 
     let is_ok = reports.iter().all(|report| report.condition == Condition::Ok);

@@ -33,7 +33,7 @@ impl Record {
 pub struct Pipe(BufReader<Receiver>);
 
 impl Pipe {
-    pub(crate) fn new(reader: PipeReader) -> Result<Self> {
+    pub fn new(reader: PipeReader) -> Result<Self> {
         Ok(Self(BufReader::new(Receiver::from_owned_fd(reader.into())?)))
     }
 

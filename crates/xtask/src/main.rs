@@ -21,7 +21,7 @@ usage: cargo xtask TASK
   test [ARGS]   run all tests, then MySQL's again on MySQL 8.4; ARGS go to
                 `cargo test --workspace`, and any but --no-fail-fast leave the second run out
   up            leave PostgreSQL and Kafka running until Ctrl-C
-  bench [--events N] [--runs N] [--only PART] [--postroom PATH]
+  bench [--events N] [--runs N] [--tenants N] [--only PART] [--postroom PATH]
                 measure a release build, or PATH, against its baselines; the parts are
                 sources, debezium, snapshot, delay, memory, writers, order, brokers,
                 isolation, inbox and workers

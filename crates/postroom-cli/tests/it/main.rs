@@ -46,6 +46,7 @@ mod supervising;
 mod tables;
 mod tailing;
 mod teardown;
+mod tenants;
 mod transactions;
 mod trust;
 mod unlogged_rows;

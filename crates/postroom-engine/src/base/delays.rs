@@ -20,6 +20,11 @@ impl Delays {
         }
     }
 
+    pub(crate) fn merge(&mut self, other: &Self) {
+        self.counts.iter_mut().zip(other.counts).for_each(|(own, count)| *own += count);
+        self.sum_ms = self.sum_ms.saturating_add(other.sum_ms);
+    }
+
     pub fn count(&self) -> u64 {
         self.counts.iter().sum()
     }

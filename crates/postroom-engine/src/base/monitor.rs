@@ -90,6 +90,19 @@ impl Monitor {
         lock(&self.delays).add(timestamps_ms);
     }
 
+    /// Adds what a tenant has done since its totals were `known`, and takes its delays.
+    pub(crate) fn absorb(&self, tenant: &Self, known: &mut [u64; 3]) {
+        let totals = |monitor: &Self| {
+            [monitor.delivered(), monitor.repeats.load(Relaxed), monitor.parked.load(Relaxed)]
+        };
+        let now = totals(tenant);
+        let before = std::mem::replace(known, now);
+        self.delivered.fetch_add(now[0] - before[0], Relaxed);
+        self.repeats.fetch_add(now[1] - before[1], Relaxed);
+        self.parked.fetch_add(now[2] - before[2], Relaxed);
+        lock(&self.delays).merge(&std::mem::take(&mut lock(&tenant.delays)));
+    }
+
     pub(crate) fn note_state(&self, state: State, problem: Option<&Error>) {
         lock(&self.condition).0 = state;
         self.note_problem(problem);

@@ -7,6 +7,7 @@ mod plan;
 mod position;
 mod replay;
 mod report;
+mod tenant;
 
 pub(crate) use self::destination::{
     CLEANUP_BATCH_ROWS, Destination, DestinationTraits, Hazard, Maintenance, Opened,
@@ -23,3 +24,4 @@ pub(crate) use self::plan::{Plan, Step};
 pub(crate) use self::position::SlotPosition;
 pub use self::replay::ReplayFilter;
 pub use self::report::{Backlog, Condition, Limits, Relays, Report};
+pub(crate) use self::tenant::{Bell, Parent, SharedByTenants, TenantContext};

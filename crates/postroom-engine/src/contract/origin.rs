@@ -12,11 +12,14 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::{Destination, DestinationTraits, Maintenance, Plan, ReplayFilter, Report, Teardown};
+use super::{
+    Destination, DestinationTraits, Maintenance, Parent, Plan, ReplayFilter, Report,
+    SharedByTenants, Teardown, TenantContext,
+};
 use crate::client::url::share_a_host;
 use crate::log::postgres::SlotHealth;
 use crate::pipeline::{Ending, SinkCheckpoint, Source};
-use crate::spec::{RouteSpec, Scope, Settings};
+use crate::spec::{RouteSpec, Scope, Settings, Tenancy};
 use crate::sql::search::Found;
 use crate::sql::{Database, LazyDatabase};
 use crate::store::{HeldLanes, Recorder, RouteRecord, SourceRows, StateTables, Store, Writers};
@@ -177,6 +180,16 @@ pub(crate) trait Origin: fmt::Display + Send + Sync {
     /// refusal in the plan leaves nothing to prepare.
     async fn plan(&self, context: &PlanContext<'_>, plan: &mut Plan) -> Result<Option<Prepared>>;
 
+    /// The tenants that it has now, in the order of their schemas.
+    async fn tenants(&self, _now: Outlook<'_>) -> Result<Vec<Tenancy>> {
+        Ok(Vec::new())
+    }
+
+    /// `None` unless it is one of another route's tenants.
+    async fn parent(&self, _now: Outlook<'_>) -> Result<Option<Parent>> {
+        Ok(None)
+    }
+
     /// Some of the topics that the route's records go to.
     async fn topics(&self, _now: Outlook<'_>) -> Result<Vec<String>> {
         Ok(Vec::new())
@@ -271,6 +284,8 @@ pub(crate) struct OpenContext<'a> {
     pub(crate) wake: &'a Arc<Notify>,
     /// Counts the records that the sink has taken.
     pub(crate) delivered: &'a Arc<std::sync::atomic::AtomicU64>,
+    /// For a tenant. Its source ends whenever it may doze, and is read again afterwards.
+    pub(crate) tenant: Option<&'a TenantContext>,
     pub(crate) is_starting: bool,
 }
 
@@ -309,6 +324,11 @@ pub(crate) trait Reading: Send + Sync {
     }
 
     fn maintenance(&self) -> Option<&dyn Maintenance> {
+        None
+    }
+
+    /// Set if it is read by a route for each of [`Origin::tenants`], instead of by a pipeline.
+    fn shared_by_tenants(&self) -> Option<SharedByTenants> {
         None
     }
 

@@ -234,6 +234,13 @@ impl Teardown {
         self.remove(what, role, async move { db.execute_atomically(sql).await });
     }
 
+    /// Adds what another would remove and lose.
+    pub(crate) fn include(&mut self, whose: &str, other: Self) {
+        self.steps
+            .extend(other.steps.into_iter().map(|(what, step)| (format!("{whose}: {what}"), step)));
+        self.losses.extend(other.losses.iter().map(|loss| format!("{whose}: {loss}")));
+    }
+
     /// Fails if the slot is in use.
     pub(crate) fn remove_slot(&mut self, db: &Database, found: Slot) -> Result<()> {
         if !found.is_lost {

@@ -98,6 +98,8 @@ pub struct Report {
     pub source: String,
     pub destination: Option<String>,
     pub mode: Option<String>,
+    /// Whether its table is a pattern. Backlogs and parked events are then in its tenants' reports.
+    pub has_tenants: bool,
     pub relays: Option<Relays>,
     pub backlog: Option<Backlog>,
     pub parked: Option<ParkedSummary>,
@@ -137,6 +139,7 @@ impl Report {
             source,
             destination,
             mode: None,
+            has_tenants: false,
             relays: None,
             backlog: None,
             parked: None,

@@ -10,6 +10,7 @@ mod replay;
 mod search;
 mod status;
 mod teardown;
+mod tenants;
 
 pub use self::admin::Admin;
 pub use self::check::Checked;

@@ -58,6 +58,15 @@ impl Admin {
         Ok(Parked::Done)
     }
 
+    /// Whether [`Self::park`] knows the event.
+    pub async fn has_undelivered(&self, id: &str) -> Result<bool> {
+        let state = self.state().await?;
+        let Some(parked) = self.parked(&state).filter(|_| state.record.is_some()) else {
+            return Ok(false);
+        };
+        Ok(self.undelivered(&state, &parked, id).await?.is_some())
+    }
+
     /// The event's id as the relay spells it.
     async fn undelivered(
         &self,

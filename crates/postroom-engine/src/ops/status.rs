@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
-use crate::contract::{Condition, Limits, Outlook, Relays, Report};
+use crate::contract::{Condition, Limits, Outlook, Parent, Relays, Report};
 use crate::log::postgres::SlotHealth;
 use crate::route::{FoundState, ResolvedRoute, Route};
 use crate::spec::Scope;
@@ -96,6 +96,17 @@ async fn fill(route: &ResolvedRoute, report: &mut Report) -> Result<()> {
     };
     let leases = tables.leases(&route.spec.key);
     report.relays = Some(relays(&leases, shares_itself).await?);
+    let parent = route.origin.parent(state.outlook()).await?;
+    let is_only_seen = shares_itself || parent.is_some();
+    if let Some(Parent { tables, key, schema }) = parent {
+        let relays = report.relays.insert(relays(&tables.leases(&key), false).await?);
+        let notices = if relays.lanes_led > 0 { tables.notices(&key).await? } else { Vec::new() };
+        if let Some(problem) =
+            notices.into_iter().find(|it| it.schema == schema).and_then(|it| it.problem)
+        {
+            report.note(Condition::Stalled, problem);
+        }
+    }
     report.is_relay_heard = report.relays.as_ref().is_some_and(|relays| relays.lanes_led > 0);
     report.parked = Some(tables.parked(&route.spec.key).summary(&Selection::All).await?);
     report.stuck = tables.parked(&route.spec.key).stuck_events().await?;
@@ -106,7 +117,7 @@ async fn fill(route: &ResolvedRoute, report: &mut Report) -> Result<()> {
     let is_led = report.relays.as_ref().is_some_and(|relays| relays.lanes_led > 0);
     for (mut finding, is_running) in leases.problems().await? {
         // Such relays come and go, and each has a lane of its own.
-        if !is_running && shares_itself && is_led {
+        if !is_running && is_only_seen && is_led {
             continue;
         }
         if !is_running && report.findings.iter().all(|known| known.message != finding.message) {

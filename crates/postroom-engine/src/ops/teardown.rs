@@ -51,6 +51,7 @@ impl Admin {
             );
         }
         route.origin.teardown(state.outlook(), &mut plan).await?;
+        self.plan_tenants(&state, &mut plan).await?;
         match state.store {
             Some(Store::Tables(tables)) if tables.exist() => {
                 self.plan_tables(

@@ -29,6 +29,7 @@ mod status;
 mod table;
 mod tail;
 mod teardown;
+pub(crate) mod tenants;
 mod timing;
 mod zone;
 

@@ -8,10 +8,10 @@ use async_trait::async_trait;
 use postroom::TableName;
 
 use super::parked_rows::ParkedRows;
-use super::{Outbox, OutboxSpec, peek, replay, search, start, status, teardown};
+use super::{Outbox, OutboxSpec, peek, replay, search, start, status, teardown, tenants};
 use crate::contract::{
-    EventRows, Origin, OriginKind, OriginTraits, Outlook, Plan, PlanContext, Prepared, Replay,
-    ReplayFilter, Report, StoreSearch, Teardown,
+    EventRows, Origin, OriginKind, OriginTraits, Outlook, Parent, Plan, PlanContext, Prepared,
+    Replay, ReplayFilter, Report, StoreSearch, Teardown,
 };
 use crate::log::postgres::{SlotHealth, names, slot};
 use crate::spec::{OnSent, Risk, RouteSpec, Scope};
@@ -183,6 +183,10 @@ impl Origin for OutboxOrigin {
 
     async fn plan(&self, context: &PlanContext<'_>, plan: &mut Plan) -> Result<Option<Prepared>> {
         start::plan(self, context, plan).await
+    }
+
+    async fn parent(&self, now: Outlook<'_>) -> Result<Option<Parent>> {
+        tenants::find_parent(self, now).await
     }
 
     async fn topics(&self, now: Outlook<'_>) -> Result<Vec<String>> {

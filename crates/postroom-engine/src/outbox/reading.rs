@@ -10,7 +10,9 @@ use tokio_util::sync::CancellationToken;
 use super::maintenance::Cleanup;
 use super::parked_rows::ParkedRows;
 use super::poll::PollSource;
+use super::tail::tenant::TenantSource;
 use super::tail::{TailSource, attached, publication};
+use super::tenants::Member;
 use super::{Outbox, OutboxSpec};
 use crate::contract::{Maintenance, Next, OpenContext, Opener, Reading};
 use crate::log::postgres::slot;
@@ -100,8 +102,13 @@ impl Opener for OutboxOpener {
         let open = Arc::new(OpenOutbox { db, outbox, state, on_sent, rows, started, signature });
         let slot = context.recorder.record().await.slot.map(|slot| slot.name);
         let is_leaving = slot.is_some() && mode == Mode::Poll;
-        let (source, how): (Box<dyn Source>, _) = match &slot {
-            Some(slot) => {
+        let member = context.tenant.map(|it| Member::join(it, &open, &route.key)).transpose()?;
+        let streamed = member.as_ref().and_then(|it| Some((it.clone(), it.stream.clone()?)));
+        let (source, how): (Box<dyn Source>, _) = match (&slot, streamed) {
+            (_, Some((member, stream))) => {
+                (Box::new(TenantSource::new(member, stream, context.wake)), "tailing".to_owned())
+            }
+            (Some(slot), _) => {
                 let (once, earlier) = (route.once || is_leaving, context.earlier_checkpoints);
                 let source =
                     TailSource::open(&open, context.recorder, context.delivered, once, earlier)
@@ -109,9 +116,10 @@ impl Opener for OutboxOpener {
                 let until = if is_leaving { " to its end, before polling" } else { "" };
                 (Box::new(source), format!("tailing slot \"{slot}\"{until}"))
             }
-            None => {
-                let source =
-                    PollSource::open(&open, &spec, lanes, route.once, context.wake).await?;
+            (None, None) => {
+                let source = PollSource::open(&open, &spec, lanes, route.once, context.wake)
+                    .await?
+                    .of_tenant(member);
                 let how = match lanes.lane_count {
                     1 => "polling".to_owned(),
                     all => format!("polling {} of {all} lanes", lanes.lanes.len()),

@@ -12,7 +12,7 @@ use super::{Layout, OutboxSpec};
 use crate::base::error::suggest;
 use crate::base::{event_id, now_ms};
 use crate::pipeline::{Entry, RowRef, SourceRow};
-use crate::spec::{Part, Role, Template};
+use crate::spec::{Part, Role, SCHEMA_PLACEHOLDER, Template};
 use crate::sql::{Column, DialectExt, Kind, Table};
 use crate::{Error, Result};
 
@@ -41,6 +41,7 @@ pub(super) struct Shape {
     headers: Option<Field>,
     /// What `--header` adds.
     named_headers: Vec<(String, Field)>,
+    fixed_headers: Vec<Header>,
     /// For each field, the member of its column's JSON that it is.
     members: Vec<Option<String>>,
     source: Bytes,
@@ -67,15 +68,27 @@ impl Shape {
         let payloads =
             [Role::PayloadBytes, Role::Payload].map(|role| layout.place(role).map(&mut field));
         let payload_columns = payloads.iter().flatten().count();
+        let schema = table.name.schema().unwrap_or(&table.database);
         let mut topic = Vec::new();
         for part in &template.0 {
             topic.push(match part {
                 Part::Text(text) => TopicPart::Text(text.clone()),
+                Part::Placeholder(name)
+                    if name == SCHEMA_PLACEHOLDER
+                        && (spec.tenancy.is_some() || table.column(name).is_none()) =>
+                {
+                    TopicPart::Text(schema.to_owned())
+                }
                 Part::Placeholder(name) => TopicPart::Field(field(resolve(name, table, layout)?)),
             });
         }
-        let mut named_headers = Vec::new();
+        let (mut named_headers, mut fixed_headers) = (Vec::new(), Vec::new());
         for (header, name) in spec.headers.iter().filter(|(_, name)| !name.is_empty()) {
+            if *name == format!("{{{SCHEMA_PLACEHOLDER}}}") {
+                let value = Some(schema.to_owned().into());
+                fixed_headers.push(Header { name: header.clone().into(), value });
+                continue;
+            }
             let column = table.column(name).ok_or_else(|| {
                 Error::failed(format!(
                     "column \"{name}\", given for header {header:?}, does not exist"
@@ -91,6 +104,7 @@ impl Shape {
             schema_version: layout.place(Role::SchemaVersion).map(&mut field),
             headers: layout.place(Role::Headers).map(&mut field),
             named_headers,
+            fixed_headers,
             members,
             source: source.to_owned().into(),
             max_event_bytes: spec.max_event_bytes,
@@ -128,6 +142,11 @@ impl Shape {
             let Some(value) = bytes(Some(*field))? else { continue };
             headers.retain(|header| header.name != *name);
             headers.push(Header { name: name.clone().into(), value: Some(value) });
+        }
+        for fixed in &self.fixed_headers {
+            // A tenant's own row must not pass for another's.
+            headers.retain(|header| !header.name.eq_ignore_ascii_case(&fixed.name));
+            headers.push(fixed.clone());
         }
         let topic = self.topic(row);
         let mut refusal = match &topic {

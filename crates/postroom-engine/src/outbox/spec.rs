@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use postroom::TableName;
 
-use crate::spec::{Mapping, Mode, OnSent, Retention, Settings, Start, Template, keys};
+use crate::spec::{Mapping, Mode, OnSent, Retention, Settings, Start, Template, Tenancy, keys};
 use crate::sql::Address;
 use crate::{Error, Result};
 
@@ -26,6 +26,7 @@ pub(crate) struct OutboxSpec {
     pub(super) lanes: Option<u32>,
     pub(super) exactly_once: bool,
     pub(super) max_event_bytes: usize,
+    pub(super) tenancy: Option<Tenancy>,
 }
 
 impl OutboxSpec {
@@ -37,7 +38,13 @@ impl OutboxSpec {
             on_sent: settings.get(keys::ON_SENT).copied(),
             start: settings.get(keys::START).copied(),
             topic: settings.get(keys::TOPIC).cloned(),
-            source_name: settings.get(keys::SOURCE_NAME).cloned(),
+            source_name: settings.get(keys::SOURCE_NAME).map(|given| {
+                settings
+                    .tenancy
+                    .as_ref()
+                    .map_or(given.clone(), |tenancy| tenancy.source_name(given))
+            }),
+            tenancy: settings.tenancy.clone(),
             poll_interval: settings.get(keys::POLL_INTERVAL).copied(),
             mapping: Mapping::resolve(settings),
             headers: settings.all(keys::HEADER).cloned().collect(),
@@ -84,6 +91,11 @@ impl OutboxSpec {
             _ => return Ok(()),
         };
         Err(Error::config(problem).with_fix(fix))
+    }
+
+    /// Whether its inserts come from a slot that it shares with other tenants.
+    pub(super) fn is_tailed_tenant(&self) -> bool {
+        self.tenancy.as_ref().is_some_and(|tenancy| tenancy.is_tailed)
     }
 
     pub(super) fn deletes_rows(&self, on_sent: OnSent) -> bool {

@@ -4,13 +4,13 @@ use postroom::{Dialect, TableName, order_trigger};
 
 use super::origin::OutboxOrigin;
 use super::tail::unread;
-use super::{dialect, roles, state_pointer};
-use crate::Result;
+use super::{dialect, roles, state_pointer, tenants};
 use crate::contract::{Outlook, Teardown};
 use crate::log::postgres::{names, slot};
 use crate::sql::Database;
 use crate::sql::postgres::briefly_locking;
 use crate::store::RouteRecord;
+use crate::{Error, Result};
 
 pub(super) async fn plan(
     origin: &OutboxOrigin,
@@ -22,6 +22,20 @@ pub(super) async fn plan(
     let exists = db.describe(&origin.spec.table).await?.is_some();
     let table = &db.resolve(&origin.spec.table).await?;
     origin.require_own_table(now, table.name())?;
+    if let Some(parent) = tenants::find_parent(origin, now).await?.filter(|_| exists)
+        && let Some(relay) = parent
+            .tables
+            .leases(&parent.key)
+            .lanes()
+            .await?
+            .into_iter()
+            .find_map(|lane| lane.holder)
+    {
+        return Err(Error::failed(format!(
+            "relay {relay} is running \"{table}\" as one of its tenants"
+        ))
+        .with_fix("stop that route's relays, or drop the table first"));
+    }
     let mut others = state.records().await?;
     others.retain(|other| other.key != *key && other.outbox.is_some());
     let co_reader = others.iter().find(|other| other.reads(table.name()));

@@ -8,6 +8,7 @@
 //! the server has closed a tailing relay's stream before another can open the slot.
 //!
 //! Where the source itself shares out the work, each relay holds a lane only so that `status` sees it.
+//! So does a tenant, while it is awake. What fences it is its parent's lease.
 
 use std::sync::Mutex;
 use std::time::Duration;
@@ -17,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Run, relay_name};
 use crate::base::threads::lock;
-use crate::contract::Sharing;
+use crate::contract::{Bell, Sharing};
 use crate::store::{HeldLanes, Lane, Leases, StateTables};
 use crate::{Error, Result};
 
@@ -58,12 +59,17 @@ impl<'a> Leadership<'a> {
 
     /// The lanes that decide which events are this relay's.
     pub(super) fn lanes(&self) -> Option<HeldLanes> {
-        lock(&self.held).clone().filter(|_| self.sharing != Sharing::BySource)
+        match &self.run.patronage {
+            Some(patronage) => Some(patronage.lanes.clone()),
+            None => lock(&self.held).clone().filter(|_| self.sharing != Sharing::BySource),
+        }
     }
 
     /// Returns once it holds a lane.
     pub(super) async fn acquire(&self) -> Result<()> {
-        let Some(leases) = &self.leases else { return Ok(()) };
+        let Some(leases) = self.leases.as_ref().filter(|_| self.run.patronage.is_none()) else {
+            return Ok(());
+        };
         let held = match self.sharing {
             Sharing::Lanes(count) => self.wait_for_lanes(leases, count).await?,
             Sharing::BySource => self.take_any_lane(leases).await?,
@@ -133,6 +139,9 @@ impl<'a> Leadership<'a> {
     /// reader then reads nothing, and a fast shutdown waits for it to confirm everything. The server
     /// ends ordinary connections first, so a renewal fails, and the session disconnects.
     pub(super) async fn keep(&self, rebalance: &CancellationToken) -> Error {
+        if let Some((patronage, leases)) = self.run.patronage.as_ref().zip(self.leases.as_ref()) {
+            match self.keep_while_awake(&patronage.context.bell, leases).await {}
+        }
         loop {
             tokio::time::sleep(RENEWAL_INTERVAL).await;
             match self.renew().await {
@@ -142,6 +151,23 @@ impl<'a> Leadership<'a> {
                 Err(error) if error.is_conflict() && self.has_one_writer => {}
                 Err(_) if self.sharing == Sharing::BySource => _ = self.acquire().await,
                 Err(error) => return error,
+            }
+        }
+    }
+
+    async fn keep_while_awake(&self, bell: &Bell, leases: &Leases) -> std::convert::Infallible {
+        loop {
+            tokio::time::sleep(RENEWAL_INTERVAL).await;
+            let is_held = lock(&self.held).is_some();
+            if bell.is_dozing() {
+                self.release(None, false).await;
+                *lock(&self.held) = None;
+                bell.until_awake().await;
+            } else if !is_held
+                || self.say(self.run.monitor.status().problem.as_ref()).await.is_err()
+            {
+                let held = self.take_any_lane(leases).await;
+                *lock(&self.held) = held.ok();
             }
         }
     }
@@ -180,6 +206,9 @@ impl<'a> Leadership<'a> {
     /// themselves.
     pub(super) async fn release(&self, error: Option<&Error>, for_good: bool) {
         let Some(leases) = &self.leases else { return };
+        if self.run.patronage.is_some() && lock(&self.held).is_none() {
+            return;
+        }
         _ = self.say(error.or(self.run.monitor.status().problem.as_ref())).await;
         if for_good && self.sharing != Sharing::BySource {
             _ = leases.leave(&self.run.relay_name).await;

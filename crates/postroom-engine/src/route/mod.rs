@@ -12,6 +12,7 @@ pub(crate) mod registry;
 mod relay_name;
 mod resolved;
 mod session;
+mod tenants;
 mod validator;
 mod watchdog;
 
@@ -58,6 +59,8 @@ struct Run<'a> {
     monitor: &'a Monitor,
     relay_name: String,
     history: Mutex<History>,
+    /// Set for one of another run's tenants.
+    patronage: Option<tenants::Patronage>,
 }
 
 struct History {
@@ -110,7 +113,7 @@ impl<'a> Run<'a> {
             announced: None,
         });
         let (destination, relay_name) = (route.require_destination()?, relay_name::new_name());
-        Ok(Run { route, destination, stop, monitor, history, relay_name })
+        Ok(Run { route, destination, stop, monitor, history, relay_name, patronage: None })
     }
 
     /// Returns how many records are parked.
@@ -140,6 +143,11 @@ impl<'a> Run<'a> {
         }
     }
 
+    /// A function of its own, since the compiler can't see through a session that runs sessions.
+    fn sessions_of_tenant(&self) -> futures_util::future::BoxFuture<'_, Result<u64>> {
+        self.sessions().boxed()
+    }
+
     /// Whether no session has got as far as relaying yet.
     fn is_starting(&self) -> bool {
         lock(&self.history).announced.is_none()
@@ -162,7 +170,9 @@ impl<'a> Run<'a> {
 
     fn warn_once<'f>(&self, warnings: impl Iterator<Item = &'f Finding>) {
         let said = &mut lock(&self.history).warnings;
-        warnings.filter(|warning| said.insert(warning.message.clone())).for_each(Finding::warn);
+        let news = warnings.filter(|warning| said.insert(warning.message.clone()));
+        news.filter(|_| self.patronage.as_ref().is_none_or(|it| it.may_warn()))
+            .for_each(Finding::warn);
     }
 
     fn note_reached(&self) {
@@ -174,7 +184,11 @@ impl<'a> Run<'a> {
     fn note_relaying(&self, what: String) {
         self.note_reached();
         let announced = &mut lock(&self.history).announced;
-        if announced.as_ref() != Some(&what) || self.monitor.status().state == State::StandingBy {
+        if self.patronage.is_some() {
+            tracing::debug!("relaying {what}");
+        } else if announced.as_ref() != Some(&what)
+            || self.monitor.status().state == State::StandingBy
+        {
             tracing::info!("relaying {what}");
         }
         *announced = Some(what);

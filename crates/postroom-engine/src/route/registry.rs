@@ -5,13 +5,14 @@ use std::sync::Arc;
 use postroom::schemas::Schemas;
 
 use super::{ResolvedRoute, Route};
-use crate::contract::{DestinationTraits, OriginKind};
+use crate::contract::{Destination, DestinationTraits, OriginKind};
 use crate::spec::{InboxSpec, RouteSpec, Scope, Settings, keys};
 use crate::sql::LazyDatabase;
 use crate::{Error, Result, capture, consumer, outbox, sink};
 
 /// A route is of the first kind that its settings describe.
-const KINDS: [&OriginKind; 3] = [&capture::KIND, &consumer::KAFKA, &outbox::KIND];
+const KINDS: [&OriginKind; 4] =
+    [&capture::KIND, &consumer::KAFKA, &outbox::tenants::KIND, &outbox::KIND];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
@@ -68,9 +69,10 @@ pub(crate) fn resolve(route: &Route, purpose: Purpose) -> Result<ResolvedRoute> 
     let state = spec.state.clone().map(LazyDatabase::new);
     if purpose == Purpose::Operate {
         return Ok(ResolvedRoute {
+            settings: settings.clone(),
             spec,
             origin,
-            destination: destination.ok().flatten(),
+            destination: destination.ok().flatten().map(Arc::from),
             state,
             schemas: None,
         });
@@ -81,6 +83,29 @@ pub(crate) fn resolve(route: &Route, purpose: Purpose) -> Result<ResolvedRoute> 
     let schemas = schemas.map_err(|error| Error::config(format!("bad `schemas`: {error}")))?;
     match destination? {
         None if purpose == Purpose::Run => Err(sink::none_given()),
-        destination => Ok(ResolvedRoute { spec, origin, destination, state, schemas }),
+        destination => {
+            let (destination, schemas) = (destination.map(Arc::from), schemas.map(Arc::new));
+            Ok(ResolvedRoute {
+                settings: settings.clone(),
+                spec,
+                origin,
+                destination,
+                state,
+                schemas,
+            })
+        }
     }
+}
+
+/// A tenant of a route that has been resolved, whose destination and payload schemas it shares.
+pub(super) fn resolve_tenant(
+    parent: &ResolvedRoute,
+    settings: Settings,
+    destination: Arc<dyn Destination>,
+) -> Result<ResolvedRoute> {
+    let kind = kind_of(&settings);
+    let spec = Arc::new(RouteSpec::resolve(&settings, &parent.spec.name, kind.key_prefix)?);
+    let origin = (kind.new)(&settings, &spec, destination.traits())?;
+    let (state, schemas) = (spec.state.clone().map(LazyDatabase::new), parent.schemas.clone());
+    Ok(ResolvedRoute { settings, spec, origin, destination: Some(destination), state, schemas })
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use postroom::schemas::Schemas;
 
 use crate::contract::{Destination, Origin, Outlook, StoreSearch};
-use crate::spec::RouteSpec;
+use crate::spec::{RouteSpec, Settings};
 use crate::sql::{Database, LazyDatabase};
 use crate::store::{RouteRecord, StateTables, Store};
 use crate::{Error, Result, sink};
@@ -15,12 +15,13 @@ use crate::{Error, Result, sink};
 const QUESTION_TIME_LIMIT: Duration = Duration::from_secs(15);
 
 pub(crate) struct ResolvedRoute {
+    pub(crate) settings: Settings,
     pub(crate) spec: Arc<RouteSpec>,
     pub(crate) origin: Box<dyn Origin>,
-    pub(crate) destination: Option<Box<dyn Destination>>,
+    pub(crate) destination: Option<Arc<dyn Destination>>,
     /// What `--state` names.
     pub(crate) state: Option<LazyDatabase>,
-    pub(super) schemas: Option<Schemas>,
+    pub(super) schemas: Option<Arc<Schemas>>,
 }
 
 /// A route's store, and its record there.

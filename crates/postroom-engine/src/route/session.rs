@@ -3,15 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::Run;
 use super::leadership::Leadership;
 use super::plan::{self, Planned};
 use super::resolved::FoundState;
 use super::watchdog::Watchdog;
-use crate::contract::{Maintenance, Next, OpenContext, Opened, Plan, Prepared, Reading, Sharing};
+use super::{Run, tenants};
+use crate::contract::{
+    Maintenance, Next, OpenContext, Opened, Plan, Prepared, Reading, SharedByTenants, Sharing,
+};
 use crate::pipeline::{
     Discard, Ending, ParkedStore, Pipeline, TRANSACTIONAL_WINDOW_BYTES, Validator, WINDOW_BYTES,
 };
@@ -115,6 +118,7 @@ async fn lead(
 ) -> Result<Option<u64>> {
     let mut last: Option<Box<dyn Reading>> = None;
     let parked = loop {
+        let is_starting = run.is_starting();
         let opening = async {
             let approved = match first.take() {
                 Some(approved) => approved,
@@ -126,6 +130,9 @@ async fn lead(
             break None;
         };
         drop(last.take());
+        if let Some(shared) = open.reading.shared_by_tenants() {
+            return host(run, leadership, open, (shared, is_starting), stop).await;
+        }
         let next = pump(run, leadership, &mut open, &stop.child_token()).await?;
         let mut parked = None;
         if next != Next::Again {
@@ -203,6 +210,7 @@ async fn open(run: &Run<'_>, leadership: &Leadership<'_>, approved: Approved) ->
         earlier_checkpoints,
         wake,
         delivered: &run.monitor.delivered,
+        tenant: run.patronage.as_ref().map(|patronage| &patronage.context),
         is_starting,
     };
     let reading = opener.open(context).await?;
@@ -245,29 +253,6 @@ async fn pump(
 ) -> Result<Next> {
     let (Open { state, recorder, reading, opened, parked }, spec) = (open, &run.route.spec);
     let discards = parked.is_none() && spec.drops_rejected;
-    let pipeline = Pipeline {
-        source: reading.source(),
-        sink: &mut *opened.sink,
-        parked_store: if discards {
-            Some(&TOLERANCE)
-        } else {
-            parked.as_ref().map(|table| table as &dyn ParkedStore)
-        },
-        stops_at_rejection: !discards && spec.on_reject == OnReject::Stop,
-        waits_for_stored: !reading.is_followed_by_another(),
-        lets_keys_pass: discards || spec.on_reject == OnReject::Pass,
-        validator: run.route.schemas.as_ref().map(|schemas| schemas as &dyn Validator),
-        window_bytes: if spec.exactly_once { TRANSACTIONAL_WINDOW_BYTES } else { WINDOW_BYTES },
-        impatient: spec.once,
-        monitor: run.monitor,
-    };
-    let relay = async {
-        let ending = pipeline.run(replan).await?;
-        if ending == Ending::Finished {
-            reading.complete().await?;
-        }
-        Ok(ending)
-    };
     // A bounded run has one pass at its end instead.
     let repeated = maintenance(leadership, &**reading, opened.maintenance.as_deref())
         .into_iter()
@@ -277,12 +262,49 @@ async fn pump(
         std::future::pending().await
     };
     let watchdog = Watchdog { run, recorder, is_store_in_destination: state.is_in_destination };
-    let ending: Result<Ending> = tokio::select! {
-        ending = relay => ending,
-        error = watchdog.run(reading.source()) => Err(error),
-        error = reading.watch(replan) => Err(error),
-        never = upkeep => never,
+    let serve = async {
+        loop {
+            let pipeline = Pipeline {
+                source: reading.source(),
+                sink: &mut *opened.sink,
+                parked_store: if discards {
+                    Some(&TOLERANCE)
+                } else {
+                    parked.as_ref().map(|table| table as &dyn ParkedStore)
+                },
+                stops_at_rejection: !discards && spec.on_reject == OnReject::Stop,
+                waits_for_stored: !reading.is_followed_by_another(),
+                lets_keys_pass: discards || spec.on_reject == OnReject::Pass,
+                validator: run.route.schemas.as_deref().map(|schemas| schemas as &dyn Validator),
+                window_bytes: if spec.exactly_once {
+                    TRANSACTIONAL_WINDOW_BYTES
+                } else {
+                    WINDOW_BYTES
+                },
+                impatient: spec.once,
+                monitor: run.monitor,
+            };
+            let relay = async {
+                let ending = pipeline.run(replan).await?;
+                if ending == Ending::Finished {
+                    reading.complete().await?;
+                }
+                Ok(ending)
+            };
+            let ending: Result<Ending> = tokio::select! {
+                ending = relay => ending,
+                error = watchdog.run(reading.source()) => Err(error),
+                error = reading.watch(replan) => Err(error),
+            };
+            let may_doze = ending == Ok(Ending::Finished) && !spec.once;
+            let Some(patronage) = run.patronage.as_ref().filter(|_| may_doze) else { break ending };
+            run.monitor.note_problem(None);
+            if replan.run_until_cancelled(patronage.context.bell.doze()).await.is_none() {
+                break Ok(Ending::Stopped);
+            }
+        }
     };
+    let ending = tokio::select! { ending = serve => ending, never = upkeep => never };
     match ending {
         Err(error) if error.is_outage() => Err(error),
         ending => {
@@ -300,4 +322,40 @@ async fn pump(
             next
         }
     }
+}
+
+/// Runs a route's tenants in the place of a pipeline, and closes what they share. Returns as [`lead`] does.
+async fn host(
+    run: &Run<'_>,
+    leadership: &Leadership<'_>,
+    Open { state, recorder, reading, opened, .. }: Open,
+    (shared, is_starting): (SharedByTenants, bool),
+    stop: &CancellationToken,
+) -> Result<Option<u64>> {
+    let Opened { sink, layout, maintenance, .. } = opened;
+    let (record, lanes) = (recorder.record().await, leadership.lanes());
+    let parts = tenants::Parts { state: &state, record, lanes, shared, sink, layout, is_starting };
+    let upkeep = async {
+        if let Some(maintenance) = maintenance.as_deref().filter(|_| !run.route.spec.once) {
+            maintenance.repeat().await;
+        }
+        std::future::pending().await
+    };
+    let watchdog = Watchdog { run, recorder: &recorder, is_store_in_destination: false };
+    let ending = tokio::select! {
+        ending = tenants::serve(run, parts, stop).boxed() => ending,
+        error = watchdog.run(reading.source()) => Err(error),
+        error = reading.watch(stop) => Err(error),
+        never = upkeep => never,
+    };
+    if !ending.as_ref().is_err_and(Error::is_outage) {
+        let close = async { (reading.source().close().await, watchdog.note_delivery().await) };
+        _ = timeout(CLOSE_TIME_LIMIT, close).await;
+    }
+    let (Ending::Finished, parked) = ending? else { return Ok(None) };
+    leadership.confirm().await?;
+    if let Some(maintenance) = maintenance.as_deref() {
+        stop.run_until_cancelled(maintenance.last_pass()).await;
+    }
+    Ok(Some(parked))
 }

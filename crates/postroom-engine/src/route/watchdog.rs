@@ -52,6 +52,7 @@ impl Watchdog<'_> {
         let on_sent = |record: &RouteRecord| record.outbox.as_ref().map(|outbox| outbox.on_sent);
         if let Some(now) = tables.record(&own.key).await?
             && on_sent(&now) == on_sent(&own)
+            && now.pattern == own.pattern
             && destination::is_same(&now.destination, to, self.is_store_in_destination).await
         {
             return Ok(());

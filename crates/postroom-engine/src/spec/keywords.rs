@@ -10,11 +10,19 @@ pub(crate) enum Mode {
 }
 
 /// What a first start does with the rows that are there.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, EnumString, VariantNames)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Display, EnumString, VariantNames)]
 #[strum(serialize_all = "snake_case")]
 pub(crate) enum Start {
     All,
     Now,
+}
+
+impl Start {
+    /// `now` is only for the tenants of a route's first start, or a flag that was left in a unit file
+    /// would lose each new tenant's first events.
+    pub(crate) fn for_tenant(given: Option<Self>, is_first_start: bool) -> Option<Self> {
+        given.filter(|given| is_first_start || *given != Self::Now)
+    }
 }
 
 /// What becomes of a row once its event is durable.

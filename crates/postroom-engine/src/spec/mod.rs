@@ -14,6 +14,7 @@ mod retention;
 mod scope;
 mod settings;
 mod template;
+mod tenancy;
 
 use postroom::TableName;
 use postroom_debezium::TopicCreation;
@@ -27,6 +28,7 @@ pub(crate) use self::retention::Retention;
 pub(crate) use self::scope::Scope;
 pub(crate) use self::settings::Settings;
 pub(crate) use self::template::{Part, Template};
+pub(crate) use self::tenancy::{Pattern, SCHEMA_PLACEHOLDER, Tenancy};
 use crate::Result;
 use crate::client::Options;
 use crate::client::url::SecretUrl;
@@ -99,7 +101,10 @@ impl RouteSpec {
             address.ok_or_else(|| url.unknown_scheme("the state's database", Address::FORMS))
         });
         Ok(Self {
-            name: name.to_owned(),
+            name: settings
+                .tenancy
+                .as_ref()
+                .map_or(name.to_owned(), |it| format!("{name}/{}", it.schema)),
             is_named: settings.get(keys::NAME).is_some(),
             key: format!("{key_prefix}{name}"),
             once: settings.is_on(keys::ONCE),

@@ -7,7 +7,7 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::keys::{self, Arity, Key, Parsed, RULES, Rule};
 use super::parse::Pair;
-use super::{ConnectorConfig, DEFAULT_MAX_EVENT_BYTES, Scope};
+use super::{ConnectorConfig, DEFAULT_MAX_EVENT_BYTES, Pattern, Scope, Start, Tenancy};
 use crate::base::error::suggest;
 use crate::client::Options;
 use crate::sql::{Address, Pool};
@@ -21,6 +21,8 @@ pub(crate) struct Settings {
     /// The service's own database, in the place of `from`.
     pub(crate) pool: Option<Pool>,
     pub(crate) connector: Option<ConnectorConfig>,
+    /// Set for one of a pattern's tenants.
+    pub(crate) tenancy: Option<Tenancy>,
 }
 
 #[derive(Clone)]
@@ -125,6 +127,31 @@ impl Settings {
 
     pub(crate) fn outbox_table(&self) -> TableName {
         self.get(keys::TABLE).cloned().unwrap_or(TableName::new(None, DEFAULT_OUTBOX))
+    }
+
+    /// `None` unless `table` stands for many. A tenant's own schema may hold a `*` too.
+    pub(crate) fn pattern(&self) -> Option<Pattern> {
+        self.get(keys::TABLE).filter(|_| self.tenancy.is_none()).and_then(Pattern::of)
+    }
+
+    /// Those of one tenant. Its record says that it polls, since any slot is its parent's.
+    pub(crate) fn for_tenant(&self, tenancy: Tenancy, start: Option<Start>) -> Self {
+        let mut own = self.clone();
+        own.replace(keys::TABLE, Some(tenancy.pattern.table_in(&tenancy.schema)));
+        own.replace(keys::MODE, Some(super::Mode::Poll));
+        own.replace(keys::START, start);
+        Self { tenancy: Some(tenancy), ..own }
+    }
+
+    fn replace<T: fmt::Display + Send + Sync + 'static>(&mut self, key: Key<T>, value: Option<T>) {
+        self.clear(key.0);
+        if let Some((rule, value)) = RULES.iter().find(|rule| rule.name == key.0).zip(value) {
+            self.given.push(Given {
+                rule,
+                text: value.to_string().into(),
+                value: std::sync::Arc::new(value),
+            });
+        }
     }
 
     /// With `table_is_free`, there is no outbox for `table` to name.

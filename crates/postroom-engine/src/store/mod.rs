@@ -14,6 +14,7 @@ mod record;
 mod routes;
 mod schema;
 mod tables;
+mod tenants;
 mod writers;
 
 use std::fmt;
@@ -32,6 +33,7 @@ pub(crate) use self::positions::{Place, Position, PositionChange, Positions};
 pub(crate) use self::record::{DestinationRecord, OutboxRecord, Phase, RouteRecord, SlotRecord};
 pub(crate) use self::schema::is_own_table;
 pub(crate) use self::tables::{Location, StateTables};
+pub(crate) use self::tenants::{Changes, Notice};
 pub(crate) use self::writers::{Turn, Writer, Writers, nothing_else};
 use crate::{Error, Result};
 

@@ -24,6 +24,8 @@ pub(crate) struct RouteRecord {
     pub(crate) outbox: Option<OutboxRecord>,
     /// The error that its last relay ended with. Only a log keeps it here: tables have leases for that.
     pub(crate) ending: Option<Finding>,
+    /// The pattern of a route of many tenants, in its own record and in each tenant's.
+    pub(crate) pattern: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -94,6 +96,7 @@ impl RouteRecord {
         let columns = [
             ("id", Some(self.id.clone())),
             ("source", self.source.clone()),
+            ("pattern", self.pattern.clone()),
             ("cluster", self.server.clone()),
             ("destination", Some(to.address.clone())),
             ("destination_id", to.id.clone()),
@@ -152,6 +155,7 @@ impl RouteRecord {
                 message,
                 fix: columns.get("fix").cloned().flatten(),
             }),
+            pattern: read.optional("pattern")?,
         })
     }
 

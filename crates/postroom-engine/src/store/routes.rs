@@ -55,7 +55,10 @@ impl StateTables {
 
     /// Every route of this schema.
     pub(crate) async fn records(&self) -> Result<Vec<RouteRecord>> {
-        self.records_where("1 = 1").await
+        // It only spares reading every other schema's, so it may match too much.
+        let plain = |c: char| if c.is_ascii_alphanumeric() || c == '@' { c } else { '%' };
+        let suffix: String = self.location.suffix().chars().map(plain).collect();
+        self.records_where(&format!("name LIKE '%{suffix}'")).await
     }
 
     /// When the route first ran, or began to settle its outbox's rows, in seconds since 1970.

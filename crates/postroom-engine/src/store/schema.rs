@@ -21,6 +21,8 @@ pub(super) const REQUESTS: &str = "postroom_park_requests";
 pub(super) const POSITIONS: &str = "postroom_positions";
 /// A counter for each writer of a running consumer, which shows when its database has gone back.
 pub(super) const WRITERS: &str = "postroom_writers";
+/// Inserts from a slot that many tenants share, which their own tenant has yet to take.
+pub(super) const CHANGES: &str = "postroom_changes";
 
 const MIGRATIONS: [&[Change]; 2] = [MIGRATION_1, MIGRATION_2];
 
@@ -91,6 +93,7 @@ const MIGRATION_2: &[Change] = &[
         ("layout", Text, ""),
         ("destination_id", Text, ""),
         ("destination_layout", Text, ""),
+        ("pattern", Text, ""),
     ]),
     Change::Columns(LEASES, &[("fix", Text, ""), ("stuck", LongText, "")]),
     Change::Columns(PARKED, &[
@@ -128,6 +131,13 @@ const MIGRATION_2: &[Change] = &[
         ("counter", LongInteger, "NOT NULL"),
         ("seen_ms", LongInteger, "NOT NULL"),
     ], Some("route, session_id, writer")),
+    Change::Table(CHANGES, &[
+        ("route", Name, "NOT NULL"),
+        ("tenant", Name, "NOT NULL"),
+        ("n", LongInteger, "NOT NULL"),
+        ("size_bytes", LongInteger, "NOT NULL"),
+        ("content", LongText, "NOT NULL"),
+    ], Some("route, tenant, n")),
 ];
 
 /// Stands for `NOT NULL`, with the present time as the default.

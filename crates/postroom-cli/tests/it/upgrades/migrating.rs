@@ -103,7 +103,9 @@ async fn a_role_that_may_not_migrate_waits_for_the_owner(source: Source) -> Resu
 async fn events_that_were_parked_and_marked_outlive_the_state_tables(source: Source) -> Result<()> {
     let released = Released::new(source).await?;
     released.check_first_run().await?;
-    for table in FORMAT_1_TABLES.iter().chain(&["postroom_positions", "postroom_writers"]) {
+    let added =
+        ["postroom_positions", "postroom_writers", "postroom_park_requests", "postroom_changes"];
+    for table in FORMAT_1_TABLES.iter().chain(&added) {
         released.outbox.database.execute(&format!("DROP TABLE IF EXISTS {table}")).await?;
     }
     let records = released.once().flag("--mode", source.mode()).succeeds().await?.records()?;

@@ -153,11 +153,14 @@ impl<'a> Grants<'a> {
             "relay_role",
             &relaying,
         ));
-        if may_tail {
-            let purpose = "let the relay read the WAL, which only --mode tail needs";
-            steps.push(self.for_role(purpose, relay, "relay_role", replication_sql).for_tailing());
-        }
+        steps.extend(may_tail.then(|| self.for_replication(init)));
         steps
+    }
+
+    pub(super) fn for_replication(&self, init: &Init) -> SqlStep {
+        let purpose = "let the relay read the WAL, which only --mode tail needs";
+        self.for_role(purpose, init.relay_role.as_deref(), "relay_role", replication_sql)
+            .for_tailing()
     }
 
     /// The application may be the consumer itself, so both roles get the same.

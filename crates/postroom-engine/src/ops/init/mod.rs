@@ -8,12 +8,13 @@ mod inbox_calls;
 mod outbox;
 mod plan;
 mod step;
+mod tenants;
 
 use postroom::TableName;
 
 use crate::outbox::OutboxSpec;
 use crate::route::Route;
-use crate::spec::{RouteSpec, keys};
+use crate::spec::{Pattern, RouteSpec, keys};
 use crate::sql::{Address, Database};
 use crate::{Error, Result};
 
@@ -41,7 +42,12 @@ impl Init {
     fn table(&self) -> Option<TableName> {
         let settings = &self.route.settings;
         let table = if self.inbox { settings.inbox_table(true) } else { settings.outbox_table() };
-        settings.get(keys::STATE).is_none().then_some(table)
+        (settings.get(keys::STATE).is_none() && self.pattern().is_none()).then_some(table)
+    }
+
+    fn pattern(&self) -> Option<Pattern> {
+        let settings = &self.route.settings;
+        settings.pattern().filter(|_| settings.get(keys::STATE).is_none())
     }
 
     fn state_schema(&self) -> Option<&str> {
@@ -56,7 +62,23 @@ impl Init {
     /// The SQL, for a migration tool. Changes nothing.
     pub async fn script(&self) -> Result<String> {
         let url = self.route.settings.get(keys::STATE).or(self.route.settings.get(keys::FROM));
-        let steps = match url.and_then(|url| Address::dialect_named(url.exposed())) {
+        let dialect = url.and_then(|url| Address::dialect_named(url.exposed()));
+        if let Some(pattern) = self.pattern() {
+            let address = dialect.is_none().then(|| self.address()).transpose()?;
+            tenants::require_possible(self, address.as_ref())?;
+            let db = connect_to_print(&self.address()?).await?;
+            let mut steps = Vec::from_iter(
+                plan::for_database(self, &db).await?.iter().map(ToString::to_string),
+            );
+            for tenant in tenants::each(self, &db, &pattern).await? {
+                steps.extend(
+                    plan::for_database(&tenant, &db).await?.iter().map(ToString::to_string),
+                );
+            }
+            // The tenants have their state tables in common.
+            return Ok(Vec::from_iter(indexmap::IndexSet::<_>::from_iter(steps)).join("\n"));
+        }
+        let steps = match dialect {
             Some(dialect) => plan::for_empty_database(self, dialect)?,
             None => match self.address()? {
                 address if address.is_missing_file() => {
@@ -72,12 +94,34 @@ impl Init {
     pub async fn apply(&self) -> Result<()> {
         let address = self.address()?;
         grants::require_settings_apply(self, address.dialect())?;
+        self.pattern().map_or(Ok(()), |_| tenants::require_possible(self, Some(&address)))?;
         let db = Database::connect_or_create(&address).await?.without_time_limit();
         grants::require_roles_exist(self, &db).await?;
+        self.apply_to(&db, &address).await?;
+        let mut failures = Vec::new();
+        if let Some(pattern) = self.pattern() {
+            let tenants = tenants::each(self, &db, &pattern).await?;
+            if tenants.is_empty() {
+                tracing::warn!("no schema matches '{pattern}' yet; run this again once one does");
+            }
+            for tenant in tenants {
+                if let Err(error) = tenant.apply_to(&db, &address).await {
+                    let table = tenant.route.settings.outbox_table();
+                    failures.push(error.context(format_args!("\"{table}\"")));
+                }
+            }
+        }
+        db.close().await;
+        let last = failures.pop();
+        failures.iter().for_each(Error::warn);
+        last.map_or(Ok(()), Err)
+    }
+
+    async fn apply_to(&self, db: &Database, address: &Address) -> Result<()> {
         let mut changed = false;
-        for step in plan::for_database(self, &db).await?.iter().filter(|step| !step.is_done) {
+        for step in plan::for_database(self, db).await?.iter().filter(|step| !step.is_done) {
             step.caveat.inspect(|caveat| tracing::warn!("{caveat}"));
-            match (step.run(&db).await, step.if_refused) {
+            match (step.run(db).await, step.if_refused) {
                 (Ok(()), _) => tracing::info!("{}", step.purpose),
                 (Err(error), Some(consequence)) if !error.is_outage() => {
                     let is_short = step.sql.len() <= MAX_QUOTED_SQL_BYTES;
@@ -100,7 +144,6 @@ impl Init {
             None => "the place for routes' state".to_owned(),
         };
         tracing::info!("{what} in {address} is {}ready", if changed { "" } else { "already " });
-        db.close().await;
         Ok(())
     }
 }

@@ -84,6 +84,7 @@ fn complete(
         .extend(spec.notify.then(|| SqlStep { is_done: present.trigger, ..notify_trigger(table) }));
     steps.extend(may_tail.then(|| SqlStep { is_done: present.publication, ..publish(table) }));
     steps.extend(Grants::new(site, Some(table)).for_outbox(init, table, &rights, may_tail));
+    steps.extend(super::tenants::sequence_grant(init, site, table));
     steps
 }
 

@@ -61,6 +61,10 @@ pub(super) async fn for_database(init: &Init, db: &Database) -> Result<Vec<SqlSt
         dialect::Roles::Accounts | dialect::Roles::None => None,
     };
     let site = &Site { dialect, database, state: &state };
+    if let Some(pattern) = init.pattern() {
+        steps.extend(super::tenants::shared_steps(init, site, db, &pattern).await?);
+        return Ok(steps);
+    }
     steps.extend(match &table {
         None => Grants::new(site, None).for_state(init),
         Some(table) if init.inbox => inbox::for_database(init, site, db, table).await?,

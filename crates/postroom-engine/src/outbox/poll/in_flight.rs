@@ -54,6 +54,10 @@ impl InFlight {
         is_reused
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
     pub(super) fn add(&mut self, rows: &[RowRef]) {
         self.rows.extend(rows.iter().cloned());
     }

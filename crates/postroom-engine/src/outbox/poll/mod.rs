@@ -33,6 +33,7 @@ use self::in_flight::InFlight;
 use self::pace::Pace;
 use super::reading::OpenOutbox;
 use super::row_queue::RowQueue;
+use super::tenants::Member;
 use super::{MAX_ROWS_PER_SETTLEMENT, Outbox, OutboxRow, OutboxSpec};
 use crate::log::batch::{BatchBuilder, SourceCheckpoint};
 use crate::log::postgres::wait_until_flushed;
@@ -64,6 +65,7 @@ pub(super) struct PollSource {
     turn: Option<Mutex<()>>,
     reader: Mutex<Reader>,
     has_caught_up: AtomicBool,
+    tenant: Option<Arc<Member>>,
 }
 
 struct Reader {
@@ -120,7 +122,19 @@ impl PollSource {
             turn: db.syntax().has_one_writer().then(Mutex::default),
             reader: Mutex::new(reader),
             has_caught_up: AtomicBool::new(false),
+            tenant: None,
         })
+    }
+
+    pub(super) fn of_tenant(self, tenant: Option<Arc<Member>>) -> Self {
+        Self { tenant, ..self }
+    }
+
+    async fn may_doze(&self) -> Result<bool> {
+        match &self.tenant {
+            Some(tenant) if self.in_flight.lock().await.is_empty() => tenant.may_doze().await,
+            _ => Ok(false),
+        }
     }
 
     async fn take_turn(&self) -> Option<tokio::sync::MutexGuard<'_, ()>> {
@@ -290,9 +304,13 @@ impl Source for PollSource {
             if !page.batch.is_empty() {
                 // An empty poll wouldn't show this: it is also what a deposed relay gets.
                 page.batch.checkpoint.is_exhaustive = page.complete;
+                self.tenant.iter().for_each(|tenant| tenant.bell.stay_awake());
                 return page.batch.take().map(Some);
             }
             page.obstacle.map_or(Ok(()), Err)?;
+            if page.complete && reader.listed.0.is_empty() && self.may_doze().await? {
+                break;
+            }
         }
         Ok(None)
     }

@@ -15,7 +15,7 @@ use super::dialect::Advice;
 use super::origin::OutboxOrigin;
 use super::reading::OutboxOpener;
 use super::tail::continuity::Continuity;
-use super::{Outbox, OutboxSpec, maintenance, state_pointer, tail};
+use super::{Outbox, OutboxSpec, maintenance, state_pointer, tail, tenants};
 use crate::Result;
 use crate::contract::{Plan, PlanContext, Prepared, Sharing};
 use crate::log::postgres::continuity::ServerChange;
@@ -79,6 +79,15 @@ pub(super) async fn plan(
     let start = Start { db, state, route, spec, outbox, claim: &claim, was_made_by_init };
 
     let mut record = claim.record(&wish);
+    record.pattern = spec.tenancy.as_ref().map(|tenancy| tenancy.pattern.to_string());
+    let (own, takes_over) = ((spec.tenancy.as_ref(), &table), context.takes_over(route));
+    plan.require(
+        "route",
+        tenants::require_own_tenancy(own, state, claim.before.as_ref(), takes_over).await,
+    )?;
+    if spec.is_tailed_tenant() {
+        plan.require("publication", tail::publication::require_readable(db, outbox).await)?;
+    }
     record.source = Some(origin.db.address.identity());
     record.server = db.catalog().server_identity(db).await?;
     if !state.are_with_own_table() && !context.takes_over(route) {
@@ -140,7 +149,8 @@ pub(super) async fn plan(
         ),
     };
     let lanes = if mode == Mode::Tail || route.exactly_once { Some(1) } else { spec.lanes };
-    let (displaced, sharing) = (claim.succession(), Sharing::Lanes(lanes));
+    let sharing = if spec.tenancy.is_some() { Sharing::BySource } else { Sharing::Lanes(lanes) };
+    let displaced = claim.succession();
     Ok(Some(Prepared { record, displaced, traces: Vec::new(), sharing, opener: Box::new(opener) }))
 }
 

@@ -23,6 +23,7 @@ impl Start<'_> {
     pub(super) async fn plan_order(&self, phase: Option<Phase>, plan: &mut Plan) -> Result<()> {
         let Self { db, outbox, claim, .. } = *self;
         let table = &outbox.table.name;
+        let mode = if self.spec.is_tailed_tenant() { Mode::Tail } else { claim.mode };
         let Some(OrderFault { cause, fix, cure }) = fault(db, outbox).await? else {
             // The WAL has a row's first number, and the table its last.
             let layout = &outbox.layout;
@@ -32,7 +33,7 @@ impl Start<'_> {
                 .with_fix("give events an id of their own, and name it with --column id=NAME, or use --mode poll");
             plan.require(
                 "order",
-                if is_renumbered && claim.mode == Mode::Tail { Err(error) } else { Ok(()) },
+                if is_renumbered && mode == Mode::Tail { Err(error) } else { Ok(()) },
             )?;
             return Ok(());
         };
@@ -40,7 +41,7 @@ impl Start<'_> {
             format!("table \"{table}\" may not have a key's events in commit order: {cause}");
         match cure.filter(|_| self.was_made_by_init) {
             Some(sql) => {
-                let is_needed = claim.mode == Mode::Poll && !self.route.accepts(Risk::Order);
+                let is_needed = mode == Mode::Poll && !self.route.accepts(Risk::Order);
                 let db = db.clone();
                 plan.step(format!("add the order trigger to \"{table}\""), async move {
                     match db.execute(db.syntax().migration(&sql)).await {
@@ -51,7 +52,7 @@ impl Start<'_> {
                     Ok(())
                 });
             }
-            None if claim.mode == Mode::Poll => plan.risk("order", Risk::Order, problem, fix),
+            None if mode == Mode::Poll => plan.risk("order", Risk::Order, problem, fix),
             // Nothing can tell in which order the rows that are there were committed.
             None if phase == Some(Phase::Drain)
                 && outbox.has_rows(db, &outbox.to_send_sql()).await? =>

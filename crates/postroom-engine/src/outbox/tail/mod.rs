@@ -28,6 +28,7 @@ pub(crate) mod publication;
 mod reader;
 mod stream;
 mod table_rows;
+pub(super) mod tenant;
 pub(super) mod unread;
 
 use std::collections::HashSet;

@@ -32,6 +32,10 @@ impl OnItsWay {
         rows.drain(..count.min(rows.len()));
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        lock(&self.0).is_empty()
+    }
+
     pub(super) fn copy(&self) -> HashSet<String> {
         lock(&self.0).iter().cloned().collect()
     }

@@ -79,11 +79,8 @@ pub(super) async fn require_logged(db: &Database, outbox: &Outbox) -> Result<()>
     Ok(())
 }
 
-/// Checks that every insert into the table is published. `None` if there is no publication.
-///
-/// The text that it returns changes whenever the table or the publication is created anew, the
-/// publication is altered, or the one is taken out of the other and put back: in each case inserts may have gone unpublished.
-pub(crate) async fn inspect(db: &Database, outbox: &Outbox) -> Result<Option<String>> {
+/// Fails unless a publication can give all that the table's events need.
+pub(in crate::outbox) async fn require_readable(db: &Database, outbox: &Outbox) -> Result<()> {
     require_logged(db, outbox).await?;
     if let Some(column) = outbox.logged_columns().find(|column| column.is_computed) {
         return Err(Error::failed(format!(
@@ -92,6 +89,15 @@ pub(crate) async fn inspect(db: &Database, outbox: &Outbox) -> Result<Option<Str
         ))
         .with_fix("use --mode poll, or another column"));
     }
+    Ok(())
+}
+
+/// Checks that every insert into the table is published. `None` if there is no publication.
+///
+/// The text that it returns changes whenever the table or the publication is created anew, the
+/// publication is altered, or the one is taken out of the other and put back: in each case inserts may have gone unpublished.
+pub(crate) async fn inspect(db: &Database, outbox: &Outbox) -> Result<Option<String>> {
+    require_readable(db, outbox).await?;
     let (table, name) = (&outbox.table, names::of_table(&outbox.table.name));
     let sql = format!(
         "SELECT p.oid || '.' || p.xmin::text AS version, p.pubinsert AND (p.pubviaroot OR NOT {partitioned}) AS has_inserts,

@@ -59,6 +59,35 @@ pub(crate) async fn count(
     Ok(Unread { events: row.get("events")?, is_all: row.is_true("is_all")? })
 }
 
+/// Whether a slot that nobody is reading may hold an insert into a table that matches.
+pub(crate) async fn has_inserts_into(
+    db: &Database,
+    slot: &str,
+    publication: &str,
+    pattern: &crate::spec::Pattern,
+) -> Result<bool> {
+    let sql = format!(
+        "SELECT CASE WHEN get_byte(data, 0) = ascii('R') THEN encode(substr(data, 6), 'hex') END AS names, count(*) AS messages
+         FROM pg_logical_slot_peek_binary_changes({}, NULL, {MESSAGES_LOOKED_AT},
+             'proto_version', '1', 'publication_names', '{publication}') GROUP BY 1",
+        db.literal(slot),
+    );
+    let mut messages = 0;
+    for row in db.query(sql).await? {
+        messages += row.get::<u32>("messages")?;
+        // A table is described before its first insert, by its schema and then its name.
+        let names =
+            hex::decode(row.optional_text("names")?.unwrap_or_default()).unwrap_or_default();
+        let mut names = names.split(|byte| *byte == 0).map(String::from_utf8_lossy);
+        if names.next().is_some_and(|schema| pattern.matches(&schema))
+            && names.next().is_some_and(|table| table == pattern.table_name())
+        {
+            return Ok(true);
+        }
+    }
+    Ok(messages >= MESSAGES_LOOKED_AT)
+}
+
 /// Returns once the route has settled every row that was visible before the call.
 pub(crate) async fn wait_until_settled(
     db: &Database,

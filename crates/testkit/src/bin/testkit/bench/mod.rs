@@ -11,6 +11,7 @@ mod order;
 pub(crate) mod publishers;
 mod rival;
 mod sources;
+mod tenants;
 mod workers;
 
 use std::path::PathBuf;
@@ -30,6 +31,7 @@ const PARTS: &[&str] = &[
     "order",
     "brokers",
     "isolation",
+    "tenants",
     "inbox",
     "workers",
 ];
@@ -48,17 +50,21 @@ pub(crate) struct Bench {
 
 pub(crate) async fn run(options: &[&str]) -> Result<()> {
     let (mut postroom, mut events, mut runs) = (crate::built_postroom()?, 200_000, 3);
-    let mut only = None;
+    let (mut only, mut tenants) = (None, 500);
     for option in options.chunks(2) {
         match option {
             ["--events", count] => events = count.parse().context("--events takes a number")?,
             ["--runs", count] => runs = count.parse().context("--runs takes a number")?,
+            ["--tenants", count] => tenants = count.parse().context("--tenants takes a number")?,
             ["--only", part] if PARTS.contains(part) => only = Some(*part),
             ["--postroom", path] => postroom = std::path::absolute(path)?,
             _ => bail!("unknown option {}: see `cargo xtask help`", option[0]),
         }
     }
-    ensure!(events > 0 && runs > 0, "--events and --runs must be at least 1");
+    ensure!(
+        events > 0 && runs > 0 && tenants > 0,
+        "--events, --runs and --tenants must be at least 1"
+    );
 
     // Commits are durable, as in production, and no checkpoint falls within a run.
     let settings = &["fsync = on", "max_wal_size = 8GB", "checkpoint_timeout = 1h"];
@@ -73,6 +79,7 @@ pub(crate) async fn run(options: &[&str]) -> Result<()> {
             "memory" => rival::memory(&bench, runs).await?,
             "writers" => rival::neighbour(&bench, runs).await?,
             "order" => order::run(&bench, runs).await?,
+            "tenants" => tenants::run(&bench, tenants).await?,
             "brokers" => brokers::run(&bench, runs).await?,
             "workers" => workers::run(&bench, runs).await?,
             "isolation" => isolation::run(&bench, runs).await?,

@@ -1,0 +1,68 @@
+//! The other commands, given a pattern.
+
+use anyhow::Result;
+use testkit::insert_sql;
+
+use super::Tenants;
+use crate::fixture::{SMALL_LIMIT, Source, postroom};
+
+#[tokio::test]
+async fn parked_events_and_teardown_go_by_tenant() -> Result<()> {
+    let tenants = Tenants::new(Source::Tail, &["a", "b", "gone"]).await?;
+    let checked = tenants.command("check --mode tail --to stdout").succeeds().await?.text();
+    assert!(checked.contains("create slot") && checked.contains("outbox/gone"), "{checked}");
+    let poison = [tenants.row("a", "stuck").with_size(200_000)];
+    for name in ["a", "b"] {
+        tenants.database.execute(&insert_sql(&tenants.table(name), &poison)).await?;
+    }
+    tenants.run().arg("--once").args(SMALL_LIMIT).exits(3).await?;
+    let listed = tenants.command("parked list --json").succeeds().await?.text();
+    assert!(listed.contains("\"outbox/a\"") && listed.contains("\"outbox/b\""), "{listed}");
+
+    let drop = format!("parked drop --id {}", poison[0].id);
+    tenants.command(&drop).exits(1).await?.explains(&["a, b", "--table"])?;
+    tenants.command_for("a", &drop).succeeds().await?;
+    tenants.command("parked retry --all").succeeds().await?;
+    let records = tenants.run().arg("--once").succeeds().await?.records()?;
+    assert_eq!(Vec::from_iter(records.iter().map(|record| &record.topic)), ["outbox.event.b"]);
+
+    let alone = tenants.command_for("a", "run --once --to stdout").exits(1).await?;
+    alone.explains(&["one of '*.outbox'", "--take-over"])?;
+    tenants.database.execute("DROP SCHEMA gone CASCADE").await?;
+    tenants.command("teardown --yes").succeeds().await?;
+    for left in [
+        "pg_replication_slots WHERE database = current_database()",
+        "pg_publication",
+        "postroom_routes",
+        "postroom_leases",
+    ] {
+        assert_eq!(tenants.database.count(left).await?, 0, "{left}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn start_now_passes_over_only_the_first_tenants_rows() -> Result<()> {
+    let mut tenants = Tenants::new(Source::Poll, &["old"]).await?;
+    tenants.database.execute(&insert_sql("old.outbox", &[tenants.row("old", "1")])).await?;
+    let once = tenants.run().args("--once --start now");
+    let mut records = once.succeeds().await?.records()?;
+    tenants.database.execute("CREATE SCHEMA new").await?;
+    tenants.init().succeeds().await?;
+    tenants.write("new", 2).await?;
+    records.extend(once.succeeds().await?.records()?);
+    assert_eq!(tenants.database.count("pg_tables WHERE tablename = 'outbox'").await?, 2);
+    tenants.ledger.check_exactly_once(&records)
+}
+
+#[tokio::test]
+async fn what_a_pattern_cannot_do_is_refused() -> Result<()> {
+    let url = Source::Poll.database().await?.url().to_owned();
+    let run = |from: &str| postroom("run --table *.outbox --to stdout").flag("--from", from);
+    run("sqlite://absent").exits(2).await?.explains(&["SQLite"])?;
+    for flag in ["--lanes 2", "--notify", "--on-sent keep"] {
+        run(&url).args(flag).exits(2).await?.explains(&[flag.trim_end_matches(" 2")])?;
+    }
+    postroom("init postgres --print --table *.outbox").exits(2).await?.explains(&["server"])?;
+    postroom("init --inbox --table *.inbox").arg(&url).exits(2).await?.explains(&["inbox"])
+}
