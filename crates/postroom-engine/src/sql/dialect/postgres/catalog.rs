@@ -162,9 +162,12 @@ impl Catalog for Postgres {
 
 /// A domain counts as its base type. A sequence counts if it backs an identity column, or if the
 /// column's default does nothing but draw from it.
+///
+/// Sequences are looked up by their ids: a join would take seconds in a database of many schemas.
 fn columns_query(table_oid: u32) -> String {
     format!(
-        "SELECT a.attname, a.attnum, a.atttypid, base.typname, NOT a.attnotnull AS nullable,
+        "SET LOCAL jit = off;
+         SELECT a.attname, a.attnum, a.atttypid, base.typname, NOT a.attnotnull AS nullable,
                 format_type(base.oid, -1) AS type_name,
                 pg_get_expr(d.adbin, d.adrelid) AS default_sql, a.attgenerated <> '' AS is_computed,
                 EXISTS (SELECT FROM pg_constraint k
@@ -185,14 +188,14 @@ fn columns_query(table_oid: u32) -> String {
                  SELECT t.oid, t.typname, t.typbasetype FROM pg_type t JOIN chain ON t.oid = chain.typbasetype)
              SELECT oid, typname FROM chain WHERE typbasetype = 0) base
          LEFT JOIN pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum
-         LEFT JOIN pg_sequence s ON s.seqrelid IN (
+         LEFT JOIN LATERAL (SELECT * FROM pg_sequence WHERE seqrelid = ANY (ARRAY(
              SELECT objid FROM pg_depend
-             WHERE classid = 'pg_class'::regclass AND refobjid = a.attrelid
+             WHERE classid = 'pg_class'::regclass AND refclassid = 'pg_class'::regclass AND refobjid = a.attrelid
                AND refobjsubid = a.attnum AND deptype = 'i'
              UNION ALL
              SELECT refobjid FROM pg_depend
              WHERE classid = 'pg_attrdef'::regclass AND objid = d.oid
-               AND pg_get_expr(d.adbin, d.adrelid) LIKE 'nextval(%::regclass)')
+               AND pg_get_expr(d.adbin, d.adrelid) LIKE 'nextval(%::regclass)')) OFFSET 0) s ON true
          WHERE a.attrelid = {table_oid} AND a.attnum > 0 AND NOT a.attisdropped
          ORDER BY a.attnum"
     )
