@@ -3,7 +3,7 @@
 use anyhow::Result;
 use testkit::{Kafka, PASSWORD, Postroom, free_port};
 
-use crate::fixture::{Outbox, Source};
+use crate::fixture::{Outbox, Source, ledger_of};
 
 /// The hash of Java's producer: MurmurHash2, with Kafka's seed.
 fn murmur2(data: &[u8]) -> u32 {
@@ -88,6 +88,42 @@ async fn every_codec_can_be_chosen() -> Result<()> {
         assert_eq!(stored, codec, "{name}");
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn a_topics_size_limit_applies_to_the_compressed_record() -> Result<()> {
+    for mode in ["", "--exactly-once"] {
+        let mut outbox = Outbox::new(Source::Sqlite).await?;
+        let kafka = outbox.kafka().await?;
+        let (mut shrinks, noise) = (outbox.row("a"), outbox.row("b").with_size(2_500_000));
+        shrinks.payload = format!("\"{}\"", "again ".repeat(270_000));
+        let rows = [outbox.row("a"), shrinks, outbox.row("b"), noise, outbox.row("a")];
+        outbox.commit(&rows).await?;
+        let once = outbox.run_to(&kafka.url()).arg("--once").args(mode);
+        once.exits(3).await?.explains(&[&rows[3].id, "max.message.bytes"])?;
+        let fitting = rows.iter().filter(|row| row.id != rows[3].id);
+        ledger_of(fitting).check_exactly_once(&kafka.read(&outbox.topic()).await?)?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn with_no_authority_named_the_systems_roots_are_loaded() -> Result<()> {
+    let mut outbox = Outbox::new(Source::Sqlite).await?;
+    let kafka = outbox.kafka().await?;
+    outbox.write(1).await?;
+    let mut options = kafka.secure_options();
+    options.retain(|option| !option.starts_with("ssl.ca."));
+    options.push("debug=security".to_owned());
+    let run = Postroom::new("env")
+        .args("-u SSL_CERT_FILE -u SSL_CERT_DIR")
+        .arg(env!("CARGO_BIN_EXE_postroom"));
+    let run =
+        run.args("run --verbose").flag("--from", &outbox.url).flag("--to", kafka.secure_url());
+    let relay = with_options(run, &options).spawn()?;
+    relay.wait_for_log("CA certificate location to /etc/").await?;
+    // None of them has signed the broker's.
+    relay.wait_for_log("certificate verify failed").await
 }
 
 fn with_options(run: Postroom, options: &[String]) -> Postroom {

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_norway::Value as Yaml;
 
-use super::{Properties, server};
+use super::{Properties, server, yaml_limits};
 use crate::Error;
 use crate::error::Result;
 
@@ -106,6 +106,7 @@ fn not_a_scalar(option: &str) -> Error {
 }
 
 fn read_strimzi(text: &str) -> Result<(Properties, Option<Properties>)> {
+    yaml_limits::require_modest(text)?;
     let invalid = |error: serde_norway::Error| {
         let line = error.location().map_or(1, |location| location.line());
         Error::new(format!("this is not valid YAML, at line {line}"))

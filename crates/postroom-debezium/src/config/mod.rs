@@ -9,6 +9,7 @@ mod secrets;
 mod server;
 mod unresolved;
 mod worker;
+mod yaml_limits;
 
 pub use connector::{Connector, Database, Plugin, PublicationMode, SnapshotMode, TopicCreation};
 pub(crate) use options::Scope;

@@ -213,3 +213,18 @@ async fn a_relay_of_the_same_name_leaves_a_consumers_parked_events_alone() -> Re
     orders.cooked_by(&kitchen).arg("--once").succeeds().await?;
     orders.ledger.check_exactly_once(&kitchen.meals().await?)
 }
+
+#[tokio::test]
+async fn the_newer_group_protocol_reads_each_event_once() -> Result<()> {
+    let (mut orders, kitchen) = (Orders::new().await?, Kitchen::new(Source::Sqlite).await?);
+    for placed in [30, 60] {
+        orders.place(30).await?;
+        orders
+            .cooked_by(&kitchen)
+            .args("--once --from-option group.protocol=consumer")
+            .succeeds()
+            .await?;
+        assert_eq!(orders.committed_by(&kitchen).await?, placed);
+    }
+    orders.ledger.check_exactly_once(&kitchen.meals().await?)
+}

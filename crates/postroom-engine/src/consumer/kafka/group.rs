@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _, ConsumerContext, Rebalance};
@@ -20,6 +21,10 @@ use crate::contract::Trace;
 use crate::pipeline::{Checkpoint, StreamId};
 use crate::store::{Position, Positions};
 use crate::{Error, Result};
+
+/// Under the newer group protocol a member may begin with no partitions, and get its share with one
+/// of the next heartbeats, which by default are 5 s apart.
+const SHARE_TIME: Duration = Duration::from_secs(15);
 
 pub(super) type Consumer = BaseConsumer<Context>;
 
@@ -55,6 +60,7 @@ pub(super) struct Group {
     trace: Trace,
     assigned: Mutex<HashMap<StreamId, Assigned>>,
     has_assignment: AtomicBool,
+    began_at: Instant,
     streams_drawn: AtomicU64,
     revoke: mpsc::UnboundedSender<StreamId>,
 }
@@ -82,6 +88,7 @@ impl Group {
             trace,
             assigned: Mutex::default(),
             has_assignment: AtomicBool::new(false),
+            began_at: Instant::now(),
             streams_drawn: AtomicU64::new(0),
             revoke,
         }
@@ -153,7 +160,11 @@ impl Group {
                 positions.find_partition(&assigned.stream.topic, assigned.stream.partition);
             assigned.end.is_none_or(|end| position.and_then(|p| p.offset().to_raw()) >= Some(end))
         };
-        self.has_assignment.load(SeqCst) && lock(&self.assigned).values().all(is_reached)
+        let assigned = lock(&self.assigned);
+        let has_share = self.subscription.is_classic
+            || !assigned.is_empty()
+            || self.began_at.elapsed() >= SHARE_TIME;
+        self.has_assignment.load(SeqCst) && has_share && assigned.values().all(is_reached)
     }
 
     fn take(&self, assigner: &Assigner, partitions: &TopicPartitionList) -> Result<()> {

@@ -37,11 +37,15 @@ use crate::client::kafka::{Requirement, check_options, client_config, parse_brok
 use crate::spec::{Settings, keys};
 use crate::{Error, Result};
 
-const DEFAULTS: [(&str, &str); 8] = [
-    ("auto.offset.reset", "error"),
+/// Under `group.protocol=consumer`, the brokers set these.
+const CLASSIC_DEFAULTS: [(&str, &str); 2] = [
     // A killed member holds its partitions for this long. It is the brokers' default minimum.
     ("session.timeout.ms", "6000"),
     ("heartbeat.interval.ms", "500"),
+];
+
+const DEFAULTS: [(&str, &str); 6] = [
+    ("auto.offset.reset", "error"),
     ("queued.max.messages.kbytes", "8192"),
     ("fetch.max.bytes", "4194304"),
     ("fetch.queue.backoff.ms", "5"),
@@ -62,6 +66,8 @@ struct Subscription {
     topics: Vec<String>,
     group: String,
     config: ClientConfig,
+    /// Whether it keeps to the group protocol that every broker has.
+    is_classic: bool,
     ids: IdSource,
     once: bool,
 }
@@ -72,7 +78,11 @@ impl Subscription {
         check_options(&options, &REQUIRED)?;
         let brokers = parse_brokers(settings.get(keys::FROM).map_or("", |url| url.split().1))?;
         let group = settings.get(keys::GROUP).cloned().unwrap_or_default();
-        let mut config = client_config(&brokers, &DEFAULTS, &options, &REQUIRED);
+        let is_classic = !options.exposed().any(|(name, value)| {
+            name == "group.protocol" && value.eq_ignore_ascii_case("consumer")
+        });
+        let defaults = [&DEFAULTS[..], if is_classic { &CLASSIC_DEFAULTS } else { &[] }].concat();
+        let mut config = client_config(&brokers, &defaults, &options, &REQUIRED);
         config
             .set("group.id", &group)
             .set("enable.auto.commit", "false")
@@ -82,6 +92,7 @@ impl Subscription {
             topics: settings.all(keys::SUBSCRIBE).flatten().cloned().collect(),
             group,
             config,
+            is_classic,
             ids: settings
                 .get(keys::ID_FROM)
                 .map_or(Ok(IdSource::default()), |text| text.parse())?,

@@ -80,7 +80,13 @@ pub(super) struct Lexicon {
     pub(super) has_dollar_syntax: bool,
     /// `$name` and `@name`.
     pub(super) has_named_placeholders: bool,
+    /// With `#`. Such a server also wants a space after `--`.
     pub(super) has_hash_comments: bool,
+    pub(super) has_nested_comments: bool,
+    /// `a[1:n]`.
+    pub(super) has_slices: bool,
+    /// `[name]`.
+    pub(super) has_bracket_quotes: bool,
     pub(super) has_backslash_escapes: bool,
 }
 
@@ -88,6 +94,9 @@ const STANDARD: Lexicon = Lexicon {
     has_dollar_syntax: false,
     has_named_placeholders: false,
     has_hash_comments: false,
+    has_nested_comments: false,
+    has_slices: false,
+    has_bracket_quotes: false,
     has_backslash_escapes: false,
 };
 
@@ -136,7 +145,7 @@ const POSTGRES: InboxDialect = InboxDialect {
     briefly: |statement| briefly_locking(&[statement]),
     trial: Trial::TypedPrepare,
     batch: Batch::TupleId,
-    lexicon: Lexicon { has_dollar_syntax: true, ..STANDARD },
+    lexicon: Lexicon { has_dollar_syntax: true, has_nested_comments: true, has_slices: true, ..STANDARD },
 };
 
 const MYSQL: InboxDialect = InboxDialect {
@@ -214,7 +223,7 @@ const SQLITE: InboxDialect = InboxDialect {
     briefly: |statement| statement,
     trial: Trial::Explain,
     batch: Batch::RowId,
-    lexicon: Lexicon { has_named_placeholders: true, ..STANDARD },
+    lexicon: Lexicon { has_named_placeholders: true, has_bracket_quotes: true, ..STANDARD },
 };
 
 /// The inbox's id, and then those of the tables that hold positions. Only PostgreSQL has any, and

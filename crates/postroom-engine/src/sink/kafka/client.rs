@@ -16,6 +16,9 @@ use crate::base::threads::lock;
 use crate::client::kafka::Health;
 use crate::pipeline::{Answer, Blame};
 
+/// Azure Event Hubs gives the second.
+const BAD_CODEC: [Code; 2] = [Code::UnsupportedCompressionType, Code::UnsupportedForMessageFormat];
+
 /// Gathers the answers to one shipment, and passes them on when the last ticket is gone.
 pub(super) struct Tally {
     answers: Mutex<Vec<Answer>>,
@@ -71,12 +74,14 @@ pub(super) struct Reporter {
     pub(super) saw_oversize: AtomicBool,
     /// Topics that have refused a record's timestamp, as one does that an outage has made too old.
     pub(super) strict_topics: Mutex<HashSet<String>>,
+    /// A broker doesn't take the producer's compression.
+    pub(super) saw_bad_codec: AtomicBool,
 }
 
 impl Reporter {
     pub(super) fn new(health: Arc<Health>) -> Self {
-        let (is_broken, saw_oversize, strict_topics) = Default::default();
-        Self { health, is_broken, saw_oversize, strict_topics }
+        let (is_broken, saw_oversize, strict_topics, saw_bad_codec) = Default::default();
+        Self { health, is_broken, saw_oversize, strict_topics, saw_bad_codec }
     }
 }
 
@@ -105,6 +110,8 @@ impl ProducerContext for Reporter {
                 if code == Some(Code::InvalidTimestamp) {
                     lock(&self.strict_topics).insert(message.topic().to_owned());
                 }
+                self.saw_bad_codec
+                    .fetch_or(code.is_some_and(|code| BAD_CODEC.contains(&code)), SeqCst);
                 judge(error, message.topic())
             }
         };
@@ -119,11 +126,16 @@ pub(super) fn judge(error: &KafkaError, topic: &str) -> Answer {
     let forbidden =
         |message| Error::failed(message).with_fix("allow this user to write to the topic");
     match code {
-        Code::MessageSizeTooLarge
-        | Code::MessageBatchTooLarge
-        | Code::InvalidRecord
-        | Code::InvalidTopic
-        | Code::InvalidArgument => Answer::Rejected(message),
+        Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => Answer::Rejected(format!(
+            "the record is too large, as it is sent, for max.message.bytes of topic {topic:?}"
+        )),
+        _ if BAD_CODEC.contains(&code) => Answer::TryAgain(
+            Error::outage(message)
+                .with_fix("if this lasts, set compression.type to one that the brokers take"),
+        ),
+        Code::InvalidRecord | Code::InvalidTopic | Code::InvalidArgument => {
+            Answer::Rejected(message)
+        }
         // The producer gave these up because another record had failed.
         Code::PurgeQueue | Code::PurgeInflight | Code::Fatal => Answer::NotAttempted,
         Code::TopicAuthorizationFailed => Answer::Failed(Blame::Topic, forbidden(message)),

@@ -11,8 +11,9 @@
 //! a second batch could pass a first that failed. A partition's first record therefore goes alone,
 //! and the rest follow once it is durable.
 //!
-//! What can be checked first never gets that far. A record that is too large, or whose topic is illegal or
-//! missing, is answered here, and later records of its key are held back for the round.
+//! What can be checked first never gets that far. A record whose topic is illegal or missing is answered
+//! here, and later records of its key are held back for the round. A record that fits its topic only if
+//! it compresses well goes with no other in flight, so that its refusal repeats none.
 
 mod check;
 mod checkpoints;
@@ -24,6 +25,7 @@ mod settings;
 mod state_topic;
 mod topics;
 mod transaction;
+mod tuning;
 mod worker;
 
 use std::fmt;
@@ -174,5 +176,39 @@ impl Sink for KafkaSink {
 
     fn trouble(&self) -> Option<Error> {
         self.health.trouble()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use postroom_model::Record;
+    use rdkafka::mocking::MockCluster;
+    use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
+
+    use super::*;
+
+    /// Kafka itself takes every codec, so librdkafka's own stand-in for a cluster does the refusing.
+    #[tokio::test]
+    async fn a_refused_codec_is_given_up_unless_the_user_chose_it() {
+        for (option, goes_on_compressing) in
+            [("", false), (" to_option=compression.type=lz4", true)]
+        {
+            let cluster = MockCluster::new(1).unwrap();
+            cluster.create_topic("t", 1, 1).unwrap();
+            let refusal = RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNSUPPORTED_FOR_MESSAGE_FORMAT;
+            cluster.request_errors(RDKafkaApiKey::Produce, &[refusal]);
+            let brokers = cluster.bootstrap_servers();
+            let settings = crate::spec::Settings::of(&format!("to=kafka://{brokers}{option}"));
+            let spec = DestinationSpec::resolve(&settings).unwrap().unwrap();
+            let kafka = Kafka::new(&brokers, &spec).unwrap();
+            let mut sink = kafka.open(None).await.unwrap().sink;
+            let record =
+                Arc::new(Record { topic: "t".into(), key: Some("k".into()), ..Record::default() });
+            let shipment = |round| Shipment { round, records: vec![record.clone()], commit: None };
+            assert!(matches!(sink.send(shipment(0)).await[..], [Answer::TryAgain(_)]));
+            assert_eq!(sink.send(shipment(1)).await, [Answer::Durable]);
+            let codec = if goes_on_compressing { "lz4" } else { "none" };
+            assert_eq!(kafka.settings.producer_config(1).get("compression.codec"), Some(codec));
+        }
     }
 }

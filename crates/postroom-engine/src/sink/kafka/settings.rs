@@ -1,6 +1,6 @@
 //! The producer's properties.
 
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use rdkafka::ClientConfig;
 
@@ -11,6 +11,8 @@ use crate::pipeline::Ordering;
 use crate::spec::DestinationSpec;
 use crate::{Error, Result};
 
+const DEFAULT_CODEC: &str = "lz4";
+const NO_CODEC: &str = "none";
 const JAVA_PARTITIONER: &str = "murmur2_random";
 /// Just under the brokers' default limit.
 const FIRST_BATCH_BYTES: usize = 1_000_000;
@@ -51,6 +53,9 @@ pub(super) struct Settings {
     pub(super) max_event_bytes: usize,
     /// What a new session's producer starts with.
     pub(super) first_batch_bytes: AtomicUsize,
+    /// What `compression.type` says, if it is given.
+    chosen_codec: Option<String>,
+    is_default_codec_refused: AtomicBool,
 }
 
 impl Settings {
@@ -72,7 +77,13 @@ impl Settings {
             true => Ordering::NothingPassesAFailure,
             false => Ordering::OnePerKey,
         };
+        let names_codec = |name: &str| {
+            ["compression.type", "compression.codec"].contains(&name.trim_start_matches("topic."))
+        };
+        let chosen_codec = options.exposed().filter(|(name, _)| names_codec(name)).last();
         Ok(Self {
+            chosen_codec: chosen_codec.map(|(_, codec)| codec.to_ascii_lowercase()),
+            is_default_codec_refused: AtomicBool::new(false),
             brokers: parse_brokers(brokers)?,
             ordering,
             sends_events: spec.kafka.sends_events,
@@ -87,12 +98,32 @@ impl Settings {
         })
     }
 
+    fn default_codec(&self) -> &'static str {
+        if self.is_default_codec_refused.load(SeqCst) { NO_CODEC } else { DEFAULT_CODEC }
+    }
+
+    /// If so, only the broker can tell whether a large record fits.
+    pub(super) fn compresses(&self) -> bool {
+        self.chosen_codec.as_deref().unwrap_or(self.default_codec()) != NO_CODEC
+    }
+
+    /// Has later producers do without compression, unless the user asked for it. Returns whether
+    /// that is a change.
+    pub(super) fn give_up_default_codec(&self) -> bool {
+        let is_change =
+            self.chosen_codec.is_none() && !self.is_default_codec_refused.swap(true, SeqCst);
+        if is_change {
+            tracing::info!("Kafka refused {DEFAULT_CODEC}, so records are now sent uncompressed");
+        }
+        is_change
+    }
+
     /// For a client that only asks about topics.
     pub(super) fn admin_config(&self) -> ClientConfig {
         let largest_record = (2 * self.max_event_bytes + (1 << 20)).to_string();
         let defaults = [
             ("partitioner", JAVA_PARTITIONER),
-            ("compression.codec", "lz4"),
+            ("compression.codec", self.default_codec()),
             ("queue.buffering.max.ms", "0"),
             // The topic's own limit is the one that counts.
             ("message.max.bytes", &largest_record),

@@ -111,6 +111,7 @@ impl RecordLog for StateTopic {
             config.remove("enable.gapless.guarantee").set("allow.auto.create.topics", "false");
             config
                 .set("message.timeout.ms", WRITE_TIME_LIMIT_MS)
+                .set("compression.codec", "none")
                 .set("queue.buffering.max.ms", "0");
             config.create().map_err(explain_config)
         };

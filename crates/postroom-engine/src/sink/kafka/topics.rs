@@ -9,13 +9,14 @@ use rdkafka::admin::{
     AdminClient, AdminOptions, ConfigResource, NewTopic, ResourceSpecifier, TopicReplication,
 };
 use rdkafka::client::Client;
-use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
 
 use rdkafka::producer::{Producer, ThreadedProducer};
 
 use super::checkpoints::MAX_CHECKPOINT_BYTES;
 use super::client::Reporter;
 use super::settings::Settings;
+use super::tuning;
 use crate::client::kafka::{Health, REQUEST_TIME_LIMIT, explain_config};
 use crate::pipeline::{Answer, Blame};
 use crate::{Error, Result};
@@ -78,15 +79,18 @@ impl Topics {
         Ok(Self { admin: admin.map_err(explain_config)?, settings, known: HashMap::new() })
     }
 
-    /// The topic, if it takes a record of this size. Otherwise the answer for that record.
+    /// The topic, if it may take a record of this size. Otherwise the answer for that record.
     pub(super) fn admit(
         &mut self,
         producer: &Client<Reporter>,
         name: &Arc<str>,
         record_bytes: usize,
     ) -> Result<Topic, Answer> {
+        let is_sent_as_it_is = !self.settings.compresses();
         let judge = |facts: &Result<Topic, Answer>| match facts {
-            Ok(Topic { max_message_bytes: Some(limit), .. }) if record_bytes > *limit => {
+            Ok(Topic { max_message_bytes: Some(limit), .. })
+                if is_sent_as_it_is && record_bytes > *limit =>
+            {
                 Err(Answer::Rejected(format!(
                     "the record is too large: it needs {record_bytes} bytes, and max.message.bytes \
                      of topic {name:?} is {limit}"
@@ -205,6 +209,31 @@ impl Topics {
         settings: &[(&str, &str)],
         options: &AdminOptions,
     ) -> Result<bool> {
+        let attempt =
+            |settings: &[(&str, &str)]| self.request_topic(name, partitions, settings, options);
+        let problem =
+            |cause: &dyn std::fmt::Display| format!("cannot create Kafka topic {name:?}: {cause}");
+        let failed =
+            |code: Code| Error::failed(problem(&code)).with_fix("create the topic yourself");
+        match tuning::within_policy(settings, attempt) {
+            Ok(None) => Ok(true),
+            Ok(Some(Code::TopicAlreadyExists)) => Ok(false),
+            Ok(Some(code)) => Err(failed(code)),
+            Err(error) if error.rdkafka_error_code() == Some(Code::UnsupportedFeature) => {
+                Err(failed(Code::UnsupportedFeature))
+            }
+            Err(error) => Err(Error::outage(problem(&error))),
+        }
+    }
+
+    /// Gives the cluster's objection, if it has one.
+    fn request_topic(
+        &self,
+        name: &str,
+        partitions: i32,
+        settings: &[(&str, &str)],
+        options: &AdminOptions,
+    ) -> KafkaResult<Option<Code>> {
         const BROKERS_DEFAULT: i32 = -1;
         let wishes = self.settings.topic_creation.as_ref();
         let replicas = wishes.map_or(BROKERS_DEFAULT, |wishes| wishes.replication_factor);
@@ -212,19 +241,8 @@ impl Topics {
         let configs = wishes.iter().flat_map(|wishes| &wishes.configs);
         let topic = configs.fold(topic, |topic, (name, value)| topic.set(name, value));
         let topic = settings.iter().fold(topic, |topic, (name, value)| topic.set(name, value));
-        let problem =
-            |cause: &dyn std::fmt::Display| format!("cannot create Kafka topic {name:?}: {cause}");
-        let failed =
-            |code: Code| Error::failed(problem(&code)).with_fix("create the topic yourself");
-        match block_on(self.admin.create_topics([&topic], options)).map(|mut all| all.pop()) {
-            Ok(Some(Ok(_))) => Ok(true),
-            Ok(Some(Err((_, Code::TopicAlreadyExists))) | None) => Ok(false),
-            Ok(Some(Err((_, code)))) => Err(failed(code)),
-            Err(error) if error.rdkafka_error_code() == Some(Code::UnsupportedFeature) => {
-                Err(failed(Code::UnsupportedFeature))
-            }
-            Err(error) => Err(Error::outage(problem(&error))),
-        }
+        let answer = block_on(self.admin.create_topics([&topic], options))?.pop();
+        Ok(answer.and_then(Result::err).map(|(_, code)| code))
     }
 
     fn size_limit(&self, name: &str) -> Option<usize> {
@@ -250,7 +268,10 @@ pub(super) fn describe(
 }
 
 fn advice(settings: &[(&str, &str)]) -> String {
-    let settings: Vec<_> = settings.iter().map(|(name, value)| format!("{name}={value}")).collect();
+    let settings: Vec<_> = tuning::with_usual_segments(settings)
+        .iter()
+        .map(|(name, value)| format!("{name}={value}"))
+        .collect();
     format!("give it one partition, and {}", settings.join(", "))
 }
 

@@ -128,6 +128,9 @@ impl Worker {
         }
         let aborted = self.producer.abort_transaction(COORDINATOR_TIME_LIMIT);
         aborted.map_err(|error| explain("abort", &error, checkpoint_topic))?;
+        if self.heed_refused_codec() {
+            return Err(Error::outage("the brokers call for a producer that doesn't compress"));
+        }
         self.reporter().is_broken.store(false, SeqCst);
         Ok(Some(answers))
     }

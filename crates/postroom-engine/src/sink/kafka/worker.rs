@@ -123,15 +123,51 @@ impl Worker {
             return tally.set(0, answer);
         }
         let admitted = self.admit(&shipment, &tally);
+        for run in admitted.chunk_by(|one, next| !one.may_not_fit && !next.may_not_fit) {
+            let goes_on = match run {
+                [one] if one.may_not_fit => self.produce_alone(one, &tally),
+                _ => self.produce_all(run, &tally),
+            };
+            if !goes_on {
+                return;
+            }
+        }
+    }
+
+    /// Returns whether more may follow.
+    fn produce_all(&mut self, admitted: &[Admitted<'_>], tally: &Arc<Tally>) -> bool {
         let mut is_sent = vec![false; admitted.len()];
-        if !self.introduce(&admitted, &mut is_sent, &tally) {
-            return;
+        if !self.introduce(admitted, &mut is_sent, tally) {
+            return false;
         }
         for (Admitted { index, record, .. }, is_sent) in admitted.iter().zip(is_sent) {
             if !is_sent {
                 self.produce(record, Ticket { tally: tally.clone(), index: *index, _waiter: None });
             }
         }
+        true
+    }
+
+    /// Returns whether the record is durable.
+    fn produce_alone(
+        &self,
+        Admitted { index, record, .. }: &Admitted<'_>,
+        tally: &Arc<Tally>,
+    ) -> bool {
+        while self.producer.in_flight_count() > 0 {
+            if tally.is_abandoned() {
+                return false;
+            }
+            std::thread::sleep(Duration::from_millis(1));
+            self.check_health();
+        }
+        let saw_oversize = self.reporter().saw_oversize.load(SeqCst);
+        let (waiter, answered) = mpsc::channel();
+        self.produce(record, Ticket { tally: tally.clone(), index: *index, _waiter: Some(waiter) });
+        let is_answered = self.await_answers(&answered, || tally.is_abandoned());
+        // Its size says nothing of what batches should have.
+        self.reporter().saw_oversize.store(saw_oversize, SeqCst);
+        is_answered && tally.is_durable(*index)
     }
 
     /// Fails with what killed the last producer, if no record was told of it.
@@ -143,6 +179,7 @@ impl Worker {
             if self.reporter().saw_oversize.load(SeqCst) {
                 self.batch_bytes = (self.batch_bytes / 2).max(SMALLEST_BATCH_BYTES);
             }
+            self.heed_refused_codec();
             let config = self.settings.producer_config(self.batch_bytes);
             let producer = new_producer(&config, &self.health).map_err(Answer::Fatal)?;
             lock(&producer.context().strict_topics)
@@ -164,6 +201,11 @@ impl Worker {
                 }))
             }
         }
+    }
+
+    /// Returns whether a new producer would compress otherwise than this one, which was refused.
+    pub(super) fn heed_refused_codec(&self) -> bool {
+        self.reporter().saw_bad_codec.load(SeqCst) && self.settings.give_up_default_codec()
     }
 
     /// With one record of a key at a time, there is none behind a failure to hold back.
@@ -192,7 +234,13 @@ impl Worker {
                     }
                     let chosen = record.partition.and_then(|p| usize::try_from(p).ok());
                     let by_key = || partition::of_key(record.key.as_ref()?, topic.partitions);
-                    admitted.push(Admitted { index, record, partition: chosen.or_else(by_key) });
+                    let may_not_fit = topic.max_message_bytes.is_some_and(|limit| bytes > limit);
+                    admitted.push(Admitted {
+                        index,
+                        record,
+                        partition: chosen.or_else(by_key),
+                        may_not_fit,
+                    });
                 }
                 Err(answer) => {
                     // Each further topic would only wait for the same timeout.
@@ -218,7 +266,9 @@ impl Worker {
         }
         let (waiter, all_answered) = mpsc::channel();
         let now = Instant::now();
-        for (Admitted { index, record, partition }, is_sent) in admitted.iter().zip(&mut *is_sent) {
+        for (Admitted { index, record, partition, .. }, is_sent) in
+            admitted.iter().zip(&mut *is_sent)
+        {
             let Some(partition) = *partition else { continue };
             let last_used = self.introduced.insert((record.topic.clone(), partition), now);
             if last_used.is_none_or(|at| now - at >= BROKER_MEMORY) {
@@ -283,6 +333,8 @@ pub(super) struct Admitted<'s> {
     pub(super) record: &'s Record,
     /// `None` for a record with no key, which has no order to keep.
     partition: Option<usize>,
+    /// Whether it is over its topic's limit unless it is compressed.
+    may_not_fit: bool,
 }
 
 pub(super) fn new_producer(

@@ -35,7 +35,7 @@ impl Statement {
         let lexicon = &dialect::of(dialect).lexicon;
         let bad = |error: Error| error.context("bad `apply`");
         let mut statement = Self { sql: String::new(), parameters: Vec::new() };
-        let (mut rest, mut has_ended) = (sql, false);
+        let (mut rest, mut has_ended, mut open_brackets) = (sql, false, 0_usize);
         while !rest.is_empty() {
             let (token, after) = rest.split_at(
                 token_length(rest, lexicon)
@@ -43,10 +43,14 @@ impl Statement {
             );
             rest = after;
             let is_blank = token.trim().is_empty() || is_comment(token, lexicon);
-            match token
-                .strip_prefix(':')
-                .filter(|name| name.starts_with(|c: char| c.is_alphabetic()))
-            {
+            open_brackets = (open_brackets + usize::from(token == "["))
+                .saturating_sub(usize::from(token == "]"));
+            let may_be_slice = lexicon.has_slices && open_brackets > 0;
+            let name = token.strip_prefix(':').filter(|name| {
+                name.starts_with(char::is_alphabetic)
+                    && !(may_be_slice && is_upper_bound(&statement.sql, name))
+            });
+            match name {
                 _ if is_blank => statement.sql.push(' '),
                 _ if token == ";" => has_ended = true,
                 _ if has_ended => {
@@ -98,6 +102,12 @@ impl Statement {
     }
 }
 
+/// For a name after a colon within brackets, as in `a[1:id]` and `a[:n]`, but not `ARRAY[:id]`.
+fn is_upper_bound(before: &str, name: &str) -> bool {
+    before.ends_with(|c: char| c.is_alphanumeric() || "_)]'\"".contains(c))
+        || keyword::<Parameter>(name).is_err()
+}
+
 fn is_placeholder(token: &str, rest: &str, lexicon: &Lexicon) -> bool {
     match token {
         "?" => !lexicon.has_dollar_syntax,
@@ -108,9 +118,22 @@ fn is_placeholder(token: &str, rest: &str, lexicon: &Lexicon) -> bool {
 }
 
 fn is_comment(sql: &str, lexicon: &Lexicon) -> bool {
-    sql.starts_with("--")
+    let is_spaced = |rest: &str| rest.chars().next().is_none_or(char::is_whitespace);
+    sql.strip_prefix("--").is_some_and(|rest| !lexicon.has_hash_comments || is_spaced(rest))
         || sql.starts_with("/*")
         || lexicon.has_hash_comments && sql.starts_with('#')
+}
+
+fn nested_comment_length(sql: &str) -> Option<usize> {
+    let (mut depth, mut at) = (1, 2);
+    while depth > 0 {
+        (depth, at) = match sql.as_bytes().get(at..at + 2)? {
+            b"/*" => (depth + 1, at + 2),
+            b"*/" => (depth - 1, at + 2),
+            _ => (depth, at + 1),
+        };
+    }
+    Some(at)
 }
 
 /// The length of a string, a comment, a word or a sign. A colon inside the first two is just text.
@@ -129,10 +152,17 @@ fn token_length(sql: &str, lexicon: &Lexicon) -> Option<usize> {
     };
 
     match sql.chars().next()? {
+        '/' if sql.starts_with("/*") && lexicon.has_nested_comments => nested_comment_length(sql),
+        '[' if lexicon.has_bracket_quotes => through(1, "]"),
         '/' if sql.starts_with("/*") => through(2, "*/"),
         _ if is_comment(sql, lexicon) => through(1, "\n").or(Some(sql.len())),
         'e' | 'E' if lexicon.has_dollar_syntax && sql[1..].starts_with('\'') => {
-            quoted(2, '\'', true)
+            // Escapes go on after a doubled quote.
+            let mut end = quoted(2, '\'', true)?;
+            while sql[end..].starts_with('\'') {
+                end = quoted(end + 1, '\'', true)?;
+            }
+            Some(end)
         }
         quote @ ('\'' | '"' | '`') => {
             quoted(1, quote, lexicon.has_backslash_escapes && quote != '`')
@@ -163,6 +193,30 @@ mod tests {
         let statement =
             Statement::parse(r"SELECT 'it\'s :key', `:key`, :type", Dialect::MySql).unwrap();
         assert_eq!(statement.parameters, [Parameter::Type]);
+    }
+
+    #[test]
+    fn slices_comments_and_quotes_are_read_as_each_server_does() {
+        for (dialect, sql, expected) in [
+            (
+                Dialect::Postgres,
+                "a[1:n], a[:n], a[i:id], a[f(1):key], :id",
+                "a[1:n], a[:n], a[i:id], a[f(1):key], $1",
+            ),
+            (
+                Dialect::Postgres,
+                "ARRAY[:id, :key], a[1: :type::int]",
+                "ARRAY[$1, $2], a[1: $3::int]",
+            ),
+            (Dialect::Postgres, "/* a /* :b */ ':c */:id", " $1"),
+            (Dialect::Postgres, r"E'a''\':b', :id", r"E'a''\':b', $1"),
+            (Dialect::MySql, "/* /* */5--:id -- :key", " 5--?  "),
+            (Dialect::Sqlite, "[a:b'], :id --:key", "[a:b'], ?  "),
+        ] {
+            let statement = Statement::parse(&format!("SELECT {sql}"), dialect).unwrap();
+            assert_eq!(statement.sql, format!("SELECT {expected}"));
+        }
+        assert!(Statement::parse("SELECT /* /* */ 1", Dialect::Postgres).is_err());
     }
 
     #[test]
