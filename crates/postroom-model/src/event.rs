@@ -12,8 +12,7 @@ use crate::{Change, Row, Table};
 
 /// What a reader must set on every connection that gives values or defaults: the snapshot's, the
 /// stream's and the catalog's.
-pub const SESSION_SETTINGS: [(&str, &str); 8] = [
-    ("client_encoding", "UTF8"),
+pub const SESSION_SETTINGS: [(&str, &str); 7] = [
     ("TimeZone", "UTC"),
     ("DateStyle", "ISO"),
     ("IntervalStyle", "iso_8601"),

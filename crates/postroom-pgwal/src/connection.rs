@@ -1,15 +1,18 @@
 //! A replication connection before it streams: queries, and creating a slot.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Instant;
 
+use bytes::BytesMut;
 use postgres_protocol::message::frontend;
 use postroom_model::{Row, Value};
 
 use crate::net::{Address, Frame, Patience, Socket, Transport, Wire};
 use crate::startup::start_session;
 use crate::{
-    ConnectConfig, Encryption, Error, Interrupter, Lsn, Plugin, ReplicationStream, Silence, quote,
+    Charset, ConnectConfig, Encryption, Error, Interrupter, Lsn, Plugin, ReplicationStream,
+    ServerError, Silence, quote,
 };
 
 /// Fixed, so that a value's text form doesn't depend on how the server or the role is set up.
@@ -22,6 +25,7 @@ const REPLICATION_PARAMETERS: [(&str, &str); 4] = [
 
 /// The SQLSTATE of a connection that pg_hba.conf doesn't admit.
 const NOT_ADMITTED: &str = "28000";
+const UNTRANSLATABLE: &str = "22P05";
 
 pub struct Connection {
     wire: Wire,
@@ -99,6 +103,26 @@ impl Connection {
         wire.patience = Patience::Unlimited;
         let interrupter = Interrupter { socket, config: Arc::new(config.clone()), address, key };
         Ok(Self { wire, interrupter, is_ready: true })
+    }
+
+    /// From here on, a value with a character that has no UTF-8 form comes as text that isn't valid
+    /// UTF-8, where the server would have failed the query or the stream.
+    pub fn convert_text_itself(&mut self) -> Result<(), Error> {
+        let only_value = |rows: Vec<Row>| Some(rows.last()?.first()?.as_str()?.to_owned());
+        let malformed = || Error::Protocol("the server did not describe its encoding".into());
+        let name = only_value(self.ask(Charset::NAME_SQL)?).ok_or_else(malformed)?;
+        if !Charset::is_needed_for(&name) {
+            return Ok(());
+        }
+        let charset = match Charset::known(&name) {
+            Some(charset) => Some(charset),
+            None => {
+                only_value(self.ask(Charset::TABLE_SQL)?).and_then(|it| Charset::learn(&name, &it))
+            }
+        };
+        self.ask(&format!("SET client_encoding = {}", quote::literal(&name)))?;
+        self.wire.charset = Some(charset.ok_or_else(malformed)?);
+        Ok(())
     }
 
     /// The server process of this session.
@@ -209,10 +233,27 @@ impl Connection {
         while !self.is_ready {
             self.is_ready = self.wire.next_frame()?.tag == b'Z';
         }
-        self.wire.send(|out| frontend::query(sql, out))?;
+        match self.wire.charset.as_ref().map(|charset| charset.encode(sql)) {
+            Some(Ok(Cow::Owned(own))) if !own.contains(&0) => {
+                self.wire.send(|out| query_in_bytes(&own, out))?
+            }
+            Some(Err(character)) => {
+                let message = format!("the database's encoding has no {character:?}");
+                return Err(
+                    ServerError { code: UNTRANSLATABLE.into(), message, detail: None }.into()
+                );
+            }
+            _ => self.wire.send(|out| frontend::query(sql, out))?,
+        }
         self.is_ready = false;
         Ok(())
     }
+}
+
+fn query_in_bytes(sql: &[u8], out: &mut BytesMut) -> std::io::Result<()> {
+    let length = i32::try_from(size_of::<i32>() + sql.len() + 1).map_err(std::io::Error::other)?;
+    out.extend_from_slice(&[&b"Q"[..], &length.to_be_bytes()[..], sql, &[0]].concat());
+    Ok(())
 }
 
 fn start_command(slot: &str, plugin_options: &[(&str, String)]) -> String {

@@ -7,6 +7,7 @@
 //!
 //! This crate is internal to postroom. Its API may change in any release.
 
+mod charset;
 mod config;
 mod connection;
 mod decoderbufs;
@@ -25,6 +26,7 @@ mod stream;
 #[cfg(test)]
 mod test_server;
 
+pub use charset::Charset;
 pub use config::{ConfigError, ConnectConfig, Encryption, Host, Keepalive};
 pub use connection::{Connection, Rows, default_time_zone};
 pub use error::{Error, ServerError};

@@ -181,6 +181,14 @@ impl Postgres {
         Ok(self.database(name))
     }
 
+    pub async fn create_database_in(&self, encoding: &str) -> Result<Database> {
+        let name = unique_name("db");
+        let create =
+            format!("CREATE DATABASE {name} TEMPLATE template0 ENCODING '{encoding}' LOCALE 'C'");
+        self.database("postgres").execute(&create).await?;
+        Ok(self.database(&name))
+    }
+
     /// Drops a database with its slots, none of which may be in use.
     pub async fn drop_database(&self, database: Database) -> Result<()> {
         let statement = format!(r#"DROP DATABASE "{}" WITH (FORCE)"#, database.name());

@@ -100,7 +100,8 @@ async fn a_topics_size_limit_applies_to_the_compressed_record() -> Result<()> {
         let rows = [outbox.row("a"), shrinks, outbox.row("b"), noise, outbox.row("a")];
         outbox.commit(&rows).await?;
         let once = outbox.run_to(&kafka.url()).arg("--once").args(mode);
-        once.exits(3).await?.explains(&[&rows[3].id, "max.message.bytes"])?;
+        let log = once.exits(3).await?.stderr;
+        assert!(log.contains(&rows[3].id) && log.contains("max.message.bytes"));
         let fitting = rows.iter().filter(|row| row.id != rows[3].id);
         ledger_of(fitting).check_exactly_once(&kafka.read(&outbox.topic()).await?)?;
     }
@@ -121,7 +122,7 @@ async fn with_no_authority_named_the_systems_roots_are_loaded() -> Result<()> {
     let run =
         run.args("run --verbose").flag("--from", &outbox.url).flag("--to", kafka.secure_url());
     let relay = with_options(run, &options).spawn()?;
-    relay.wait_for_log("CA certificate location to /etc/").await?;
+    relay.wait_for_log("CA certificate location for kafka to \"/etc/").await?;
     // None of them has signed the broker's.
     relay.wait_for_log("certificate verify failed").await
 }

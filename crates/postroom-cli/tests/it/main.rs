@@ -49,6 +49,7 @@ mod teardown;
 mod tenants;
 mod transactions;
 mod trust;
+mod unfit_rows;
 mod unlogged_rows;
 mod upgrades;
 mod watching;

@@ -9,6 +9,7 @@ mod finding;
 mod format;
 mod monitor;
 pub(crate) mod record_json;
+pub(crate) mod replacement;
 pub(crate) mod retry;
 #[expect(missing_docs, reason = "only `cli` exports from it")]
 mod stuck;

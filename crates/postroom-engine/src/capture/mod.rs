@@ -41,6 +41,7 @@ mod store;
 mod stream;
 mod survey;
 mod teardown;
+mod unreadable;
 
 pub(crate) use self::origin::KIND;
 use self::read_plan::ReadPlan;

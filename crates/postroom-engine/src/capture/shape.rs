@@ -6,6 +6,7 @@ use postroom_debezium::{Connector, Shaped};
 use postroom_model::{Event, Table};
 
 use super::plain::Plain;
+use super::unreadable;
 use crate::base::now_ms;
 use crate::log::batch::BatchBuilder;
 use crate::pipeline::Entry;
@@ -49,11 +50,15 @@ impl Shaper {
 
     /// What was shaped before an error is in the batch too.
     pub(super) fn shape(&mut self, event: &Event, batch: &mut BatchBuilder) -> Result<()> {
+        let unreadable = unreadable::Column::find(event);
+        let readable = unreadable.as_ref().map(|_| unreadable::with_replacements(event));
+        let event = readable.as_ref().unwrap_or(event);
         let outcome = match &mut self.format {
             Format::Debezium(shaper) => shaper.shape(event, &mut self.shaped).map_err(explain),
             Format::Plain(plain) => plain.shape(event, &mut self.shaped),
         };
         for Shaped { mut record, refusal } in self.shaped.drain(..) {
+            let refusal = refusal.or_else(|| unreadable.as_ref()?.refusal(&record));
             if self.prefixes_topics {
                 record.topic = format!("{SHADOW_PREFIX}{}", record.topic).into();
             }

@@ -69,7 +69,8 @@ impl InboxAdmin {
             Err(Error::failed(format!(
                 "it is too late to skip event {:?}, which a worker has processed; events skipped: {skipped}",
                 done.id
-            )))
+            ))
+            .with_fix("its work is committed, so only the application can undo that"))
         };
         self.after(skip.await)
     }

@@ -20,7 +20,7 @@ impl Outbox {
         Ok(format!(
             "{} AS postroom_handle, {} AS postroom_id",
             self.handle_sql(self.handle_column()?),
-            self.quote(&self.layout.id)
+            self.value_sql(&self.layout.id)
         ))
     }
 
@@ -29,7 +29,11 @@ impl Outbox {
             || matches!(row.value("postroom_id")?, Value::Binary(_));
         let event_id = match is_binary {
             true => row.binary("postroom_id", self.dialect())?.map(|id| event_id::of_binary(&id)),
-            false => row.optional("postroom_id")?,
+            false => {
+                let mut id = row.value("postroom_id")?.clone();
+                self.decode(&self.layout.id, &mut id)?;
+                id.as_str().map(str::to_owned)
+            }
         };
         let handle = self.require_handle(row.optional("postroom_handle")?)?;
         Ok(Listed { handle, event_id })

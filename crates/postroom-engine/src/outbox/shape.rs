@@ -1,11 +1,13 @@
 //! From an outbox row to its record.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use indexmap::IndexMap;
 use postroom::Dialect;
 use postroom_model::{Header, Record, Value};
+use postroom_pgwal::Charset;
 use serde_json::value::RawValue;
 
 use super::{Layout, OutboxSpec};
@@ -15,6 +17,9 @@ use crate::pipeline::{Entry, RowRef, SourceRow};
 use crate::spec::{Part, Role, SCHEMA_PLACEHOLDER, Template};
 use crate::sql::{Column, DialectExt, Kind, Table};
 use crate::{Error, Result};
+
+/// No destination takes nearly as much, and the parked table holds little more.
+const MAX_TOPIC_BYTES: usize = 10_000;
 
 /// A place in a row whose values are in the order of [`Shape::columns`].
 type Field = usize;
@@ -45,6 +50,8 @@ pub(super) struct Shape {
     /// For each field, the member of its column's JSON that it is.
     members: Vec<Option<String>>,
     source: Bytes,
+    /// The database's encoding, if a character of it can have no UTF-8 form.
+    charset: Option<Arc<Charset>>,
 }
 
 impl Shape {
@@ -53,6 +60,7 @@ impl Shape {
         layout: &Layout,
         spec: &OutboxSpec,
         source: &str,
+        charset: Option<Arc<Charset>>,
     ) -> Result<Self> {
         let template = match (&spec.topic, layout.column(Role::AggregateType)) {
             (Some(template), _) => template.clone(),
@@ -110,19 +118,92 @@ impl Shape {
             max_event_bytes: spec.max_event_bytes,
             payload_columns,
             dialect: table.dialect,
+            charset,
             columns,
             template,
             topic,
         })
     }
 
-    /// A payload that is too large to load makes a refused entry, which names its row by `refer`.
-    /// It is an error if that can't be done, or if something else in the row is too large.
+    /// Set for a column whose text may have a character with no UTF-8 form.
+    pub(super) fn charset_of(&self, column: &Column) -> Option<&Charset> {
+        self.charset.as_deref().filter(|_| matches!(column.kind, Kind::Text | Kind::Other))
+    }
+
+    /// A row that can't be read whole makes a refused entry, of what could be read. If a value is
+    /// too large, the entry names its row by `refer`, and it is an error if that can't be done.
     pub(super) fn entry(
         &self,
         row: &[Value],
         refer: impl FnOnce(&Record) -> Option<RowRef>,
     ) -> Result<Entry> {
+        let fields =
+            || (0..row.len().min(self.columns.len())).filter(|field| self.is_used(row, *field));
+        let too_large = fields().find(|field| self.is_too_large(row, *field));
+        let Some(field) =
+            too_large.or_else(|| fields().find(|field| self.is_unreadable(row, *field)))
+        else {
+            return self.entry_of_readable(row);
+        };
+        let readable = |field| match &row[field] {
+            _ if self.is_too_large(row, field) => Value::Null,
+            // An id or a topic that is nearly right could be another's.
+            Value::Text(text) if self.is_unreadable(row, field) => match self.names_event(field) {
+                true => Value::Null,
+                false => Value::Text(String::from_utf8_lossy(text).into_owned().into()),
+            },
+            value => value.clone(),
+        };
+        let row_as_read = Vec::from_iter((0..row.len().min(self.columns.len())).map(readable));
+        let Entry { mut record, .. } = self.entry_of_readable(&row_as_read)?;
+        let column = &self.columns[field].name;
+        if too_large.is_none() {
+            let reason = format!("its \"{column}\" has a character with no UTF-8 form");
+            return Ok(Entry::new(record, Some(reason)));
+        }
+        record.value = None;
+        let row = refer(&record).ok_or_else(|| self.too_large(row, field))?;
+        let part = if field < self.payload_columns {
+            "payload".to_owned()
+        } else {
+            format!("\"{column}\"")
+        };
+        let limit = bytesize::ByteSize(self.max_event_bytes as u64);
+        let reason = format!("its {part} is too large: --max-event-size is {limit}");
+        Ok(Entry {
+            row: Some(SourceRow { row, holds_payload: true }),
+            ..Entry::new(record, Some(reason))
+        })
+    }
+
+    /// Of the payload's columns, only the first that has a value is.
+    fn is_used(&self, row: &[Value], field: Field) -> bool {
+        field >= self.payload_columns
+            || row[..field]
+                .iter()
+                .all(|earlier| matches!(earlier, Value::Null | Value::UnchangedToast))
+    }
+
+    fn is_too_large(&self, row: &[Value], field: Field) -> bool {
+        let is_long = |bytes: &Bytes| bytes.len() > self.max_event_bytes;
+        // Bytes may have come as longer text.
+        let is_really_long = || self.bytes(row, field).is_ok_and(|bytes| bytes.iter().any(is_long));
+        matches!(row[field], Value::TooLarge { .. })
+            || row[field].bytes().is_some_and(is_long) && is_really_long()
+    }
+
+    fn is_unreadable(&self, row: &[Value], field: Field) -> bool {
+        self.charset_of(&self.columns[field]).is_some()
+            && row[field].bytes().is_some()
+            && row[field].as_str().is_none()
+    }
+
+    fn names_event(&self, field: Field) -> bool {
+        field == self.id
+            || self.topic.iter().any(|part| matches!(part, TopicPart::Field(own) if *own == field))
+    }
+
+    fn entry_of_readable(&self, row: &[Value]) -> Result<Entry> {
         let id = self.id_text(row)?;
         let bytes = |field: Option<Field>| field.map_or(Ok(None), |field| self.text(row, field));
         let mut headers = Vec::with_capacity(postroom::header::RESERVED.len());
@@ -164,23 +245,13 @@ impl Shape {
             // Not the row's own time: a broker would expire an old backlog as soon as it got it.
             timestamp_ms: Some(now_ms()),
         };
-        let payload = |field| Some((field, self.bytes(row, field).transpose()?));
-        match (0..self.payload_columns).find_map(payload) {
-            None => {}
-            Some((_, Err(error))) => {
-                let row = SourceRow { row: refer(&record).ok_or(error)?, holds_payload: true };
-                let limit = bytesize::ByteSize(self.max_event_bytes as u64);
-                let refusal =
-                    Some(format!("its payload is too large: --max-event-size is {limit}"));
-                return Ok(Entry { row: Some(row), ..Entry::new(record, refusal) });
-            }
-            Some((field, Ok(whole))) => {
-                record.value = Some(whole.clone());
-                if let Some(name) = &self.members[field] {
-                    match member(&whole, name) {
-                        Some(json) => record.value = Some(whole.slice_ref(json.get().as_bytes())),
-                        None => refusal = Some(format!("its payload has no member {name:?}")),
-                    }
+        let payload = |field| Some(self.bytes(row, field).transpose()?.map(|whole| (field, whole)));
+        if let Some((field, whole)) = (0..self.payload_columns).find_map(payload).transpose()? {
+            record.value = Some(whole.clone());
+            if let Some(name) = &self.members[field] {
+                match member(&whole, name) {
+                    Some(json) => record.value = Some(whole.slice_ref(json.get().as_bytes())),
+                    None => refusal = Some(format!("its payload has no member {name:?}")),
                 }
             }
         }
@@ -212,20 +283,14 @@ impl Shape {
     }
 
     fn bytes(&self, row: &[Value], field: Field) -> Result<Option<Bytes>> {
-        let bytes = match row.get(field) {
-            Some(Value::TooLarge { .. }) => return Err(self.too_large(row, field)),
+        Ok(match row.get(field) {
             Some(Value::Text(text))
                 if matches!(self.columns[field].kind, Kind::Bytes | Kind::LargeObject) =>
             {
-                self.dialect.syntax().read_bytes(text)?
+                Some(self.dialect.syntax().read_bytes(text)?)
             }
-            Some(Value::Text(bytes) | Value::Binary(bytes)) => bytes.clone(),
-            Some(Value::Null | Value::UnchangedToast) | None => return Ok(None),
-        };
-        if bytes.len() > self.max_event_bytes {
-            return Err(self.too_large(row, field));
-        }
-        Ok(Some(bytes))
+            value => value.and_then(Value::bytes).cloned(),
+        })
     }
 
     fn too_large(&self, row: &[Value], field: Field) -> Error {
@@ -280,7 +345,10 @@ impl Shape {
                 }
             }
         }
-        Ok(topic)
+        match topic.len() {
+            ..=MAX_TOPIC_BYTES => Ok(topic),
+            bytes => Err(format!("it has no topic: that would be {bytes} bytes long")),
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use postroom_model::{Row, Value};
 
 use super::Outbox;
 use crate::pipeline::{Entry, Proof, RowRef};
-use crate::sql::{Column, Database, Kind};
+use crate::sql::{Column, Database, DialectExt, Kind};
 use crate::{Error, Result};
 
 /// What finds a row again, in its dialect's own form.
@@ -79,8 +79,10 @@ impl Outbox {
     ) -> String {
         let (payloads, max) = (self.shape.payload_columns, self.shape.max_event_bytes);
         let value = |(index, column): (usize, &Column)| match index < payloads {
-            true => self.sql().payload_sql(self.quote(column), column.kind, max),
-            false => self.quote(column),
+            true if self.shape.charset_of(column).is_none() => {
+                self.sql().payload_sql(self.quote(column), column.kind, max)
+            }
+            _ => self.value_sql(column),
         };
         let mut values: Vec<_> = self.shape.columns.iter().enumerate().map(value).collect();
         let handle = self.layout.handle.as_ref();
@@ -107,6 +109,22 @@ impl Outbox {
         format!("SELECT {} FROM {rows}", values.join(", "))
     }
 
+    /// A column's value in a form that no character can keep the server from sending.
+    pub(super) fn value_sql(&self, column: &Column) -> String {
+        match self.shape.charset_of(column) {
+            Some(_) => self.sql().unconverted_sql(&self.quote(column)),
+            None => self.quote(column),
+        }
+    }
+
+    /// Makes what [`Self::value_sql`] gave into what the WAL would give.
+    pub(super) fn decode(&self, column: &Column, value: &mut Value) -> Result<()> {
+        if let (Some(charset), Value::Text(text)) = (self.shape.charset_of(column), value) {
+            *text = charset.decode(self.dialect().syntax().read_bytes(text)?);
+        }
+        Ok(())
+    }
+
     pub(super) fn handle_sql(&self, column: &Column) -> String {
         self.sql().handle_sql(&self.quote(column), column.kind)
     }
@@ -121,6 +139,9 @@ impl Outbox {
             if let (Value::Null, Some(size_bytes)) = (&payload, number(size)?) {
                 *payload = Value::TooLarge { size_bytes };
             }
+        }
+        for (column, value) in self.shape.columns.iter().zip(&mut values) {
+            self.decode(column, value)?;
         }
         let witness = Proof::Witness(witness.as_str().unwrap_or_default().to_owned());
         let row = handle.as_str().map(|handle| RowRef(handle.to_owned(), witness));

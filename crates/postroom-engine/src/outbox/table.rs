@@ -85,7 +85,8 @@ impl Outbox {
         let recorded = RecordedLayout::of(&table, &layout, spec, earlier.as_ref());
         layout.find_zones(db, recorded.time_zone.as_deref()).await?;
         let source = recorded.source.as_deref().unwrap_or_default();
-        let shape = Shape::new(&table, &layout, spec, source).map_err(in_table)?;
+        let charset = dialect::of(table.dialect).charset_with_gaps(db).await?;
+        let shape = Shape::new(&table, &layout, spec, source, charset).map_err(in_table)?;
         let is_guessed = earlier.is_none();
         let predecessor = earlier.filter(|earlier| earlier.is_of_another_than(&table));
         Ok(Self { table, layout, shape, recorded, predecessor, is_guessed })

@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::ControlFlow;
 use std::str::FromStr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -19,6 +20,8 @@ use crate::{Error, Result};
 
 /// A connection that goes silent is given up after this long.
 const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(60);
+const FIRST_SORT_MEMORY_BYTES: usize = 4 << 20;
+const MOST_SORT_MEMORY_BYTES: usize = 1 << 30;
 /// How long an urgent query waits for another connection before it takes the listener's.
 const LISTENER_DELAY: Duration = Duration::from_millis(100);
 
@@ -77,6 +80,8 @@ pub(crate) struct Database {
     is_own: bool,
     server: Option<Arc<ConnectConfig>>,
     time_limit: Duration,
+    /// What its sorts have turned out to need, or zero.
+    sort_memory_bytes: Arc<AtomicUsize>,
     file: Option<Arc<sqlite::OpenFile>>,
 }
 
@@ -130,6 +135,7 @@ impl Database {
             is_own: false,
             server: None,
             time_limit: DEFAULT_TIME_LIMIT,
+            sort_memory_bytes: Arc::default(),
             file,
         }
     }
@@ -213,7 +219,14 @@ impl Database {
     }
 
     pub(crate) fn literal(&self, text: &str) -> String {
-        self.dialect().literal(text)
+        self.syntax().large_text_literal(text).unwrap_or_else(|| self.dialect().literal(text))
+    }
+
+    /// For a message or for JSON. A database whose encoding may lack some of the characters gets
+    /// them as JSON's escapes.
+    pub(crate) fn lenient_literal(&self, text: Option<&str>) -> String {
+        let lenient = text.and_then(|text| self.syntax().lenient_literal(text));
+        lenient.unwrap_or_else(|| self.optional_literal(text))
     }
 
     pub(crate) fn optional_literal(&self, text: Option<&str>) -> String {
@@ -231,10 +244,35 @@ impl Database {
 
     /// Streams the rows of `sql`. Returns how many rows it changed, if it is one statement.
     pub(crate) async fn scan(&self, sql: String, rows: RowSink<'_>) -> Result<u64> {
-        self.require_same_file()?;
         let is_long = self.time_limit == Duration::MAX;
         let sql = if is_long { self.syntax().without_time_limits(&sql) } else { sql };
         let sql = self.syntax().isolated(sql);
+        let Some(sort_memory) = self.syntax().sort_memory() else {
+            return self.scan_once(sql, rows).await;
+        };
+        loop {
+            let (bytes, mut has_given_rows) = (self.sort_memory_bytes.load(Relaxed), false);
+            let script = if bytes == 0 { sql.clone() } else { (sort_memory.granting)(bytes, &sql) };
+            let mut pass_on = |row| {
+                has_given_rows = true;
+                rows(row)
+            };
+            let answer = self.scan_once(script, &mut pass_on).await;
+            if !answer.as_ref().is_err_and(sort_memory.is_lacking)
+                || bytes >= MOST_SORT_MEMORY_BYTES
+            {
+                return answer;
+            }
+            self.sort_memory_bytes.fetch_max((4 * bytes).max(FIRST_SORT_MEMORY_BYTES), Relaxed);
+            // Its transaction was rolled back, but its rows can't be.
+            if has_given_rows {
+                return answer;
+            }
+        }
+    }
+
+    async fn scan_once(&self, sql: String, rows: RowSink<'_>) -> Result<u64> {
+        self.require_same_file()?;
         // Boxed, since sqlx's futures are large, and nested almost as deeply as the compiler allows.
         let answer = with_lender!(self, lender => self.scan_on(lender, sql, rows).boxed()).await;
         self.require_same_file()?;

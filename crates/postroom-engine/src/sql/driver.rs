@@ -36,6 +36,11 @@ pub(crate) trait Driver: postroom::SqlxDatabase + sqlx::Database {
         values: Vec<Value>,
     ) -> BoxFuture<'c, sqlx::Result<()>>;
 
+    /// Fails if the server can't take parameters of this size.
+    fn require_room(_: &mut Self::Connection, _bytes: usize) -> BoxFuture<'_, sqlx::Result<()>> {
+        Box::pin(async { Ok(()) })
+    }
+
     fn values(row: &Self::Row) -> sqlx::Result<Row>;
 
     fn rows_affected(result: &Self::QueryResult) -> u64;
@@ -51,24 +56,21 @@ macro_rules! driver_calls {
             $crate::sql::Pool::$database(pool)
         }
 
-        fn fetch(
-            connection: &mut Self::Connection,
-            sql: String,
-        ) -> $crate::sql::driver::Results<'_, Self> {
-            sqlx::raw_sql(sqlx::AssertSqlSafe(sql)).fetch_many(connection)
-        }
-
         fn execute_with<'c>(
             connection: &'c mut Self::Connection,
             sql: &str,
             values: Vec<Value>,
         ) -> futures_util::future::BoxFuture<'c, sqlx::Result<()>> {
+            let bytes = values.iter().filter_map(Value::bytes).map(|bytes| bytes.len()).sum();
             let query = sqlx::query(sqlx::AssertSqlSafe(sql));
             let query = values.iter().fold(query, |query, value| match value {
                 Value::Binary(bytes) => query.bind(&**bytes),
                 text => query.bind(text.as_str()),
             });
-            Box::pin(async move { query.execute(connection).await.map(|_| ()) })
+            Box::pin(async move {
+                Self::require_room(connection, bytes).await?;
+                query.execute(connection).await.map(|_| ())
+            })
         }
     };
 }

@@ -77,14 +77,14 @@ impl HeldLanes {
     pub(crate) async fn renew(&self, problem: Option<&Error>, stuck: &[StuckEvent]) -> Result<()> {
         let Leases { db, table, .. } = &self.leases;
         let literal = |text: Option<&str>| {
-            db.optional_literal(text.map(|text| format!("{text:.MAX_PROBLEM_CHARS$}")).as_deref())
+            db.lenient_literal(text.map(|text| format!("{text:.MAX_PROBLEM_CHARS$}")).as_deref())
         };
         let sql = format!(
             "UPDATE {table} SET expires_ms = {} + {LEASE_MS}, problem = {}, fix = {}, stuck = {} WHERE {}",
             self.leases.now_ms(),
             literal(problem.map(Error::message)),
             literal(problem.and_then(Error::fix)),
-            db.optional_literal(
+            db.lenient_literal(
                 (!stuck.is_empty()).then(|| serde_json::json!(stuck).to_string()).as_deref()
             ),
             self.held_sql()

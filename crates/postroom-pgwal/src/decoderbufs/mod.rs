@@ -8,19 +8,22 @@ mod proto;
 mod text;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use postroom_model::{Change, Column, Relation, Row};
 use prost::Message as _;
 
 use self::proto::{Declaration, Field, RowMessage};
-use crate::{Error, Lsn, Message};
+use crate::{Charset, Error, Lsn, Message};
 
 #[derive(Default)]
 pub(crate) struct Decoder {
     layouts: HashMap<Vec<u8>, Layout>,
     /// The change that follows the relation just given.
     pub(crate) queued: Option<Message>,
+    /// The plugin sends text as the server holds it.
+    charset: Option<Arc<Charset>>,
 }
 
 /// Copied, since a slice of a message would keep the whole read buffer alive.
@@ -32,6 +35,10 @@ struct Layout {
 }
 
 impl Decoder {
+    pub(crate) fn new(charset: Option<Arc<Charset>>) -> Self {
+        Self { charset, ..Self::default() }
+    }
+
     /// `None` for an update or a delete in a table with no replica identity, which comes empty.
     pub(crate) fn decode(
         &mut self,
@@ -39,7 +46,7 @@ impl Decoder {
         lsn: Lsn,
         max_value_bytes: usize,
     ) -> Result<Option<Message>, Error> {
-        let message = RowMessage::decode(body).map_err(malformed)?;
+        let mut message = RowMessage::decode(body).map_err(malformed)?;
         match message.operation {
             Some(proto::BEGIN) => {
                 let RowMessage { xid, commit_time_us, .. } = message;
@@ -54,10 +61,20 @@ impl Decoder {
         if message.new_row.is_empty() && message.old_row.is_empty() {
             return Ok(None);
         }
+        if let Some(charset) = &self.charset {
+            let fields = message.new_row.iter_mut().chain(&mut message.old_row);
+            for name in fields.map(|field| &mut field.name).chain([&mut message.table]) {
+                *name = charset.decode(std::mem::take(name));
+            }
+        }
         let (relation_oid, relation) = self.place(&message)?;
-        let row = |fields: Vec<Field>| -> Result<Row, Error> {
-            fields.into_iter().map(|field| text::value(field, max_value_bytes)).collect()
+        let value = |field| {
+            let mut value = text::value(field, max_value_bytes)?;
+            self.charset.iter().for_each(|charset| charset.decode_value(&mut value));
+            Ok(value)
         };
+        let row =
+            |fields: Vec<Field>| fields.into_iter().map(value).collect::<Result<Row, Error>>();
         let (before, after) = (row(message.old_row)?, row(message.new_row)?);
         let change = match message.operation {
             Some(proto::INSERT) => Change::Insert { after },

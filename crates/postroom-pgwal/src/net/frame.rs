@@ -49,11 +49,22 @@ impl<'a> Frame<'a> {
         while let byte @ 1.. = self.u8()? {
             bytes.push(byte);
         }
+        let bytes = match &self.wire.charset {
+            Some(charset) => charset.decode(bytes.into()),
+            None => bytes.into(),
+        };
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
     /// A column's value, unless it is over the connection's limit.
     pub(crate) fn text(&mut self, size_bytes: u32) -> Result<Value, Error> {
+        let mut value = self.verbatim(size_bytes)?;
+        self.wire.charset.iter().for_each(|charset| charset.decode_value(&mut value));
+        Ok(value)
+    }
+
+    /// The same, for bytes that are in no encoding.
+    pub(crate) fn verbatim(&mut self, size_bytes: u32) -> Result<Value, Error> {
         let count = size_bytes as usize;
         if count > self.wire.max_value_bytes {
             self.wire.skip(count)?;

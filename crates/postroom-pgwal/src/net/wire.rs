@@ -3,6 +3,7 @@
 //! A frame is read field by field, and need not be in memory whole. That is what lets a value of
 //! any size be passed over on the socket, by the same decoder that reads ordinary rows.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
@@ -10,7 +11,7 @@ use bytes::{Bytes, BytesMut};
 use super::buffer::{CHUNK_BYTES, ReadBuffer};
 use super::transport::{no_answer, time_left};
 use super::{Frame, Transport};
-use crate::{Error, Silence};
+use crate::{Charset, Error, Silence};
 
 const HEADER_BYTES: usize = 5;
 
@@ -33,6 +34,8 @@ pub(crate) struct Wire {
     pub(crate) patience: Patience,
     pub(crate) silence: Silence,
     pub(crate) max_value_bytes: usize,
+    /// Set while text travels in the server's own encoding.
+    pub(crate) charset: Option<Arc<Charset>>,
 }
 
 impl Wire {
@@ -44,6 +47,7 @@ impl Wire {
             patience,
             silence: Silence::default(),
             max_value_bytes: usize::MAX,
+            charset: None,
         }
     }
 

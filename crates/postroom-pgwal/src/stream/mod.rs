@@ -34,7 +34,8 @@ pub struct ReplicationStream {
 impl ReplicationStream {
     pub(crate) fn new(mut wire: Wire, plugin: &Plugin, has_small_buffer: bool) -> Self {
         wire.patience = Patience::EachRead(STALL_LIMIT);
-        let decoderbufs = (*plugin == Plugin::Decoderbufs).then(Default::default);
+        let decoderbufs = (*plugin == Plugin::Decoderbufs)
+            .then(|| decoderbufs::Decoder::new(wire.charset.clone()));
         let pace = Pace::new(has_small_buffer);
         Self { wire, slot: String::new(), backend_pid: 0, decoderbufs, pace }
     }

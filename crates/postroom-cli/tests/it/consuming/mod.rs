@@ -31,7 +31,7 @@ impl Kitchen {
         Self::in_database(source.database().await?).await
     }
 
-    async fn in_database(database: Database) -> Result<Self> {
+    pub(crate) async fn in_database(database: Database) -> Result<Self> {
         postroom("init --inbox").arg(database.url()).succeeds().await?;
         Self::without_inbox(database).await
     }
@@ -133,7 +133,7 @@ impl Orders {
         kitchen.cook_from(self.kafka, &self.topic())
     }
 
-    fn stored_by(&self, kitchen: &Kitchen) -> Postroom {
+    pub(crate) fn stored_by(&self, kitchen: &Kitchen) -> Postroom {
         kitchen.store_from(self.kafka, &self.topic())
     }
 

@@ -56,9 +56,9 @@ async fn a_failing_event_is_named_retried_and_skipped(source: Source) -> Result<
     // Another consumer's row of the same event is never touched.
     let twin = format!("INSERT INTO inbox (consumer, event_id) VALUES ('bar', '{}')", ids[0]);
     database.execute(&twin).await?;
-    inbox("skip --id").arg(ids[0]).exits(2).await?.explains(&["--consumer: bar, kitchen"])?;
+    inbox("skip").flag("--id", ids[0]).exits(2).await?.explains(&["--consumer: bar, kitchen"])?;
     inbox("skip --id absent").exits(1).await?.explains(&["no event \"absent\""])?;
-    inbox("skip --id").arg(ids[3]).exits(1).await?.explains(&["too late"])?;
+    inbox("skip").flag("--id", ids[3]).exits(1).await?.explains(&["too late"])?;
     assert!(
         inbox("skip --consumer kitchen --key a").succeeds().await?.stderr.contains("skipped: 1")
     );

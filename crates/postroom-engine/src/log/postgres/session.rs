@@ -31,7 +31,8 @@ pub(crate) async fn connect_with(
     let owned = config.clone();
     let connect = move || {
         let mut connection = Connection::connect(&owned, &[&SESSION_SETTINGS, settings].concat())?;
-        connection.ask(NO_TRANSACTION_TIMEOUT).map(|_| connection)
+        connection.ask(NO_TRANSACTION_TIMEOUT)?;
+        connection.convert_text_itself().map(|()| connection)
     };
     blocking(move || Ok(connect())).await?.map_err(|error| {
         let lacks_right = matches!(&error, postroom_pgwal::Error::Server(e) if e.code == "42501");

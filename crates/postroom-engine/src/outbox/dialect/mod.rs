@@ -5,9 +5,11 @@ pub(crate) mod postgres;
 pub(crate) mod sqlite;
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use postroom::Dialect;
+use postroom_pgwal::Charset;
 
 use super::{Handle, Marker, Outbox, OutboxSpec};
 use crate::Result;
@@ -44,6 +46,16 @@ pub(super) trait OutboxDialect: Sync {
     /// A payload, in a form whose size can be measured. It may be cut once it is over the limit.
     fn payload_sql(&self, column: String, _: Kind, _max_bytes: usize) -> String {
         column
+    }
+
+    /// The database's encoding, if a character of it can have no UTF-8 form.
+    async fn charset_with_gaps(&self, _: &Database) -> Result<Option<Arc<Charset>>> {
+        Ok(None)
+    }
+
+    /// A value's text as bytes, which the server doesn't convert.
+    fn unconverted_sql(&self, value: &str) -> String {
+        value.to_owned()
     }
 
     /// Why a row can't be sent, where only the database can tell; NULL if it can.

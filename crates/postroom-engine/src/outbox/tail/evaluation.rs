@@ -43,7 +43,14 @@ impl Outbox {
         let (columns, sql) = (self.evaluated_columns(), self.sql());
         let tuple = |(place, row): (usize, &Row)| {
             let cast = |(value, column): (&Value, &&Column)| {
-                format!(", {}::{}", db.optional_literal(value.as_str()), column.type_name)
+                // As NULL, a value with an unreadable character could hide its row from `--where`.
+                let text = value.bytes().map(|text| match str::from_utf8(text) {
+                    Ok(text) => text.to_owned(),
+                    Err(_) => {
+                        String::from_utf8_lossy(text).replace(char::REPLACEMENT_CHARACTER, "?")
+                    }
+                });
+                format!(", {}::{}", db.optional_literal(text.as_deref()), column.type_name)
             };
             format!("({place}{})", row.iter().zip(&columns).map(cast).collect::<String>())
         };

@@ -47,8 +47,10 @@ pub(crate) async fn count(
     slot: &str,
     before: Option<Lsn>,
 ) -> Result<Unread> {
+    // The plugin would convert each value to the client's encoding, which fails for some.
     let sql = format!(
-        "SELECT count(*) FILTER (WHERE get_byte(data, 0) = ascii('I')) AS events, count(*) < {MESSAGES_LOOKED_AT} AS is_all
+        "SET LOCAL client_encoding = 'SQL_ASCII';
+         SELECT count(*) FILTER (WHERE get_byte(data, 0) = ascii('I')) AS events, count(*) < {MESSAGES_LOOKED_AT} AS is_all
          FROM pg_logical_slot_peek_binary_changes({}, {}, {MESSAGES_LOOKED_AT},
              'proto_version', '1', 'publication_names', '{}')",
         db.literal(slot),

@@ -76,6 +76,21 @@ pub(crate) trait Syntax: Sync {
 
     fn bytes_literal(&self, bytes: &[u8]) -> String;
 
+    /// For text whose literal [`Dialect::literal`] would make too long to send.
+    fn large_text_literal(&self, _text: &str) -> Option<String> {
+        None
+    }
+
+    /// For text that the database's encoding may not hold as it is.
+    fn lenient_literal(&self, _text: &str) -> Option<String> {
+        None
+    }
+
+    /// Set where a sort fails, unless a session is given memory for its largest row.
+    fn sort_memory(&self) -> Option<&'static SortMemory> {
+        None
+    }
+
     /// Goes before a query whose values [`Self::read_bytes`] will be given.
     fn before_reading_bytes(&self) -> &'static str;
 
@@ -113,6 +128,12 @@ pub(crate) trait Syntax: Sync {
     fn age_seconds(&self, column: &Column) -> Option<String> {
         Some(format!("({} - {})", self.now_seconds(), self.seconds_of(column)?))
     }
+}
+
+pub(crate) struct SortMemory {
+    pub(crate) is_lacking: fn(&crate::Error) -> bool,
+    /// A script, as it is sent, with so many bytes for each sort.
+    pub(crate) granting: fn(usize, &str) -> String,
 }
 
 /// What the server says of itself and its tables.

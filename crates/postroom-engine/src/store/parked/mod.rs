@@ -15,6 +15,7 @@ mod admin;
 mod chains;
 mod dropping;
 mod links;
+mod literals;
 mod pipeline;
 mod reading;
 mod search;

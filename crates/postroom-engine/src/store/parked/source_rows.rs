@@ -6,8 +6,7 @@ use postroom_model::Record;
 
 use super::reading::Chunk;
 use super::{ParkedTable, RowLink, chain_hash, list_sql};
-use crate::base::event_id;
-use crate::base::record_json::headers_to_json;
+use crate::base::{event_id, replacement};
 use crate::pipeline::{Chain, Entry, ParkedId, Wanted};
 use crate::sql::Fields;
 use crate::store::schema::PARKED;
@@ -25,17 +24,18 @@ enum RowState<'e> {
 
 impl ParkedTable {
     fn reason_sql(&self, place: ParkedId, reason: Option<&str>) -> String {
-        self.update_sql(place, &format!("reason = {}", self.db.optional_literal(reason)))
+        self.update_sql(place, &format!("reason = {}", self.db.lenient_literal(reason)))
     }
 
-    /// An event that had no id or no topic is read again, since its row is where those are given.
+    /// An event that had no id, no topic or an unreadable character is read again, since its row is
+    /// where those are put right.
     pub(super) async fn complete_from_row(
         &self,
         row: &Fields,
     ) -> Result<Option<(ParkedId, Record)>> {
         let (place, record) = self.read_record(row)?;
         let (had_id, handle) = (event_id::of(&record), row.optional_text("source_row")?);
-        let is_whole = had_id.is_some() && !record.topic.is_empty();
+        let is_whole = had_id.is_some() && !record.topic.is_empty() && !replacement::is_in(&record);
         let Some((rows, handle)) = self.rows.as_ref().zip(handle).filter(|_| !is_whole) else {
             return Ok(Some((place, record)));
         };
@@ -50,7 +50,7 @@ impl ParkedTable {
                     "event_id = {}, topic = {}, headers = {}",
                     db.optional_literal(event_id::of(now).as_deref()),
                     db.literal(&now.topic),
-                    db.literal(&headers_to_json(&now.headers).to_string()),
+                    self.headers_literal(now),
                 );
                 db.execute(self.update_sql(place, &changes)).await?;
                 return Ok(Some((place, entry.record)));
@@ -62,7 +62,7 @@ impl ParkedTable {
         self.db.execute(self.reason_sql(place, reason.as_deref())).await.map(|_| None)
     }
 
-    /// Makes an ordinary parked record of one whose payload can be loaded by now.
+    /// Makes an ordinary parked record of one whose row can be loaded whole by now.
     pub(super) async fn load_payload(&self, row: &Fields, handle: &str) -> Result<()> {
         let (place, record) = self.read_record(row)?;
         let Some(rows) = &self.rows else {
@@ -70,16 +70,25 @@ impl ParkedTable {
             return Err(Error::failed(problem));
         };
         let entry = rows.load(handle).await?;
-        let is_same =
-            |now: &Record| event_id::of(now) == event_id::of(&record) && now.key == record.key;
+        // A key that was too large was left out.
+        let is_same = |now: &Record| {
+            event_id::of(now) == event_id::of(&record)
+                && (now.key == record.key || record.key.is_none())
+        };
         let sql = match entry.filter(|entry| is_same(&entry.record)) {
             None => self.reason_sql(place, Some("its row is no longer in the outbox")),
             Some(entry) if entry.is_by_reference() => {
                 self.reason_sql(place, entry.refusal.as_deref())
             }
             Some(entry) => {
-                let value = self.db.bytes_literal(entry.record.value.as_deref());
-                self.update_sql(place, &format!("record_value = {value}, outbox_row = NULL"))
+                let (db, now) = (&self.db, &entry.record);
+                let changes = format!(
+                    "record_key = {}, record_value = {}, headers = {}, outbox_row = NULL",
+                    db.bytes_literal(now.key.as_deref()),
+                    db.bytes_literal(now.value.as_deref()),
+                    self.headers_literal(now),
+                );
+                self.update_sql(place, &changes)
             }
         };
         self.db.execute(sql).await.map(drop)
@@ -208,7 +217,7 @@ impl ParkedTable {
             db.literal(&now.topic),
             db.bytes_literal(now.key.as_deref()),
             db.bytes_literal(now.value.as_deref()),
-            db.literal(&headers_to_json(&now.headers).to_string()),
+            self.headers_literal(now),
             db.optional_literal(chain_hash(&chain).as_deref()),
         );
         Ok(self.update_sql(place, &changes))

@@ -6,7 +6,6 @@ use super::links::NO_ROW;
 use super::reading::RECORD_COLUMNS;
 use super::{ParkedTable, RowLink, chain_hash, hash, list_sql};
 use crate::base::event_id;
-use crate::base::record_json::headers_to_json;
 use crate::pipeline::{
     Attempted, BATCH_BYTES, Cause, Chain, Fingerprint, ParkedId, Parking, RowRef,
 };
@@ -105,12 +104,12 @@ impl ParkedTable {
         let number = |number: Option<i64>| number.map_or("NULL".to_owned(), |it| it.to_string());
         let values = [
             self.route.clone(),
-            db.optional_literal(id.as_deref()),
-            db.optional_literal(cause.reason()),
+            self.id_literal(id.as_deref(), link.is_some()),
+            db.lenient_literal(cause.reason()),
             db.literal(&record.topic),
             db.bytes_literal(record.key.as_deref()),
             db.bytes_literal(record.value.as_deref()),
-            db.literal(&headers_to_json(&record.headers).to_string()),
+            self.headers_literal(record),
             number(record.partition.map(i64::from)),
             number(record.timestamp_ms),
             db.optional_literal(holder),
@@ -133,8 +132,7 @@ impl ParkedTable {
             _ => (None, None),
         };
         let answer = error.map(|error| format!("{:.MAX_ANSWER_CHARS$}", error.message()));
-        [relay, answer.as_deref(), error.and_then(Error::fix)]
-            .map(|it| self.db.optional_literal(it))
+        [relay, answer.as_deref(), error.and_then(Error::fix)].map(|it| self.db.lenient_literal(it))
     }
 
     fn deferral_sql(&self, cause: &Cause) -> String {
@@ -147,7 +145,7 @@ impl ParkedTable {
         let changes = format!(
             "key_hash = {}, reason = coalesce({}, reason), {}",
             self.db.optional_literal(chain_hash(chain).as_deref()),
-            self.db.optional_literal(cause.reason()),
+            self.db.lenient_literal(cause.reason()),
             self.deferral_sql(cause)
         );
         self.update_sql(place, &changes)

@@ -4,10 +4,12 @@ pub(crate) mod order;
 mod warnings;
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use postroom::Dialect::Postgres as DIALECT;
 use postroom::TableName;
+use postroom_pgwal::Charset;
 
 use super::{Advice, OrderFault, OutboxDialect, PREPARED};
 use crate::contract::Plan;
@@ -49,6 +51,27 @@ impl OutboxDialect for Postgres {
             }
             _ => column + "::text",
         }
+    }
+
+    async fn charset_with_gaps(&self, db: &Database) -> Result<Option<Arc<Charset>>> {
+        let name: String = db.value(Charset::NAME_SQL).await?;
+        if !Charset::is_needed_for(&name) {
+            return Ok(None);
+        }
+        let charset = match Charset::known(&name) {
+            Some(charset) => Some(charset),
+            None => Charset::learn(&name, &db.value::<String>(Charset::TABLE_SQL).await?),
+        };
+        let charset =
+            charset.ok_or_else(|| Error::failed("the server did not describe its encoding"))?;
+        Ok(Some(charset).filter(|charset| charset.has_gaps()))
+    }
+
+    /// Unlike a cast, `concat` gives any value's own text.
+    fn unconverted_sql(&self, value: &str) -> String {
+        format!(
+            "CASE WHEN num_nulls({value}) = 0 THEN convert_to(concat({value}), getdatabaseencoding()) END"
+        )
     }
 
     fn obstacle_sql(&self, outbox: &Outbox) -> Option<String> {
@@ -180,7 +203,7 @@ impl OutboxDialect for Postgres {
             Kind::Time => format!("floor(extract(epoch FROM {column}))"),
             Kind::Integer | Kind::Uuid => format!("{column}::text"),
             kind => format!(
-                "CASE WHEN pg_column_size({column}) < 8192 THEN encode(sha256(textsend({})), 'base64') END",
+                "CASE WHEN pg_column_size({column}) < 8192 THEN encode(sha256(convert_to({}, getdatabaseencoding())), 'base64') END",
                 self.exact_text_sql(column, kind)
             ),
         }

@@ -3,18 +3,20 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use postroom_model::{Row, Value};
 use sqlx::mysql::{MySqlDatabaseError, MySqlQueryResult, MySqlRow, MySqlSslMode};
 use sqlx::{MySqlPool, Row as _, ValueRef};
 
 use super::config::{Config, Encryption};
-use super::tls;
+use super::{large_values, tls};
 use crate::sql::driver::{
-    Driver, SqlDatabase, driver_calls, io_error, pool_options, reach, unreachable,
+    Driver, Results, SqlDatabase, driver_calls, io_error, pool_options, reach, unreachable,
 };
 use crate::sql::tunnel::Tunnel;
 use crate::{Error, Result};
 
+pub(super) const MORE_SORT_MEMORY: &str = "raise the server's sort_buffer_size";
 const CONNECT_TIME_LIMIT: Duration = Duration::from_secs(10);
 
 impl Config {
@@ -40,6 +42,17 @@ impl SqlDatabase for sqlx::MySql {}
 impl Driver for sqlx::MySql {
     driver_calls!(MySql);
 
+    fn fetch(connection: &mut Self::Connection, sql: String) -> Results<'_, Self> {
+        large_values::fetch(connection, sql)
+    }
+
+    fn require_room(
+        connection: &mut Self::Connection,
+        bytes: usize,
+    ) -> BoxFuture<'_, sqlx::Result<()>> {
+        Box::pin(async move { large_values::require_room(connection, bytes).await.map(drop) })
+    }
+
     fn values(row: &MySqlRow) -> sqlx::Result<Row> {
         let value = |index| {
             let value = row.try_get_raw(index)?;
@@ -63,6 +76,7 @@ impl Driver for sqlx::MySql {
         };
         let Some(server) = server else {
             return match error {
+                sqlx::Error::Encode(problem) => Error::failed(problem.to_string()),
                 sqlx::Error::Tls(problem) => tls_error(problem),
                 sqlx::Error::Protocol(problem) => protocol_error(problem),
                 other => io_error(other, "MySQL"),
@@ -81,6 +95,7 @@ impl Driver for sqlx::MySql {
                  grants that the relay needs",
             ),
             1153 | 1301 => Error::setup(message).with_fix("raise the server's max_allowed_packet"),
+            1038 => Error::outage(message).with_fix(MORE_SORT_MEMORY),
             1665 => Error::setup(message).with_fix("set binlog_format to ROW or MIXED"),
             1040 | 1203 | 1226 => Error::outage(message).with_fix(
                 "free a connection, or raise the server's or the user's limit; postroom needs 2",

@@ -4,6 +4,7 @@ mod catalog;
 mod config;
 mod connect;
 mod foreign;
+mod large_values;
 mod tls;
 
 use std::time::Duration;
@@ -14,7 +15,7 @@ use jiff::Timestamp;
 use postroom::Dialect;
 
 pub(crate) use self::config::Config;
-use super::{Syntax, typed_equals, utc};
+use super::{SortMemory, Syntax, typed_equals, utc};
 use crate::Result;
 use crate::sql::{Column, Kind};
 
@@ -83,7 +84,27 @@ impl Syntax for MySql {
 
     /// Shorter than hexadecimal, which matters under max_allowed_packet.
     fn bytes_literal(&self, bytes: &[u8]) -> String {
-        format!("FROM_BASE64('{}')", BASE64_STANDARD.encode(bytes))
+        large_values::stand_in(bytes)
+            .unwrap_or_else(|| format!("FROM_BASE64('{}')", BASE64_STANDARD.encode(bytes)))
+    }
+
+    fn large_text_literal(&self, text: &str) -> Option<String> {
+        Some(format!("CONVERT({} USING utf8mb4)", large_values::stand_in(text.as_bytes())?))
+    }
+
+    /// MySQL sorts a JSON value along with its row. It takes only as much of the memory as it needs.
+    fn sort_memory(&self) -> Option<&'static SortMemory> {
+        const SORT_MEMORY: SortMemory = SortMemory {
+            is_lacking: |error| error.fix() == Some(connect::MORE_SORT_MEMORY),
+            granting: |bytes, script| {
+                format!(
+                    "SET @postroom_sort = @@SESSION.sort_buffer_size, \
+                         SESSION sort_buffer_size = CAST(GREATEST(@@SESSION.sort_buffer_size, {bytes}) AS UNSIGNED);
+                     {script}; SET SESSION sort_buffer_size = @postroom_sort"
+                )
+            },
+        };
+        Some(&SORT_MEMORY)
     }
 
     fn before_reading_bytes(&self) -> &'static str {

@@ -15,7 +15,7 @@ use super::tls;
 use crate::client::Options;
 use crate::client::url::SecretUrl;
 use crate::sql::driver::{
-    self, Driver, SqlDatabase, driver_calls, io_error, pool_options, reach, unreachable,
+    self, Driver, Results, SqlDatabase, driver_calls, io_error, pool_options, reach, unreachable,
 };
 use crate::sql::tunnel::Tunnel;
 use crate::sql::{Connections, Database, Lender, Pool};
@@ -146,6 +146,10 @@ impl SqlDatabase for sqlx::Postgres {}
 
 impl Driver for sqlx::Postgres {
     driver_calls!(Postgres);
+
+    fn fetch(connection: &mut Self::Connection, sql: String) -> Results<'_, Self> {
+        sqlx::raw_sql(sqlx::AssertSqlSafe(sql)).fetch_many(connection)
+    }
 
     fn values(row: &PgRow) -> sqlx::Result<Row> {
         let value = |index| {

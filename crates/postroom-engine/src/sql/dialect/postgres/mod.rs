@@ -90,6 +90,27 @@ impl Syntax for Postgres {
         format!(r"E'\\x{}'::bytea", hex::encode(bytes))
     }
 
+    /// The server chooses, and converts only the form that it chose.
+    fn lenient_literal(&self, text: &str) -> Option<String> {
+        if text.is_ascii() && !text.contains('\0') {
+            return None;
+        }
+        let (text, mut escaped) = (text.replace('\0', "\u{fffd}"), String::new());
+        for unit in text.encode_utf16() {
+            match u8::try_from(unit).ok().filter(u8::is_ascii) {
+                Some(ascii) => escaped.push(ascii.into()),
+                None => escaped += &format!("\\u{unit:04x}"),
+            }
+        }
+        let latin = if text.chars().all(|c| c <= '\u{ff}') { ", 'LATIN1'" } else { "" };
+        Some(format!(
+            "CASE WHEN getdatabaseencoding() IN ('UTF8', 'SQL_ASCII'{latin}) \
+             THEN convert_from({}, 'UTF8') ELSE {} END",
+            self.bytes_literal(text.as_bytes()),
+            Dialect::Postgres.literal(&escaped)
+        ))
+    }
+
     fn before_reading_bytes(&self) -> &'static str {
         "SET LOCAL bytea_output = hex;"
     }

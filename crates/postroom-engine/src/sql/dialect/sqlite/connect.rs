@@ -11,7 +11,7 @@ use sqlx::sqlite::{
 use sqlx::{ConnectOptions, Row as _, SqlitePool, TypeInfo, ValueRef};
 
 use crate::client::url::first_word;
-use crate::sql::driver::{Driver, SqlDatabase, driver_calls, io_error};
+use crate::sql::driver::{Driver, Results, SqlDatabase, driver_calls, io_error};
 use crate::{Error, Result};
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(3);
@@ -98,6 +98,10 @@ impl SqlDatabase for sqlx::Sqlite {}
 
 impl Driver for sqlx::Sqlite {
     driver_calls!(Sqlite);
+
+    fn fetch(connection: &mut Self::Connection, sql: String) -> Results<'_, Self> {
+        sqlx::raw_sql(sqlx::AssertSqlSafe(sql)).fetch_many(connection)
+    }
 
     fn values(row: &SqliteRow) -> sqlx::Result<Row> {
         let value = |index| {
