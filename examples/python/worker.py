@@ -23,7 +23,7 @@ def work_on_one(database: psycopg.Connection) -> str | None:
             # A savepoint: a failure undoes the work, and the event stays this worker's.
             with database.transaction():
                 cook(database, payload)
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001 (any failure must start the back-off)
             database.execute("SELECT inbox_fail('kitchen', %s, %s)", (event_id, repr(error)))
             return f"failed {event_id}"
         database.execute("SELECT inbox_finish('kitchen', %s)", (event_id,))
