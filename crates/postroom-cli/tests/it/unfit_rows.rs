@@ -1,7 +1,8 @@
 //! Rows that can't be read or stored. Each is rejected alone, by name, and goes once it is put right.
 
 use anyhow::Result;
-use testkit::{Postgres, Row, insert_sql};
+use serde_json::json;
+use testkit::{Postgres, Row, Sandbox, insert_sql};
 
 use crate::consuming::{Kitchen, Orders};
 use crate::fixture::{BARE_COLUMNS, Outbox, SMALL_LIMIT, Source, ledger_of, postroom, values};
@@ -97,6 +98,37 @@ async fn a_capture_parks_such_a_row_from_its_snapshot_and_from_its_stream() -> R
         }
         assert_eq!(database.count("postroom_parked").await?, 2);
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_connector_with_decoderbufs_converts_text_and_minds_only_the_columns_it_sends()
+-> Result<()> {
+    let database = Postgres::shared().await?.create_database_in("WIN1252").await?;
+    database.execute("CREATE TABLE t (id integer PRIMARY KEY, été text, hidden text)").await?;
+    let config = json!({
+        "name": "shop",
+        "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
+        "plugin.name": "decoderbufs",
+        "slot.name": database.name(),
+        "topic.prefix": "shop",
+        "column.exclude.list": "public.t.hidden",
+        "errors.tolerance": "all",
+        "key.converter": "org.apache.kafka.connect.json.JsonConverter",
+        "value.converter": "org.apache.kafka.connect.json.JsonConverter",
+    });
+    let files = Sandbox::new("connector")?;
+    let once =
+        postroom("run --once --to stdout").arg(files.write("shop.json", config.to_string())?);
+    let once = once.flag("--from", database.url());
+    once.succeeds().await?;
+    database
+        .execute(&format!("INSERT INTO t VALUES (1, {0}, ''), (2, '€', {0})", raw("81")))
+        .await?;
+    let exit = once.spawn()?.end().await?;
+    assert!(exit.stderr.contains("no UTF-8 form"), "{}", exit.stderr);
+    let sent = values(&exit.records()?);
+    assert!(matches!(&sent[..], [one] if one.contains(r#""été":"€""#)), "{sent:?}");
     Ok(())
 }
 
