@@ -239,9 +239,12 @@ impl Connection {
             }
             Some(Err(character)) => {
                 let message = format!("the database's encoding has no {character:?}");
-                return Err(
-                    ServerError { code: UNTRANSLATABLE.into(), message, detail: None }.into()
-                );
+                return Err(ServerError {
+                    code: UNTRANSLATABLE.into(),
+                    message,
+                    ..Default::default()
+                }
+                .into());
             }
             _ => self.wire.send(|out| frontend::query(sql, out))?,
         }

@@ -118,8 +118,8 @@ async fn a_connector_with_decoderbufs_converts_text_and_minds_only_the_columns_i
         "value.converter": "org.apache.kafka.connect.json.JsonConverter",
     });
     let files = Sandbox::new("connector")?;
-    let once =
-        postroom("run --once --to stdout").arg(files.write("shop.json", config.to_string())?);
+    let once = postroom("run --once --to stdout --start all")
+        .arg(files.write("shop.json", config.to_string())?);
     let once = once.flag("--from", database.url());
     once.succeeds().await?;
     database
