@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 use testkit::{Kafka, Postroom, Relay, Reply, Row, Webhook};
 
-use crate::consuming::Orders;
+use crate::consuming::{Kitchen, Orders};
 use crate::fixture::{Outbox, Source, ledger_of, postroom};
 
 const SICK: &str = "sick";
@@ -228,6 +228,36 @@ async fn from_kafka_the_offsets_pass_a_failing_key() -> Result<()> {
     webhook.answer(|_| Reply::Status(200));
     run.arg("--once").succeeds().await?;
     orders.ledger.check_exactly_once(&webhook.read()?)
+}
+
+/// Both keys go to the one worker, for which the slow key's events would take ten minutes.
+#[tokio::test]
+async fn a_key_that_is_slow_in_an_inbox_holds_up_no_other() -> Result<()> {
+    let (mut outbox, kitchen) =
+        (Outbox::new(Source::Poll).await?, Kitchen::new(Source::Poll).await?);
+    kitchen.database.execute("CREATE TABLE pace AS SELECT 0.1 AS seconds").await?;
+    let apply = format!(
+        "SELECT pg_sleep(seconds) FROM pace WHERE :key = '{SICK}'; {}",
+        crate::consuming::COOK
+    );
+    let slow = Vec::from_iter((0..6000).map(|_| outbox.row(SICK)));
+    outbox.commit(&slow).await?;
+    outbox.write(30).await?;
+    let relay = outbox
+        .run_to(kitchen.database.url())
+        .flag("--apply", apply)
+        .args("--workers 1")
+        .start()
+        .await?;
+    let others = format!("outbox WHERE aggregate_id <> '{SICK}' AND published_at IS NULL");
+    relay
+        .wait_until("the others are settled", async || {
+            Ok(outbox.database.count(&others).await? == 0)
+        })
+        .await?;
+    kitchen.database.execute("DELETE FROM pace").await?;
+    outbox.finish(relay).await?;
+    outbox.ledger.check_exactly_once(&kitchen.meals().await?)
 }
 
 #[tokio::test]

@@ -120,6 +120,8 @@ pub(super) struct Queue {
     retry_at: Option<Instant>,
     /// Of its first record.
     pub(super) failure: Option<Box<Failure>>,
+    /// The sink has said that it is slow.
+    pub(super) is_slow: bool,
     /// Its records are stored though no gate diverts them, as none does a record with no key.
     pub(super) is_to_be_deferred: bool,
     /// Its records are in the store, and stay there for a later attempt.

@@ -19,6 +19,8 @@ pub(crate) enum Answer {
     Failed(Blame, Error),
     /// It was held back because of another record's failure.
     NotAttempted,
+    /// It was held back because its key is slow, and has had its share of the sink's time.
+    Postponed,
     /// It will never be taken as it is. Records can fail together for the fault of one, so the
     /// pipeline believes this only of a record that it has sent alone.
     Rejected(String),

@@ -113,6 +113,13 @@ impl Window<'_> {
             }
             Answer::Failed(blame, error) => self.fail(parcel, blame, error, answering),
             Answer::TryAgain(error) => self.fail(parcel, Blame::Sink, error, answering),
+            Answer::Postponed => {
+                self.queues.change(parcel.queue_id(), |queue| {
+                    queue.is_slow = true;
+                    queue.is_abandoned |= matches!(parcel.taken_from, TakenFrom::Store(..));
+                    queue.put_back(parcel);
+                });
+            }
             Answer::NotAttempted | Answer::Fatal(_) => self.wait_for_sink(parcel, None, answering),
         }
     }

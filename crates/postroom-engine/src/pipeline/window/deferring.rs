@@ -157,7 +157,7 @@ impl Window<'_> {
     /// The keys that keep the sink from work that it has time for.
     fn slow_to_defer(&mut self, strain: Strain, now: Instant) -> Vec<QueueId> {
         let patience = SLOW_PATIENCE[usize::from(strain.is_full)];
-        let (mut is_any_late, mut slow) = (false, HashSet::new());
+        let (mut is_any_late, mut slow, mut postponed) = (false, HashSet::new(), HashSet::new());
         for manifest in self.manifests.values() {
             for slot in &manifest.slots {
                 let Slot::Sent(parcel @ Parcel { taken_from: TakenFrom::Source(..), .. }) = slot
@@ -169,7 +169,10 @@ impl Window<'_> {
                 }
                 // Whether a key that fails promptly is deferred is for the evidence to say.
                 let (id, hangs) = (parcel.queue_id(), now >= manifest.sent + patience);
-                if self.queues.get(&id).is_some_and(|queue| hangs || queue.failure.is_none()) {
+                let Some(queue) = self.queues.get(&id) else { continue };
+                if queue.is_slow {
+                    postponed.extend((now >= parcel.admitted + SLOW_PATIENCE[1]).then_some(id));
+                } else if hangs || queue.failure.is_none() {
                     is_any_late = true;
                     let holds_up = strain.is_full || parcel.number < self.highest_delivered;
                     slow.extend((holds_up && now >= parcel.admitted + patience).then_some(id));
@@ -183,10 +186,10 @@ impl Window<'_> {
             false => self.underuse.saturating_sub(strain.elapsed / 4),
         };
         let unanswered = self.detached.values().filter(|is_delivered| !**is_delivered).count();
-        match self.underuse < LEAST_UNDERUSE || slow.len() + unanswered > MANY_SLOW_KEYS {
-            true => Vec::new(),
-            false => slow.into_iter().collect(),
+        if self.underuse < LEAST_UNDERUSE || slow.len() + unanswered > MANY_SLOW_KEYS {
+            slow.clear();
         }
+        slow.into_iter().chain(postponed).collect()
     }
 
     /// A diverted key would wait for its last answer, which may take as long as the sink's time limit.

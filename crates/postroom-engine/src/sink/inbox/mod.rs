@@ -16,6 +16,7 @@ mod destination;
 mod dialect;
 mod durability;
 mod effect;
+mod fairness;
 mod layout;
 mod purge;
 mod search;

@@ -11,6 +11,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
 use super::effect::{Event, Failure};
+use super::fairness::Fairness;
 use super::transaction::Work;
 use crate::base::event_id;
 use crate::pipeline::{Answer, Blame, OrderKey};
@@ -81,6 +82,7 @@ pub(super) struct Worker<DB: Driver> {
     /// The database failed in this round, so nothing more is tried.
     is_halted: bool,
     failures: HashMap<ClaimId, Failures>,
+    fairness: Fairness,
     batch_events: usize,
 }
 
@@ -94,6 +96,7 @@ impl<DB: Driver> Worker<DB> {
             stopped_keys: HashSet::new(),
             is_halted: false,
             failures: HashMap::new(),
+            fairness: Fairness::default(),
             batch_events: 1,
         }
     }
@@ -103,6 +106,7 @@ impl<DB: Driver> Worker<DB> {
             if round != self.round {
                 (self.round, self.is_halted) = (round, false);
                 self.stopped_keys.clear();
+                self.fairness = Fairness::default();
             }
             // Small jobs share a transaction. No round begins while one of them is unanswered.
             let mut replies = vec![(reply, records.len())];
@@ -114,6 +118,9 @@ impl<DB: Driver> Worker<DB> {
             }
             let mut answers = vec![Answer::NotAttempted; records.len()];
             self.work_through(&records, &mut answers, &replies[0].0).await;
+            if jobs.is_empty() {
+                self.fairness.note_idle();
+            }
             for (reply, count) in replies {
                 if reply.send(answers.drain(..count).collect()).is_err() {
                     return;
@@ -148,6 +155,8 @@ impl<DB: Driver> Worker<DB> {
             let Err(Failure { error, at }) = result else {
                 conflicts = 0;
                 self.note_durable(&batch, answers);
+                self.fairness
+                    .note_batch(batch.iter().map(|item| item.key.as_ref()), began.elapsed());
                 continue;
             };
             conflicts += u32::from(error.is_conflict());
@@ -204,7 +213,9 @@ impl<DB: Driver> Worker<DB> {
             records.get(*next).filter(|_| batch.len() < limit && size_bytes < MAX_BATCH_BYTES)
         {
             let (index, key) = (*next, OrderKey::of(record));
-            if key.as_ref().is_none_or(|key| !self.stopped_keys.contains(key)) {
+            if key.as_ref().is_some_and(|key| self.fairness.postpones(key)) {
+                answers[index] = Answer::Postponed;
+            } else if key.as_ref().is_none_or(|key| !self.stopped_keys.contains(key)) {
                 let event = event_of(record, self.shared.trusts_ids);
                 let failures = event.as_ref().filter(|_| !self.failures.is_empty());
                 let failures = failures.and_then(|event| self.failures.get(&event.claim));
