@@ -237,8 +237,8 @@ async fn a_key_that_is_slow_in_an_inbox_holds_up_no_other() -> Result<()> {
         (Outbox::new(Source::Poll).await?, Kitchen::new(Source::Poll).await?);
     kitchen.database.execute("CREATE TABLE pace AS SELECT 0.1 AS seconds").await?;
     let apply = format!(
-        "SELECT pg_sleep(seconds) FROM pace WHERE :key = '{SICK}'; {}",
-        crate::consuming::COOK
+        "INSERT INTO meals (event, topic, customer, dish) SELECT :id, :topic, :key, :payload
+         WHERE (SELECT count(pg_sleep(seconds)) FROM pace WHERE :key = '{SICK}') >= 0"
     );
     let slow = Vec::from_iter((0..6000).map(|_| outbox.row(SICK)));
     outbox.commit(&slow).await?;
