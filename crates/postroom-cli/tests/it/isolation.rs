@@ -225,9 +225,13 @@ async fn from_kafka_the_offsets_pass_a_failing_key() -> Result<()> {
     status_naming(status, &relay, &[&id], 9).await?;
     relay.kill().await?;
 
+    state.execute("UPDATE postroom_parked SET topic = 'corrected'").await?;
     webhook.answer(|_| Reply::Status(200));
     run.arg("--once").succeeds().await?;
-    orders.ledger.check_exactly_once(&webhook.read()?)
+    let mut records = webhook.read()?;
+    assert_eq!(records.iter().filter(|record| record.topic == "corrected").count(), 10);
+    records.iter_mut().for_each(|record| record.topic = orders.topic());
+    orders.ledger.check_exactly_once(&records)
 }
 
 /// Both keys go to the one worker, for which the slow key's events would take ten minutes.

@@ -225,6 +225,12 @@ impl Window<'_> {
                     });
                 }
             }
+            if !manifest.is_troubled
+                && manifest.slots.iter().all(|it| matches!(it, Slot::Detached(..)))
+            {
+                manifest.is_troubled = true;
+                self.troubled_in_flight += 1;
+            }
         }
     }
 }

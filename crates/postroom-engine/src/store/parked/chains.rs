@@ -59,8 +59,7 @@ impl ParkedTable {
                 let (stored, due) = (row.optional_text("key_hash")?, chain_hash(&head.chain));
                 // Its topic or its key was changed after it was stored.
                 if stored != due.as_deref() {
-                    let change = format!("key_hash = {}", self.db.optional_literal(due.as_deref()));
-                    repairs += &self.update_sql(head.place, &change);
+                    repairs += &self.rehash_sql(&head, stored);
                 }
                 survey.heads.push(head);
             }
@@ -69,6 +68,28 @@ impl ParkedTable {
             }
             self.db.execute_atomically(repairs).await?;
         }
+    }
+
+    /// Moves a head to the chain that it now belongs to, with the rows behind it that belong there too.
+    fn rehash_sql(&self, Head { chain, place, .. }: &Head, old_hash: Option<&str>) -> String {
+        let Self { db, table, route, .. } = self;
+        let is_alike = match chain {
+            Chain::Key(OrderKey { topic, key }) => {
+                format!(
+                    "topic = {} AND record_key = {}",
+                    db.literal(topic),
+                    db.bytes_literal(Some(key))
+                )
+            }
+            Chain::Topic(topic) => format!("topic = {}", db.literal(topic)),
+            Chain::Loose => "record_key IS NULL".to_owned(),
+        };
+        format!(
+            "UPDATE {table} SET key_hash = {} WHERE route = {route} AND key_hash = {} AND (n = {} OR {is_alike});",
+            db.optional_literal(chain_hash(chain).as_deref()),
+            db.optional_literal(old_hash),
+            place.0
+        )
     }
 
     fn survey_sql(&self) -> String {

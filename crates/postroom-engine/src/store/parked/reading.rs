@@ -95,7 +95,7 @@ impl ParkedTable {
 
     pub(super) async fn fetch_chunks(&self, wanted: &[Wanted]) -> Result<Vec<Fetched>> {
         let chunks = self.chunks(wanted).await?;
-        let changed = self.follow_source_rows(wanted, &chunks).await?;
+        let changed = self.follow_source_rows(wanted, &chunks, false).await?;
         let mut all = Vec::new();
         for (index, (Wanted { chain, .. }, chunk)) in wanted.iter().zip(chunks).enumerate() {
             let mut fetched = match changed.contains(&index) {

@@ -106,34 +106,44 @@ impl ParkedTable {
             Wanted { chain: head.chain, after: None, limit }
         }));
         for wanted in wanted.chunks(CHAINS_FOLLOWED_AT_ONCE) {
-            while !self.follow_source_rows(wanted, &self.chunks(wanted).await?).await?.is_empty() {}
+            while !self
+                .follow_source_rows(wanted, &self.chunks(wanted).await?, true)
+                .await?
+                .is_empty()
+            {}
         }
         Ok(())
     }
 
-    /// Looks at the row of each record that has failed. Returns which chunks are out of date by that.
+    /// Looks at the row of each record that has failed and, `at_start`, of the others for a new
+    /// topic. Returns which chunks are out of date by that.
     pub(super) async fn follow_source_rows(
         &self,
         wanted: &[Wanted],
         chunks: &[Chunk],
+        at_start: bool,
     ) -> Result<HashSet<usize>> {
-        let mut failed = Vec::new();
+        let mut rows = Vec::new();
         for (index, chunk) in chunks.iter().enumerate() {
             for row in &chunk.rows {
-                if row.optional_text("answer")?.is_some() {
-                    failed.push((index, row));
+                if at_start || row.optional_text("answer")?.is_some() {
+                    rows.push((index, row));
                 }
             }
         }
         let mut changed = HashSet::new();
-        let Some(now) = self.reload(failed.iter().map(|(_, row)| *row)).await? else {
+        let Some(now) = self.reload(rows.iter().map(|(_, row)| *row)).await? else {
             return Ok(changed);
         };
-        for (index, row) in failed {
+        for (index, row) in rows {
             let chain = &wanted[index].chain;
-            if !matches!(self.row_state(row, &now)?, RowState::Same)
-                && (changed.insert(index) || *chain == Chain::Loose)
-            {
+            let has_failed = row.optional_text("answer")?.is_some();
+            let is_out_of_date = match self.row_state(row, &now)? {
+                RowState::Same => false,
+                RowState::Gone => has_failed,
+                RowState::Changed(record) => has_failed || *record.topic != *row.text("topic")?,
+            };
+            if is_out_of_date && (changed.insert(index) || *chain == Chain::Loose) {
                 self.follow_from(chain, row).await?;
             }
         }
