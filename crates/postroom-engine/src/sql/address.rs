@@ -48,7 +48,8 @@ impl Address {
             Some(Dialect::Sqlite) => {
                 options.require_none("SQLite")?;
                 // For SQLAlchemy, a full path takes a fourth slash.
-                let slashes = if driver.is_empty() { "//" } else { "///" };
+                let slashes =
+                    if !driver.is_empty() && rest.starts_with("///") { "///" } else { "//" };
                 Some(Self::Sqlite(sqlite::path(rest.strip_prefix(slashes).unwrap_or(rest))?))
             }
             _ => None,
