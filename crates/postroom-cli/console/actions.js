@@ -4,7 +4,7 @@ import { act } from "./api.js";
 import { button, byId, element, messageOf, refill, toned, withCode } from "./dom.js";
 import { counted } from "./format.js";
 
-/** @import { Action, EventState, ParkedRow, Selection } from "./api.js" */
+/** @import { Action, EventState, InboxRow, ParkedRow, Selection } from "./api.js" */
 /** @import { Tone } from "./dom.js" */
 
 const SUCCESS_SHOWN_MS = 8000;
@@ -39,6 +39,30 @@ export function dropButton(route, selection, count, subject) {
       await perform(route, { drop: selection }, (dropped) => `Dropped ${counted(dropped, "event")}.`);
     }
   });
+}
+
+/** @type {(route: string, id: string) => HTMLElement} */
+export function parkButton(route, id) {
+  /** @param {number} count */
+  const outcome = (count) =>
+    count === 0
+      ? "It isn't parked yet. A relay will park it on coming to it, unless the sink takes it first."
+      : "Parked. It can now be retried or dropped.";
+  return button("Park", "park", () => perform(route, { park: id }, outcome));
+}
+
+/** @type {(route: string, state: EventState, row: InboxRow) => HTMLElement[]} */
+export function inboxActions(route, state, row) {
+  /** @param {number} count */
+  const hurried = (count) => (count === 0 ? "It isn't failing any more." : "A worker may take it again at once.");
+  const retry = button("Retry", "retry", () => perform(route, { hurry: row }, hurried));
+  const skip = button("Skip", "drop", async () => {
+    const effect = `No worker of consumer ${row.consumer} will take it again. Later events of its key go on without it.`;
+    if (await confirm("Skip this event for good?", row.id, effect, "Skip it")) {
+      await perform(route, { skip: row }, (skipped) => `Skipped ${counted(skipped, "event")}.`);
+    }
+  });
+  return state === "failing" ? [retry, skip] : state === "received" ? [skip] : [];
 }
 
 /** @type {(route: string, action: Action, outcome: (count: number) => string) => Promise<void>} */

@@ -14,7 +14,35 @@
  * @property {{events: number, is_estimate: boolean, oldest_age_seconds: number | null} | null} backlog
  * @property {{rejected: number, waiting: number} | null} parked
  * @property {{name: string, is_lost: boolean, headroom_bytes: number | null} | null} slot
+ * @property {StuckEvent[]} stuck
+ * @property {Inbox | null} inbox
  * @property {Finding[]} findings
+ *
+ * @typedef {object} StuckEvent
+ * @property {string | null} id
+ * @property {string} topic
+ * @property {string | null} key
+ * @property {number} age_seconds
+ * @property {string | null} answer
+ * @property {number} waiting
+ *
+ * @typedef {object} Inbox
+ * @property {number} unprocessed
+ * @property {boolean} is_estimate
+ * @property {InboxEvent | null} oldest
+ * @property {number} failing
+ * @property {InboxEvent[]} failing_events
+ *
+ * @typedef {object} InboxEvent
+ * @property {string} consumer
+ * @property {string} id
+ * @property {string | null} key
+ * @property {string | null} event_type
+ * @property {"waiting" | "failing" | "processed" | "skipped"} state
+ * @property {number | null} age_seconds
+ * @property {number} attempts
+ * @property {number | null} retry_in_seconds
+ * @property {string | null} last_error
  *
  * @typedef {"events_per_second" | "delay_seconds" | "backlog_events" | "wal_bytes"} Measure
  * @typedef {{at_ms: number} & Record<Measure, number | null>} Sample
@@ -28,10 +56,11 @@
  * @property {Sample[]} history
  *
  * @typedef {"waiting" | "scheduled" | "excluded" | "sent" | "marked" | "written"} OutboxState
- * @typedef {"parked" | "held" | "retrying" | "dropped"} ParkedState
- * @typedef {"received" | "failing" | "processed"} InboxState
+ * @typedef {"parked" | "held" | "retrying" | "dropped" | "stuck" | "deferred"} ParkedState
+ * @typedef {"received" | "failing" | "processed" | "skipped"} InboxState
  * @typedef {OutboxState | ParkedState | InboxState} EventState
  * @typedef {{row: number, parked_at: string}} ParkedRow
+ * @typedef {{consumer: string, id: string}} InboxRow
  *
  * @typedef {object} SearchHit
  * @property {string | null} id
@@ -44,6 +73,7 @@
  * @property {string | null} payload
  * @property {boolean} is_payload_cut
  * @property {ParkedRow | null} parked
+ * @property {InboxRow | null} stored
  * @property {boolean} is_in_outbox
  *
  * @typedef {object} SearchAnswer
@@ -62,7 +92,7 @@
  *
  * @typedef {{offset: number, limit: number}} Page
  * @typedef {{row: ParkedRow} | {group: GroupBounds} | "all"} Selection
- * @typedef {{retry: Selection} | {drop: Selection}} Action
+ * @typedef {{retry: Selection} | {drop: Selection} | {park: string} | {hurry: InboxRow} | {skip: InboxRow}} Action
  */
 
 const POLL_TIME_LIMIT_MS = 5000;

@@ -21,10 +21,13 @@ const STATES = {
   parked: ["Parked", "bad", ""],
   held: ["Held", "warn", "It waits behind a parked event of its key."],
   retrying: ["Retrying", "info", "A relay is to send it, and may be doing so. It is too late to drop it."],
+  stuck: ["Stuck", "bad", "The relay keeps trying it."],
+  deferred: ["Set aside", "warn", "Its key or its topic is stuck or slow. The relay sends it in its turn."],
   dropped: ["Dropped", "plain", "It was given up, and won't be sent."],
   received: ["Received", "info", "It is in the inbox, and isn't marked as processed."],
   failing: ["Failing", "bad", "A worker has failed on it."],
   processed: ["Processed", "good", "The inbox has it as done."],
+  skipped: ["Skipped", "plain", "It was given up in the inbox, and no worker will take it."],
 };
 
 /**

@@ -4,6 +4,7 @@ import { Chart } from "./chart.js";
 import { button, caption, element, pill, refill, toned, withCode } from "./dom.js";
 import { bytes, count, seconds } from "./format.js";
 import { ParkedPanel } from "./parked.js";
+import { inboxEvents, stuckEvents } from "./troubles.js";
 
 /** @import { Condition, Finding, Report, Route, Sample } from "./api.js" */
 /** @import { Tone } from "./dom.js" */
@@ -43,6 +44,7 @@ const SYSTEMS = {
 /** @type {(route: Route) => [string, Tone]} */
 export function verdict({ is_overdue, is_pending, report }) {
   if (is_overdue && report.state !== "unknown") return ["Database not answering", "bad"];
+  if (report.state === "ok" && report.inbox?.failing) return ["Workers failing", "warn"];
   return is_pending ? ["Starting", "plain"] : CONDITIONS[report.state];
 }
 
@@ -112,6 +114,8 @@ class Details {
   #delay = new Chart("Delay", "delay_seconds", seconds, 0.05);
   #backlog = new Chart("Backlog", "backlog_events", count, 100);
   #wal = new Chart("WAL held back", "wal_bytes", bytes, 16 * 1024 * 1024);
+  #stuck = element("section", "panel stuck");
+  #inbox = element("section", "panel inbox");
   #parked;
 
   /** @param {string} name */
@@ -120,7 +124,8 @@ class Details {
     this.#link.append(this.#linkLabel, element("i"));
     const flow = element("div", "flow", this.#source, this.#link, this.#sink);
     const charts = [this.#rate, this.#delay, this.#backlog, this.#wal].map((chart) => chart.root);
-    this.root = element("div", "details", flow, this.#findings, element("div", "charts", ...charts), this.#parked.root);
+    const panels = [this.#stuck, this.#parked.root, this.#inbox];
+    this.root = element("div", "details", flow, this.#findings, element("div", "charts", ...charts), ...panels);
   }
 
   get latestMs() {
@@ -134,7 +139,7 @@ class Details {
     this.#history = this.#history.filter((sample) => this.latestMs - sample.at_ms < HISTORY_MS);
 
     const tone = verdict(route)[1];
-    const flow = tone === "warn" && report.state === "attention" ? "good" : tone;
+    const flow = tone === "warn" && ["ok", "attention"].includes(report.state) ? "good" : tone;
     refill(this.#source, ...end("Source", report.source));
     refill(this.#sink, ...end("Sink", report.destination ?? "not known yet"));
     refill(this.#linkLabel, MODES[report.mode ?? ""] ?? "");
@@ -146,6 +151,8 @@ class Details {
     this.#backlog.update(this.#history, describeBacklog(report));
     this.#wal.update(this.#history, describeSlot(report));
     this.#parked.update(report.parked);
+    refill(this.#stuck, ...stuckEvents(report));
+    refill(this.#inbox, ...inboxEvents(report));
   }
 }
 

@@ -1,6 +1,6 @@
 // Finding an event by its id or its key, in every route, and keeping what was found up to date.
 
-import { changes, parkedActions } from "./actions.js";
+import { changes, inboxActions, parkButton, parkedActions } from "./actions.js";
 import { search } from "./api.js";
 import { button, byId, caption, element, errorNote, keyed, refill } from "./dom.js";
 import { eventLine } from "./events.js";
@@ -104,14 +104,18 @@ function journey(steps, isOnly) {
 }
 
 /** @param {Step} step */
-function line({ route, place, id, state, reason, age_seconds, parked }) {
+function line({ route, place, id, state, reason, age_seconds, parked, stored }) {
   const facts = [
     `route ${route}`,
     age_seconds !== null && `${seconds(age_seconds)} ago`,
     parked && `row ${parked.row}`,
   ];
   const what = [element("b", "", PLACES[place]), caption(facts.filter(Boolean).join(" · "))];
-  const actions = parked ? parkedActions(route, id ?? "", state, parked) : [];
+  const actions = [
+    ...(parked ? parkedActions(route, id ?? "", state, parked) : []),
+    ...(stored ? inboxActions(route, state, stored) : []),
+    state === "stuck" && id !== null && parkButton(route, id),
+  ];
   return eventLine({ key: JSON.stringify([route, place, parked]), state, what, reason, actions });
 }
 

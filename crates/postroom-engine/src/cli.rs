@@ -14,7 +14,7 @@ pub use crate::contract::{
 pub use crate::log::postgres::SlotHealth;
 pub use crate::ops::{Admin, Checked, InboxAdmin, Init, Inspector, Parked, Replayed};
 pub use crate::spec::look_up;
-pub use crate::sql::search::{EventState, Found, SearchHit};
+pub use crate::sql::search::{EventState, Found, InboxRow, SearchHit};
 pub use crate::store::{
     Dropped, Page, ParkedEvent, ParkedGroups, ParkedList, ParkedRecord, ParkedSummary, Selection,
 };

@@ -58,6 +58,7 @@ export async function inspect(name) {
     assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth));
     if (!process.env.SCREENSHOTS) continue;
     await page.emulateMedia({ colorScheme });
+    await page.evaluate(() => scrollTo(0, 0));
     const path = `${process.env.SCREENSHOTS}/${name}-${size.width}-${colorScheme}.png`;
     await page.screenshot({ path, fullPage: true });
   }

@@ -84,6 +84,32 @@ const scenes = {
     const steps = await part(".journey", id).locator(".what").allInnerTexts();
     assert.match(steps.join(), /^Outbox\s+route orders.*Inbox\s+route kitchen/s);
     await inspect("journey");
+
+    console.error("the events are stored");
+    await shows("#results .pill", "Failing");
+    await press(part(".inbox .event", "out of soup"), "Retry");
+    await shows(".inbox .event", "due now");
+    await inspect("inbox");
+    await press(part(".journey", id), "Skip");
+    await agree("Skip it");
+    await shows("#results .pill", "Skipped");
+    await shows(".inbox", "1 unprocessed");
+  },
+
+  async stuck(id, behind) {
+    await shows(".stuck .event", "500");
+    await shows(".stuck .event", "1 event behind it");
+    await find(behind, "Set aside");
+    await find("sick", "Stuck");
+    await inspect("stuck");
+    await press(part(".stuck .event", id), "Park");
+    await shows("#results .pill", "Parked");
+    await shows("#results .pill", "Held");
+    await press(part(".parked .event", id), "Drop");
+    await agree("Drop it");
+    await shows("#results .pill", "Dropped");
+    await shows("#results .pill", "Sent");
+    await shows("#summary", "All is well");
   },
 
   async failover(id) {

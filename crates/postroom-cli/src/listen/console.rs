@@ -6,7 +6,9 @@ use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use postroom_engine::cli::{Page, ParkedGroups, ParkedList, Selection};
+use postroom_engine::cli::{
+    InboxAdmin, InboxRow, InboxSelection, Page, Parked, ParkedGroups, ParkedList, Selection,
+};
 use postroom_engine::{Error, ErrorKind};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -32,7 +34,7 @@ macro_rules! file {
     };
 }
 
-const FILES: [(&str, &str, &str); 15] = [
+const FILES: [(&str, &str, &str); 16] = [
     ("/", "text/html; charset=utf-8", include_str!("../../console/index.html")),
     file!("icon.svg", "image/svg+xml"),
     file!("style.css", "text/css"),
@@ -48,6 +50,7 @@ const FILES: [(&str, &str, &str); 15] = [
     file!("parked.js", "text/javascript"),
     file!("route.js", "text/javascript"),
     file!("search.js", "text/javascript"),
+    file!("troubles.js", "text/javascript"),
 ];
 
 pub(super) fn router(access: Access) -> Router<super::LiveBoard> {
@@ -178,6 +181,11 @@ async fn parked_events(
 enum Action {
     Retry(Selection),
     Drop(Selection),
+    /// With a stuck event's id.
+    Park(String),
+    /// Ends an inbox event's back-off.
+    Hurry(InboxRow),
+    Skip(InboxRow),
 }
 
 #[derive(Deserialize)]
@@ -197,6 +205,18 @@ async fn act(
     let count = match &action {
         Action::Retry(selection) => watched.admin.retry_parked(selection).await?,
         Action::Drop(selection) => watched.admin.drop_parked(selection, true).await?.count,
+        Action::Park(id) => u64::from(watched.admin.park(id).await? == Parked::Done),
+        Action::Hurry(row) | Action::Skip(row) => {
+            let no_inbox =
+                || Refused(StatusCode::NOT_FOUND, format!("route {route:?} has no inbox"));
+            let inbox =
+                InboxAdmin::new(&watched.route)?.ok_or_else(no_inbox)?.of_consumer(&row.consumer);
+            let selection = InboxSelection::Ids(vec![row.id.clone()]);
+            match action {
+                Action::Skip(_) => inbox.skip(&selection, true).await?,
+                _ => inbox.retry(&selection).await?,
+            }
+        }
     };
     watched.hurry();
     Ok(Json(count))

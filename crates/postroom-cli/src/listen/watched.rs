@@ -62,6 +62,7 @@ pub(super) struct Sample {
 }
 
 pub(super) struct Watched {
+    pub(super) route: Route,
     pub(super) inspector: Inspector,
     pub(super) monitor: Option<Arc<Monitor>>,
     pub(super) admin: Admin,
@@ -85,7 +86,7 @@ impl Watched {
         let known =
             Mutex::new(Known { report: None, asked_at: None, history: VecDeque::new(), totals });
         let (inspector, admin) = (Inspector::new(&route)?, Admin::new(&route)?);
-        Ok(Self { inspector, monitor, admin, wanted: Notify::new(), known })
+        Ok(Self { route, inspector, monitor, admin, wanted: Notify::new(), known })
     }
 
     pub(super) fn name(&self) -> &str {

@@ -81,9 +81,7 @@ impl Origin for Capture {
     async fn plan(&self, context: &PlanContext<'_>, plan: &mut Plan) -> Result<Option<Prepared>> {
         let db = &self.db.get().await?;
         self.note_config_warnings(plan);
-        if plan.require("replication", require_logical_wal(db, "capturing", "").await)?.is_none() {
-            return Ok(None);
-        }
+        plan.require("replication", require_logical_wal(db, "capturing", "").await)?;
         if context.is_starting {
             plan.require("replication", self.replication_connection(db).await)?;
         }

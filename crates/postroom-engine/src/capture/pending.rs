@@ -6,8 +6,8 @@ use super::Capture;
 use super::comment::Note;
 use super::marker_slots::MarkerSlots;
 use super::survey::{Candidate, Survey};
+use crate::Error;
 use crate::base::threads::lock;
-use crate::{Error, Result};
 
 /// With no note, this is a first start.
 pub(super) fn tables(
@@ -44,13 +44,14 @@ pub(super) fn tables(
     captured.iter().filter(is_pending).cloned().collect()
 }
 
-pub(super) fn require_readable(tables: &[Candidate]) -> Result<()> {
-    tables.iter().find(|table| !table.is_readable).map_or(Ok(()), |table| {
+pub(super) fn unreadable(tables: &[Candidate]) -> impl Iterator<Item = Error> {
+    tables.iter().filter(|table| !table.is_readable).map(|table| {
         let schema = postroom::Dialect::Postgres.identifier(&table.schema);
-        Err(Error::failed(format!("permission denied: the snapshot can't read \"{table}\""))
-            .with_fix(format!(
+        Error::failed(format!("permission denied: the snapshot can't read \"{table}\"")).with_fix(
+            format!(
                 "GRANT USAGE ON SCHEMA {schema} TO this role, and GRANT SELECT ON {} TO it",
                 table.quoted()
-            )))
+            ),
+        )
     })
 }

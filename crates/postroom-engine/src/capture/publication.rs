@@ -73,7 +73,16 @@ pub(super) async fn plan(
     let Some(publication) = survey.publication.clone() else {
         let planned = plan_creation(db, capture, survey, plan).await;
         survey.captured.iter_mut().for_each(|table| table.is_published = true);
-        return plan.require("publication", planned).map(drop);
+        let has_every_change = !needs_only_inserts(capture)
+            && capture.publication_mode != Some(PublicationMode::NoTables);
+        if plan.require("publication", planned)?.is_none() && has_every_change {
+            // The creation stops at the first.
+            let logged = survey.captured.iter().filter(|table| table.unlogged.is_none());
+            for hazard in logged.filter_map(|table| table.hazard.as_ref()) {
+                plan.refuse("publication", hazard.refusal(&quoted(capture)));
+            }
+        }
+        return Ok(());
     };
     if let Some(followed) = followed {
         let planned =

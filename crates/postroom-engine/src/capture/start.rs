@@ -43,7 +43,10 @@ pub(super) async fn plan(
     let needs_publication = plugin != Plugin::Decoderbufs && !capture.is_snapshot_only();
     let survey = Survey::take(db, capture, needs_publication).await?;
     let checked = check_tables(db, capture, &survey, context.is_starting, plan).await;
-    if plan.require("tables", checked)?.is_none() || !context.is_state_known {
+    // Under a slot, a missing table would also look as if it had left the capture.
+    let can_go_on =
+        |has_all| has_all || slots.iter().next().is_none() && !survey.captured.is_empty();
+    if !plan.require("tables", checked)?.is_some_and(can_go_on) || !context.is_state_known {
         return Ok(None);
     }
 
@@ -122,7 +125,8 @@ pub(super) async fn plan(
         MarkerSlots::find(db, capture).await?
     };
     let pending = pending::tables(capture, &expected, followed.as_ref(), &markers);
-    plan.require("tables", pending::require_readable(&pending))?;
+    plan.note("tables", None);
+    pending::unreadable(&pending).for_each(|error| plan.refuse("tables", error));
     plan_slots(db, capture, &slots, &read, !pending.is_empty(), plan).await?;
     if !pending.is_empty() {
         let names: Vec<_> = pending.iter().take(3).map(|table| format!("\"{table}\"")).collect();
@@ -208,21 +212,23 @@ fn require_own_record(
     }
 }
 
+/// Returns whether every table that was named is there.
 async fn check_tables(
     db: &Database,
     capture: &Capture,
     survey: &Survey,
     is_starting: bool,
     plan: &mut Plan,
-) -> Result<()> {
+) -> Result<bool> {
     let captured = &survey.captured;
     let is_captured = |name: &&_| captured.iter().any(|table| table.table_name() == **name);
-    if let Some(name) = capture.tables.iter().find(|name| !is_captured(name)) {
+    let missing = Vec::from_iter(capture.tables.iter().filter(|name| !is_captured(name)));
+    for name in &missing {
         let fix = nearest(&name.to_string(), survey.names.iter().map(String::as_str)).map_or_else(
             || "name tables as SCHEMA.NAME; views can't be captured".to_owned(),
             |near| format!("did you mean \"{near}\"?"),
         );
-        return Err(Error::failed(format!("there is no table \"{name}\"")).with_fix(fix));
+        plan.refuse("tables", Error::failed(format!("there is no table \"{name}\"")).with_fix(fix));
     }
     for table in captured {
         if capture.is_plain() && table.captured_ancestor.is_some() {
@@ -236,21 +242,23 @@ async fn check_tables(
         plan.refuse_or_warn("tables", capture.is_plain(), problem);
     }
     if !is_starting {
-        return Ok(());
+        return Ok(missing.is_empty());
     }
-    if let Some(name) = capture.tables_to_repeat.iter().find(|name| !is_captured(name)) {
-        return Err(Error::failed(format!("--snapshot names \"{name}\", which isn't captured"))
-            .with_fix("name captured tables, as SCHEMA.NAME"));
+    for name in capture.tables_to_repeat.iter().filter(|name| !is_captured(name)) {
+        let error = Error::failed(format!("--snapshot names \"{name}\", which isn't captured"));
+        plan.refuse("tables", error.with_fix("name captured tables, as SCHEMA.NAME"));
     }
-    if captured.is_empty() {
+    if captured.is_empty() && missing.is_empty() {
         let fix = "check table.include.list: it holds SCHEMA.NAME";
         plan.note("tables", [Finding::warning("no table passes the connector's filters yet", fix)]);
     }
     let row = db.query_one(Catalog::sql(captured.iter().map(|table| table.oid), [])).await?;
     let catalog = Catalog::parse(&row)?;
-    let mut tables =
-        catalog.tables.iter().map(|described| Arc::new(catalog.table(described, |_, _| true)));
-    tables.try_for_each(|table| lock(&capture.shaper).check(&table))
+    for described in &catalog.tables {
+        let table = Arc::new(catalog.table(described, |_, _| true));
+        plan.require("tables", lock(&capture.shaper).check(&table))?;
+    }
+    Ok(missing.is_empty())
 }
 
 fn choose_plugin(capture: &Capture, found: Option<&Slot>, version: u32) -> Result<Plugin> {

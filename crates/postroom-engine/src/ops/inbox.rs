@@ -32,6 +32,10 @@ impl InboxAdmin {
         }))
     }
 
+    pub fn of_consumer(self, name: &str) -> Self {
+        Self { consumer: Some(name.to_owned()), ..self }
+    }
+
     pub async fn list(
         &self,
         selection: &InboxSelection,

@@ -16,10 +16,11 @@ use crate::contract::{
     Maintenance, Next, OpenContext, Opened, Plan, Prepared, Reading, SharedByTenants, Sharing,
 };
 use crate::pipeline::{
-    Discard, Ending, ParkedStore, Pipeline, TRANSACTIONAL_WINDOW_BYTES, Validator, WINDOW_BYTES,
+    Discard, Ending, ParkedStore, Pipeline, Source, TRANSACTIONAL_WINDOW_BYTES, Validator,
+    WINDOW_BYTES,
 };
 use crate::spec::OnReject;
-use crate::store::{ParkedTable, Recorder, Store, Writers};
+use crate::store::{ParkedTable, Recorder, Store, WithoutDropped, Writers};
 use crate::{Error, Result};
 
 const OBSTACLE_INTERVAL: Duration = Duration::from_millis(250);
@@ -262,10 +263,13 @@ async fn pump(
         std::future::pending().await
     };
     let watchdog = Watchdog { run, recorder, is_store_in_destination: state.is_in_destination };
+    let settles_rows = recorder.record().await.is_owner();
+    let filtered =
+        parked.as_ref().map(|table| WithoutDropped::new(reading.source(), table, settles_rows));
     let serve = async {
         loop {
             let pipeline = Pipeline {
-                source: reading.source(),
+                source: filtered.as_ref().map_or(reading.source(), |source| source as &dyn Source),
                 sink: &mut *opened.sink,
                 parked_store: if discards {
                     Some(&TOLERANCE)

@@ -17,7 +17,7 @@ const MAX_FETCHED: usize = 4 * (MAX_PAYLOAD_CHARS + 1);
 /// The server would go on scanning for a client that has given up.
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum EventState {
     /// Committed, and not marked as sent yet.
@@ -30,6 +30,7 @@ pub enum EventState {
     /// Marked as sent, but perhaps not by this route, which may have passed it over.
     Marked,
     /// In the table, on which this route leaves no mark.
+    #[default]
     Written,
     /// Rejected, for its `reason`.
     Parked,
@@ -37,6 +38,10 @@ pub enum EventState {
     Held,
     /// Parked, but free to go, so a relay may be sending it.
     Retrying,
+    /// The relay keeps trying it. Its `reason` is the sink's last answer.
+    Stuck,
+    /// Set aside with a key or a topic that is stuck or slow.
+    Deferred,
     /// Parked, and then given up.
     Dropped,
     /// In the inbox, and not known to be processed.
@@ -44,6 +49,16 @@ pub enum EventState {
     /// In the inbox, where a worker has failed on it, for its `reason`.
     Failing,
     Processed,
+    /// In the inbox, where an operator gave it up.
+    Skipped,
+}
+
+/// One row of an inbox that stores events for workers.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, serde::Deserialize)]
+pub struct InboxRow {
+    pub consumer: String,
+    /// As it is stored.
+    pub id: String,
 }
 
 /// One row of the parked table. A restore or a failover can give its number to a later one.
@@ -54,7 +69,7 @@ pub struct ParkedRow {
     pub parked_at: String,
 }
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Default, Serialize)]
 pub struct SearchHit {
     /// `None` for an event that has none.
     pub id: Option<String>,
@@ -70,6 +85,7 @@ pub struct SearchHit {
     pub payload: Option<String>,
     pub is_payload_cut: bool,
     pub parked: Option<ParkedRow>,
+    pub stored: Option<InboxRow>,
     pub is_in_outbox: bool,
     /// When it came into that table, in seconds since 1970.
     #[serde(skip)]
@@ -211,18 +227,14 @@ impl EventTable<'_> {
             |name| Ok::<_, crate::Error>(row.optional(name)?.filter(|s: &f64| s.is_finite()));
         Ok(SearchHit {
             id: id?.map(|id| event_id::as_text(&id)),
-            claim: None,
             key: key?.map(key_text),
             event_type: event_type?.map(text),
-            state: EventState::Written,
             reason: reason?.map(text),
             is_payload_cut: payload.as_ref().is_some_and(|p| p.chars().count() > MAX_PAYLOAD_CHARS),
             payload: payload.map(|payload| payload.chars().take(MAX_PAYLOAD_CHARS).collect()),
             age_seconds: seconds("hit_age")?,
-            parked: None,
-            is_in_outbox: false,
             written_seconds: seconds("hit_written")?,
-            handle: None,
+            ..SearchHit::default()
         })
     }
 }

@@ -114,6 +114,8 @@ const MIGRATION_2: &[Change] = &[
         ("record_key", Bytes, ""),
         ("reason", LongText, ""),
         ("record_hash", Name, ""),
+        ("record_timestamp_ms", LongInteger, ""),
+        ("parked_number", LongInteger, ""),
         ("source_row", Text, ""),
     ]),
     Change::Table(POSITIONS, &[

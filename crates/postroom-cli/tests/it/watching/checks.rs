@@ -45,6 +45,11 @@ async fn settings_that_weaken_a_promise_warn_and_those_that_break_one_fail() -> 
     says(outbox.command("check --table odd --name odd"), 1, &["cancelled_at", "UNLOGGED"]).await?;
     says(outbox.command("check --table absent --mode tail"), 1, &["does not exist", "wal_level"])
         .await?;
+    let keyless = "CREATE TABLE bare (id int); CREATE TABLE naked (id int)";
+    outbox.database.execute(keyless).await?;
+    let all = ["wal_level", "public.gone", "public.lost", "\"bare\" has no", "\"naked\" has no"];
+    says(postroom("check --capture gone,lost,bare,naked").flag("--from", &outbox.url), 1, &all)
+        .await?;
     let all = ["permission denied", "wal_level", "REPLICATION"];
     says(postroom("check --mode tail").flag("--from", stranger), 1, &all).await
 }

@@ -1,6 +1,7 @@
 //! Retry and Drop reach exactly the event that was chosen, or say that they can't.
 
 use anyhow::Result;
+use testkit::{Reply, Webhook};
 
 use super::says;
 use crate::fixture::{Outbox, SMALL_LIMIT, Source, ledger_of};
@@ -47,4 +48,30 @@ async fn a_drop_takes_one_row_and_is_refused_once_a_relay_may_have_it(
     }
     assert_eq!(outbox.unsent().await?, 2);
     ledger_of([second, follower]).check_exactly_once(&outbox.drain().await?)
+}
+
+/// An earlier event that the sink never answers keeps the slot from passing the parked ones.
+#[tokio::test]
+async fn a_dropped_event_that_the_slot_gives_again_is_not_sent() -> Result<()> {
+    let (mut outbox, hook) = (Outbox::new(Source::Tail).await?, Webhook::new().await?);
+    let run = outbox.run_to(&hook.url());
+    run.clone().arg("--once").succeeds().await?;
+    hook.answer(|_| Reply::Never);
+    let rows = [outbox.row("first"), outbox.row("a").with_size(200_000), outbox.row("a")];
+    let relay = run.clone().args(SMALL_LIMIT).start().await?;
+    outbox.commit(&rows).await?;
+    relay.wait_until("two are parked", async || Ok(outbox.parked().await? >= 2)).await?;
+    relay.kill().await?;
+    outbox.command("parked drop --key a --with-waiting").succeeds().await?;
+
+    hook.answer(|_| Reply::Status(204));
+    let log = run.clone().arg("--once").succeeds().await?.stderr;
+    assert!(log.contains("are left out: 2"), "{log}");
+    ledger_of(&rows[..1]).check_exactly_once(&hook.read()?)?;
+
+    // One that is written anew is meant to be sent.
+    outbox.database.execute("DELETE FROM outbox").await?;
+    outbox.commit(&rows[2..]).await?;
+    run.arg("--once").succeeds().await?;
+    ledger_of([&rows[0], &rows[2]]).check_exactly_once(&hook.read()?)
 }

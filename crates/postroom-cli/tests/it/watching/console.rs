@@ -52,9 +52,35 @@ async fn among_many_routes_trouble_comes_first_and_an_event_is_followed_to_its_i
     let console = postroom("console").arg(files.write("all.toml", config)?).args(LISTEN).spawn()?;
     let rows = [outbox.row("8812"), outbox.row("8812")];
     outbox.commit(&rows).await?;
-    browse("journey", &address_of(&console).await?, &[&rows[0].id]).await?;
+    let page = browser("journey", &address_of(&console).await?, &[&rows[0].id]).spawn()?;
+    page.wait_for_log("the events are stored").await?;
+    let failure = "attempts = 3, retry_at = '2100-01-01 00:00:00', last_error = 'out of soup'";
+    kitchen
+        .database
+        .execute(&format!("UPDATE inbox SET {failure} WHERE event_id = '{}'", rows[0].id))
+        .await?;
+    page.exits(0).await?;
     console.terminate().await?;
     relay.terminate().await.map(drop)
+}
+
+#[tokio::test]
+async fn a_stuck_event_is_named_parked_and_dropped_on_mysql() -> Result<()> {
+    let (mut outbox, hook) = (Outbox::new(Source::MySql).await?, Webhook::new().await?);
+    let rows = [outbox.row("sick"), outbox.row("sick"), outbox.row("well")];
+    let failing = rows[0].payload.clone().into_bytes();
+    hook.answer(move |request| Reply::Status(if request.body == failing { 500 } else { 204 }));
+    let relay = outbox.run_to(&hook.url()).args(LISTEN).start().await?;
+    outbox.commit(&rows).await?;
+    let is_set_aside = async || {
+        outbox.write(1).await?;
+        Ok(outbox.parked().await? == 2)
+    };
+    relay.wait_until("the key is set aside", is_set_aside).await?;
+    browse("stuck", &address_of(&relay).await?, &[&rows[0].id, &rows[1].id]).await?;
+    relay.terminate().await?;
+    let of_key = hook.read()?.into_iter().filter(|record| record.key.as_deref() == Some(b"sick"));
+    ledger_of(&rows[1..2]).check_exactly_once(&Vec::from_iter(of_key))
 }
 
 #[tokio::test]

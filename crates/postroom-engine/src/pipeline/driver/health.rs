@@ -44,7 +44,11 @@ impl Driver<'_> {
         } else if is_waiting && now - self.last_progress >= SILENCE_LIMIT {
             // A slow reader of stdout is no reason to give up, so this is only said.
             if !self.trouble.is_present() {
-                let error = Error::outage("the sink has stopped taking records");
+                let error = Error::outage(format!(
+                    "the sink has stopped taking records: none was answered in {} s",
+                    SILENCE_LIMIT.as_secs()
+                ))
+                .with_fix("see whether the destination hangs or is overloaded, or the network drops packets");
                 self.pipeline.monitor.note_problem(Some(&error));
                 self.trouble.report(&error);
             }

@@ -148,8 +148,9 @@ impl Destination for SqlInbox {
 
     async fn search(&self, layout: Option<&str>, text: &str, claims: &[String]) -> Result<Found> {
         let db = self.db.get().await?;
+        let consumer = layout.and_then(recorded_consumer).unwrap_or(self.spec.consumer.clone());
         let layout = InboxLayout::find(&db, &self.spec, layout).await?;
-        super::search::find(&db, &layout, &self.spec.consumer, (text, claims)).await
+        super::search::find(&db, &layout, &consumer, (text, claims)).await
     }
 
     async fn inbox_health(&self, layout: Option<&str>) -> Result<Option<InboxHealth>> {

@@ -5,8 +5,9 @@ use postroom::ClaimId;
 use uuid::Uuid;
 
 use super::layout::InboxLayout;
+use super::stored_events::SKIPPED;
 use crate::Result;
-use crate::sql::search::{EventState, EventTable, Found, is_any_sql, spellings};
+use crate::sql::search::{EventState, EventTable, Found, InboxRow, is_any_sql, spellings};
 use crate::sql::{Column, Database, Kind};
 
 const FINGERPRINT_DIGITS: usize = 16;
@@ -37,6 +38,8 @@ pub(super) async fn find(
     };
     let has_id = has_id_sql(db, id, text, claims);
     for (mut hit, row) in events.find(db, text, &has_id, &mut found).await? {
+        let stored_id = hit.id.clone().filter(|_| layout.has("retry_at"));
+        hit.stored = stored_id.map(|id| InboxRow { consumer: consumer.to_owned(), id });
         let claim = hit.id.as_deref().map(without_fingerprint).map(str::to_owned);
         hit.id = claim
             .as_deref()
@@ -45,10 +48,12 @@ pub(super) async fn find(
             uuid if uuid.is_uuid() => uuid.to_string(),
             _ => claim,
         });
-        hit.state = match hit.reason {
-            _ if row.is_true("hit_is_processed")? => EventState::Processed,
-            Some(_) => EventState::Failing,
-            None => EventState::Received,
+        let before_skipping = hit.reason.as_ref().and_then(|error| error.strip_prefix(SKIPPED));
+        (hit.state, hit.reason) = match (row.is_true("hit_is_processed")?, before_skipping) {
+            (true, Some(error)) => (EventState::Skipped, Some(error.to_owned())),
+            (true, None) => (EventState::Processed, None),
+            (false, _) if hit.reason.is_some() => (EventState::Failing, hit.reason),
+            (false, _) => (EventState::Received, None),
         };
         let is_claimed =
             hit.claim.as_ref().is_some_and(|claim| claims.contains(claim) || claim == text);

@@ -17,7 +17,7 @@ const WORKERS_COLUMNS: [&str; 6] =
     ["seq", "received_at", "processed_at", "attempts", "retry_at", "last_error"];
 const IS_FAILING: &str = "processed_at IS NULL AND retry_at IS NOT NULL AND attempts > 0";
 /// Goes before the `last_error` of an event that was given up.
-const SKIPPED: &str = "[skipped] ";
+pub(super) const SKIPPED: &str = "[skipped] ";
 /// Counting further would load a database that is in trouble already.
 const MAX_ROWS_COUNTED: u64 = 100_000;
 const FAILING_EVENTS_REPORTED: u32 = 10;

@@ -96,7 +96,8 @@ impl Settings {
             401 | 403 => Error::failed(message)
                 .with_fix("check the credentials: the options `secret` and `header.Authorization`"),
             404 | 405 | 410 => Error::failed(message).with_fix("check the URL's path"),
-            _ => Error::outage(message),
+            _ => Error::outage(message)
+                .with_fix("see the receiver's log; the relay keeps trying, and resumes by itself"),
         }
     }
 

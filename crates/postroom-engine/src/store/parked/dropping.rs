@@ -6,7 +6,7 @@
 //! memory for as long as the sink is down. Deleting such a row would stop nothing, so it is too late
 //! for it. An event is dropped only while it is rejected, or behind one that is. That is tested
 //! again in the transaction that deletes it, under a lock on the rejected row, so a retry comes
-//! either wholly before or wholly after.
+//! either wholly before or wholly after. `repeats.rs` deals with a source that gives the event again.
 
 use std::collections::BTreeSet;
 
@@ -20,7 +20,7 @@ use crate::store::schema::DROPPED;
 
 const BATCH_ROWS: usize = 500;
 /// What is kept of a dropped event beside its id, where the tables are of format 2.
-const KEPT_COLUMNS: &str = "record_key, reason, record_hash, source_row";
+const KEPT_COLUMNS: &str = "record_key, reason, record_hash, record_timestamp_ms, source_row";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 pub struct Dropped {
@@ -94,12 +94,14 @@ impl ParkedTable {
     /// Moves the events that meet `condition` to the dropped ones, and gives a row for each.
     fn move_sql(&self, condition: &str) -> String {
         let rows = format!("FROM {} WHERE {condition}", self.table);
-        let kept = self.tables.has_part(DROPPED, "source_row").then(|| format!(", {KEPT_COLUMNS}"));
-        let kept = kept.unwrap_or_default();
+        let (kept, values) = match self.tables.has_part(DROPPED, "parked_number") {
+            true => (format!(", {KEPT_COLUMNS}, parked_number"), format!(", {KEPT_COLUMNS}, n")),
+            false => Default::default(),
+        };
         format!(
             "SELECT n AS dropped {rows};
              INSERT INTO {} (route, event_id{kept})
-             SELECT route, coalesce(event_id, concat('{NO_ID}', n)){kept} {rows} ORDER BY n;
+             SELECT route, coalesce(event_id, concat('{NO_ID}', n)){values} {rows} ORDER BY n;
              DELETE {rows};",
             self.tables.quoted(DROPPED),
         )

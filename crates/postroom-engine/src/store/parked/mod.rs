@@ -18,6 +18,7 @@ mod links;
 mod literals;
 mod pipeline;
 mod reading;
+mod repeats;
 mod search;
 mod source_rows;
 mod stuck;
@@ -34,6 +35,7 @@ pub use self::admin::{
 };
 pub use self::dropping::Dropped;
 pub(crate) use self::links::Unlinked;
+pub(crate) use self::repeats::WithoutDropped;
 pub(crate) use self::stuck::Deferred;
 use super::StateTables;
 use super::schema::PARKED;

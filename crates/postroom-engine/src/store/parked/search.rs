@@ -37,8 +37,35 @@ impl ParkedTable {
             }
         }
         found.hits.extend(rowless);
+        self.add_stuck(text, found).await?;
         let written = |hit: &SearchHit| hit.written_seconds.unwrap_or(f64::INFINITY);
         found.hits.sort_by(|a, b| written(b).total_cmp(&written(a)));
+        Ok(())
+    }
+
+    /// For a while, or for as long as nothing else is sent, a stuck event is only in its relay's memory.
+    async fn add_stuck(&self, text: &str, found: &mut Found) -> Result<()> {
+        let texts = spellings(text);
+        for event in self.tables.leases(&self.key).stuck().await? {
+            let is_it = |hit: &&mut SearchHit| hit.id == event.id && hit.key == event.key;
+            let is_sought =
+                [&event.id, &event.key].into_iter().flatten().any(|it| texts.contains(it));
+            match found.hits.iter_mut().find(is_it) {
+                Some(hit) if matches!(hit.state, EventState::Waiting | EventState::Written) => {
+                    (hit.state, hit.reason) = (EventState::Stuck, event.answer);
+                }
+                None if is_sought => found.hits.push(SearchHit {
+                    claim: event.id.as_deref().and_then(uuid_claim),
+                    id: event.id,
+                    key: event.key,
+                    state: EventState::Stuck,
+                    reason: event.answer,
+                    age_seconds: Some(event.age_seconds),
+                    ..SearchHit::default()
+                }),
+                _ => {}
+            }
+        }
         Ok(())
     }
 
@@ -53,6 +80,11 @@ impl ParkedTable {
             ("is_rejected", "reason IS NOT NULL".to_owned()),
             ("since", self.parked_at_sql()),
             ("topic", "topic".to_owned()),
+            ("is_deferred", format!("NOT {}", self.is_parked_sql())),
+            (
+                "last_answer",
+                table.column("answer").map_or("NULL", |column| &column.name).to_owned(),
+            ),
             (
                 "short_headers",
                 format!("CASE WHEN length(headers) < {MAX_HEADER_CHARS} THEN headers END"),
@@ -71,6 +103,11 @@ impl ParkedTable {
             });
             hit.id.get_or_insert_with(|| format!("{NO_ID}{n}"));
             hit.state = blockers.state(&row)?;
+            if row.is_true("is_deferred")? {
+                hit.reason = row.optional("last_answer")?;
+                hit.state =
+                    if hit.reason.is_some() { EventState::Stuck } else { EventState::Deferred };
+            }
             hit.parked = Some(ParkedRow { row: n, parked_at: row.get("since")? });
             Ok((hit, row.is_true("is_match")?))
         };
@@ -89,15 +126,14 @@ impl ParkedTable {
         let has_id = format!("event_id IN ({ids})");
         let rows = self.matches(&table, "dropped_at", &[], (text, &has_id), found).await?;
         let complete = |(mut hit, row): (SearchHit, Fields)| {
-            let claim = hit.id.as_ref().map(|id| ClaimId::new("", id));
-            hit.claim = claim.filter(ClaimId::is_uuid).map(|claim| claim.to_string());
+            hit.claim = hit.id.as_deref().and_then(uuid_claim);
             hit.state = EventState::Dropped;
             Ok((hit, row.is_true("is_match")?))
         };
         rows.into_iter().map(complete).collect()
     }
 
-    /// The newest rows with the id or the key, the rejected ones among all those, and the rows that
+    /// The newest rows with the id or the key, the rejected or stuck ones among all those, and the rows that
     /// may be the events of what has been `found`.
     async fn matches(
         &self,
@@ -134,11 +170,13 @@ impl ParkedTable {
         if rows.len() > MAX_HITS {
             found.is_cut = true;
             rows.truncate(MAX_HITS);
-            if events.reason.is_some() {
+            let causes =
+                ["reason", "answer"].into_iter().filter(|name| table.column(name).is_some());
+            if let Some(has_cause) =
+                causes.map(|name| format!("{name} IS NOT NULL")).reduce(|a, b| a + " OR " + &b)
+            {
                 rows.extend(
-                    events
-                        .select(db, &format!("{is_match} AND reason IS NOT NULL"), MAX_HITS)
-                        .await?,
+                    events.select(db, &format!("{is_match} AND ({has_cause})"), MAX_HITS).await?,
                 );
             }
         }
@@ -159,6 +197,11 @@ impl ParkedTable {
         }
         Ok(by_number.into_values().rev().collect())
     }
+}
+
+/// Any other id's claim depends on its source.
+fn uuid_claim(id: &str) -> Option<String> {
+    Some(ClaimId::new("", id)).filter(ClaimId::is_uuid).map(|claim| claim.to_string())
 }
 
 /// Whether a parked or dropped event was made from this row of the outbox. Ids that aren't UUIDs,
