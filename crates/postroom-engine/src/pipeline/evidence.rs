@@ -116,12 +116,12 @@ impl Evidence {
         failure.blame == Blame::Sink || !failure.has_witness && self.latest < failure.last_shipment
     }
 
-    /// Whether a declined record is to blame. One with no witness is only if it stays almost alone,
-    /// at a sink that has lately worked.
-    pub(super) fn believes_decline(&self, failure: &Failure, now: Instant) -> bool {
+    /// Whether a declined record is to blame. One with no witness is only if it stays almost alone
+    /// and, after a vague answer, only at a sink that has lately worked.
+    pub(super) fn believes_decline(&self, failure: &Failure, is_vague: bool, now: Instant) -> bool {
         let has_worked = self.last_delivery.is_some_and(|at| failure.since < at + TRUST);
         let is_alone = now >= failure.since + WAIT_FOR_COMPANY && self.failing <= FEW_RECORDS;
-        failure.count > 1 && (failure.has_witness || has_worked && is_alone)
+        failure.count > 1 && (failure.has_witness || is_alone && (has_worked || !is_vague))
     }
 
     /// Whether a record is to blame that the sink has given up after such failures.

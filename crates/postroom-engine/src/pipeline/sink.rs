@@ -24,8 +24,9 @@ pub(crate) enum Answer {
     /// It will never be taken as it is. Records can fail together for the fault of one, so the
     /// pipeline believes this only of a record that it has sent alone.
     Rejected(String),
-    /// The other side calls it a bad record, as it would call every record if it were set up wrongly.
-    Declined(String),
+    /// The other side calls it a bad record, as it might call every record if it were set up wrongly.
+    /// A vague answer is also the usual one for that.
+    Declined { reason: String, is_vague: bool },
     /// The sink will take nothing more.
     Fatal(Error),
 }

@@ -91,7 +91,9 @@ impl State {
     pub(super) fn refusal(&self, record: &Record) -> Option<Answer> {
         self.ailments_of(record).find_map(|ailment| match ailment {
             Ailment::Fails(blame) => Some(Answer::Failed(blame, Error::outage("ailing"))),
-            Ailment::Declines => Some(Answer::Declined("declined".to_owned())),
+            Ailment::Declines => {
+                Some(Answer::Declined { reason: "declined".to_owned(), is_vague: true })
+            }
             Ailment::Takes(_) => None,
         })
     }

@@ -88,7 +88,7 @@ impl Window<'_> {
         }
         match answer {
             Answer::Durable => self.apply_durable(&parcel, answering),
-            Answer::Rejected(_) | Answer::Declined(_) if !answering.alone => {
+            Answer::Rejected(_) | Answer::Declined { .. } if !answering.alone => {
                 answering.outcome.recovering = true;
                 parcel.standing = Standing::Suspect;
                 self.queues.change(parcel.queue_id(), |queue| queue.put_back(parcel));
@@ -101,12 +101,14 @@ impl Window<'_> {
                 }
                 _ => self.reject(parcel, reason, answering),
             },
-            Answer::Declined(reason) => {
+            Answer::Declined { reason, is_vague } => {
                 let error = all_alike(reason.clone());
                 let failure = self.count_failure(&parcel, Blame::Key, error, answering);
                 let was_parked =
                     matches!(parcel.taken_from, TakenFrom::Store(r, _) if !r.is_deferred);
-                match was_parked || self.evidence.believes_decline(&failure, answering.now) {
+                match was_parked
+                    || self.evidence.believes_decline(&failure, is_vague, answering.now)
+                {
                     true => self.reject(parcel, reason, answering),
                     false => self.back_off(parcel, failure, answering),
                 }

@@ -169,7 +169,7 @@ impl Exchange {
             for (record, answer) in records.iter().zip(&own) {
                 match answer {
                     Answer::Fatal(error) => return Err(error.clone()),
-                    Answer::Rejected(_) | Answer::Declined(_) => {
+                    Answer::Rejected(_) | Answer::Declined { .. } => {
                         self.rejected.insert(address(record), Arc::downgrade(record));
                     }
                     _ => {}

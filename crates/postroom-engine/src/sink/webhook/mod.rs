@@ -213,7 +213,12 @@ impl Sender {
             200..=299 => Answer::Durable,
             400 | 413 | 415 | 422 | 431 => {
                 let body = text::shown(&String::from_utf8_lossy(&body));
-                Answer::Declined(format!("the webhook answered {status}: {body}"))
+                // Receivers answer a wrong signature with 400 too.
+                let is_vague = status == StatusCode::BAD_REQUEST;
+                Answer::Declined {
+                    reason: format!("the webhook answered {status}: {body}"),
+                    is_vague,
+                }
             }
             _ => {
                 let error = settings.explain(status);
