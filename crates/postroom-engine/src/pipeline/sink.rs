@@ -24,6 +24,8 @@ pub(crate) enum Answer {
     /// It will never be taken as it is. Records can fail together for the fault of one, so the
     /// pipeline believes this only of a record that it has sent alone.
     Rejected(String),
+    /// The same, of a record that the sink has itself tried alone.
+    GivenUp(String),
     /// The other side calls it a bad record, as it might call every record if it were set up wrongly.
     /// A vague answer is also the usual one for that.
     Declined { reason: String, is_vague: bool },

@@ -46,6 +46,8 @@ pub(super) struct Floor {
     /// With their column, in place of a `sequence`.
     holes: Option<(String, Holes)>,
     sweep: Sweep,
+    /// Whether the last poll found all the rows that there were.
+    has_seen_all: bool,
 }
 
 pub(super) struct Attempt {
@@ -68,6 +70,7 @@ impl Floor {
         Self {
             holes: counter.map(|seq| (outbox.quote(seq), Holes::new())),
             sweep: Sweep::new(),
+            has_seen_all: false,
             sequence,
             height: None,
             highest_seen: None,
@@ -92,6 +95,9 @@ impl Floor {
             (None, None) => return Ok(()),
         };
         let Some(height) = height else {
+            if !self.has_seen_all {
+                return Ok(());
+            }
             // Polls never show the numbers of parked rows, so the floor couldn't rise past those.
             let sql = format!(
                 "{}SELECT {column} FROM {} WHERE {} AND {} ORDER BY {} DESC LIMIT 1",
@@ -177,7 +183,7 @@ impl Floor {
         if let Some((seq, _)) = self.candidate.take_if(is_reached) {
             self.height = Some(seq);
         }
-        self.highest_seen = self.highest_seen.max(last);
+        (self.highest_seen, self.has_seen_all) = (self.highest_seen.max(last), complete);
     }
 }
 
@@ -191,6 +197,7 @@ mod tests {
             sequence: None,
             holes: None,
             sweep: Sweep::new(),
+            has_seen_all: false,
             height: None,
             highest_seen: Some(seq),
             candidate: None,

@@ -93,14 +93,16 @@ impl Window<'_> {
                 parcel.standing = Standing::Suspect;
                 self.queues.change(parcel.queue_id(), |queue| queue.put_back(parcel));
             }
-            Answer::Rejected(reason) => match self.failure_before(&parcel) {
-                Some(failure) if !self.evidence.believes_rejection(failure) => {
-                    let failure =
-                        self.count_failure(&parcel, Blame::Key, all_alike(reason), answering);
-                    self.back_off(parcel, failure, answering);
+            Answer::Rejected(reason) | Answer::GivenUp(reason) => {
+                match self.failure_before(&parcel) {
+                    Some(failure) if !self.evidence.believes_rejection(failure) => {
+                        let failure =
+                            self.count_failure(&parcel, Blame::Key, all_alike(reason), answering);
+                        self.back_off(parcel, failure, answering);
+                    }
+                    _ => self.reject(parcel, reason, answering),
                 }
-                _ => self.reject(parcel, reason, answering),
-            },
+            }
             Answer::Declined { reason, is_vague } => {
                 let error = all_alike(reason.clone());
                 let failure = self.count_failure(&parcel, Blame::Key, error, answering);

@@ -265,27 +265,20 @@ impl<DB: Driver> Worker<DB> {
         }
     }
 
-    /// The pipeline believes a rejection only after sending the event once more, by itself. So the
-    /// last attempt but one is answered as a rejection already.
     fn blame(&mut self, event: &Event, error: Error) -> Answer {
         if self.failures.len() >= MAX_FAILURES_REMEMBERED {
             self.failures.clear();
         }
         let (id, now) = (event.claim.clone(), Instant::now());
         let count = self.failures.remove(&id).map_or(1, |failures| failures.count + 1);
-        let reason = error.message().to_owned();
+        if count >= self.shared.attempts {
+            return Answer::GivenUp(error.message().to_owned());
+        }
         let error =
             error.context(format_args!("event {:.80}", event.received.id())).worth_waiting();
-        if count < self.shared.attempts {
-            let delay =
-                FIRST_RETRY.saturating_mul(2u32.saturating_pow(count - 1)).min(LONGEST_RETRY);
-            self.failures
-                .insert(id, Failures { count, not_before: now + delay, error: error.clone() });
-        }
-        match count + 1 < self.shared.attempts {
-            true => Answer::Failed(Blame::Key, error),
-            false => Answer::Rejected(reason),
-        }
+        let delay = FIRST_RETRY.saturating_mul(2u32.saturating_pow(count - 1)).min(LONGEST_RETRY);
+        self.failures.insert(id, Failures { count, not_before: now + delay, error: error.clone() });
+        Answer::Failed(Blame::Key, error)
     }
 }
 

@@ -85,7 +85,7 @@ impl Worker {
                 }
             }
             Ok(Some(mut answers)) => {
-                let of_entries = answers.split_off(admitted.len());
+                let of_entries = answers.split_off(admitted.len().min(answers.len()));
                 if !answers.iter().any(is_failure) {
                     return tally
                         .set(first, Answer::TryAgain(unwritable(&of_entries, checkpoint_topic)));
@@ -113,8 +113,19 @@ impl Worker {
         }
         drop((tally, waiter));
         // A commit waits for the delivery reports too, but in steps of 100 ms.
-        if !self.await_answers(&all_answered, is_abandoned) {
-            return Err(Error::outage("the route has stopped"));
+        let stopped = || Error::outage("the route has stopped");
+        let has_failed = || self.reporter().is_broken.load(SeqCst);
+        if !self.await_answers(&all_answered, || is_abandoned() || has_failed()) {
+            if is_abandoned() {
+                return Err(stopped());
+            }
+            // After a failure the producer sends no more, and reports on the rest only at the abort.
+            self.abort(checkpoint_topic)?;
+            let is_answered = self.await_answers(&all_answered, is_abandoned);
+            self.reporter().is_broken.store(!is_answered, SeqCst);
+            return is_answered
+                .then(|| Some(answers.try_recv().unwrap_or_default()))
+                .ok_or_else(stopped);
         }
         // A report is handled a moment before the producer stops counting its record.
         let looks = (0..MOST_QUEUE_LOOKS).take_while(|_| self.producer.in_flight_count() > 0);
@@ -126,13 +137,17 @@ impl Worker {
                 .map(|()| None)
                 .map_err(|error| explain("commit", &error, checkpoint_topic));
         }
+        self.abort(checkpoint_topic).map(|()| Some(answers))
+    }
+
+    fn abort(&self, checkpoint_topic: &CheckpointTopic) -> Result<()> {
         let aborted = self.producer.abort_transaction(COORDINATOR_TIME_LIMIT);
         aborted.map_err(|error| explain("abort", &error, checkpoint_topic))?;
         if self.heed_refused_codec() {
             return Err(Error::outage("the brokers call for a producer that doesn't compress"));
         }
         self.reporter().is_broken.store(false, SeqCst);
-        Ok(Some(answers))
+        Ok(())
     }
 }
 
