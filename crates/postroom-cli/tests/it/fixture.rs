@@ -262,7 +262,11 @@ impl Outbox {
 
     /// The row of a parked event stays unsent.
     pub(crate) async fn wait_until_sent_or_parked(&self, relay: &Relay) -> Result<()> {
-        let is_over = async || Ok(self.parked().await? == self.unsent().await?);
+        let stuck = "postroom_parked WHERE answer IS NOT NULL AND reason IS NULL";
+        let is_over = async || {
+            Ok(self.parked().await? == self.unsent().await?
+                && self.database.count(stuck).await? == 0)
+        };
         relay.wait_until("every row is marked or parked", is_over).await
     }
 

@@ -188,7 +188,7 @@ async fn an_inbox_that_takes_no_connections_parks_nothing() -> Result<()> {
         format!("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{name}'");
     other.execute(&end).await?;
     origin.write(3).await?;
-    relay.wait_for_log("retrying: the inbox's database: database").await?;
+    relay.wait_for_log("is not currently accepting connections").await?;
     other.execute(&format!("{allow} true")).await?;
     relay.wait_for_log("has recovered").await?;
     relay.terminate().await?;

@@ -50,7 +50,8 @@ async fn an_unroutable_event_is_not_sent_until_a_queue_is_bound() -> Result<()> 
     let relay = run(&outbox, &server.url(), &[]).spawn()?;
     relay.wait_for_log("no queue is bound").await?;
     let marked = format!("outbox WHERE aggregate_type = '{unbound}' AND published_at IS NOT NULL");
-    assert_eq!((outbox.database.count(&marked).await?, outbox.parked().await?), (0, 0));
+    let rejected = outbox.database.count("postroom_parked WHERE reason IS NOT NULL").await?;
+    assert_eq!((outbox.database.count(&marked).await?, rejected), (0, 0));
 
     let unbound = format!("{topic}-unbound");
     server.create_queue(&unbound).await?;

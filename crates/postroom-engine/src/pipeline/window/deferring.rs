@@ -17,7 +17,7 @@ use crate::pipeline::queues::{Feeder, Parcel, QueueId, TakenFrom};
 use crate::pipeline::{Blame, Chain, Fingerprint, MAX_CHAINS, Ordering};
 
 /// How long a key may fail, with room in the window and with none.
-const FAILING_PATIENCE: [Duration; 2] = [Duration::from_secs(1), Duration::from_millis(200)];
+const FAILING_PATIENCE: [Duration; 2] = [Duration::from_secs(6), Duration::from_millis(200)];
 /// How long a record may wait for earlier ones of its key, or for its answer, likewise.
 const SLOW_PATIENCE: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(2)];
 /// For how long more than a few keys that fail with no witness are taken for an outage.
