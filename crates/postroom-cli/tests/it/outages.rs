@@ -124,7 +124,8 @@ async fn a_first_drain_whose_connection_goes_silent_is_begun_again() -> Result<(
     proxy.withhold_replication();
     proxy.heal();
     let finish = async {
-        relay.wait_for_log("gone silent").await?;
+        // The drain reads ahead of the sink, so the silence may come just after its end.
+        relay.wait_for_log("retrying: ").await?;
         outbox.finish(relay).await
     };
     let (rest, _) = tokio::try_join!(stdout.read_to_end(), finish)?;

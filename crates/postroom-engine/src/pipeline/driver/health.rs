@@ -37,7 +37,16 @@ impl Driver<'_> {
     }
 
     pub(super) fn watch_sink(&mut self, now: Instant) {
-        self.pipeline.monitor.note_stuck(self.window.stuck_events(now));
+        let stuck = self.window.stuck_events(now);
+        // An outage is logged as the sink's trouble.
+        if !stuck.is_empty()
+            && self.pipeline.monitor.stuck().is_empty()
+            && !self.trouble.is_present()
+            && let Some((error, _)) = self.window.longest_stuck()
+        {
+            error.warn();
+        }
+        self.pipeline.monitor.note_stuck(stuck);
         let is_waiting = self.window.awaits_sink() || self.retry_pending;
         if let Some(error) = self.pipeline.sink.trouble().or(self.blocker.clone()) {
             self.report(error);
