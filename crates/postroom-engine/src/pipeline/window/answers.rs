@@ -1,5 +1,6 @@
 //! What follows from a sink's answers.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use postroom_model::Record;
@@ -12,6 +13,7 @@ use crate::pipeline::queues::{Parcel, Standing, TakenFrom};
 use crate::pipeline::{Answer, Blame, Fingerprint, Ordering};
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(3);
+const SHORTEST_OUTAGE: Duration = Duration::from_secs(1);
 
 /// What the answers to one shipment amount to.
 #[derive(Default)]
@@ -135,13 +137,15 @@ impl Window<'_> {
         outcome.timestamps_ms.extend(parcel.record.timestamp_ms.or(parcel.read_at_ms));
         self.evidence.note_delivery(&parcel.record.topic, *shipment, *now);
         self.highest_delivered = self.highest_delivered.max(parcel.number);
-        self.queues.change(parcel.queue_id(), |queue| {
+        let cured = self.queues.change(parcel.queue_id(), |queue| {
             queue.out -= 1;
             // The answer to an earlier record can come after that of the one that failed.
-            queue
-                .failure
-                .take_if(|failure| std::sync::Arc::ptr_eq(&failure.record, &parcel.record));
+            queue.failure.take_if(|failure| Arc::ptr_eq(&failure.record, &parcel.record))
         });
+        // That may have been an outage, which is then over for every key.
+        if cured.flatten().is_some_and(|it| !it.has_witness && *now >= it.since + SHORTEST_OUTAGE) {
+            self.queues.retry_due(*now + LONGEST_BACKOFF);
+        }
         self.note_delivered(parcel.taken_from, &parcel.record, parcel.fingerprint);
     }
 

@@ -104,6 +104,8 @@ impl Window<'_> {
         let is_due = |it: &&Failing<'_>| {
             let is_plausible = match (&it.chain, it.failure.blame) {
                 _ if it.has_witness => true,
+                // Its next attempt will tell.
+                _ if !self.evidence.may_be_outage(it.failure) => false,
                 _ if !strain.is_full => {
                     doubtful <= FEW_RECORDS && self.streams.has_finished_records()
                 }
