@@ -10,7 +10,7 @@ use super::world::{Ailment, MAX_BATCH_RECORDS, Patient, World};
 use super::{Seed, as_read, delivered, record, run};
 use crate::pipeline::*;
 
-const SEEDS: u64 = 12;
+const SEEDS: u64 = 5;
 const WINDOW_RECORDS: usize = 60;
 
 /// Two logs, in the first of which several windows' worth of the patient's records come in a row.

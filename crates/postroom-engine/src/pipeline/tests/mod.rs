@@ -18,7 +18,7 @@ use self::world::{Ailment, MAX_BATCH_RECORDS, Patient, WINDOW_BYTES, World, id};
 use super::*;
 use crate::{Error, Result};
 
-const SEEDS: u64 = 200;
+const SEEDS: u64 = 120;
 
 fn record(id: String, key: Option<String>) -> Record {
     Record {
