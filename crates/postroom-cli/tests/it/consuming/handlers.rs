@@ -118,10 +118,11 @@ async fn effects_and_follow_ups_happen_once_and_in_key_order<DB: Driver>(
     orders.kafka.feed(&placed).await?;
     let route = Route::from_kafka(&orders.kafka.url(), &[&orders.topic()], kitchen.group())?;
     let consumer = route.to_handler(pool, Cook::default()).start()?;
-    wait_until("all are handled", async || Ok(consumer.status().delivered >= 400)).await?;
+    let are_handled =
+        async || Ok(orders.committed_by(&kitchen).await? == 400 && kitchen.cooked().await? >= 200);
+    wait_until("all are handled", are_handled).await?;
     consumer.stop().await?;
 
-    assert_eq!(orders.committed_by(&kitchen).await?, 400);
     assert_eq!(kitchen.database.count("outbox").await?, 200);
     orders.ledger.check_exactly_once(&kitchen.meals().await?)
 }

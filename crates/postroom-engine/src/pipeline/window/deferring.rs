@@ -191,6 +191,10 @@ impl Window<'_> {
         if self.underuse < LEAST_UNDERUSE || slow.len() + unanswered > MANY_SLOW_KEYS {
             slow.clear();
         }
+        // A sink that is slow with every key postpones each of them in turn.
+        if postponed.len() > FEW_RECORDS {
+            postponed.clear();
+        }
         slow.into_iter().chain(postponed).collect()
     }
 

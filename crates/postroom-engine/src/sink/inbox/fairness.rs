@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::pipeline::OrderKey;
 
 /// A batch whose events take less than this each is nobody's fault.
-const SLOW_EVENT_TIME: Duration = Duration::from_millis(10);
+const SLOW_EVENT_TIME: Duration = Duration::from_millis(50);
 /// How long a key may keep a worker busy, if it takes more of the time than all others together.
 const TIME_SLICE: Duration = Duration::from_millis(250);
 
