@@ -1,5 +1,7 @@
 //! The console's files, and the requests that its script makes. None of these is a stable interface.
 
+use std::sync::Arc;
+
 use axum::extract::{Query, State};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{from_fn_with_state, map_response};
@@ -98,8 +100,15 @@ impl IntoResponse for Refused {
     }
 }
 
-fn find<'b>(board: &'b Board, route: &str) -> Result<&'b Watched, Refused> {
-    let found = board.iter().find(|watched| watched.name() == route).map(|watched| &**watched);
+/// A search also shows the events of tenants that aren't on the board.
+async fn find(board: &Board, route: &str) -> Result<Arc<Watched>, Refused> {
+    let is_meant = |watched: &Arc<Watched>| watched.name() == route;
+    let mut found = board.iter().find(|watched| is_meant(watched)).cloned();
+    for parent in board.iter().filter(|watched| route.starts_with(watched.name())) {
+        if found.is_none() {
+            found = parent.tenants().await?.into_iter().find(is_meant);
+        }
+    }
     found.ok_or_else(|| Refused(StatusCode::NOT_FOUND, format!("there is no route {route:?} here")))
 }
 
@@ -165,7 +174,7 @@ async fn parked_groups(
     State(board): State<Board>,
     Json(listing): Json<Listing>,
 ) -> Result<Json<ParkedGroups>, Refused> {
-    Ok(Json(find(&board, &listing.route)?.admin.group_parked(listing.page()).await?))
+    Ok(Json(find(&board, &listing.route).await?.admin.group_parked(listing.page()).await?))
 }
 
 async fn parked_events(
@@ -173,7 +182,9 @@ async fn parked_events(
     Json(listing): Json<Listing>,
 ) -> Result<Json<ParkedList>, Refused> {
     let selection = listing.selection.as_ref().unwrap_or(&Selection::All);
-    Ok(Json(find(&board, &listing.route)?.admin.list_parked(selection, listing.page()).await?))
+    Ok(Json(
+        find(&board, &listing.route).await?.admin.list_parked(selection, listing.page()).await?,
+    ))
 }
 
 #[derive(Debug, Deserialize)]
@@ -199,7 +210,7 @@ async fn act(
     State(board): State<Board>,
     Json(Request { route, action }): Json<Request>,
 ) -> Result<Json<u64>, Refused> {
-    let watched = find(&board, &route)?;
+    let watched = find(&board, &route).await?;
     let span = tracing::info_span!("route", name = %route);
     span.in_scope(|| tracing::info!("the console was used for {action:?}"));
     let count = match &action {

@@ -27,6 +27,13 @@ pub(super) struct Answer {
     error: Option<String>,
 }
 
+impl Answer {
+    fn new(watched: &Watched, place: Place, outcome: Result<Found, String>) -> Self {
+        let (error, found) = (outcome.as_ref().err().cloned(), outcome.unwrap_or_default());
+        Self { route: watched.name().to_owned(), place, found, error }
+    }
+}
+
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "snake_case")]
 enum Place {
@@ -34,11 +41,20 @@ enum Place {
     Inbox,
 }
 
-pub(super) async fn everywhere(routes: &[Arc<Watched>], text: &str) -> Vec<Answer> {
-    let mut answers = round(routes, Place::Source, text, &[]).await;
+pub(super) async fn everywhere(board: &[Arc<Watched>], text: &str) -> Vec<Answer> {
+    // The board has only the tenants in trouble. Their inbox is their route's.
+    let routes = Vec::from_iter(board.iter().filter(|it| it.route.tenant().is_none()).cloned());
+    let (mut sources, mut answers) = (routes.clone(), Vec::new());
+    for watched in routes.iter().filter(|watched| !is_out_of_reach(watched)) {
+        match watched.tenants().await {
+            Ok(tenants) => sources.extend(tenants),
+            Err(error) => answers.push(Answer::new(watched, Place::Source, Err(error.to_string()))),
+        }
+    }
+    answers.extend(round(&sources, Place::Source, text, &[]).await);
     let hits = answers.iter().flat_map(|answer| &answer.found.hits);
     let claims: BTreeSet<_> = hits.filter_map(|hit| hit.claim.clone()).take(MAX_CLAIMS).collect();
-    answers.extend(round(routes, Place::Inbox, text, &Vec::from_iter(claims)).await);
+    answers.extend(round(&routes, Place::Inbox, text, &Vec::from_iter(claims)).await);
     answers
 }
 
@@ -50,13 +66,14 @@ async fn round(
 ) -> Vec<Answer> {
     let deadline = Instant::now() + TIME_LIMIT;
     let answers = routes.iter().map(|watched| async move {
-        let (found, error) = match ask(watched, place, (text, claims), deadline).await {
-            Ok(found) => (found, None),
-            Err(error) => (Found::default(), Some(error)),
-        };
-        Answer { route: watched.name().to_owned(), place, found, error }
+        Answer::new(watched, place, ask(watched, place, (text, claims), deadline).await)
     });
     stream::iter(Vec::from_iter(answers)).buffered(ROUTES_AT_ONCE).collect().await
+}
+
+/// Waiting for each such route would keep the others' answers back.
+fn is_out_of_reach(watched: &Watched) -> bool {
+    watched.report().is_some_and(|report| report.condition == Condition::Unknown)
 }
 
 async fn ask(
@@ -68,8 +85,7 @@ async fn ask(
     if matches!(place, Place::Inbox) && !watched.inspector.has_inbox() {
         return Ok(Found::default());
     }
-    // Waiting for each such route would keep the others' answers back.
-    if watched.report().is_some_and(|report| report.condition == Condition::Unknown) {
+    if is_out_of_reach(watched) {
         return Err("its database can't be reached".to_owned());
     }
     let search = async {

@@ -93,6 +93,12 @@ impl Watched {
         self.inspector.route_name()
     }
 
+    /// All of them, with nothing known of any.
+    pub(super) async fn tenants(&self) -> Result<Vec<Arc<Self>>> {
+        let tenants = self.admin.tenants().await?.into_iter();
+        tenants.map(|route| Self::new(route, None).map(Arc::new)).collect()
+    }
+
     pub(super) async fn keep_fresh(self: Arc<Self>) {
         loop {
             let began = Instant::now();

@@ -154,6 +154,24 @@ async fn a_lone_stuck_event_goes_with_its_row(source: Source) -> Result<()> {
     relay.terminate().await.map(drop)
 }
 
+#[tokio::test]
+async fn cleaning_up_a_tailed_outbox_in_an_outage_gives_nothing_up() -> Result<()> {
+    let (mut outbox, webhook) = (Outbox::new(Source::Tail).await?, Webhook::new().await?);
+    webhook.answer(|_| Reply::Status(500));
+    let relay = outbox.run_to(&webhook.url()).start().await?;
+    outbox.commit(&[outbox.row("a"), outbox.row("b")]).await?;
+    // Tries are 3 s apart by the ninth, and the relay looks at the rows each second.
+    for tries in [9, 10] {
+        let has_tried = async || Ok(webhook.requests().len() >= 2 * tries);
+        relay.wait_until("both are tried again", has_tried).await?;
+        outbox.database.execute("DELETE FROM outbox").await?;
+    }
+    webhook.answer(|_| Reply::Status(200));
+    outbox.wait_until_confirmed(&relay).await?;
+    relay.terminate().await?;
+    outbox.ledger.check_exactly_once(&webhook.read()?)
+}
+
 async fn a_missing_topic_waits_alone_and_a_mistyped_one_can_be_corrected(
     source: Source,
 ) -> Result<()> {

@@ -20,8 +20,8 @@ pub use self::error::{Error, ErrorKind, Result};
 pub use self::finding::{Finding, Severity};
 pub use self::format::{format_bytes, format_seconds};
 pub use self::monitor::{Monitor, State, Status};
-pub(crate) use self::stuck::MAX_STUCK_EVENTS;
 pub use self::stuck::StuckEvent;
+pub(crate) use self::stuck::{MAX_NAME_CHARS, MAX_STUCK_EVENTS};
 
 /// Milliseconds since 1970.
 pub(crate) fn now_ms() -> i64 {

@@ -9,7 +9,7 @@ use super::{Error, event_id, now_ms};
 
 /// No more than this many are named.
 pub(crate) const MAX_STUCK_EVENTS: usize = 10;
-const MAX_NAME_CHARS: usize = 200;
+pub(crate) const MAX_NAME_CHARS: usize = 200;
 const MAX_ANSWER_CHARS: usize = 500;
 
 /// `postroom status --json` prints this, so its fields are kept.
@@ -47,5 +47,10 @@ impl StuckEvent {
             fix: answer.and_then(Error::fix).map(str::to_owned),
             waiting,
         }
+    }
+
+    pub(crate) fn report_gone(first: &Record, count: usize) {
+        let id = event_id::of(first).unwrap_or_default();
+        tracing::warn!("gave up stuck events whose rows are gone: {count}, from {id:.80} on");
     }
 }

@@ -64,6 +64,7 @@ impl Route {
             parked_store: Some(&PASS_OVER),
             lets_keys_pass: true,
             validator: None,
+            is_store_empty: false,
             stops_at_rejection: false,
             waits_for_stored: false,
             window_bytes: WINDOW_BYTES,

@@ -14,11 +14,8 @@ impl Inspector {
             route.require_own_record(&state).await?;
             let mut found = match route.origin.rows() {
                 Some(rows) => rows.search(state.outlook(), text).await?,
-                None if route.settings.pattern().is_some() => {
-                    let spot = "only tenants in trouble are searched; for another, run `postroom console --table SCHEMA.TABLE`";
-                    Found { blind_spots: vec![spot.to_owned()], ..Found::default() }
-                }
-                None if self.has_inbox() => Found::default(),
+                // A pattern's events are its tenants'.
+                None if self.has_inbox() || route.settings.pattern().is_some() => Found::default(),
                 None => {
                     let spot = "the route keeps no record of the events that it has sent, or has yet to read";
                     Found { blind_spots: vec![spot.to_owned()], ..Found::default() }

@@ -31,6 +31,7 @@ pub(super) struct ParkedRows {
     links_above: Mutex<Option<(i64, Vec<RowLink>)>>,
     /// As [`Outbox::locate`] takes it.
     started: String,
+    are_logged: bool,
 }
 
 impl ParkedRows {
@@ -51,11 +52,12 @@ impl ParkedRows {
             just_parked: Mutex::default(),
             links_above: Mutex::default(),
             started: String::new(),
+            are_logged: false,
         }
     }
 
-    pub(super) fn on_server_started(self, started: &str) -> Self {
-        Self { started: started.to_owned(), ..self }
+    pub(super) fn for_reading(self, server_started: &str, are_logged: bool) -> Self {
+        Self { started: server_started.to_owned(), are_logged, ..self }
     }
 
     /// A row's [`RowLink`], as expressions that hold within a subquery too: its handle, its id, and
@@ -261,6 +263,10 @@ impl ParkedRows {
 impl SourceRows for ParkedRows {
     fn may_reuse_ids(&self) -> bool {
         self.outbox.may_reuse_ids()
+    }
+
+    fn are_logged(&self) -> bool {
+        self.are_logged
     }
 
     async fn link(&self, rows: &[&RowRef]) -> Result<HashMap<RowRef, RowLink>> {

@@ -93,7 +93,7 @@ impl Opener for OutboxOpener {
         let started =
             signature.first().and_then(|row| row.first()?.as_str()).unwrap_or_default().to_owned();
         let rows = ParkedRows::new(&db, &outbox, on_sent, state.parked(&route.key));
-        let rows = Arc::new(rows.on_server_started(&started));
+        let rows = Arc::new(rows.for_reading(&started, mode == Mode::Tail));
         match rows.link_marked_rows().await {
             Err(error) if error.is_outage() => return Err(error),
             Err(error) => error.context("cannot make the rows of parked events unsent").warn(),

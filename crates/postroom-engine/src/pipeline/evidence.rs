@@ -19,7 +19,7 @@ pub(super) type ShipmentNumber = u64;
 
 const FIRST_RETRY: Duration = Duration::from_millis(20);
 /// So many records may fail with no witness, and still be taken for bad records.
-pub(super) const FEW_RECORDS: usize = 3;
+pub(crate) const FEW_RECORDS: usize = 3;
 /// The same for records that the sink has itself tried many times.
 const SEVERAL_RECORDS: usize = 8;
 /// How long a declined record with no witness waits for others to be declined too.
@@ -139,4 +139,11 @@ impl Evidence {
     pub(super) fn topics(&self) -> impl Iterator<Item = &Arc<str>> {
         self.latest_by_topic.keys()
     }
+}
+
+/// A rejection that isn't believed, since nothing else gets through either.
+pub(crate) fn all_alike(reason: String) -> Error {
+    Error::failed(reason).with_fix(
+        "check the destination's settings and secrets; nothing is parked until it takes some other event",
+    )
 }

@@ -43,6 +43,7 @@ mod discard;
 mod driver;
 mod evidence;
 mod holds;
+mod log_place;
 mod parking;
 mod queues;
 #[cfg_attr(not(feature = "kafka"), allow(dead_code, reason = "each sink uses its own part"))]
@@ -57,6 +58,8 @@ pub(crate) use channel::{ReaderChannel, ReaderMessage};
 pub(crate) use deduplication::{CheckpointCommit, Fingerprint, SinkCheckpoint};
 pub(crate) use discard::Discard;
 pub(crate) use driver::{Ending, Pipeline};
+pub(crate) use evidence::{FEW_RECORDS, all_alike};
+pub(crate) use log_place::LogPlace;
 pub(crate) use parking::{
     Attempted, Cause, Chain, Fetched, Head, OrderKey, ParkedId, ParkedStore, Parking, Rest, Stored,
     Survey, Wanted,

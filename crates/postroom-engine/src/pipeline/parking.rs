@@ -46,6 +46,7 @@ pub(crate) struct ParkedId(pub(crate) i64);
 pub(crate) struct Parking {
     pub(crate) record: Arc<Record>,
     pub(crate) row: Option<super::SourceRow>,
+    pub(crate) log_place: Option<super::LogPlace>,
     pub(crate) chain: Chain,
     pub(crate) cause: Cause,
     /// Set if the record is stored already and was taken up again. It keeps its place.
@@ -97,6 +98,8 @@ pub(crate) struct Wanted {
     pub(crate) chain: Chain,
     pub(crate) after: Option<ParkedId>,
     pub(crate) limit: usize,
+    /// Whether its head is known to fail by its own fault, or is all that fails.
+    pub(crate) is_singled_out: bool,
 }
 
 #[derive(Debug, Default)]

@@ -22,6 +22,7 @@ pub(super) struct Parcel {
     pub(super) row: Option<super::SourceRow>,
     /// Whether the row has been seen in its table. A log also has rows that never stayed there.
     pub(super) row_was_there: bool,
+    pub(super) log_place: Option<super::LogPlace>,
     pub(super) admitted: Instant,
     pub(super) read_at_ms: Option<i64>,
     /// Taken only for a sink that commits checkpoints.

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use postroom_model::Record;
 use serde::{Deserialize, Serialize};
 
-use super::RECORD_OVERHEAD_BYTES;
+use super::{LogPlace, RECORD_OVERHEAD_BYTES};
 use crate::Result;
 
 /// One ordered run of batches, such as a lane or a Kafka partition.
@@ -33,6 +33,8 @@ pub(crate) struct Entry {
     /// Why no sink may have this record. It is then treated as rejected, when its turn comes.
     pub(crate) refusal: Option<String>,
     pub(crate) row: Option<SourceRow>,
+    /// Set for a captured change.
+    pub(crate) log_place: Option<LogPlace>,
     /// When it was read, for a record that has no timestamp to measure its delay from.
     pub(crate) read_at_ms: Option<i64>,
 }
@@ -59,9 +61,15 @@ pub(crate) struct SourceRow {
     pub(crate) holds_payload: bool,
 }
 
+impl SourceRow {
+    pub(super) fn is_logged(&self) -> bool {
+        matches!(self.row.1, Proof::Logged(..))
+    }
+}
+
 impl Entry {
     pub(crate) fn new(record: Record, refusal: Option<String>) -> Self {
-        Self { record, refusal, row: None, read_at_ms: None }
+        Self { record, refusal, row: None, log_place: None, read_at_ms: None }
     }
 
     pub(crate) fn is_by_reference(&self) -> bool {

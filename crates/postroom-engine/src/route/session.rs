@@ -20,7 +20,7 @@ use crate::pipeline::{
     WINDOW_BYTES,
 };
 use crate::spec::OnReject;
-use crate::store::{ParkedTable, Recorder, Store, WithoutDropped, Writers};
+use crate::store::{ParkedTable, Recorder, Store, WithoutRepeats, Writers};
 use crate::{Error, Result};
 
 const OBSTACLE_INTERVAL: Duration = Duration::from_millis(250);
@@ -265,8 +265,10 @@ async fn pump(
     let watchdog = Watchdog { run, recorder, is_store_in_destination: state.is_in_destination };
     let settles_rows = recorder.record().await.is_owner();
     let filtered =
-        parked.as_ref().map(|table| WithoutDropped::new(reading.source(), table, settles_rows));
+        parked.as_ref().map(|table| WithoutRepeats::new(reading.source(), table, settles_rows));
     let serve = async {
+        // A tenant dozes only with an empty store, and nobody else adds to that.
+        let mut has_dozed = false;
         loop {
             let pipeline = Pipeline {
                 source: filtered.as_ref().map_or(reading.source(), |source| source as &dyn Source),
@@ -276,6 +278,7 @@ async fn pump(
                 } else {
                     parked.as_ref().map(|table| table as &dyn ParkedStore)
                 },
+                is_store_empty: std::mem::replace(&mut has_dozed, true),
                 stops_at_rejection: !discards && spec.on_reject == OnReject::Stop,
                 waits_for_stored: !reading.is_followed_by_another(),
                 lets_keys_pass: discards || spec.on_reject == OnReject::Pass,

@@ -25,7 +25,7 @@ use async_trait::async_trait;
 pub(crate) use self::leases::{HeldLanes, Lane, Leases};
 pub(crate) use self::locate::Home;
 pub(crate) use self::parked::{
-    Deferred, ParkedTable, RowLink, SourceRows, Unlinked, WithoutDropped,
+    Deferred, ParkedTable, RowLink, SourceRows, Unlinked, WithoutRepeats,
 };
 pub use self::parked::{
     Dropped, Page, ParkedEvent, ParkedGroups, ParkedList, ParkedRecord, ParkedSummary, Selection,

@@ -7,6 +7,7 @@ mod format;
 mod guards;
 mod inbox;
 mod membership;
+mod parking;
 mod publication;
 mod recorded;
 pub(crate) mod shop;

@@ -1,10 +1,11 @@
 //! The other commands, given a pattern.
 
 use anyhow::Result;
-use testkit::insert_sql;
+use testkit::{Reply, Webhook, insert_sql};
 
 use super::Tenants;
 use crate::fixture::{SMALL_LIMIT, Source, postroom};
+use crate::watching::{LISTEN, address_of, states};
 
 #[tokio::test]
 async fn parked_events_and_teardown_go_by_tenant() -> Result<()> {
@@ -65,4 +66,25 @@ async fn what_a_pattern_cannot_do_is_refused() -> Result<()> {
     }
     postroom("init postgres --print --table *.outbox").exits(2).await?.explains(&["server"])?;
     postroom("init --inbox --table *.inbox").arg(&url).exits(2).await?.explains(&["inbox"])
+}
+
+#[tokio::test]
+async fn turning_every_tenant_down_is_an_outage_and_the_console_finds_any_tenants_event()
+-> Result<()> {
+    let names = ["a", "b", "c", "d", "e"];
+    let (mut tenants, hook) = (Tenants::new(Source::Poll, &names).await?, Webhook::new().await?);
+    hook.answer(|_| Reply::Status(422));
+    for name in names {
+        tenants.write(name, 1).await?;
+    }
+    let relay = tenants.run_to(&hook.url()).args(LISTEN).start().await?;
+    let has_insisted = async || Ok(hook.requests().len() >= 8 * names.len());
+    relay.wait_until("each event has been tried for seconds", has_insisted).await?;
+    hook.answer(|_| Reply::Status(200));
+    tenants.wait_until_sent(&relay, &names).await?;
+
+    let found = states(&address_of(&relay).await?, "order0").await?;
+    assert_eq!(found, ["sent"; 5].join(" "));
+    relay.terminate().await?;
+    tenants.ledger.check_exactly_once(&hook.read()?)
 }

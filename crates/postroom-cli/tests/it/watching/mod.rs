@@ -55,7 +55,7 @@ async fn hits(address: &str, text: &str) -> Result<Vec<Value>> {
 }
 
 /// The states of a search's hits, with spaces between.
-async fn states(address: &str, text: &str) -> Result<String> {
+pub(crate) async fn states(address: &str, text: &str) -> Result<String> {
     let hits = hits(address, text).await?;
     Ok(Vec::from_iter(hits.iter().filter_map(|hit| hit["state"].as_str())).join(" "))
 }

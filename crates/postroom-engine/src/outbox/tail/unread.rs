@@ -24,6 +24,8 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(200);
 const PATIENCE: Duration = Duration::from_secs(20);
 /// The server gathers its whole answer before it gives any.
 const MESSAGES_LOOKED_AT: u32 = 100_000;
+/// The plugin would convert each value to the client's encoding, which fails for some.
+const UNCONVERTED: &str = "SET LOCAL client_encoding = 'SQL_ASCII';";
 
 /// What to make of a slot that nobody is reading.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,9 +49,8 @@ pub(crate) async fn count(
     slot: &str,
     before: Option<Lsn>,
 ) -> Result<Unread> {
-    // The plugin would convert each value to the client's encoding, which fails for some.
     let sql = format!(
-        "SET LOCAL client_encoding = 'SQL_ASCII';
+        "{UNCONVERTED}
          SELECT count(*) FILTER (WHERE get_byte(data, 0) = ascii('I')) AS events, count(*) < {MESSAGES_LOOKED_AT} AS is_all
          FROM pg_logical_slot_peek_binary_changes({}, {}, {MESSAGES_LOOKED_AT},
              'proto_version', '1', 'publication_names', '{}')",
@@ -69,7 +70,8 @@ pub(crate) async fn has_inserts_into(
     pattern: &crate::spec::Pattern,
 ) -> Result<bool> {
     let sql = format!(
-        "SELECT CASE WHEN get_byte(data, 0) = ascii('R') THEN encode(substr(data, 6), 'hex') END AS names, count(*) AS messages
+        "{UNCONVERTED}
+         SELECT CASE WHEN get_byte(data, 0) = ascii('R') THEN encode(substr(data, 6), 'hex') END AS names, count(*) AS messages
          FROM pg_logical_slot_peek_binary_changes({}, NULL, {MESSAGES_LOOKED_AT},
              'proto_version', '1', 'publication_names', '{publication}') GROUP BY 1",
         db.literal(slot),

@@ -32,6 +32,8 @@ pub(crate) struct Pipeline<'a> {
     pub(crate) sink: &'a mut dyn Sink,
     /// Without one, a rejected record stops the route, and a stuck one stays in the window.
     pub(crate) parked_store: Option<&'a dyn ParkedStore>,
+    /// Whether it is known to hold nothing of this source's, so that no batch need wait for a survey.
+    pub(crate) is_store_empty: bool,
     pub(crate) stops_at_rejection: bool,
     /// Whether a source's end is the run's only once the store has nothing more to send either.
     pub(crate) waits_for_stored: bool,
@@ -99,6 +101,7 @@ impl Pipeline<'_> {
             deduplicator.note_progress(self.source.progress());
         }
         let now = Instant::now();
+        let store = StoreCalls::new(self.is_store_empty, now);
         let driver = Driver {
             window: Window::new(profile, self.validator, self.lets_keys_pass, deduplicator),
             pipeline: Pipeline { sink: &mut *self.sink, ..self },
@@ -106,7 +109,7 @@ impl Pipeline<'_> {
             reading: false,
             exhausted: false,
             settling: false,
-            store: StoreCalls::new(now),
+            store,
             next_review: now,
             blocker: None,
             retry_pending: false,
@@ -209,7 +212,9 @@ impl<'a> Driver<'a> {
     fn handle(&mut self, done: Done, now: Instant) -> Result<()> {
         match done {
             Done::Read(Ok(Some(batch))) => {
-                match self.pipeline.parked_store.is_some() && !self.window.knows(batch.stream) {
+                let may_have_stored =
+                    self.pipeline.parked_store.is_some() && !self.pipeline.is_store_empty;
+                match may_have_stored && !self.window.knows(batch.stream) {
                     true => self.store.first_batch = Some(batch),
                     false => self.admit(batch, now),
                 }

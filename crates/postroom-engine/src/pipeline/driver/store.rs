@@ -43,12 +43,12 @@ pub(super) struct StoreCalls {
 }
 
 impl StoreCalls {
-    pub(super) fn new(now: Instant) -> Self {
+    pub(super) fn new(is_empty: bool, now: Instant) -> Self {
         Self {
             began: None,
             first_batch: None,
             next_storing: now,
-            next_survey: now,
+            next_survey: if is_empty { now + SURVEY_INTERVAL } else { now },
             must_check_rows: false,
             has_just_stored: false,
         }

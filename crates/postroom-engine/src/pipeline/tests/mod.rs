@@ -80,6 +80,7 @@ async fn run(world: &World, profile: SinkProfile, parks: bool) -> Result<Ending>
         source: world,
         sink: &mut *sink,
         parked_store: parks.then_some(world),
+        is_store_empty: false,
         stops_at_rejection: false,
         waits_for_stored: true,
         window_bytes,

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::{Slot, Window};
 use crate::Error;
-use crate::pipeline::evidence::{Failure, ShipmentNumber};
+use crate::pipeline::evidence::{Failure, ShipmentNumber, all_alike};
 use crate::pipeline::queues::{Parcel, Standing, TakenFrom};
 use crate::pipeline::{Answer, Blame, Fingerprint, Ordering};
 
@@ -243,10 +243,4 @@ impl Window<'_> {
             queue.put_back(parcel);
         });
     }
-}
-
-fn all_alike(reason: String) -> Error {
-    Error::failed(reason).with_fix(
-        "check the destination's settings and secrets; nothing is parked until it takes some other event",
-    )
 }

@@ -23,8 +23,7 @@ use super::holds::Holds;
 use super::queues::{Parcel, Queues, Standing, TakenFrom};
 use super::streams::Streams;
 use super::{
-    Batch, Checkpoint, Entry, Fingerprint, Progress, Proof, Shipment, SinkProfile, StreamId,
-    Validator,
+    Batch, Checkpoint, Entry, Fingerprint, Progress, Shipment, SinkProfile, StreamId, Validator,
 };
 
 /// Records from the store are numbered below this, since they are older than any from the source.
@@ -129,7 +128,7 @@ impl<'a> Window<'a> {
     }
 
     fn enqueue(&mut self, taken_from: TakenFrom, entry: Entry, now: Instant) {
-        let Entry { record, refusal, row, read_at_ms } = entry;
+        let Entry { record, refusal, row, log_place, read_at_ms } = entry;
         let (fingerprint, first_number) = match taken_from {
             TakenFrom::Source(..) => {
                 (self.deduplicator.as_ref().map(|_| Fingerprint::of(&record)), FIRST_SOURCE_NUMBER)
@@ -152,8 +151,9 @@ impl<'a> Window<'a> {
                 .or(refusal.map(Standing::Rejected))
                 .unwrap_or(Standing::Good),
             record: Arc::new(record),
-            row_was_there: row.as_ref().is_some_and(|row| matches!(row.row.1, Proof::Witness(_))),
+            row_was_there: row.as_ref().is_some_and(|row| !row.is_logged()),
             row,
+            log_place,
             admitted: now,
             read_at_ms,
             fingerprint,

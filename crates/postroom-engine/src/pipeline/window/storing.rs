@@ -42,6 +42,7 @@ impl Window<'_> {
         let parking = |(parcel, chain, cause): &(Parcel, Chain, Cause)| Parking {
             record: parcel.record.clone(),
             row: parcel.row.clone(),
+            log_place: parcel.log_place,
             chain: chain.clone(),
             cause: cause.clone(),
             place: match parcel.taken_from {

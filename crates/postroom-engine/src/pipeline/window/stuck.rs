@@ -10,7 +10,7 @@ use crate::Error;
 use crate::base::{MAX_STUCK_EVENTS, StuckEvent, event_id};
 use crate::pipeline::evidence::Failure;
 use crate::pipeline::queues::{Feeder, Parcel, Queue, QueueId, TakenFrom};
-use crate::pipeline::{Blame, RowRef};
+use crate::pipeline::{Blame, RowRef, SourceRow};
 
 const FAILING_TIME: Duration = Duration::from_secs(1);
 const SLOW_TIME: Duration = Duration::from_secs(10);
@@ -70,6 +70,14 @@ impl Window<'_> {
         in_memory.chain(self.holds.failures().map(|(_, failure)| failure))
     }
 
+    /// Whether at most one key fails that isn't known to be stuck.
+    pub(super) fn is_one_key_failing(&self) -> bool {
+        let doubtful = self.failures().filter(|failure| !failure.has_witness);
+        let mut keys = doubtful.map(|failure| (&failure.record.topic, &failure.record.key));
+        let first = keys.next();
+        keys.all(|key| Some(key) == first)
+    }
+
     pub(in crate::pipeline) fn may_be_in_outage(&self) -> bool {
         self.failures().any(|failure| self.evidence.may_be_outage(failure))
     }
@@ -107,27 +115,29 @@ impl Window<'_> {
     }
 
     /// Gives up each stuck record whose row has gone, and the next ones for as long as theirs have.
+    /// Under a log the application may clean its table up at any time, which in an outage gives up nothing.
     pub(in crate::pipeline) fn let_go(&mut self, check: RowCheck, missing: &HashSet<RowRef>) {
         let is_missing =
             |parcel: &Parcel| parcel.row.as_ref().is_some_and(|it| missing.contains(&it.row));
-        let mut gone = Vec::new();
+        let (mut gone, is_one_key_failing) = (Vec::new(), self.is_one_key_failing());
         for (id, last) in check.0 {
             self.queues.change(id, |queue| {
                 for parcel in queue.waiting.iter_mut().take_while(|parcel| parcel.number <= last) {
                     parcel.row_was_there |= !is_missing(parcel);
                 }
                 let (before, is_stuck) = (gone.len(), queue.out == 0 && queue.failure.is_some());
-                let has_gone = |it: &mut Parcel| is_stuck && it.row_was_there && is_missing(it);
+                let is_singled_out =
+                    is_one_key_failing || queue.failure.as_ref().is_some_and(|it| it.has_witness);
+                let has_gone = |it: &mut Parcel| {
+                    let is_logged = it.row.as_ref().is_some_and(SourceRow::is_logged);
+                    is_stuck && (is_singled_out || !is_logged) && it.row_was_there && is_missing(it)
+                };
                 gone.extend(std::iter::from_fn(|| queue.waiting.pop_front_if(has_gone)));
                 queue.failure.take_if(|_| gone.len() > before);
             });
         }
         if let Some(first) = gone.first() {
-            let id = event_id::of(&first.record).unwrap_or_default();
-            tracing::warn!(
-                "gave up stuck events whose rows are gone: {}, from {id:.80} on",
-                gone.len()
-            );
+            StuckEvent::report_gone(&first.record, gone.len());
         }
         for parcel in gone {
             self.note_finished(parcel.taken_from, parcel.fingerprint);

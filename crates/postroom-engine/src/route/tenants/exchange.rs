@@ -8,8 +8,11 @@
 //!
 //! A pipeline believes a rejection only of a record that it has sent alone. So a record that was
 //! rejected before, and comes by itself, gets the whole sink to itself.
+//!
+//! Each pipeline sees only its own failures, and would take a few for bad records. So once more than a
+//! few tenants are turned down with nothing taken, they are told that their records have only failed.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 
@@ -20,7 +23,9 @@ use postroom_model::Record;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::base::threads::lock;
-use crate::pipeline::{Answer, Ordering, Shipment, Sink, SinkProfile};
+use crate::pipeline::{
+    Answer, Blame, FEW_RECORDS, Ordering, Shipment, Sink, SinkProfile, all_alike,
+};
 use crate::{Error, Result};
 
 type SharedSink = Arc<Mutex<Box<dyn Sink>>>;
@@ -55,6 +60,8 @@ pub(super) struct Exchange {
     failed_rounds: HashMap<u64, u64>,
     /// By their addresses, which stay taken for as long as they are here.
     rejected: HashMap<usize, Weak<Record>>,
+    /// The outlets that were turned down since the sink last took a record.
+    turned_down: HashSet<u64>,
 }
 
 pub(super) fn open(sink: Box<dyn Sink>) -> (Exchange, Outlet) {
@@ -74,6 +81,7 @@ pub(super) fn open(sink: Box<dyn Sink>) -> (Exchange, Outlet) {
         is_exclusive: false,
         failed_rounds,
         rejected,
+        turned_down: HashSet::new(),
     };
     (exchange, outlet)
 }
@@ -157,10 +165,26 @@ impl Exchange {
         Some(jobs)
     }
 
+    fn weigh(&mut self, outlet: u64, answer: Answer) -> Answer {
+        match &answer {
+            Answer::Durable if !self.turned_down.is_empty() => self.turned_down.clear(),
+            Answer::Declined { reason, .. } | Answer::GivenUp(reason) => {
+                self.turned_down.insert(outlet);
+                if self.turned_down.len() > FEW_RECORDS {
+                    return Answer::Failed(Blame::Key, all_alike(reason.clone()));
+                }
+            }
+            _ => {}
+        }
+        answer
+    }
+
     fn answered(&mut self, jobs: Vec<Job>, answers: Vec<Answer>) -> Result<()> {
         let mut answers = answers.into_iter();
         for Job { outlet, round, records, reply } in jobs {
-            let own = Vec::from_iter(answers.by_ref().take(records.len()));
+            let own = Vec::from_iter(
+                answers.by_ref().take(records.len()).map(|it| self.weigh(outlet, it)),
+            );
             if own.len() < records.len() || own.iter().any(|answer| *answer != Answer::Durable) {
                 self.has_round_failed = true;
                 self.failed_rounds.insert(outlet, round);

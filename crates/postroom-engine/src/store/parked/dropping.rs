@@ -20,7 +20,8 @@ use crate::store::schema::DROPPED;
 
 const BATCH_ROWS: usize = 500;
 /// What is kept of a dropped event beside its id, where the tables are of format 2.
-const KEPT_COLUMNS: &str = "record_key, reason, record_hash, record_timestamp_ms, source_row";
+const KEPT_COLUMNS: &str =
+    "record_key, reason, record_hash, record_timestamp_ms, log_place, source_row";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 pub struct Dropped {

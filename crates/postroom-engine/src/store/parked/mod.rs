@@ -35,12 +35,12 @@ pub use self::admin::{
 };
 pub use self::dropping::Dropped;
 pub(crate) use self::links::Unlinked;
-pub(crate) use self::repeats::WithoutDropped;
+pub(crate) use self::repeats::WithoutRepeats;
 pub(crate) use self::stuck::Deferred;
 use super::StateTables;
 use super::schema::PARKED;
 use crate::Result;
-use crate::pipeline::{Chain, Entry, OrderKey, RowRef};
+use crate::pipeline::{Chain, Entry, Fingerprint, OrderKey, RowRef};
 use crate::sql::Database;
 
 /// Begins the `key_hash` of a topic's chain.
@@ -59,6 +59,9 @@ pub(crate) struct RowLink {
 pub(crate) trait SourceRows: Send + Sync {
     /// Whether two events can be alike in every byte.
     fn may_reuse_ids(&self) -> bool;
+
+    /// Whether the events come from a log, so that the application is free to delete their rows.
+    fn are_logged(&self) -> bool;
 
     /// A link for each of these rows that is still there.
     async fn link(&self, rows: &[&RowRef]) -> Result<HashMap<RowRef, RowLink>>;
@@ -141,6 +144,10 @@ impl ParkedTable {
 /// The NULL keeps an empty list legal.
 fn list_sql(items: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
     items.into_iter().fold("NULL".to_owned(), |list, item| list + &format!(", {item}"))
+}
+
+fn fingerprint_in(record_hash: &str) -> Option<Fingerprint> {
+    u128::from_str_radix(record_hash.split_once('/')?.0, 16).ok().map(Fingerprint)
 }
 
 fn chain_hash(chain: &Chain) -> Option<String> {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use async_trait::async_trait;
 
-use super::ParkedTable;
+use super::{ParkedTable, fingerprint_in};
 use crate::Result;
 use crate::pipeline::{
     Attempted, Fetched, Fingerprint, MAX_UNSETTLED_RECORDS, ParkedStore, Parking, RowRef, Survey,
@@ -29,8 +29,8 @@ impl ParkedStore for ParkedTable {
             "SELECT record_hash {} AND record_hash IS NOT NULL ORDER BY n DESC LIMIT {MAX_UNSETTLED_RECORDS}",
             self.own_sql()
         );
-        let number = |hash: &String| u128::from_str_radix(hash.split_once('/')?.0, 16).ok();
-        Ok(self.db.values(sql).await?.iter().filter_map(number).map(Fingerprint).collect())
+        let hashes: Vec<String> = self.db.values(sql).await?;
+        Ok(hashes.iter().filter_map(|hash| fingerprint_in(hash)).collect())
     }
 
     async fn park(&self, records: Vec<Parking>) -> Result<()> {

@@ -1,47 +1,68 @@
-//! Keeping a dropped event from coming back with its source's repeats.
+//! Leaving out the repeats of a source that would undo a drop, or pass a stored record.
 //!
-//! An event is parked before its batch is settled, so after a crash or a rebalance a log gives it
+//! An event is stored before its batch is settled, so after a crash or a rebalance a log gives it
 //! again, perhaps after it was dropped. Such repeats come at the start of a stream, which is when the
 //! dropped events are read. One that someone sends anew is no repeat: in an outbox its row is unsent,
 //! and from a broker it has another timestamp.
+//!
+//! A captured change is known by its [`LogPlace`]. All that precedes a stored change of its key has been
+//! delivered or stored, and is left out too: behind that change, it would leave a consumer's row stale.
 
 use std::collections::{HashMap, HashSet};
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use postroom_model::Record;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OnceCell};
 
-use super::ParkedTable;
+use super::{ParkedTable, fingerprint_in};
 use crate::base::event_id;
 use crate::pipeline::{
-    Batch, Checkpoint, Entry, Fingerprint, MAX_UNSETTLED_RECORDS, Progress, Source, StreamId,
+    Batch, Checkpoint, Entry, Fingerprint, LogPlace, MAX_UNSETTLED_RECORDS, OrderKey, Progress,
+    Source, StreamId,
 };
 use crate::store::schema::DROPPED;
 use crate::{Error, Result};
 
-pub(crate) struct WithoutDropped<'a> {
+pub(crate) struct WithoutRepeats<'a> {
     source: &'a dyn Source,
     table: &'a ParkedTable,
     /// Whether the route marks or deletes an outbox's rows.
     settles_rows: bool,
-    known: Mutex<Known>,
+    dropped: Mutex<Dropped>,
+    changes: OnceCell<Changes>,
 }
 
 #[derive(Default)]
-struct Known {
+struct Dropped {
     streams: HashSet<StreamId>,
     last_number: i64,
     /// By their ids, each with its timestamp.
     events: HashMap<String, Vec<(Fingerprint, Option<i64>)>>,
 }
 
-impl<'a> WithoutDropped<'a> {
+#[derive(Default)]
+struct Changes {
+    stored_or_dropped: HashSet<(LogPlace, Option<Bytes>)>,
+    last_stored: HashMap<OrderKey, LogPlace>,
+}
+
+impl Changes {
+    fn has(&self, record: &Record, place: LogPlace) -> bool {
+        let last_stored = || self.last_stored.get(&OrderKey::of(record)?);
+        !self.stored_or_dropped.is_empty()
+            && (self.stored_or_dropped.contains(&(place, record.key.clone()))
+                || last_stored().is_some_and(|last| place.precedes(last)))
+    }
+}
+
+impl<'a> WithoutRepeats<'a> {
     pub(crate) fn new(source: &'a dyn Source, table: &'a ParkedTable, settles_rows: bool) -> Self {
-        Self { source, table, settles_rows, known: Mutex::default() }
+        Self { source, table, settles_rows, dropped: Mutex::default(), changes: OnceCell::new() }
     }
 
     /// Only the events that were parked last can be unsettled.
-    async fn learn(&self, known: &mut Known) -> Result<()> {
+    async fn learn_dropped(&self, known: &mut Dropped) -> Result<()> {
         let ParkedTable { tables, db, route, .. } = self.table;
         let sql = format!(
             "SELECT n, event_id, record_hash, record_timestamp_ms FROM {} WHERE route = {route} AND n > {}
@@ -51,18 +72,48 @@ impl<'a> WithoutDropped<'a> {
         );
         for row in db.query(sql).await? {
             known.last_number = known.last_number.max(row.get("n")?);
-            let digits = row.text("record_hash")?.split('/').next().unwrap_or_default();
-            let Ok(number) = u128::from_str_radix(digits, 16) else { continue };
-            let event = (Fingerprint(number), row.optional("record_timestamp_ms")?);
+            let Some(fingerprint) = fingerprint_in(row.text("record_hash")?) else { continue };
+            let event = (fingerprint, row.optional("record_timestamp_ms")?);
             known.events.entry(row.get("event_id")?).or_default().push(event);
         }
         Ok(())
     }
 
-    async fn is_repeat(&self, known: &Known, Entry { record, row, .. }: &Entry) -> Result<bool> {
-        let Some(dropped) = event_id::of(record).and_then(|id| known.events.get(&id)) else {
-            return Ok(false);
+    /// The stored ones first, so that one which is being dropped is found among the others.
+    async fn learn_changes(&self) -> Result<Changes> {
+        let ParkedTable { tables, db, route, .. } = self.table;
+        let latest = |order: &str| {
+            format!(
+                "AND log_place IS NOT NULL ORDER BY {order} DESC LIMIT {MAX_UNSETTLED_RECORDS};"
+            )
         };
+        let script = format!(
+            "SELECT log_place, record_key, topic {} {}
+             SELECT log_place, record_key, NULL AS topic FROM {} WHERE route = {route} {}",
+            self.table.own_sql(),
+            latest("n"),
+            tables.quoted(DROPPED),
+            latest("parked_number"),
+        );
+        let mut changes = Changes::default();
+        for row in db.query(script).await? {
+            let Some(place) = LogPlace::parse(row.text("log_place")?) else { continue };
+            let key = row.binary("record_key", db.dialect())?;
+            if let Some((topic, key)) = row.optional_text("topic")?.zip(key.clone()) {
+                changes.last_stored.entry(OrderKey { topic: topic.into(), key }).or_insert(place);
+            }
+            changes.stored_or_dropped.insert((place, key));
+        }
+        Ok(changes)
+    }
+
+    async fn was_dropped(
+        &self,
+        known: &Dropped,
+        Entry { record, row, .. }: &Entry,
+    ) -> Result<bool> {
+        let id = Some(record).filter(|_| !known.events.is_empty()).and_then(event_id::of);
+        let Some(dropped) = id.and_then(|id| known.events.get(&id)) else { return Ok(false) };
         let Some(row) = row else {
             return Ok(dropped.contains(&(Fingerprint::of(record), record.timestamp_ms)));
         };
@@ -77,26 +128,27 @@ impl<'a> WithoutDropped<'a> {
 }
 
 #[async_trait]
-impl Source for WithoutDropped<'_> {
+impl Source for WithoutRepeats<'_> {
     async fn read(&self) -> Result<Option<Batch>> {
         let Some(mut batch) = self.source.read().await? else { return Ok(None) };
-        let known = &mut *self.known.lock().await;
-        if known.streams.insert(batch.stream) {
-            self.learn(known).await?;
+        let (dropped, count) = (&mut *self.dropped.lock().await, batch.entries.len());
+        if dropped.streams.insert(batch.stream) {
+            self.learn_dropped(dropped).await?;
         }
-        if known.events.is_empty() {
-            return Ok(Some(batch));
+        if batch.entries.iter().any(|entry| entry.log_place.is_some()) {
+            let changes = self.changes.get_or_try_init(|| self.learn_changes()).await?;
+            batch.entries.retain(|it| it.log_place.is_none_or(|at| !changes.has(&it.record, at)));
         }
-        let read = std::mem::take(&mut batch.entries);
-        let count = read.len();
-        for entry in read {
-            if !self.is_repeat(known, &entry).await? {
-                batch.entries.push(entry);
+        if !dropped.events.is_empty() {
+            for entry in std::mem::take(&mut batch.entries) {
+                if !self.was_dropped(dropped, &entry).await? {
+                    batch.entries.push(entry);
+                }
             }
         }
         if let repeats @ 1.. = count - batch.entries.len() {
             tracing::info!(
-                "dropped events that the source gave again, and are left out: {repeats}"
+                "parked or dropped events that the source gave again, and are left out: {repeats}"
             );
         }
         Ok(Some(batch))

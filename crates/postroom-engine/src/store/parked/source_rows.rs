@@ -6,8 +6,8 @@ use postroom_model::Record;
 
 use super::reading::Chunk;
 use super::{ParkedTable, RowLink, chain_hash, list_sql};
-use crate::base::{event_id, replacement};
-use crate::pipeline::{Chain, Entry, ParkedId, Wanted};
+use crate::base::{StuckEvent, event_id, replacement};
+use crate::pipeline::{Chain, Entry, Head, ParkedId, Wanted};
 use crate::sql::Fields;
 use crate::store::schema::PARKED;
 use crate::{Error, Result};
@@ -100,10 +100,14 @@ impl ParkedTable {
         if self.rows.is_none() {
             return Ok(());
         }
-        let heads = self.survey_chains().await?.heads.into_iter().filter(|head| head.is_deferred);
-        let wanted = Vec::from_iter(heads.map(|head| {
-            let limit = if head.chain == Chain::Loose { ROWS_FOLLOWED_AT_ONCE } else { 1 };
-            Wanted { chain: head.chain, after: None, limit }
+        let mut heads = self.survey_chains().await?.heads;
+        heads.retain(|head| head.is_deferred);
+        let is_alone = heads.len() == 1;
+        let wanted = Vec::from_iter(heads.into_iter().map(|Head { chain, .. }| Wanted {
+            after: None,
+            limit: if chain == Chain::Loose { ROWS_FOLLOWED_AT_ONCE } else { 1 },
+            is_singled_out: is_alone && !matches!(chain, Chain::Topic(_)),
+            chain,
         }));
         for wanted in wanted.chunks(CHAINS_FOLLOWED_AT_ONCE) {
             while !self
@@ -135,12 +139,13 @@ impl ParkedTable {
         let Some(now) = self.reload(rows.iter().map(|(_, row)| *row)).await? else {
             return Ok(changed);
         };
+        let are_logged = self.rows.as_ref().is_some_and(|rows| rows.are_logged());
         for (index, row) in rows {
-            let chain = &wanted[index].chain;
+            let Wanted { chain, is_singled_out, .. } = &wanted[index];
             let has_failed = row.optional_text("answer")?.is_some();
             let is_out_of_date = match self.row_state(row, &now)? {
                 RowState::Same => false,
-                RowState::Gone => has_failed,
+                RowState::Gone => has_failed && (*is_singled_out || !are_logged),
                 RowState::Changed(record) => has_failed || *record.topic != *row.text("topic")?,
             };
             if is_out_of_date && (changed.insert(index) || *chain == Chain::Loose) {
@@ -183,8 +188,8 @@ impl ParkedTable {
     async fn follow_from(&self, chain: &Chain, failed: &Fields) -> Result<()> {
         let after = Some(ParkedId(failed.get::<i64>("n")? - 1));
         let limit = if *chain == Chain::Loose { 1 } else { ROWS_FOLLOWED_AT_ONCE };
-        let chunk = self.chunks(&[Wanted { chain: chain.clone(), after, limit }]).await?.pop();
-        let rows = chunk.unwrap_or_default().rows;
+        let wanted = Wanted { chain: chain.clone(), after, limit, is_singled_out: true };
+        let rows = self.chunks(&[wanted]).await?.pop().unwrap_or_default().rows;
         let Some(now) = self.reload(rows.iter()).await? else { return Ok(()) };
         let (mut script, mut gone, mut followed) = (String::new(), Vec::new(), 0);
         for row in &rows {
@@ -208,11 +213,7 @@ impl ParkedTable {
         }
         self.db.execute_atomically(script).await?;
         if !gone.is_empty() {
-            let id = event_id::of(&self.read_record(failed)?.1).unwrap_or_default();
-            tracing::warn!(
-                "gave up stuck events whose rows are gone: {}, from {id:.80} on",
-                gone.len()
-            );
+            StuckEvent::report_gone(&self.read_record(failed)?.1, gone.len());
         }
         Ok(())
     }

@@ -5,13 +5,12 @@
 
 use super::{ParkedTable, TOPIC_CHAIN};
 use crate::Result;
-use crate::base::{MAX_STUCK_EVENTS, StuckEvent};
+use crate::base::{MAX_NAME_CHARS, MAX_STUCK_EVENTS, StuckEvent};
 use crate::sql::{Column, Fields, Kind};
 use crate::store::schema::{PARKED, REQUESTS};
 
 /// An event that has been deferred for less than this, and hasn't failed, isn't worth naming.
 const SLOW_SECONDS: u32 = 5;
-const MAX_NAME_CHARS: usize = 200;
 
 /// The events that the relay has set aside, and tries again by itself.
 #[derive(Default)]

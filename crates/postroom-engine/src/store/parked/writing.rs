@@ -19,6 +19,8 @@ struct Script<'t> {
     table: &'t ParkedTable,
     statements: String,
     rows: String,
+    /// A record that is too large for the database begins a script.
+    first_id: Option<String>,
 }
 
 impl Script<'_> {
@@ -33,7 +35,7 @@ impl Script<'_> {
             let ParkedTable { table, db, .. } = self.table;
             self.statements += &format!(
                 "INSERT INTO {table} (route, event_id, reason, {RECORD_COLUMNS}, record_timestamp_ms, \
-                 outbox_row, key_hash, deferred_by, answer, fix, record_hash, source_row, source_row_id) \
+                 outbox_row, key_hash, deferred_by, answer, fix, log_place, record_hash, source_row, source_row_id) \
                  VALUES {} {};",
                 std::mem::take(&mut self.rows),
                 db.syntax().unless_present("record_hash")
@@ -52,14 +54,17 @@ impl Script<'_> {
             return Ok(());
         }
         let stored = self.table.tables.park_durably(std::mem::take(&mut self.statements)).await;
-        stored.map_err(|error| error.context("cannot park an event"))
+        let event =
+            self.first_id.take().map_or("an event".to_owned(), |id| format!("event {id:.80}"));
+        stored.map_err(|error| error.context(format_args!("cannot park {event}")))
     }
 }
 
 impl ParkedTable {
     pub(super) async fn store(&self, records: &[Parking]) -> Result<()> {
         let links = self.link_rows(records).await?;
-        let mut script = Script { table: self, statements: String::new(), rows: String::new() };
+        let mut script =
+            Script { table: self, statements: String::new(), rows: String::new(), first_id: None };
         for parking in records {
             let link = parking.row.as_ref().and_then(|row| links.get(&row.row));
             if link.is_none() && parking.row.as_ref().is_some_and(|row| row.holds_payload) {
@@ -68,6 +73,7 @@ impl ParkedTable {
             if script.len() + 2 * parking.record.size_bytes() >= BATCH_BYTES {
                 script.run().await?;
             }
+            script.first_id = script.first_id.or_else(|| event_id::of(&parking.record));
             match parking.place {
                 Some(place) => script.add(&self.change_sql(place, parking)),
                 None => self.insert(&mut script, parking, link),
@@ -91,9 +97,10 @@ impl ParkedTable {
         let holder = handle.filter(|_| row.as_ref().is_some_and(|row| row.holds_payload));
         // After a crash the source repeats what was parked but not settled. Only an id tells such a
         // repeat from a second record that is just like the first. A payload that wasn't loaded is
-        // no part of the fingerprint, so its row stands for it.
+        // no part of the fingerprint, so its row stands for it. `repeats.rs` sees to a captured change.
         let may_reuse_ids = self.rows.as_ref().is_some_and(|rows| rows.may_reuse_ids());
-        let record_hash = id.as_ref().filter(|_| !may_reuse_ids).map(|_| {
+        let is_known_by_id = !may_reuse_ids && parking.log_place.is_none();
+        let record_hash = id.as_ref().filter(|_| is_known_by_id).map(|_| {
             let owner =
                 hash([self.stored_key.as_str()].into_iter().chain(holder).map(str::as_bytes));
             format!("{:032x}/{owner}", Fingerprint::of(record).0)
@@ -115,6 +122,7 @@ impl ParkedTable {
             db.optional_literal(holder),
             db.optional_literal(chain_hash(chain).as_deref()),
             self.deferral_values(cause).join(", "),
+            db.optional_literal(parking.log_place.map(|place| place.to_string()).as_deref()),
         ];
         script.insert(&format!("{}, {record_hash}, {handle}, {row_id}", values.join(", ")));
         // A row that was edited is read again, and its payload must not be settled away.
