@@ -79,10 +79,15 @@ impl Outbox {
         Ok(format!("{} AND {is_witnessed}", self.is_among(handles.into_iter())?))
     }
 
+    pub(super) fn has_seq_as_handle(&self) -> bool {
+        let both = self.layout.handle.as_ref().zip(self.layout.seq.as_ref());
+        both.is_some_and(|(handle, seq)| handle.name == seq.name)
+    }
+
     /// Whether the WAL may have another handle for a row than the table.
     pub(super) fn has_moving_handle(&self) -> bool {
-        let (layout, name) = (&self.layout, |column: &Column| column.name.clone());
-        layout.handle.as_ref().map(name) == layout.seq.as_ref().map(name)
+        let layout = &self.layout;
+        self.has_seq_as_handle()
             && layout.handle.as_ref().is_some_and(|handle| handle.name != layout.id.name)
     }
 

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 
+use super::recent_links::RecentLinks;
 use super::{MAX_ROWS_PER_SETTLEMENT, Outbox, OutboxRow};
 use crate::Result;
 use crate::base::threads::lock;
@@ -17,6 +18,7 @@ use crate::sql::{Column, Database, Fields, Kind};
 use crate::store::{Deferred, ParkedTable, RowLink, SourceRows, Unlinked};
 
 const ROWS_LINKED_AT_ONCE: usize = 500;
+const MAX_LINKS_LISTED: usize = 50;
 
 pub(super) struct ParkedRows {
     db: Database,
@@ -26,9 +28,8 @@ pub(super) struct ParkedRows {
     may_be_linked: AtomicBool,
     /// Parked in this session, from batches that aren't settled yet. Such an event may be retried or
     /// dropped first, and its row then be settled already.
-    just_parked: Mutex<HashSet<RowRef>>,
-    /// Where the links are in another database: a number, and the links of the rows above it.
-    links_above: Mutex<Option<(i64, Vec<RowLink>)>>,
+    just_parked: Mutex<HashMap<RowRef, Option<RowLink>>>,
+    recent_links: Mutex<RecentLinks>,
     /// As [`Outbox::locate`] takes it.
     started: String,
     are_logged: bool,
@@ -50,7 +51,7 @@ impl ParkedRows {
             parked,
             may_be_linked,
             just_parked: Mutex::default(),
-            links_above: Mutex::default(),
+            recent_links: Mutex::default(),
             started: String::new(),
             are_logged: false,
         }
@@ -103,8 +104,7 @@ impl ParkedRows {
 
     /// Goes after another condition. Empty if no event is parked.
     pub(super) async fn and_is_not_parked_sql(&self) -> Result<String> {
-        let parked = self.is_parked_sql().await?.map(|sql| format!(" AND ({sql}) IS NOT TRUE"));
-        Ok(parked.unwrap_or_default())
+        self.is_parked_sql().await.map(and_not)
     }
 
     /// The condition for a row that is to be sent, now or later, and whose event isn't parked.
@@ -114,14 +114,7 @@ impl ParkedRows {
 
     /// Whether a statement on the outbox has to be told of each link.
     fn has_remote_links(&self) -> bool {
-        self.may_be_linked() && self.parked.is_linked_sql("", &[]).is_none()
-    }
-
-    fn and_is_not_among_sql(&self, links: &[RowLink]) -> Result<String> {
-        Ok(self
-            .is_among_sql(links)?
-            .map(|sql| format!(" AND ({sql}) IS NOT TRUE"))
-            .unwrap_or_default())
+        self.may_be_linked() && !self.parked.can_be_joined()
     }
 
     /// As [`Self::and_is_not_parked_sql`], for the rows with these handles.
@@ -130,32 +123,46 @@ impl ParkedRows {
         handles: &[impl AsRef<str>],
     ) -> Result<String> {
         match self.has_remote_links() {
-            true => self.and_is_not_among_sql(&self.parked.links_among(handles).await?),
+            true => self.is_among_sql(&self.parked.links_among(handles).await?).map(and_not),
             false => self.and_is_not_parked_sql().await,
         }
     }
 
-    /// As [`Self::is_waiting_sql`], for the rows with numbers above `bottom`.
+    /// As [`Self::is_waiting_sql`], for the untimed rows with numbers above `bottom`.
     pub(super) async fn is_waiting_above_sql(&self, bottom: Option<i64>) -> Result<String> {
-        let (outbox, layout) = (&self.outbox, &self.outbox.layout);
-        let is_numbered =
-            layout.handle.as_ref().map(|it| &it.name) == layout.seq.as_ref().map(|it| &it.name);
-        let Some(bottom) = bottom.filter(|_| is_numbered && self.has_remote_links()) else {
-            *lock(&self.links_above) = None;
+        let outbox = &self.outbox;
+        let Some(bottom) = bottom.filter(|_| outbox.has_seq_as_handle() && self.may_be_linked())
+        else {
+            *lock(&self.recent_links) = RecentLinks::Unknown;
             return self.is_waiting_sql().await;
         };
-        if lock(&self.links_above).as_ref().is_none_or(|(before, _)| *before > bottom) {
-            // What is parked meanwhile joins this list.
-            *lock(&self.links_above) = Some((bottom, Vec::new()));
-            let stored = self.parked.links().await?;
-            lock(&self.links_above).iter_mut().for_each(|(_, links)| links.extend(stored.clone()));
+        // What is parked from here on joins the list, and so does what is being parked.
+        if lock(&self.recent_links).move_to(bottom) {
+            let mut links = Vec::from_iter(lock(&self.just_parked).values().flatten().cloned());
+            links.extend(self.stored_links_above(bottom).await?);
+            lock(&self.recent_links).add(links);
         }
-        let mut links = Vec::new();
-        if let Some((before, above)) = &mut *lock(&self.links_above) {
-            above.retain(|link| link.handle.parse::<i64>().is_ok_and(|number| number > bottom));
-            (*before, links) = (bottom, above.clone());
-        }
-        Ok(outbox.to_send_sql() + &self.and_is_not_among_sql(&links)?)
+        let most = if self.has_remote_links() { usize::MAX } else { MAX_LINKS_LISTED };
+        let Some(links) = lock(&self.recent_links).list(most) else {
+            return self.is_waiting_sql().await;
+        };
+        Ok(outbox.to_send_sql() + &and_not(self.is_among_sql(&links)?))
+    }
+
+    /// If the links are beside the outbox, it stops once there are too many to list.
+    async fn stored_links_above(&self, bottom: i64) -> Result<Vec<RowLink>> {
+        let (outbox, (handle, row_id)) = (&self.outbox, self.link_sql()?);
+        let Some(is_linked) = self.parked.is_linked_sql(&handle, &row_id) else {
+            return self.parked.links().await;
+        };
+        let condition = format!(
+            "{} > {bottom} AND {} AND {} AND {is_linked} LIMIT {}",
+            outbox.quote(outbox.handle_column()?),
+            outbox.to_send_sql(),
+            outbox.is_untimed_sql(),
+            MAX_LINKS_LISTED + 1,
+        );
+        Ok(self.rows_where(&condition).await?.into_iter().map(|(link, _)| link).collect())
     }
 
     /// The condition for a row that is part of the backlog, and the deferred events that it leaves out.
@@ -188,7 +195,9 @@ impl ParkedRows {
 
     pub(super) fn unless_just_parked<'r>(&self, rows: &'r [RowRef]) -> Vec<&'r RowRef> {
         let just_parked = &mut *lock(&self.just_parked);
-        rows.iter().filter(|row| just_parked.is_empty() || !just_parked.remove(row)).collect()
+        rows.iter()
+            .filter(|row| just_parked.is_empty() || just_parked.remove(row).is_none())
+            .collect()
     }
 
     /// Each with its event's id.
@@ -259,6 +268,11 @@ impl ParkedRows {
     }
 }
 
+/// Goes after another condition.
+fn and_not(condition: Option<String>) -> String {
+    condition.map(|sql| format!(" AND ({sql}) IS NOT TRUE")).unwrap_or_default()
+}
+
 #[async_trait]
 impl SourceRows for ParkedRows {
     fn may_reuse_ids(&self) -> bool {
@@ -272,7 +286,7 @@ impl SourceRows for ParkedRows {
     async fn link(&self, rows: &[&RowRef]) -> Result<HashMap<RowRef, RowLink>> {
         if self.on_sent != OnSent::Keep {
             self.may_be_linked.store(true, SeqCst);
-            lock(&self.just_parked).extend(rows.iter().copied().cloned());
+            lock(&self.just_parked).extend(rows.iter().map(|row| ((*row).clone(), None)));
         }
         let (outbox, mut links) = (&self.outbox, HashMap::new());
         for rows in rows.chunks(MAX_ROWS_PER_SETTLEMENT) {
@@ -288,9 +302,10 @@ impl SourceRows for ParkedRows {
                 links.extend(asked.get(&link.handle).map(|asked| ((*asked).clone(), link)));
             }
         }
-        lock(&self.links_above)
-            .iter_mut()
-            .for_each(|(_, above)| above.extend(links.values().cloned()));
+        for (row, link) in &links {
+            lock(&self.just_parked).entry(row.clone()).and_modify(|it| *it = Some(link.clone()));
+        }
+        lock(&self.recent_links).add(links.values().cloned());
         Ok(links)
     }
 

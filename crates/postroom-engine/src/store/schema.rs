@@ -106,6 +106,7 @@ const MIGRATION_2: &[Change] = &[
         ("fix", Text, ""),
     ]),
     Change::Index(PARKED, "by_row", &["source_row"]),
+    Change::Index(PARKED, "by_relay", &["route", "deferred_by"]),
     Change::Table(REQUESTS, &[
         ("n", Serial, ""),
         ("route", Name, "NOT NULL"),

@@ -33,9 +33,10 @@ async fn a_repeat_neither_undoes_a_drop_nor_follows_a_newer_change() -> Result<(
         .await?;
     relay.kill().await?;
     command("parked drop").flag("--key", r#"{"id":1}"#).succeeds().await?;
-    command("parked retry --all").succeeds().await?;
 
     hook.answer(|_| Reply::Status(200));
+    run.clone().arg("--once").exits(3).await?;
+    command("parked retry --all").succeeds().await?;
     drain(&run).await?;
     let mut seen = seen(&hook.read()?)?;
     seen.retain(|change| change.table == "orders");

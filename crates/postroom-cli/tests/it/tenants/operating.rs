@@ -73,12 +73,15 @@ async fn turning_every_tenant_down_is_an_outage_and_the_console_finds_any_tenant
 -> Result<()> {
     let names = ["a", "b", "c", "d", "e"];
     let (mut tenants, hook) = (Tenants::new(Source::Poll, &names).await?, Webhook::new().await?);
-    hook.answer(|_| Reply::Status(422));
     for name in names {
         tenants.write(name, 1).await?;
     }
     let relay = tenants.run_to(&hook.url()).args(LISTEN).start().await?;
-    let has_insisted = async || Ok(hook.requests().len() >= 8 * names.len());
+    tenants.wait_until_sent(&relay, &names).await?;
+    hook.answer(|_| Reply::Status(422));
+    let inserts = names.map(|name| tenants.insert(name, &[tenants.row(name, "refused")]));
+    tenants.database.execute(&inserts.join(";")).await?;
+    let has_insisted = async || Ok(hook.requests().len() >= 9 * names.len());
     relay.wait_until("each event has been tried for seconds", has_insisted).await?;
     hook.answer(|_| Reply::Status(200));
     tenants.wait_until_sent(&relay, &names).await?;

@@ -161,14 +161,14 @@ impl PollSource {
         Ok(page)
     }
 
-    /// At or below `bottom`, it may also hold for the rows of parked events.
-    async fn is_to_read_sql(&self, reader: &Reader, bottom: Option<i64>) -> Result<String> {
+    /// Narrows a condition to the rows that are this run's to send.
+    fn is_own_sql(&self, reader: &Reader, condition: &str) -> String {
         let horizon = reader.horizon.as_deref().unwrap_or("1 = 1");
-        Ok(format!(
-            "{} AND {} AND {horizon}",
-            self.open.rows.is_waiting_above_sql(bottom).await?,
-            self.own_rows
-        ))
+        format!("{condition} AND {} AND {horizon}", self.own_rows)
+    }
+
+    async fn is_to_read_sql(&self, reader: &Reader) -> Result<String> {
+        Ok(self.is_own_sql(reader, &self.open.rows.is_waiting_sql().await?))
     }
 
     /// `None` if it has listed rows instead, or has to be made again.
@@ -187,7 +187,8 @@ impl PollSource {
                 .await?;
         }
         let attempt = reader.floor.before_poll(&self.open).await?;
-        let is_to_read = self.is_to_read_sql(reader, attempt.bottom).await?;
+        let is_waiting = self.open.rows.is_waiting_above_sql(attempt.bottom).await?;
+        let is_to_read = self.is_own_sql(reader, &is_waiting);
         let is_new = is_to_read.clone() + &and(&exclusion.condition);
         // Before there is a floor, a poll takes as long as there are parked rows.
         let db = &if has_parked && attempt.bottom.is_none() {
@@ -232,8 +233,10 @@ impl PollSource {
             reader.floor.take_down();
             return Ok(None);
         }
-        if probed.is_true("postroom_is_due")? {
-            let is_new = self.is_to_read_sql(reader, None).await? + &and(&exclusion.condition);
+        let may_be_parked = has_parked && attempt.bottom.is_some();
+        if probed.is_true("postroom_is_due")? && (!may_be_parked || self.is_any_due(reader).await?)
+        {
+            let is_new = self.is_to_read_sql(reader).await? + &and(&exclusion.condition);
             let handles = outbox.list_due(db, &is_new, MAX_LISTED_ROWS).await?;
             if self.in_flight.lock().await.notices_reuse(&exclusion, handles.iter()) {
                 return Ok(None);
@@ -257,13 +260,18 @@ impl PollSource {
         Ok(Some(page))
     }
 
+    async fn is_any_due(&self, reader: &Reader) -> Result<bool> {
+        let OpenOutbox { db, outbox, .. } = &*self.open;
+        match outbox.any_fallen_due_sql(&self.is_to_read_sql(reader).await?) {
+            Some(any_due) => db.has_rows(db.reading_bytes(&any_due)).await,
+            None => Ok(false),
+        }
+    }
+
     async fn load_listed(&self, reader: &mut Reader) -> Result<Page> {
         let OpenOutbox { db, outbox, .. } = &*self.open;
-        let condition = format!(
-            "({} AND {}) IS TRUE",
-            self.is_to_read_sql(reader, None).await?,
-            outbox.is_due_sql()
-        );
+        let condition =
+            format!("({} AND {}) IS TRUE", self.is_to_read_sql(reader).await?, outbox.is_due_sql());
         let (queue, is_all) = &mut reader.listed;
         let rows = queue.load(db, outbox, &condition).await?;
         let mut page = Page { complete: *is_all && queue.is_empty(), ..Page::default() };

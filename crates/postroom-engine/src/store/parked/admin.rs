@@ -138,7 +138,7 @@ impl Page {
 
 impl ParkedTable {
     pub(crate) async fn summary(&self, selection: &Selection) -> Result<ParkedSummary> {
-        if !self.exists() {
+        if !self.has_parked().await? {
             return Ok(ParkedSummary::default());
         }
         let selected = self.selected_sql(selection)?;

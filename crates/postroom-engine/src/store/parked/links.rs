@@ -103,9 +103,7 @@ impl ParkedTable {
     /// The condition for a row of the route's own table being linked, given expressions for its handle
     /// and for the ids that its [`RowLink`] may have. `None` if a statement on that table can't tell, and needs [`Self::links`].
     pub(crate) fn is_linked_sql(&self, handle: &str, row_ids: &[String]) -> Option<String> {
-        let can_tell =
-            self.tables.are_with_own_table() && self.tables.has_part(PARKED, "source_row_id");
-        can_tell.then(|| {
+        self.can_be_joined().then(|| {
             format!(
                 // The CASE keeps a planner from the index that begins with the route.
                 "(SELECT 1 FROM {} WHERE source_row = {handle} AND CASE WHEN route = {} THEN 1 END = 1
@@ -115,6 +113,10 @@ impl ParkedTable {
                 row_ids.join(", ")
             )
         })
+    }
+
+    pub(crate) fn can_be_joined(&self) -> bool {
+        self.tables.are_with_own_table() && self.tables.has_part(PARKED, "source_row_id")
     }
 
     pub(crate) async fn links(&self) -> Result<Vec<RowLink>> {

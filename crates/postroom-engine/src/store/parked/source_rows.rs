@@ -24,7 +24,8 @@ enum RowState<'e> {
 
 impl ParkedTable {
     fn reason_sql(&self, place: ParkedId, reason: Option<&str>) -> String {
-        self.update_sql(place, &format!("reason = {}", self.db.lenient_literal(reason)))
+        let reason = self.db.lenient_literal(reason);
+        self.update_sql(place, &format!("reason = {reason}, deferred_by = NULL"))
     }
 
     /// An event that had no id, no topic or an unreadable character is read again, since its row is

@@ -26,15 +26,19 @@ impl ParkedTable {
             return "1 = 1".to_owned();
         }
         format!(
-            "(deferred_by IS NULL OR reason IS NOT NULL OR key_hash IS NOT NULL AND key_hash IN (
+            "(deferred_by IS NULL OR key_hash IS NOT NULL AND key_hash IN (
                  SELECT key_hash {} AND reason IS NOT NULL AND key_hash NOT LIKE '{TOPIC_CHAIN}%'))",
             self.own_sql()
         )
     }
 
+    /// It reads no deferred event, since none has a reason.
     pub(crate) async fn has_parked(&self) -> Result<bool> {
-        let sql = format!("SELECT 1 {} AND {} LIMIT 1", self.own_sql(), self.is_parked_sql());
-        Ok(self.exists() && self.db.has_rows(sql).await?)
+        if !self.tables.has_part(PARKED, "deferred_by") {
+            return Ok(!self.is_empty().await?);
+        }
+        let (by_index, own) = (self.tables.sql().in_index_order(), self.own_sql());
+        self.db.has_rows(format!("{by_index}SELECT 1 {own} AND deferred_by IS NULL LIMIT 1")).await
     }
 
     fn age_sql(&self) -> (String, String) {
@@ -68,7 +72,8 @@ impl ParkedTable {
         let Some(oldest) = self.deferred_heads().await?.into_iter().next() else {
             return Ok(Deferred::default());
         };
-        let sql = format!("SELECT count(*) {} AND NOT {}", self.own_sql(), self.is_parked_sql());
+        let is_parked = if self.has_parked().await? { &self.is_parked_sql() } else { "1 = 0" };
+        let sql = format!("SELECT count(*) {} AND NOT ({is_parked})", self.own_sql());
         Ok(Deferred {
             count: self.db.value(sql).await?,
             oldest_age_seconds: oldest.optional("age")?,

@@ -145,7 +145,9 @@ impl ParkedTable {
 
     fn deferral_sql(&self, cause: &Cause) -> String {
         let [relay, answer, fix] = self.deferral_values(cause);
-        format!("deferred_by = {relay}, answer = {answer}, fix = {fix}")
+        format!(
+            "deferred_by = CASE WHEN reason IS NULL THEN {relay} END, answer = {answer}, fix = {fix}"
+        )
     }
 
     /// Never clears a reason, which another relay may have given meanwhile.
