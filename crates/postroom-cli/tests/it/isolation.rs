@@ -134,6 +134,7 @@ async fn a_stuck_event_can_be_parked_edited_or_deleted(source: Source) -> Result
 
 in_both_modes!(
     a_lone_stuck_event_goes_with_its_row,
+    any_waiting_row_can_be_edited_or_deleted,
     a_missing_topic_waits_alone_and_a_mistyped_one_can_be_corrected
 );
 
@@ -155,21 +156,72 @@ async fn a_lone_stuck_event_goes_with_its_row(source: Source) -> Result<()> {
 }
 
 #[tokio::test]
-async fn cleaning_up_a_tailed_outbox_in_an_outage_gives_nothing_up() -> Result<()> {
+async fn cleaning_up_a_tailed_outbox_gives_nothing_up() -> Result<()> {
     let (mut outbox, webhook) = (Outbox::new(Source::Tail).await?, Webhook::new().await?);
     webhook.answer(|_| Reply::Status(500));
     let relay = outbox.run_to(&webhook.url()).start().await?;
-    outbox.commit(&[outbox.row("a"), outbox.row("b")]).await?;
-    // Tries are 3 s apart by the ninth, and the relay looks at the rows each second.
-    for tries in [9, 10] {
-        let has_tried = async || Ok(webhook.requests().len() >= 2 * tries);
-        relay.wait_until("both are tried again", has_tried).await?;
-        outbox.database.execute("DELETE FROM outbox").await?;
-    }
-    webhook.answer(|_| Reply::Status(200));
-    outbox.wait_until_confirmed(&relay).await?;
+    let wait_for_tries = async |count: usize| {
+        let tries =
+            || webhook.requests().iter().filter(|it| it.header("postroom-key") == SICK).count();
+        let target = tries() + count;
+        relay.wait_until("it is tried again", async || Ok(tries() >= target)).await
+    };
+    // In an outage, and in memory. The relay has seen the rows by the eighth try, and tries are then 3 s apart.
+    outbox.commit(&[outbox.row(SICK), outbox.row("other")]).await?;
+    wait_for_tries(8).await?;
+    outbox.database.execute("DELETE FROM outbox").await?;
+    wait_for_tries(1).await?;
+
+    // Beside other keys, and set aside.
+    webhook.answer(|it| Reply::Status(if it.header("postroom-key") == SICK { 500 } else { 200 }));
+    outbox.commit(&[outbox.row("other"), outbox.row(SICK)]).await?;
+    relay.wait_until("both are set aside", async || Ok(outbox.parked().await? == 2)).await?;
+    outbox.database.execute("DELETE FROM outbox").await?;
     relay.terminate().await?;
+    webhook.answer(|_| Reply::Status(200));
+    outbox.run_to(&webhook.url()).arg("--once").succeeds().await?;
     outbox.ledger.check_exactly_once(&webhook.read()?)
+}
+
+/// First in the relay's memory, as nothing else is being sent, and then set aside.
+async fn any_waiting_row_can_be_edited_or_deleted(source: Source) -> Result<()> {
+    let (mut outbox, webhook) = (Outbox::new(source).await?, Webhook::new().await?);
+    webhook.answer(|it| Reply::Status(if it.header("event-type") == "wrong" { 500 } else { 200 }));
+    let (relay, mut sent) =
+        (outbox.run_to(&webhook.url()).start().await?, vec![outbox.row("first")]);
+    outbox.commit(&sent).await?;
+    outbox.wait_until_sent(&relay).await?;
+    for is_set_aside in [false, true] {
+        let mut rows = ["a"; 4].map(|key| outbox.row(key));
+        let right = std::mem::replace(&mut rows[0].event_type, "wrong".to_owned());
+        outbox.commit(&rows).await?;
+        if is_set_aside {
+            sent.push(outbox.row("witness"));
+            outbox.commit(&sent[sent.len() - 1..]).await?;
+            wait_for_unsent(&outbox, &relay, rows.len()).await?;
+        }
+        let has_waited = async || {
+            let status = status_naming(outbox.command("status"), &relay, &[&rows[0].id], 3).await?;
+            Ok(status["stuck"][0]["age_seconds"].as_f64() > Some(3.0))
+        };
+        relay.wait_until("the relay has seen the rows", has_waited).await?;
+        assert_eq!(outbox.peek().succeeds().await?.records()?.len(), rows.len());
+        let [first, _, deleted, last] = rows.each_ref().map(|row| &row.id);
+        let changes = format!(
+            "DELETE FROM outbox WHERE id = '{deleted}'; UPDATE outbox SET payload = '[1]' WHERE id = '{last}';
+             UPDATE outbox SET event_type = '{right}' WHERE id = '{first}'"
+        );
+        outbox.database.execute(&changes).await?;
+        outbox.wait_until_sent(&relay).await?;
+        let [first, second, _, last] = rows;
+        sent.extend([
+            Row { event_type: right, ..first },
+            second,
+            Row { payload: "[1]".to_owned(), ..last },
+        ]);
+    }
+    relay.terminate().await?;
+    ledger_of(&sent).check_exactly_once(&webhook.read()?)
 }
 
 async fn a_missing_topic_waits_alone_and_a_mistyped_one_can_be_corrected(

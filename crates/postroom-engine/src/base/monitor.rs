@@ -1,7 +1,7 @@
 //! How a running route is doing.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use tokio::sync::Notify;
 
@@ -54,6 +54,8 @@ pub struct Monitor {
     outages: AtomicU64,
     delays: Mutex<Delays>,
     stuck: Mutex<Vec<StuckEvent>>,
+    /// Whether it has had work for some time without a break.
+    pub(crate) is_behind: AtomicBool,
 }
 
 impl Monitor {

@@ -6,6 +6,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Admin;
 use crate::route::FoundState;
+use crate::spec::OnReject;
 use crate::sql::search::EventState;
 use crate::store::ParkedTable;
 use crate::{Error, Result};
@@ -24,6 +25,12 @@ pub enum Parked {
 impl Admin {
     /// Fails unless the event is known to be undelivered, or if it is delivered after all.
     pub async fn park(&self, id: &str) -> Result<Parked> {
+        if self.route.spec.on_reject == OnReject::Stop {
+            return Err(Error::config("a route with --on-reject stop can have no parked events")
+                .with_fix(
+                    "correct or delete the event's row, or run the route with --on-reject park",
+                ));
+        }
         let state = self.state().await?;
         let Some(tables) = state.tables().filter(|tables| tables.exist()) else {
             return Err(Error::failed("the route has no state tables to park an event in")

@@ -32,7 +32,7 @@ impl Admin {
         self.list_tenants(false).await
     }
 
-    /// Those that their relay last said were in trouble, or had parked or stuck events.
+    /// Those that their relay last said were in trouble or behind, or had parked or stuck events.
     pub async fn tenants_in_trouble(&self) -> Result<Vec<Route>> {
         self.list_tenants(true).await
     }
@@ -63,7 +63,8 @@ impl Admin {
         let Some((pattern, tables)) = route.settings.pattern().zip(state.tables()) else {
             return Ok(());
         };
-        let mut schemas = tables.recorded_tenants(&route.spec.name).await?;
+        let recorded = tables.recorded_tenants(&route.spec.name).await?;
+        let mut schemas = Vec::from_iter(recorded.into_iter().map(|tenant| tenant.schema));
         schemas
             .extend(route.origin.tenants(state.outlook()).await?.into_iter().map(|it| it.schema));
         schemas.sort();

@@ -13,7 +13,7 @@ const MAX_ROWS_COUNTED: u64 = 100_000;
 /// Rows whose events are parked or not yet due don't count. A timed row has waited since it fell due.
 pub(super) async fn measure(view: &View<'_>) -> Result<Backlog> {
     let View { db, outbox, rows, .. } = view;
-    let ((is_waiting, deferred), written) =
+    let ((is_waiting, lacks_deferred), written) =
         (rows.is_backlog_sql().await?, outbox.written_seconds_sql());
     let rows_where =
         |condition| format!("{} WHERE {is_waiting} AND {condition}", outbox.quoted_name());
@@ -37,7 +37,12 @@ pub(super) async fn measure(view: &View<'_>) -> Result<Backlog> {
             .chain(timed.oldest_age_seconds.filter(|_| timed.events > 0));
         backlog.oldest_age_seconds = ages.reduce(f64::max);
     }
-    backlog.events += deferred.count;
+    // From a log, they may have no row.
+    let deferred = rows.deferred().await?;
+    backlog.events = match lacks_deferred {
+        true => backlog.events + deferred.count,
+        false => backlog.events.max(deferred.count),
+    };
     backlog.oldest_age_seconds = backlog
         .oldest_age_seconds
         .map(|age| age.max(deferred.oldest_age_seconds.unwrap_or_default()));

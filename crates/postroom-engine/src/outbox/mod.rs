@@ -13,7 +13,6 @@ mod pass_over;
 mod peek;
 mod poll;
 mod reading;
-mod recent_links;
 mod recorded_layout;
 mod replay;
 mod retained;

@@ -220,7 +220,8 @@ impl EventRows for OutboxOrigin {
         if now.store.is_some() {
             let View { db, outbox, rows, .. } = self.view(now).await?;
             start::doubts::require_none(&db, &outbox, &self.spec, &self.route).await?;
-            return peek::write_rows(&db, &outbox, &rows.is_waiting_sql().await?, limit, out).await;
+            return peek::write_rows(&db, &outbox, &rows.is_backlog_sql().await?.0, limit, out)
+                .await;
         }
         let db = self.db.get().await?;
         let outbox = Outbox::find(&db, &self.spec, None, &self.route.key).await?;

@@ -21,7 +21,9 @@ pub(super) async fn fill(
     let view = origin.view(now).await?;
     let (View { db, state, outbox, .. }, spec) = (&view, &origin.spec);
     let mode = now.record.and_then(|record| Some(record.outbox.as_ref()?.mode));
-    report.mode = mode.or(spec.mode).map(|mode| mode.to_string());
+    let is_tailed_tenant = spec.tenancy.as_ref().is_some_and(|tenancy| tenancy.is_tailed);
+    report.mode =
+        is_tailed_tenant.then_some(Mode::Tail).or(mode).or(spec.mode).map(|mode| mode.to_string());
     report.slot = slot_health(db, now.record).await?;
     if let Some(before) = now.record.filter(|_| mode == Some(Mode::Tail)) {
         let record =

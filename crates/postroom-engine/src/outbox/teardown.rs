@@ -5,7 +5,7 @@ use postroom::{Dialect, TableName, order_trigger};
 use super::origin::OutboxOrigin;
 use super::tail::unread;
 use super::{dialect, roles, state_pointer, tenants};
-use crate::contract::{Outlook, Teardown};
+use crate::contract::{Outlook, Parent, Teardown};
 use crate::log::postgres::{names, slot};
 use crate::sql::Database;
 use crate::sql::postgres::briefly_locking;
@@ -22,7 +22,8 @@ pub(super) async fn plan(
     let exists = db.describe(&origin.spec.table).await?.is_some();
     let table = &db.resolve(&origin.spec.table).await?;
     origin.require_own_table(now, table.name())?;
-    if let Some(parent) = tenants::find_parent(origin, now).await?.filter(|_| exists)
+    let parent = tenants::find_parent(origin, now).await?;
+    if let Some(parent) = parent.as_ref().filter(|_| exists)
         && let Some(relay) = parent
             .tables
             .leases(&parent.key)
@@ -35,6 +36,10 @@ pub(super) async fn plan(
             "relay {relay} is running \"{table}\" as one of its tenants"
         ))
         .with_fix("stop that route's relays, or drop the table first"));
+    }
+    // The whole route's teardown sees to these itself.
+    if let Some(parent) = parent.filter(|_| origin.spec.tenancy.is_none()) {
+        plan_changes(parent, plan).await?;
     }
     let mut others = state.records().await?;
     others.retain(|other| other.key != *key && other.outbox.is_some());
@@ -75,6 +80,21 @@ pub(super) async fn plan(
         }
         plan.leftovers.push(leftover);
     }
+    Ok(())
+}
+
+/// Or the next tenant of this name would send them.
+async fn plan_changes(Parent { tables, key, schema }: Parent, plan: &mut Teardown) -> Result<()> {
+    let changes = tables.changes(&key);
+    let Some(stored) = changes.summary().await?.into_iter().find(|it| it.schema == schema) else {
+        return Ok(());
+    };
+    plan.losses.push(format!(
+        "events from the slot that wait for this tenant ({}), unless their rows are left",
+        stored.count
+    ));
+    let remove = async move { changes.remove_up_to(&schema, stored.last).await };
+    plan.remove("the events from the slot that wait for this tenant", Teardown::OWNER, remove);
     Ok(())
 }
 

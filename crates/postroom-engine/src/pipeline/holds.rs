@@ -169,7 +169,7 @@ impl Holds {
             hold.state = State::Releasing;
             let limit =
                 if chain == Chain::Loose { MAX_CHUNK_RECORDS / 4 } else { hold.chunk_records };
-            wanted.push(Wanted { chain, after: hold.after, limit, is_singled_out: false });
+            wanted.push(Wanted { chain, after: hold.after, limit });
         }
         wanted
     }

@@ -61,8 +61,8 @@ pub(crate) use driver::{Ending, Pipeline};
 pub(crate) use evidence::{FEW_RECORDS, all_alike};
 pub(crate) use log_place::LogPlace;
 pub(crate) use parking::{
-    Attempted, Cause, Chain, Fetched, Head, OrderKey, ParkedId, ParkedStore, Parking, Rest, Stored,
-    Survey, Wanted,
+    Attempted, Cause, Chain, Fetched, Head, OrderKey, ParkedId, ParkedStore, Parking, Rest,
+    RowChanges, Stored, Survey, Wanted,
 };
 pub(crate) use sink::{Answer, Blame, Ordering, Shipment, Sink, SinkProfile, Validator};
 pub(crate) use source::{

@@ -4,7 +4,7 @@
 //! is slow, and the pipeline tries it again by itself. Either holds back the later records of its
 //! [`Chain`]. Clearing the reason, or removing the record, frees those behind it.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -98,8 +98,6 @@ pub(crate) struct Wanted {
     pub(crate) chain: Chain,
     pub(crate) after: Option<ParkedId>,
     pub(crate) limit: usize,
-    /// Whether its head is known to fail by its own fault, or is all that fails.
-    pub(crate) is_singled_out: bool,
 }
 
 #[derive(Debug, Default)]
@@ -137,6 +135,16 @@ pub(crate) struct Attempted {
     pub(crate) failed: Vec<(ParkedId, Error)>,
 }
 
+#[derive(Debug, Default)]
+pub(crate) struct RowChanges {
+    /// They are no longer there to be sent.
+    pub(crate) missing: HashSet<RowRef>,
+    /// False if those may have gone in a cleanup, after which their records are still owed.
+    pub(crate) are_given_up: bool,
+    /// With the records that they give now.
+    pub(crate) edited: HashMap<RowRef, Record>,
+}
+
 /// The pipeline makes one call at a time.
 #[async_trait]
 pub(crate) trait ParkedStore: Send + Sync {
@@ -162,8 +170,11 @@ pub(crate) trait ParkedStore: Send + Sync {
     /// Removes the delivered records. Returns, for each chain, whether it still has a [`Head`].
     async fn note_attempts(&self, attempts: Vec<Attempted>) -> Result<Vec<bool>>;
 
-    /// Those of a source's rows that are no longer there to be sent, where that can be told.
-    async fn missing_rows(&self, _: Vec<RowRef>) -> Result<HashSet<RowRef>> {
-        Ok(HashSet::new())
+    /// What has become of these stuck records' rows, where that can be told.
+    async fn check_rows(&self, _: Vec<(RowRef, Arc<Record>)>) -> Result<RowChanges> {
+        Ok(RowChanges::default())
     }
+
+    /// So many records were given up for their missing rows.
+    fn note_given_up(&self, _count: usize) {}
 }

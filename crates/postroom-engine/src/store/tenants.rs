@@ -2,17 +2,24 @@
 //! inserts from its slot that a tenant has yet to take.
 
 use super::StateTables;
-use super::schema::{CHANGES, LEASES, ROUTES};
+use super::schema::{CHANGES, LEASES, PARKED, ROUTES};
 use crate::sql::Fields;
 use crate::{Finding, Result, Severity};
 
 const MAX_PROBLEM_CHARS: usize = 2000;
 
-/// A tenant that needs attention. With no problem, it has parked or deferred events.
+/// A tenant that needs attention. With no problem, it is behind, or has parked or deferred events.
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Notice {
     pub(crate) schema: String,
     pub(crate) problem: Option<Finding>,
+}
+
+pub(crate) struct RecordedTenant {
+    pub(crate) schema: String,
+    pub(crate) layout: Option<String>,
+    /// Parked or deferred ones.
+    pub(crate) has_events: bool,
 }
 
 /// A route's inserts, each under its tenant's schema and a number that gives their order.
@@ -67,16 +74,27 @@ impl StateTables {
         self.db.query(sql).await?.iter().map(read).collect()
     }
 
-    /// The schemas whose tenants have a record here under this name, be they there or dropped.
-    pub(crate) async fn recorded_tenants(&self, name: &str) -> Result<Vec<String>> {
+    /// The tenants that have a record here under this name, be they there or dropped.
+    pub(crate) async fn recorded_tenants(&self, name: &str) -> Result<Vec<RecordedTenant>> {
         if !self.has_part(ROUTES, "pattern") {
             return Ok(Vec::new());
         }
         let joint = if self.location.suffix().is_empty() { '@' } else { '.' };
         let prefix = format!("{}{joint}", self.qualified(name));
-        let sql = format!("SELECT name FROM {} WHERE pattern IS NOT NULL", self.quoted(ROUTES));
-        let keys: Vec<String> = self.db.values(sql).await?;
-        Ok(keys.iter().filter_map(|key| Some(key.strip_prefix(&prefix)?.to_owned())).collect())
+        let sql = format!(
+            "SELECT name, layout, (SELECT 1 FROM {} WHERE route = name LIMIT 1) IS NOT NULL AS has_events
+             FROM {} WHERE pattern IS NOT NULL",
+            self.quoted(PARKED),
+            self.quoted(ROUTES)
+        );
+        let mut tenants = Vec::new();
+        for row in self.db.query(sql).await? {
+            if let Some(schema) = row.text("name")?.strip_prefix(&prefix) {
+                let (layout, has_events) = (row.optional("layout")?, row.is_true("has_events")?);
+                tenants.push(RecordedTenant { schema: schema.to_owned(), layout, has_events });
+            }
+        }
+        Ok(tenants)
     }
 
     pub(crate) fn changes(&self, key: &str) -> Changes {

@@ -5,7 +5,7 @@ use testkit::{Reply, Webhook, insert_sql};
 
 use super::Tenants;
 use crate::fixture::{SMALL_LIMIT, Source, postroom};
-use crate::watching::{LISTEN, address_of, states};
+use crate::watching::{LISTEN, address_of, get, states};
 
 #[tokio::test]
 async fn parked_events_and_teardown_go_by_tenant() -> Result<()> {
@@ -88,6 +88,16 @@ async fn turning_every_tenant_down_is_an_outage_and_the_console_finds_any_tenant
 
     let found = states(&address_of(&relay).await?, "order0").await?;
     assert_eq!(found, ["sent"; 5].join(" "));
-    relay.terminate().await?;
+
+    hook.answer(|_| Reply::Never);
+    tenants.write("b", 1).await?;
+    let metrics = format!("{}metrics", address_of(&relay).await?);
+    let is_shown = async || {
+        Ok(get(&metrics).await?.1.contains(r#"postroom_backlog_events{route="outbox/b"} 1"#))
+    };
+    relay.wait_until("a tenant that is behind has metrics of its own", is_shown).await?;
+    relay.kill().await?;
+    hook.answer(|_| Reply::Status(200));
+    tenants.run_to(&hook.url()).arg("--once").succeeds().await?;
     tenants.ledger.check_exactly_once(&hook.read()?)
 }

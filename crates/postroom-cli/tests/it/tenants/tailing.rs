@@ -1,6 +1,7 @@
 //! One slot for all tenants.
 
 use anyhow::Result;
+use testkit::{Reply, Webhook, insert_sql};
 
 use super::Tenants;
 use crate::fixture::Source;
@@ -68,4 +69,40 @@ async fn events_that_only_the_wal_has_outlast_their_tenants_trouble_and_a_crash(
     let accepting = tenants.run().arg("--once").flag("--accept-gap", gap.unwrap_or_default());
     records.extend(accepting.succeeds().await?.records()?);
     tenants.ledger.check_exactly_once(&records)
+}
+
+#[tokio::test]
+async fn stored_inserts_keep_their_order_through_a_gap_and_their_tenant_through_a_rename()
+-> Result<()> {
+    let (mut tenants, hook) =
+        (Tenants::new(Source::Tail, &["a", "b"]).await?, Webhook::new().await?);
+    let (database, run) = (tenants.database.clone(), tenants.run_to(&hook.url()));
+    let once = run.clone().arg("--once");
+    once.succeeds().await?;
+    hook.answer(|_| Reply::Status(503));
+    let relay = run.start().await?;
+    tenants.write("a", 3).await?;
+    database.execute(&insert_sql("b.outbox", &[tenants.row("b", "1")])).await?;
+    let are_stored = async || Ok(database.count("postroom_changes").await? == 4);
+    relay.wait_until("the inserts are stored", are_stored).await?;
+    relay.kill().await?;
+    let drop = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE database = current_database()";
+    testkit::wait_until("the slot is free", async || Ok(database.execute(drop).await.is_ok()))
+        .await?;
+    tenants.write("a", 3).await?;
+    database.execute("ALTER TABLE b.outbox RENAME TO retired").await?;
+
+    hook.answer(|_| Reply::Status(200));
+    let refusal = once.exits(1).await?;
+    let gap = refusal.stderr.split("--accept-gap ").nth(1).and_then(|rest| rest.split(';').next());
+    once.clone().flag("--accept-gap", gap.unwrap_or_default()).succeeds().await?;
+    let status = tenants.command("status").exits(1).await?.text();
+    assert!(status.contains(r#"is now "b.retired", and has unsent rows"#), "{status}");
+
+    let plan = tenants.command_for("b", "teardown --yes").succeeds().await?.text();
+    assert!(plan.contains("wait for this tenant (1)"), "{plan}");
+    database.execute("DROP TABLE b.retired").await?;
+    tenants.init().succeeds().await?;
+    once.succeeds().await?;
+    tenants.ledger.check_exactly_once(&hook.read()?)
 }

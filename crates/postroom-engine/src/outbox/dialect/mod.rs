@@ -234,6 +234,11 @@ pub(super) trait OutboxDialect: Sync {
         None
     }
 
+    /// The last number that was drawn from a sequence, or NULL if this role may not know.
+    fn last_number_sql(&self, _oid: u32) -> String {
+        "NULL".to_owned()
+    }
+
     /// The open transactions that have drawn from a sequence.
     async fn sequence_holders(&self, _: &Database, _oid: u32) -> Result<HashSet<String>> {
         Ok(HashSet::new())

@@ -5,12 +5,13 @@
 //! The queue has every insert since the slot began. For the rest, the table's unsent rows are listed
 //! at the start and now and then, and a WAL position is read afterwards. Once the queue has got to
 //! that position, a listed row that is neither in it nor on its way will never come. It is older than
-//! the slot or than its table's name, or was made unsent, and goes first.
+//! the slot or than its table's name, or was made unsent, or fell into a gap. It goes after the queued
+//! rows that are listed before it, and before all others.
 //!
 //! A delayed row is never sent from the queue. It goes before the first event that was committed
 //! after it fell due, but not before its own insert has been passed, and so all earlier ones.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -24,7 +25,6 @@ use super::evaluation::Evaluation;
 use super::listing::{ListedRow, Listing};
 use super::on_its_way::OnItsWay;
 use super::positions::Positions;
-use crate::Result;
 use crate::log::batch::{BatchBuilder, SourceCheckpoint};
 use crate::log::postgres::wait_until_visible;
 use crate::outbox::reading::OpenOutbox;
@@ -32,6 +32,7 @@ use crate::outbox::row_queue::RowQueue;
 use crate::outbox::tenants::{Insert, Member, Stream};
 use crate::outbox::{MAX_ROWS_PER_SETTLEMENT, OutboxRow, identity};
 use crate::pipeline::{Batch, Checkpoint, Proof, RowRef, Source, StreamId};
+use crate::{Error, Result};
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(5);
 /// Looks get one part in this many of the time.
@@ -64,6 +65,8 @@ struct Reader {
     looked_at: (f64, Instant, u64),
     next_look: Instant,
     must_look: bool,
+    /// The insert after which rows from the table may have their turn.
+    look_after: Option<u64>,
     /// Whether the last look left rows unlisted.
     has_more: bool,
 }
@@ -95,6 +98,7 @@ impl TenantSource {
             looked_at: (0.0, now, cursor),
             next_look: now,
             must_look: true,
+            look_after: None,
             has_more: false,
         });
         Self { member, stream, schema, wake: wake.clone(), on_its_way: OnItsWay::default(), reader }
@@ -128,23 +132,33 @@ impl TenantSource {
         let listing = Listing::take(&self.member.open, self.on_its_way.copy()).await?;
         let Listing { ordinary, delayed, .. } = &listing;
         self.stream.until_past(listing.barrier).await;
-        let mut unqueued: HashSet<_> =
-            ordinary.iter().chain(delayed).map(|row| &*row.locator).collect();
-        let mut after = reader.cursor;
-        while !unqueued.is_empty() {
+        // The number of each listed row's insert, if that is queued.
+        let mut numbers: HashMap<_, _> =
+            ordinary.iter().chain(delayed).map(|row| (&*row.locator, None)).collect();
+        let (mut after, mut unqueued) = (reader.cursor, numbers.len());
+        while unqueued > 0 {
             let inserts = self.stream.read(&self.schema, after).await?;
             let Some(last) = inserts.last() else { break };
             after = last.number;
             for insert in &inserts {
-                self.locator(&self.decode(reader, insert)?)
-                    .inspect(|it| _ = unqueued.remove(&**it));
+                let locator = self.locator(&self.decode(reader, insert)?);
+                if let Some(number @ None) = locator.and_then(|it| numbers.get_mut(&*it)) {
+                    (*number, unqueued) = (Some(insert.number), unqueued - 1);
+                }
             }
         }
-        let is_unqueued = |row: &&ListedRow| unqueued.contains(&*row.locator);
-        reader.rows =
-            RowQueue::new(ordinary.iter().filter(is_unqueued).map(|row| row.handle.clone()));
-        reader.still_queued =
-            delayed.iter().filter(|row| !is_unqueued(row)).map(|row| row.locator.clone()).collect();
+        let number = |row: &ListedRow| numbers.get(&*row.locator).copied().flatten();
+        let (first, rest) =
+            ordinary.split_at(ordinary.iter().take_while(|row| number(row).is_none()).count());
+        reader.rows = RowQueue::new(first.iter().map(|row| row.handle.clone()));
+        let may_be_followed =
+            listing.listed_up_to.is_some() || rest.iter().any(|row| number(row).is_none());
+        reader.look_after = rest.iter().map_while(number).max().filter(|_| may_be_followed);
+        reader.still_queued = delayed
+            .iter()
+            .filter(|row| number(row).is_some())
+            .map(|row| row.locator.clone())
+            .collect();
         reader.has_more = listing.listed_up_to.is_some() || listing.has_more_delayed;
         reader.must_look = listing.listed_up_to.is_some() && !reader.rows.is_empty();
         (reader.delayed, reader.next_due) = (listing.delayed.into(), listing.next_due);
@@ -188,6 +202,25 @@ impl TenantSource {
         Ok(inserts.iter().map(|it| is_asked(&it).then(|| answers.next()).flatten()).collect())
     }
 
+    /// A queue goes by a schema's name, which another tenant may have had.
+    async fn require_own(&self, inserts: &[Arc<Insert>]) -> Result<()> {
+        let OpenOutbox { db, outbox, .. } = &*self.member.open;
+        let (own, oids) = (&outbox.table, inserts.iter().map(|insert| insert.relation.oid));
+        for oid in HashSet::<u32>::from_iter(oids.filter(|oid| *oid != own.oid)) {
+            let other = outbox.sql().table_by_oid(db, oid).await?.map(|table| table.name);
+            if let Some(other) = other.filter(|it| it.name() == own.name.name() && *it != own.name)
+            {
+                let own = &own.name;
+                let problem =
+                    format!("events of \"{other}\" wait here, from when it was called \"{own}\"");
+                return Err(Error::failed(problem).with_fix(format!(
+                    "stop the route, and remove them with `postroom teardown --table {own}`"
+                )));
+            }
+        }
+        Ok(())
+    }
+
     /// Takes inserts up to the first before which a row from the table may have to go.
     async fn take_inserts(
         &self,
@@ -195,6 +228,7 @@ impl TenantSource {
         inserts: &[Arc<Insert>],
     ) -> Result<BatchBuilder> {
         let (outbox, mut batch) = (&self.member.open.outbox, BatchBuilder::default());
+        self.require_own(inserts).await?;
         let has_objects = outbox.large_objects().next().is_some();
         let inserts =
             inserts.iter().take(if has_objects { MAX_LARGE_OBJECTS_EVALUATED } else { usize::MAX });
@@ -204,7 +238,7 @@ impl TenantSource {
         for (mut decoded, evaluation) in inserts.into_iter().zip(evaluations) {
             let Insert { number, xid, commit_time_us, .. } = *decoded.insert;
             let committed = commit_time_us as f64 / 1e6;
-            if reader.makes_way_for_delayed(committed) {
+            if reader.has_reached_look() || reader.makes_way_for_delayed(committed) {
                 break;
             }
             (reader.cursor, batch.checkpoint.lsn) = (number, Some(number));
@@ -250,6 +284,10 @@ impl TenantSource {
 }
 
 impl Reader {
+    fn has_reached_look(&self) -> bool {
+        self.look_after.is_some_and(|number| self.cursor >= number)
+    }
+
     /// Arranges for what goes before an event that was committed at this time. False if nothing does.
     fn makes_way_for_delayed(&mut self, committed: f64) -> bool {
         let may_go =
@@ -288,7 +326,10 @@ impl Source for TenantSource {
                 bell.stay_awake();
                 return self.load_rows(reader).await?.take().map(Some);
             }
-            if reader.must_look || self.member.has_rows.swap(false, SeqCst) {
+            if reader.must_look
+                || reader.has_reached_look()
+                || self.member.has_rows.swap(false, SeqCst)
+            {
                 self.look(reader).await?;
                 continue;
             }

@@ -10,6 +10,7 @@ mod origin;
 mod probes;
 mod reading;
 pub(crate) mod slot;
+mod status;
 mod stream;
 
 use std::sync::atomic::AtomicBool;

@@ -8,23 +8,23 @@ use postroom::TableName;
 
 use super::reading::TenantsOpener;
 use super::slot::{SlotPlan, inspect, publication_name, slot_name};
-use super::{dialect, schemas_with_table};
+use super::{dialect, schemas_with_table, status};
 use crate::contract::{
-    Condition, Origin, OriginKind, OriginTraits, Outlook, Parent, Plan, PlanContext, Prepared,
-    Report, Sharing, StoreSearch, Teardown,
+    Origin, OriginKind, OriginTraits, Outlook, Parent, Plan, PlanContext, Prepared, Report,
+    Sharing, StoreSearch, Teardown,
 };
 use crate::log::postgres::continuity::ServerChange;
 use crate::log::postgres::{SlotHealth, slot};
+use crate::outbox::OutboxSpec;
 use crate::outbox::origin::OutboxOrigin;
+use crate::outbox::status::slot_health;
 use crate::outbox::tail::unread;
-use crate::outbox::{OutboxSpec, status};
 use crate::spec::{Mode, OnSent, Pattern, RouteSpec, Scope, Tenancy};
 use crate::sql::{Address, Database, LazyDatabase};
 use crate::store::{Home, RouteRecord, StateTables, Store};
 use crate::{Error, Finding, Result};
 
 const KEY_PREFIX: &str = "tenants:";
-const TENANTS_NAMED: usize = 10;
 
 pub(crate) const KIND: OriginKind = OriginKind {
     is_described: |settings| settings.pattern().is_some(),
@@ -175,11 +175,6 @@ impl fmt::Display for TenantsOrigin {
     }
 }
 
-fn names(schemas: &[String]) -> String {
-    let more = if schemas.len() > TENANTS_NAMED { ", …" } else { "" };
-    schemas[..schemas.len().min(TENANTS_NAMED)].join(", ") + more
-}
-
 #[async_trait]
 impl Origin for TenantsOrigin {
     fn traits(&self) -> OriginTraits {
@@ -275,13 +270,13 @@ impl Origin for TenantsOrigin {
     }
 
     async fn slot_health(&self, now: Outlook<'_>) -> Result<Option<SlotHealth>> {
-        status::slot_health(&self.db.get().await?, now.record).await
+        slot_health(&self.db.get().await?, now.record).await
     }
 
     async fn status(&self, now: Outlook<'_>, report: &mut Report) -> Result<()> {
         let (db, key) = (self.db.get().await?, &self.route.key);
         report.mode = Some(self.mode(now.record).to_string());
-        report.slot = status::slot_health(&db, now.record).await?;
+        report.slot = slot_health(&db, now.record).await?;
         (report.has_tenants, report.parked) = (true, None);
         let Some(state) = now.tables() else { return Ok(()) };
         if report.slot.is_some() {
@@ -290,23 +285,8 @@ impl Origin for TenantsOrigin {
             self.slot_plan(&db, state, server.as_deref()).make(false, &mut plan).await?;
             report.note_plan(&plan);
         }
-        let notices = state.notices(key).await?.into_iter();
-        let with_stored =
-            Vec::from_iter(notices.filter(|it| it.problem.is_none()).map(|it| it.schema));
-        if !with_stored.is_empty() {
-            let problem = format!("tenants have parked or stuck events: {}", names(&with_stored));
-            report.note(Condition::Ok, Finding::warning(problem, "see each one's own status"));
-        }
-        let waiting = state.changes(key).summary().await?;
-        if !waiting.is_empty() {
-            let each =
-                Vec::from_iter(waiting.iter().map(|it| format!("{} ({})", it.schema, it.count)));
-            let problem = format!("events from the slot wait for their tenants: {}", names(&each));
-            let fix =
-                "they are sent once their tenant runs; for a dropped one, create its table again";
-            report.note(Condition::Ok, Finding::warning(problem, fix));
-        }
-        Ok(())
+        status::note_waiting_events(state, key, report).await?;
+        status::note_departed(&db, state, (&self.route, &self.spec, &self.pattern), report).await
     }
 
     async fn teardown(&self, now: Outlook<'_>, plan: &mut Teardown) -> Result<()> {

@@ -1,5 +1,6 @@
 //! What the driver says of its sink, and when it gives up.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -12,6 +13,7 @@ use crate::pipeline::window::Strain;
 pub(super) const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
 /// A sink that has taken nothing for this long is reported.
 const SILENCE_LIMIT: Duration = Duration::from_secs(15);
+const LONG_BUSY: Duration = Duration::from_secs(3);
 /// How long `--once` tries a stuck event whose failure may pass.
 const STUCK_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -37,6 +39,8 @@ impl Driver<'_> {
     }
 
     pub(super) fn watch_sink(&mut self, now: Instant) {
+        let is_behind = self.busy_since.is_some_and(|since| now >= since + LONG_BUSY);
+        self.pipeline.monitor.is_behind.store(is_behind, Relaxed);
         let stuck = self.window.stuck_events(now);
         // An outage is logged as the sink's trouble.
         if !stuck.is_empty()

@@ -80,6 +80,8 @@ struct Driver<'a> {
     trouble: Trouble,
     last_progress: Instant,
     last_delivery: Instant,
+    /// When it first had work after last having none.
+    busy_since: Option<Instant>,
     /// Set once nothing more is to be read: how to end, and by when.
     winding_down: Option<(Result<Ending>, Instant)>,
     sink_is_dead: bool,
@@ -117,12 +119,14 @@ impl Pipeline<'_> {
             trouble: Trouble::new("sink"),
             last_progress: now,
             last_delivery: now,
+            busy_since: None,
             winding_down: None,
             sink_is_dead: false,
         };
         let monitor = driver.pipeline.monitor;
         let ending = driver.run(stop).await;
         monitor.note_stuck(Vec::new());
+        monitor.is_behind.store(false, Relaxed);
         ending
     }
 }
@@ -151,6 +155,8 @@ impl<'a> Driver<'a> {
                 return ending;
             }
             let is_busy = self.window.held_bytes() > 0 || self.window.is_releasing();
+            self.busy_since =
+                (is_busy || self.window.has_stored_work()).then(|| self.busy_since.unwrap_or(now));
             let has_more = self.pipeline.waits_for_stored && self.window.has_stored_work();
             if idle && self.exhausted && !is_busy && !has_more {
                 return Ok(Ending::Finished);

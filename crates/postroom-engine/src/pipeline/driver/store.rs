@@ -2,7 +2,6 @@
 //!
 //! There is one at a time, so that what the store says of a chain can't be overtaken by a change to it.
 
-use std::collections::HashSet;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -13,7 +12,7 @@ use super::{Done, Driver};
 use crate::base::{Error, Result, event_id};
 use crate::pipeline::window::{BeingStored, Noting, RowCheck};
 use crate::pipeline::{
-    Batch, Cause, Fetched, MAX_CHAINS, ParkedStore, Parking, RowRef, Survey, Wanted,
+    Batch, Cause, Fetched, MAX_CHAINS, ParkedStore, Parking, RowChanges, Survey, Wanted,
 };
 
 const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
@@ -25,7 +24,7 @@ const STORING_INTERVAL: Duration = Duration::from_millis(100);
 pub(super) enum StoreAnswer {
     /// With the first batch of a stream, if that was waiting for it.
     Surveyed(Survey, Option<Batch>),
-    Checked(RowCheck, HashSet<RowRef>),
+    Checked(RowCheck, RowChanges),
     Stored(BeingStored),
     Fetched(Vec<Wanted>, Vec<Fetched>),
     Noted(Noting, Vec<bool>),
@@ -97,7 +96,7 @@ impl<'a> Driver<'a> {
         }
         let (rows, check) = self.window.rows_to_check(now);
         !rows.is_empty()
-            && self.call(now, store.missing_rows(rows).map_ok(|it| StoreAnswer::Checked(check, it)))
+            && self.call(now, store.check_rows(rows).map_ok(|it| StoreAnswer::Checked(check, it)))
     }
 
     fn start_storing(&mut self, store: &'a dyn ParkedStore, now: Instant) -> bool {
@@ -157,9 +156,10 @@ impl<'a> Driver<'a> {
                 self.window.note_survey(survey, now);
                 batch.into_iter().for_each(|batch| self.admit(batch, now));
             }
-            StoreAnswer::Checked(check, missing) => {
+            StoreAnswer::Checked(check, changes) => {
                 self.store.next_survey = self.store.next_survey.max(now + took * SURVEY_TIME_SHARE);
-                self.window.let_go(check, &missing);
+                let given_up = self.window.follow_rows(check, changes, now);
+                self.pipeline.parked_store.inspect(|store| store.note_given_up(given_up));
             }
             StoreAnswer::Stored(stored) => {
                 let count = self.window.end_storing(stored, now);

@@ -30,7 +30,7 @@ impl State {
         self.store.iter().filter(move |(_, row)| is_in(row))
     }
 
-    fn fetch(&self, Wanted { chain, after, limit, .. }: &Wanted) -> Fetched {
+    fn fetch(&self, Wanted { chain, after, limit }: &Wanted) -> Fetched {
         let (mut fetched, is_topic) = (Fetched::default(), matches!(chain, Chain::Topic(_)));
         for (place, row) in self.chain(chain).filter(|(place, _)| Some(**place) > *after) {
             if row.reason.is_some() && !is_topic {

@@ -77,7 +77,7 @@ impl Window<'_> {
         blocker
     }
 
-    fn defer(&mut self, chain: &Chain, queue: QueueId, now: Instant) {
+    pub(super) fn defer(&mut self, chain: &Chain, queue: QueueId, now: Instant) {
         if self.holds.len() >= MAX_CHAINS {
             return;
         }

@@ -44,17 +44,7 @@ impl Window<'_> {
     pub(in crate::pipeline) fn wanted(&mut self, now: Instant) -> Vec<Wanted> {
         let has_room = self.released_bytes < MAX_RELEASED_BYTES;
         let most = if has_room { MAX_RELEASES.saturating_sub(self.releases.len()) } else { 0 };
-        let mut wanted = self.holds.take_due(most, now);
-        let is_one_key_failing = !wanted.is_empty() && self.is_one_key_failing();
-        for Wanted { chain, is_singled_out, .. } in &mut wanted {
-            *is_singled_out = match self.holds.failure_of(chain) {
-                Some(failure) if failure.has_witness => true,
-                _ if matches!(chain, Chain::Topic(_)) => false,
-                Some(_) => is_one_key_failing,
-                None => is_one_key_failing && self.holds.len() == 1,
-            };
-        }
-        wanted
+        self.holds.take_due(most, now)
     }
 
     pub(in crate::pipeline) fn release(

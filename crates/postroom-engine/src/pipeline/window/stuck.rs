@@ -1,8 +1,9 @@
-//! Naming the records that don't get through, and letting one go whose row was deleted.
+//! Naming the records that don't get through, and following their rows.
 
-use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
+use postroom_model::Record;
 use tokio::time::Instant;
 
 use super::{Slot, Window};
@@ -10,7 +11,7 @@ use crate::Error;
 use crate::base::{MAX_STUCK_EVENTS, StuckEvent, event_id};
 use crate::pipeline::evidence::Failure;
 use crate::pipeline::queues::{Feeder, Parcel, Queue, QueueId, TakenFrom};
-use crate::pipeline::{Blame, RowRef, SourceRow};
+use crate::pipeline::{Blame, RowChanges, RowRef, SourceRow};
 
 const FAILING_TIME: Duration = Duration::from_secs(1);
 const SLOW_TIME: Duration = Duration::from_secs(10);
@@ -70,14 +71,6 @@ impl Window<'_> {
         in_memory.chain(self.holds.failures().map(|(_, failure)| failure))
     }
 
-    /// Whether at most one key fails that isn't known to be stuck.
-    pub(super) fn is_one_key_failing(&self) -> bool {
-        let doubtful = self.failures().filter(|failure| !failure.has_witness);
-        let mut keys = doubtful.map(|failure| (&failure.record.topic, &failure.record.key));
-        let first = keys.next();
-        keys.all(|key| Some(key) == first)
-    }
-
     pub(in crate::pipeline) fn may_be_in_outage(&self) -> bool {
         self.failures().any(|failure| self.evidence.may_be_outage(failure))
     }
@@ -98,7 +91,10 @@ impl Window<'_> {
         ))
     }
 
-    pub(in crate::pipeline) fn rows_to_check(&self, now: Instant) -> (Vec<RowRef>, RowCheck) {
+    pub(in crate::pipeline) fn rows_to_check(
+        &self,
+        now: Instant,
+    ) -> (Vec<(RowRef, Arc<Record>)>, RowCheck) {
         let (mut rows, mut asked) = (Vec::new(), Vec::new());
         let failing = self.failing_queues(now);
         let share = MAX_ROWS_CHECKED / failing.len().clamp(1, MAX_QUEUES_CHECKED);
@@ -106,41 +102,87 @@ impl Window<'_> {
             failing.into_iter().take(MAX_QUEUES_CHECKED).filter(|it| it.1.out == 0)
         {
             let mut parcels = queue.waiting.iter().take(share);
-            rows.extend(
-                parcels.clone().filter_map(|parcel| Some(parcel.row.as_ref()?.row.clone())),
-            );
+            let with_row = |it: &Parcel| Some((it.row.as_ref()?.row.clone(), it.record.clone()));
+            rows.extend(parcels.clone().filter_map(with_row));
             asked.extend(parcels.next_back().map(|last| (id.clone(), last.number)));
         }
         (rows, RowCheck(asked))
     }
 
-    /// Gives up each stuck record whose row has gone, and the next ones for as long as theirs have.
-    /// Under a log the application may clean its table up at any time, which in an outage gives up nothing.
-    pub(in crate::pipeline) fn let_go(&mut self, check: RowCheck, missing: &HashSet<RowRef>) {
-        let is_missing =
-            |parcel: &Parcel| parcel.row.as_ref().is_some_and(|it| missing.contains(&it.row));
-        let (mut gone, is_one_key_failing) = (Vec::new(), self.is_one_key_failing());
+    /// Corrects the waiting records whose rows were edited, and gives up those whose rows were deleted.
+    /// Returns how many that is.
+    pub(in crate::pipeline) fn follow_rows(
+        &mut self,
+        check: RowCheck,
+        mut changes: RowChanges,
+        now: Instant,
+    ) -> usize {
+        let mut gone = Vec::new();
         for (id, last) in check.0 {
-            self.queues.change(id, |queue| {
-                for parcel in queue.waiting.iter_mut().take_while(|parcel| parcel.number <= last) {
-                    parcel.row_was_there |= !is_missing(parcel);
+            let mut has_moved = false;
+            self.queues.change(id.clone(), |queue| {
+                if queue.out > 0 || queue.failure.is_none() {
+                    return;
                 }
-                let (before, is_stuck) = (gone.len(), queue.out == 0 && queue.failure.is_some());
-                let is_singled_out =
-                    is_one_key_failing || queue.failure.as_ref().is_some_and(|it| it.has_witness);
-                let has_gone = |it: &mut Parcel| {
-                    let is_logged = it.row.as_ref().is_some_and(SourceRow::is_logged);
-                    is_stuck && (is_singled_out || !is_logged) && it.row_was_there && is_missing(it)
-                };
-                gone.extend(std::iter::from_fn(|| queue.waiting.pop_front_if(has_gone)));
-                queue.failure.take_if(|_| gone.len() > before);
+                for mut parcel in std::mem::take(&mut queue.waiting) {
+                    match changes.apply(&mut parcel, last) {
+                        Fate::Gone => {
+                            gone.push(parcel);
+                            continue;
+                        }
+                        fate => has_moved |= fate == Fate::Moved,
+                    }
+                    queue.waiting.push_back(parcel);
+                }
+                let first = queue.waiting.front().map(|parcel| &parcel.record);
+                queue
+                    .failure
+                    .take_if(|it| first.is_none_or(|first| !Arc::ptr_eq(first, &it.record)));
             });
+            // The store keeps the order of records that change their key or their topic.
+            if has_moved {
+                self.defer(&id.chain(), id, now);
+            }
         }
-        if let Some(first) = gone.first() {
-            StuckEvent::report_gone(&first.record, gone.len());
-        }
+        self.reconcile();
+        let count = gone.len();
+        gone.first().inspect(|first| StuckEvent::report_gone(&first.record, count));
         for parcel in gone {
             self.note_finished(parcel.taken_from, parcel.fingerprint);
         }
+        count
+    }
+}
+
+#[derive(PartialEq, Eq)]
+enum Fate {
+    Stays,
+    /// Its row has another key or topic now.
+    Moved,
+    Gone,
+}
+
+impl RowChanges {
+    /// `last` is the number of the last record of its queue that was asked about.
+    fn apply(&mut self, parcel: &mut Parcel, last: u64) -> Fate {
+        let Some(SourceRow { row, .. }) = parcel.row.as_ref().filter(|_| parcel.number <= last)
+        else {
+            return Fate::Stays;
+        };
+        if self.missing.contains(row) {
+            return if parcel.row_was_there && self.are_given_up {
+                Fate::Gone
+            } else {
+                Fate::Stays
+            };
+        }
+        parcel.row_was_there = true;
+        let old = &parcel.record;
+        match self.edited.remove(row) {
+            Some(now) if (&now.topic, &now.key) != (&old.topic, &old.key) => return Fate::Moved,
+            Some(now) => parcel.record = Arc::new(Record { timestamp_ms: old.timestamp_ms, ..now }),
+            None => {}
+        }
+        Fate::Stays
     }
 }

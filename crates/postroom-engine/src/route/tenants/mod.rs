@@ -181,7 +181,7 @@ impl Family<'_> {
             for (schema, tenant) in lock(&self.tenants).iter() {
                 tenant.hand_in_counts(monitor);
                 let problem = tenant.problem();
-                if problem.is_some() || tenant.has_stored_events() {
+                if problem.is_some() || tenant.has_waiting_events() {
                     notices.push(Notice {
                         schema: schema.clone(),
                         problem: problem.clone().map(Into::into),

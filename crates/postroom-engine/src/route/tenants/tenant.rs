@@ -82,8 +82,8 @@ impl Tenant {
         problem.or_else(|| self.monitor.status().problem).filter(|_| !self.stop.is_cancelled())
     }
 
-    pub(super) fn has_stored_events(&self) -> bool {
-        *lock(&self.bell.has_stored_events)
+    pub(super) fn has_waiting_events(&self) -> bool {
+        *lock(&self.bell.has_stored_events) || self.monitor.is_behind.load(Relaxed)
     }
 
     pub(super) fn hand_in_counts(&self, parent: &Monitor) {

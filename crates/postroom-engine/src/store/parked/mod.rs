@@ -14,6 +14,7 @@
 mod admin;
 mod chains;
 mod dropping;
+mod following;
 mod links;
 mod literals;
 mod pipeline;
@@ -24,7 +25,7 @@ mod source_rows;
 mod stuck;
 mod writing;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -60,9 +61,6 @@ pub(crate) trait SourceRows: Send + Sync {
     /// Whether two events can be alike in every byte.
     fn may_reuse_ids(&self) -> bool;
 
-    /// Whether the events come from a log, so that the application is free to delete their rows.
-    fn are_logged(&self) -> bool;
-
     /// A link for each of these rows that is still there.
     async fn link(&self, rows: &[&RowRef]) -> Result<HashMap<RowRef, RowLink>>;
 
@@ -72,8 +70,13 @@ pub(crate) trait SourceRows: Send + Sync {
     /// say, because the route leaves its rows as they are.
     async fn reload(&self, links: &[RowLink]) -> Result<Option<HashMap<String, Entry>>>;
 
-    /// Those of the rows that are no longer to be sent, if the table says.
-    async fn missing(&self, rows: Vec<RowRef>) -> Result<HashSet<RowRef>>;
+    /// The same for rows that have no link. Another event may have taken a row's place.
+    async fn reread(&self, rows: &[RowRef]) -> Result<Option<HashMap<RowRef, Entry>>>;
+
+    /// Whether these stuck events' rows were deleted to give the events up, and not as a cleanup.
+    async fn are_given_up(&self, handles: &[&str], are_stored: bool) -> Result<bool>;
+
+    fn note_given_up(&self, count: usize);
 
     /// Their events were delivered or dropped.
     async fn settle(&self, links: Vec<RowLink>) -> Result<()>;

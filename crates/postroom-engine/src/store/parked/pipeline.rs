@@ -1,14 +1,15 @@
 //! The table as the pipeline's store.
 
-use std::collections::HashSet;
+use std::sync::Arc;
 
 use async_trait::async_trait;
+use postroom_model::Record;
 
 use super::{ParkedTable, fingerprint_in};
 use crate::Result;
 use crate::pipeline::{
-    Attempted, Fetched, Fingerprint, MAX_UNSETTLED_RECORDS, ParkedStore, Parking, RowRef, Survey,
-    Wanted,
+    Attempted, Fetched, Fingerprint, MAX_UNSETTLED_RECORDS, ParkedStore, Parking, RowChanges,
+    RowRef, Survey, Wanted,
 };
 
 #[async_trait]
@@ -45,10 +46,14 @@ impl ParkedStore for ParkedTable {
         self.store_attempts(attempts).await
     }
 
-    async fn missing_rows(&self, rows: Vec<RowRef>) -> Result<HashSet<RowRef>> {
+    async fn check_rows(&self, records: Vec<(RowRef, Arc<Record>)>) -> Result<RowChanges> {
         match &self.rows {
-            Some(source) => source.missing(rows).await,
-            None => Ok(HashSet::new()),
+            Some(source) => self.compare_rows(&**source, records).await,
+            None => Ok(RowChanges::default()),
         }
+    }
+
+    fn note_given_up(&self, count: usize) {
+        self.rows.iter().for_each(|source| source.note_given_up(count));
     }
 }

@@ -76,7 +76,7 @@ impl ParkedTable {
         }
         let sql = format!(
             "SELECT n, {RECORD_COLUMNS}, record_timestamp_ms, reason, outbox_row, source_row, source_row_id, \
-             deferred_by, answer FROM {} WHERE n IN ({})",
+             deferred_by FROM {} WHERE n IN ({})",
             self.table,
             list_sql(chosen.keys())
         );
@@ -95,7 +95,7 @@ impl ParkedTable {
 
     pub(super) async fn fetch_chunks(&self, wanted: &[Wanted]) -> Result<Vec<Fetched>> {
         let chunks = self.chunks(wanted).await?;
-        let changed = self.follow_source_rows(wanted, &chunks, false).await?;
+        let changed = self.follow_rows(wanted, &chunks).await?;
         let mut all = Vec::new();
         for (index, (Wanted { chain, .. }, chunk)) in wanted.iter().zip(chunks).enumerate() {
             let mut fetched = match changed.contains(&index) {

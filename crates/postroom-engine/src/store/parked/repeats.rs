@@ -121,7 +121,10 @@ impl<'a> WithoutRepeats<'a> {
         let own = [record, &Record { value: None, ..record.clone() }].map(Fingerprint::of);
         let is_alike = dropped.iter().any(|(fingerprint, _)| own.contains(fingerprint));
         match self.table.rows.as_ref().filter(|_| is_alike && self.settles_rows) {
-            Some(rows) => Ok(!rows.missing(vec![row.row.clone()]).await?.is_empty()),
+            Some(rows) => {
+                let unsent = rows.reread(std::slice::from_ref(&row.row)).await?;
+                Ok(unsent.is_some_and(|unsent| unsent.is_empty()))
+            }
             None => Ok(is_alike),
         }
     }

@@ -11,6 +11,7 @@ use crate::store::schema::{PARKED, REQUESTS};
 
 /// An event that has been deferred for less than this, and hasn't failed, isn't worth naming.
 const SLOW_SECONDS: u32 = 5;
+const WITH_TOPIC: &str = "its whole topic is set aside, since others of its events have failed";
 
 /// The events that the relay has set aside, and tries again by itself.
 #[derive(Default)]
@@ -105,12 +106,14 @@ impl ParkedTable {
             .value(format!("SELECT count(*) {} AND key_hash = {chain}", self.own_sql()))
             .await?;
         let key = row.binary("record_key", self.db.dialect())?;
+        let is_of_topic =
+            row.optional_text("key_hash")?.is_some_and(|it| it.starts_with(TOPIC_CHAIN));
         Ok(StuckEvent {
             id: row.optional("event_id")?,
             topic: row.get("topic")?,
             key: key.map(|key| format!("{:.MAX_NAME_CHARS$}", String::from_utf8_lossy(&key))),
             age_seconds: row.get("age")?,
-            answer: row.optional("answer")?,
+            answer: row.optional("answer")?.or(is_of_topic.then(|| WITH_TOPIC.to_owned())),
             fix: row.optional("fix")?,
             waiting: length.saturating_sub(1),
         })

@@ -249,6 +249,12 @@ impl OutboxDialect for Postgres {
         warnings::risks(advice).await
     }
 
+    fn last_number_sql(&self, oid: u32) -> String {
+        format!(
+            "CASE WHEN has_sequence_privilege({oid}::oid, 'SELECT, USAGE') THEN pg_sequence_last_value({oid}::oid) END"
+        )
+    }
+
     async fn sequence_holders(&self, db: &Database, oid: u32) -> Result<HashSet<String>> {
         let sql = format!(
             "SELECT CASE WHEN pid IS NULL THEN '{PREPARED}' ELSE virtualtransaction END FROM pg_locks

@@ -2,22 +2,26 @@
 //!
 //! So a parked event outlives the state tables: without them its row is simply read again.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+mod deleted;
+mod recent_links;
+mod upgrade;
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 
-use super::recent_links::RecentLinks;
+use self::deleted::Deletion;
+use self::recent_links::RecentLinks;
 use super::{MAX_ROWS_PER_SETTLEMENT, Outbox, OutboxRow};
 use crate::Result;
 use crate::base::threads::lock;
 use crate::pipeline::{Entry, RowRef};
 use crate::spec::OnSent;
 use crate::sql::{Column, Database, Fields, Kind};
-use crate::store::{Deferred, ParkedTable, RowLink, SourceRows, Unlinked};
+use crate::store::{Deferred, ParkedTable, RowLink, SourceRows};
 
-const ROWS_LINKED_AT_ONCE: usize = 500;
 const MAX_LINKS_LISTED: usize = 50;
 
 pub(super) struct ParkedRows {
@@ -33,6 +37,8 @@ pub(super) struct ParkedRows {
     /// As [`Outbox::locate`] takes it.
     started: String,
     are_logged: bool,
+    /// How many events were given up in this session, for their deleted rows.
+    given_up: AtomicUsize,
 }
 
 impl ParkedRows {
@@ -54,6 +60,7 @@ impl ParkedRows {
             recent_links: Mutex::default(),
             started: String::new(),
             are_logged: false,
+            given_up: AtomicUsize::new(0),
         }
     }
 
@@ -165,12 +172,16 @@ impl ParkedRows {
         Ok(self.rows_where(&condition).await?.into_iter().map(|(link, _)| link).collect())
     }
 
-    /// The condition for a row that is part of the backlog, and the deferred events that it leaves out.
-    pub(super) async fn is_backlog_sql(&self) -> Result<(String, Deferred)> {
+    /// The condition for a row that is part of the backlog, and whether it leaves out those of deferred events.
+    pub(super) async fn is_backlog_sql(&self) -> Result<(String, bool)> {
         match self.parked.has_parked().await? {
-            true => Ok((self.is_waiting_sql().await?, self.parked.deferred().await?)),
-            false => Ok((self.outbox.to_send_sql(), Deferred::default())),
+            true => Ok((self.is_waiting_sql().await?, true)),
+            false => Ok((self.outbox.to_send_sql(), false)),
         }
+    }
+
+    pub(super) async fn deferred(&self) -> Result<Deferred> {
+        self.parked.deferred().await
     }
 
     fn is_among_sql(&self, links: &[RowLink]) -> Result<Option<String>> {
@@ -216,55 +227,17 @@ impl ParkedRows {
         self.db.query(self.db.reading_bytes(&sql)).await?.iter().map(read).collect()
     }
 
-    /// Format 1 marked a row as sent when it parked its event. This links each such row, and makes
-    /// it unsent again. State tables of that format are always beside the outbox.
-    pub(super) async fn link_marked_rows(&self) -> Result<()> {
-        if self.on_sent == OnSent::Keep {
-            return Ok(());
+    /// By their handles.
+    async fn unsent_entries(&self, condition: &str) -> Result<HashMap<String, Entry>> {
+        let Self { db, outbox, .. } = self;
+        let select =
+            outbox.select(&format!("{condition} AND ({}) IS TRUE", outbox.to_send_sql()), None);
+        let mut entries = HashMap::new();
+        for row in db.query(db.reading_bytes(&select)).await? {
+            let OutboxRow { entry, row, .. } = outbox.read_selected(row.into_values())?;
+            entries.insert(outbox.require_handle(row)?.0, entry);
         }
-        loop {
-            let events = self.parked.unlinked(ROWS_LINKED_AT_ONCE).await?;
-            if events.is_empty() {
-                return Ok(());
-            }
-            let (mut script, mut linked) = (String::new(), Vec::new());
-            for (event, link) in events.iter().zip(self.rows_of(&events).await?) {
-                script += &self.parked.link_sql(event.place, link.as_ref());
-                linked.extend(link);
-            }
-            let (handle, row_id) = self.link_sql()?;
-            let Some(is_linked) = self.parked.is_linked_sql(&handle, &row_id) else {
-                return Ok(());
-            };
-            if self.on_sent == OnSent::Mark && !linked.is_empty() {
-                let among = self.outbox.is_among(linked.iter().map(|link| &link.handle))?;
-                script += &self.outbox.mark_sql(false, &format!("{among} AND {is_linked}"));
-            }
-            self.db.execute_atomically(self.db.reading_bytes(&script)).await?;
-        }
-    }
-
-    /// For each event, its row, if only one can be.
-    async fn rows_of(&self, events: &[Unlinked]) -> Result<Vec<Option<RowLink>>> {
-        let (outbox, mut terms) = (&self.outbox, vec!["1 = 0".to_owned()]);
-        for event in events {
-            terms.extend(match (&event.handle, &event.event_id) {
-                (Some(handle), _) => Some(outbox.is_among([handle].into_iter())?),
-                (None, Some(id)) if !outbox.may_reuse_ids() => {
-                    self.db.syntax().equals(&outbox.layout.id, id)
-                }
-                _ => None,
-            });
-        }
-        let rows = self.rows_where(&terms.join(" OR ")).await?;
-        let only_row = |event: &Unlinked| {
-            let mut own = rows.iter().filter(|(link, id)| {
-                *id == event.event_id
-                    && event.handle.as_ref().is_none_or(|handle| *handle == link.handle)
-            });
-            own.next().filter(|_| own.next().is_none()).map(|(link, _)| link.clone())
-        };
-        Ok(events.iter().map(only_row).collect())
+        Ok(entries)
     }
 }
 
@@ -277,10 +250,6 @@ fn and_not(condition: Option<String>) -> String {
 impl SourceRows for ParkedRows {
     fn may_reuse_ids(&self) -> bool {
         self.outbox.may_reuse_ids()
-    }
-
-    fn are_logged(&self) -> bool {
-        self.are_logged
     }
 
     async fn link(&self, rows: &[&RowRef]) -> Result<HashMap<RowRef, RowLink>> {
@@ -314,35 +283,45 @@ impl SourceRows for ParkedRows {
     }
 
     async fn reload(&self, links: &[RowLink]) -> Result<Option<HashMap<String, Entry>>> {
-        let Self { db, outbox, .. } = self;
-        let among = self.is_among_sql(links)?.filter(|_| self.on_sent != OnSent::Keep);
-        let Some(among) = among else { return Ok(None) };
-        let select =
-            outbox.select(&format!("{among} AND ({}) IS TRUE", outbox.to_send_sql()), None);
-        let mut entries = HashMap::new();
-        for row in db.query(db.reading_bytes(&select)).await? {
-            let OutboxRow { entry, row, .. } = outbox.read_selected(row.into_values())?;
-            entries.insert(outbox.require_handle(row)?.0, entry);
+        match self.is_among_sql(links)?.filter(|_| self.on_sent != OnSent::Keep) {
+            Some(among) => self.unsent_entries(&among).await.map(Some),
+            None => Ok(None),
         }
-        Ok(Some(entries))
     }
 
-    async fn missing(&self, rows: Vec<RowRef>) -> Result<HashSet<RowRef>> {
+    async fn reread(&self, rows: &[RowRef]) -> Result<Option<HashMap<RowRef, Entry>>> {
         let Self { db, outbox, started, .. } = self;
         if self.on_sent == OnSent::Keep {
-            return Ok(HashSet::new());
+            return Ok(None);
         }
-        let found = outbox.locate(db, &rows, "1 = 1", started).await?;
-        let mut handles = HashSet::new();
-        if !found.is_empty() {
-            let among = outbox.is_one_of(found.iter().map(|(_, now)| now))?;
-            let there =
-                self.rows_where(&format!("{among} AND ({}) IS TRUE", outbox.to_send_sql())).await?;
-            handles.extend(there.into_iter().map(|(link, _)| link.handle));
+        let found = outbox.locate(db, rows, "1 = 1", started).await?;
+        if found.is_empty() {
+            return Ok(Some(HashMap::new()));
         }
-        let there = found.iter().filter(|(_, now)| handles.contains(&now.0));
-        let there: HashSet<_> = there.map(|(asked, _)| *asked).collect();
-        Ok(rows.iter().filter(|row| !there.contains(row)).cloned().collect())
+        let mut entries =
+            self.unsent_entries(&outbox.is_among(found.iter().map(|(_, now)| &now.0))?).await?;
+        let entry =
+            |(asked, now): (&RowRef, RowRef)| Some((asked.clone(), entries.remove(&now.0)?));
+        Ok(Some(found.into_iter().filter_map(entry).collect()))
+    }
+
+    async fn are_given_up(&self, handles: &[&str], are_stored: bool) -> Result<bool> {
+        // An application that leaves the deleting to the relay has no cleanup.
+        if !self.are_logged || self.on_sent == OnSent::Delete {
+            return Ok(true);
+        }
+        let in_memory = if are_stored { 0 } else { handles.len() };
+        let unstored = (self.given_up.load(SeqCst) + in_memory) as u64;
+        let deletion = Deletion {
+            handles,
+            stuck_events: self.parked.count().await? + unstored,
+            is_not_stored: "1 = 1".to_owned() + &self.and_is_not_parked_sql().await?,
+        };
+        self.outbox.is_aimed(&self.db, deletion).await
+    }
+
+    fn note_given_up(&self, count: usize) {
+        self.given_up.fetch_add(count, SeqCst);
     }
 
     async fn settle(&self, links: Vec<RowLink>) -> Result<()> {
