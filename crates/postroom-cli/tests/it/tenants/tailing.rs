@@ -85,7 +85,7 @@ async fn stored_inserts_keep_their_order_through_a_gap_and_their_tenant_through_
     database.execute(&insert_sql("b.outbox", &[tenants.row("b", "1")])).await?;
     let are_stored = async || Ok(database.count("postroom_changes").await? == 4);
     relay.wait_until("the inserts are stored", are_stored).await?;
-    relay.kill().await?;
+    relay.terminate().await?;
     let drop = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE database = current_database()";
     testkit::wait_until("the slot is free", async || Ok(database.execute(drop).await.is_ok()))
         .await?;
