@@ -19,8 +19,8 @@ mod transform;
 mod types;
 
 pub use config::{
-    Connector, Database, Lookup, Plugin, Properties, PublicationMode, SnapshotMode, TopicCreation,
-    holds_secret, is_secret, read_config,
+    Connector, Database, IdentityChoice, Lookup, Plugin, Properties, PublicationMode, Signal,
+    SignalTopic, SnapshotMode, TableChoice, TopicCreation, holds_secret, is_secret, read_config,
 };
 pub use error::Error;
 pub use shaper::{Shaped, Shaper};

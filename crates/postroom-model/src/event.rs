@@ -27,7 +27,7 @@ pub const SESSION_SETTINGS: [(&str, &str); 7] = [
 /// transaction that touched none.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Event {
-    /// A row of a snapshot. Tables come one after another, ordered by schema and name.
+    /// A row of a snapshot. Tables come one after another.
     Read { table: Arc<Table>, row: Row, snapshot: Snapshot, place: SnapshotPlace },
     /// `lsn` is where the stream put this message, which is the transaction's first change.
     Begin { xid: u32, lsn: u64, commit_lsn: u64, commit_time_us: i64 },
@@ -61,4 +61,6 @@ pub struct SnapshotPlace {
     pub first_in_table: bool,
     pub last_in_table: bool,
     pub last: bool,
+    /// Of a snapshot that runs beside the stream. The other flags then count for nothing.
+    pub is_incremental: bool,
 }

@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use super::options::{Options, Scope};
 use super::placeholders::{LookUp, resolve};
+use super::reselect::Reselect;
+use super::signals::{self, SignalTopic};
+use super::tables::Tables;
 use super::{Lookup, Properties, RENAMED, leftovers};
 use crate::Shaper;
 use crate::converter::Converters;
-use crate::envelope::{Envelopes, NameFilter, Settings};
+use crate::envelope::{Envelopes, Settings};
 use crate::error::Result;
-use crate::java::Pattern;
 use crate::transform::Chain;
 
 /// A config whose every option is honoured or has a warning. It has no `Debug`: it holds secrets.
@@ -25,7 +27,8 @@ pub struct Connector {
     pub slot: String,
     /// `slot.drop.on.stop`.
     pub drops_slot_on_stop: bool,
-    /// `slot.failover`, for a new slot on PostgreSQL 17 or later.
+    /// `slot.failover`, for a new slot on PostgreSQL 17 or later. Unlike Debezium's, it is on
+    /// by default.
     pub failover_slot: bool,
     /// `plugin.name`. `None` means the existing slot's, or else pgoutput.
     pub plugin: Option<Plugin>,
@@ -38,6 +41,11 @@ pub struct Connector {
     /// rows of those partitions that aren't captured themselves.
     pub publishes_via_partition_root: bool,
     pub snapshot_mode: SnapshotMode,
+    /// `snapshot.mode=when_needed`: a lost slot is made good by a snapshot.
+    pub snapshots_when_needed: bool,
+    /// The schema and name of `signal.data.collection`, if its channel is enabled.
+    pub signal_table: Option<(String, String)>,
+    pub signal_topic: Option<SignalTopic>,
     /// How often to give [`Event::Heartbeat`](postroom_model::Event::Heartbeat), if at all.
     pub heartbeat_interval: Option<Duration>,
     /// `heartbeat.action.query`, to be run with each heartbeat.
@@ -57,12 +65,11 @@ pub struct Connector {
     pub warnings: Vec<String>,
     /// The options that choose tables, with their placeholders resolved. Only for comparing.
     pub table_filters: String,
-    schemas: NameFilter,
-    tables: NameFilter,
-    snapshot_tables: Vec<Pattern>,
+    pub(super) tables: Tables,
+    pub(super) reselects: Vec<Reselect>,
     /// By `schema.table`.
     snapshot_selects: Properties,
-    settings: Arc<Settings>,
+    pub(super) settings: Arc<Settings>,
     chain: Chain,
     formats: Converters,
 }
@@ -127,7 +134,11 @@ impl Connector {
         let mut connector = Self::read(&options.all())?;
         leftovers::review(&options)?;
         connector.warnings = options.into_warnings();
-        let is_filter = |name: &str| name.starts_with("table.") || name.starts_with("schema.");
+        let is_filter = |name: &str| {
+            name.starts_with("table.")
+                || name.starts_with("schema.")
+                || name == "signal.data.collection"
+        };
         let mut filters: Vec<_> = properties.iter().filter(|(name, _)| is_filter(name)).collect();
         filters.sort();
         for (name, value) in filters {
@@ -170,6 +181,7 @@ impl Connector {
             ("never", SnapshotMode::NoData),
             ("schema_only", SnapshotMode::NoData),
         ];
+        let has_source_channel = signals::has_channel(options, "source")?;
         let heartbeat_ms =
             options.number("heartbeat.interval.ms")?.filter(|interval_ms| *interval_ms > 0);
         Ok(Self {
@@ -177,12 +189,16 @@ impl Connector {
             database: Database::read(options)?,
             slot: read_slot(options)?,
             drops_slot_on_stop: options.flag("slot.drop.on.stop", false)?,
-            failover_slot: options.flag("slot.failover", false)?,
+            failover_slot: options.flag("slot.failover", true)?,
             plugin: options.choice("plugin.name", &plugins)?,
             publication: options.get("publication.name").unwrap_or("dbz_publication").to_owned(),
             publication_mode: options.choice("publication.autocreate.mode", &publication_modes)?,
             publishes_via_partition_root: options.flag("publish.via.partition.root", false)?,
             snapshot_mode: options.first_or("snapshot.mode", &snapshot_modes)?,
+            snapshots_when_needed: (options.get("snapshot.mode"))
+                .is_some_and(|mode| mode.eq_ignore_ascii_case("when_needed")),
+            signal_table: signals::read_table(options)?.filter(|_| has_source_channel),
+            signal_topic: SignalTopic::read(options, &settings.prefix)?,
             heartbeat_interval: heartbeat_ms.map(Duration::from_millis),
             heartbeat_query: options.get("heartbeat.action.query").map(str::to_owned),
             skips_rejected: options
@@ -193,34 +209,13 @@ impl Connector {
             converters: formats.summary.clone(),
             warnings: Vec::new(),
             table_filters: String::new(),
-            schemas: NameFilter::read(options, "schema")?,
-            tables: NameFilter::read(options, "table")?,
-            snapshot_tables: options.patterns("snapshot.include.collection.list")?,
+            tables: Tables::read(options)?,
+            reselects: Reselect::read_all(options)?,
             snapshot_selects: read_selects(options)?,
             settings: settings.into(),
             chain: Chain::read(options)?,
             formats,
         })
-    }
-
-    /// Whether the schema and table filters let this table through. System schemas never pass.
-    /// Fails if a pattern, even of the snapshot's, can't tell whether it matches.
-    pub fn captures(&self, schema: &str, table: &str) -> Result<bool> {
-        let is_system = schema == "information_schema"
-            || schema.starts_with("pg_")
-            || table == "spatial_ref_sys";
-        let name = format!("{schema}.{table}");
-        if is_system || !self.schemas.passes(schema)? || !self.tables.passes(&name)? {
-            return Ok(false);
-        }
-        let in_snapshot = Pattern::any_matches(&self.snapshot_tables, &name);
-        in_snapshot.map(|_| true).map_err(|error| error.within("snapshot.include.collection.list"))
-    }
-
-    /// Whether a captured table is in the snapshot (`snapshot.include.collection.list`).
-    pub fn snapshots(&self, schema: &str, table: &str) -> bool {
-        self.snapshot_tables.is_empty()
-            || Pattern::any_matches(&self.snapshot_tables, &format!("{schema}.{table}")) == Ok(true)
     }
 
     /// The `SELECT` that replaces this table's in the snapshot. Its columns are matched by name.

@@ -5,8 +5,11 @@ mod forms;
 mod leftovers;
 mod options;
 mod placeholders;
+mod reselect;
 mod secrets;
 mod server;
+mod signals;
+mod tables;
 mod unresolved;
 mod worker;
 mod yaml_limits;
@@ -14,6 +17,8 @@ mod yaml_limits;
 pub use connector::{Connector, Database, Plugin, PublicationMode, SnapshotMode, TopicCreation};
 pub(crate) use options::Scope;
 pub use secrets::{holds_secret, is_secret};
+pub use signals::{Signal, SignalTopic, TableChoice};
+pub use tables::IdentityChoice;
 
 use crate::error::Result;
 

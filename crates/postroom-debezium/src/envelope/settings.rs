@@ -18,7 +18,7 @@ pub(crate) struct Settings {
     pub(super) message_topic: Arc<str>,
     pub(super) message_schemas: [Arc<Schema>; 2],
     pub(super) messages: NameFilter,
-    pub(super) columns: NameFilter,
+    pub(crate) columns: NameFilter,
     /// `message.key.columns`: tables, and their keys' columns in order.
     pub(super) keys: Vec<(Pattern, Vec<Pattern>)>,
     pub(super) masks: Masks,
@@ -46,12 +46,18 @@ impl NameFilter {
             ["include", "exclude"].map(|verb| format!("{subject}.{verb}.list"));
         let (included, excluded) = (options.patterns(&include)?, options.patterns(&exclude)?);
         let includes = !included.is_empty();
+        let [include, exclude] = [include, exclude].map(|option| options.name(&option));
         if includes && !excluded.is_empty() {
             return Err(Error::new(format!("{include} and {exclude} are both set"))
                 .with_help("keep one of them"));
         }
         let (patterns, option) = if includes { (included, include) } else { (excluded, exclude) };
         Ok(Self { patterns, includes, option })
+    }
+
+    /// Empty unless this is an include list.
+    pub(crate) fn included(&self) -> &[Pattern] {
+        if self.includes { &self.patterns } else { &[] }
     }
 
     pub(crate) fn passes(&self, name: &str) -> Result<bool> {

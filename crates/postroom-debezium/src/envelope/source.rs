@@ -13,6 +13,9 @@ use crate::java::sort_as_hash_map;
 /// The release whose output this is. Consumers may parse it, so it isn't postroom's own.
 const VERSION: &str = "3.6.3.Final";
 
+/// Where the block has `lsn`.
+const LSN_FIELD: usize = 12;
+
 pub(super) fn now_ns() -> i64 {
     jiff::Timestamp::now().as_nanosecond() as i64
 }
@@ -109,6 +112,13 @@ impl Source {
         snapshot: &Snapshot,
         place: SnapshotPlace,
     ) -> Datum {
+        if place.is_incremental {
+            let (names, marker) = (layout.names.clone(), Datum::literal("incremental"));
+            let mut block = self.block(names, marker, snapshot.time_us, Datum::Null, snapshot.lsn);
+            // Such a row has no place in the log, but for what `sequence` says.
+            block.take_field(LSN_FIELD);
+            return block;
+        }
         let marker = match place {
             SnapshotPlace { last: true, .. } => "last",
             SnapshotPlace { first: true, .. } => "first",

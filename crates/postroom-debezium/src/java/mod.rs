@@ -1,10 +1,12 @@
 //! The habits of Java's standard library that show in Debezium's output.
 
 mod pattern;
+mod postgres;
 
 use std::fmt::LowerExp;
 
 pub(crate) use pattern::{Pattern, Rewrite, split_patterns};
+pub(crate) use postgres::to_postgres;
 
 /// As `Double.toString` and `Float.toString` write a number since JDK 19.
 pub(crate) fn format_float<F: LowerExp + Into<f64> + Copy>(number: F) -> String {

@@ -15,24 +15,31 @@ const POSIX_CLASSES: [&str; 12] = [
 ];
 
 /// A pattern that must match the whole text. Errors say what is wrong with it.
-#[derive(Clone)]
-pub(crate) struct Pattern(Regex);
+#[derive(Debug, Clone)]
+pub(crate) struct Pattern {
+    regex: Regex,
+    written: Box<str>,
+}
 
 impl Pattern {
     pub(crate) fn new(java: &str) -> Result<Self, String> {
         let pattern = translate(java);
         // Alone first, since the group around it would pair up the parentheses of `a)|(b`.
         compile(&pattern)?;
-        compile(&format!(r"\A(?:{pattern})\z")).map(Self)
+        compile(&format!(r"\A(?:{pattern})\z")).map(|regex| Self { regex, written: java.into() })
     }
 
     pub(crate) fn ignoring_case(java: &str) -> Result<Self, String> {
-        Self::new(&format!("(?i){java}"))
+        Ok(Self { written: java.into(), ..Self::new(&format!("(?i){java}"))? })
+    }
+
+    pub(crate) fn written(&self) -> &str {
+        &self.written
     }
 
     /// Fails if the search gives up. Either answer could then send what must be left out.
     pub(crate) fn matches(&self, text: &str) -> Result<bool, Error> {
-        self.0.is_match(text).map_err(|_| undecided(text))
+        self.regex.is_match(text).map_err(|_| undecided(text))
     }
 
     pub(crate) fn any_matches(patterns: &[Self], text: &str) -> Result<bool, Error> {

@@ -75,7 +75,8 @@ fn a_snapshots_rows_are_marked_by_their_place() {
         ([false, true, false, false], r#""first_in_data_collection""#),
         ([false, false, false, false], r#""true""#),
     ] {
-        let place = SnapshotPlace { first, first_in_table, last_in_table, last };
+        let place =
+            SnapshotPlace { first, first_in_table, last_in_table, last, is_incremental: false };
         let (row, snapshot) = (row(&["1", "bolt", NULL]), Snapshot::default());
         let [sent] = shape(SCHEMALESS, &[Event::Read { table: item(), row, snapshot, place }]);
         assert_eq!((sent.at("op"), sent.at("source/snapshot")), (r#""r""#, marker));

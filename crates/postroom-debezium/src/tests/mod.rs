@@ -11,5 +11,7 @@ mod options;
 mod outbox;
 mod patterns;
 mod placeholders;
+mod signals;
+mod tables;
 mod transforms;
 mod types;

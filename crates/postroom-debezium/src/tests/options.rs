@@ -11,9 +11,10 @@ fn the_defaults_are_debeziums() {
     assert_eq!((&*connector.slot, &*connector.publication), ("debezium", "dbz_publication"));
     assert_eq!(connector.snapshot_mode, SnapshotMode::Initial);
     assert_eq!(connector.heartbeat_interval, None);
-    assert!(!connector.drops_slot_on_stop && !connector.failover_slot);
+    assert!(!connector.drops_slot_on_stop && !connector.snapshots_when_needed);
     assert!(!connector.publishes_via_partition_root && !connector.skips_rejected);
     assert!(connector.warnings.is_empty(), "{:?}", connector.warnings);
+    assert!(connector.failover_slot, "Debezium's default loses the slot in a promotion");
     // These two are left to the reader, since Debezium's defaults would do harm.
     assert_eq!((connector.plugin, connector.publication_mode), (None, None));
 }
@@ -54,6 +55,7 @@ fn every_snapshot_mode_has_its_meaning() {
     ] {
         assert_eq!(connector(&format!("snapshot.mode={name}")).snapshot_mode, mode, "{name}");
     }
+    assert!(connector("snapshot.mode=when_needed").snapshots_when_needed);
 }
 
 #[test]
@@ -102,7 +104,7 @@ fn a_bad_or_unsupported_option_is_refused_by_name() {
         "unavailable.value.placeholder=hex:zz",
         "column.mask.with.many.chars=public.a.b",
         "value.converter=io.confluent.connect.avro.AvroConverter",
-        "signal.data.collection=public.signals",
+        "signal.data.collection=signals",
         "post.processors=reselect",
         "converters=isbn",
         "topic.creation.groups=a",

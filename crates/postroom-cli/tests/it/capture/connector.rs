@@ -222,7 +222,7 @@ async fn convert_prints_toml_that_runs_and_holds_no_secret() -> Result<()> {
     convert(&[])?.succeeds().await?;
     let avro = [("value.converter", "io.confluent.connect.avro.AvroConverter")];
     convert(&avro)?.exits(2).await?.explains(&["AvroConverter"])?;
-    let unsupported = [("post.processors", "${env:ONLY_IN_PRODUCTION}"), ("converters", "isbn")];
-    convert(&unsupported)?.exits(2).await?.explains(&["post.processors", "converters"])?;
+    let unsupported = [("slot.stream.params", "${env:ONLY_IN_PRODUCTION}"), ("converters", "isbn")];
+    convert(&unsupported)?.exits(2).await?.explains(&["slot.stream.params", "converters"])?;
     Ok(())
 }
