@@ -11,12 +11,19 @@ use crate::{run, workspace};
 
 const RECENT_VERSION: u32 = 18;
 
-/// The programs of a PostgreSQL that has failover slots and virtual columns.
+/// The programs of a PostgreSQL that has failover slots, virtual columns, pgvector and PostGIS.
 pub(crate) fn recent_postgres() -> Result<Option<PathBuf>> {
-    if let Some(version) = postgres_versions().max().filter(|v| *v >= RECENT_VERSION) {
+    let has_extensions = |version: &u32| {
+        let folder = PathBuf::from(format!("/usr/share/postgresql/{version}/extension"));
+        ["vector.control", "postgis.control"].iter().all(|file| folder.join(file).exists())
+    };
+    let version = postgres_versions().max().filter(|version| *version >= RECENT_VERSION);
+    if let Some(version) = version.filter(has_extensions) {
         return Ok(Some(format!("/usr/lib/postgresql/{version}/bin").into()));
     }
-    programs("postgres", &["postgresql=18"], &["initdb"], "PostgreSQL 18")
+    let needed =
+        ["initdb", "../share/extension/vector.control", "../share/extension/postgis.control"];
+    programs("postgres", &["postgresql=18", "pgvector", "postgis"], &needed, "PostgreSQL 18")
 }
 
 /// MySQL's own server and client. Debian has only MariaDB.
@@ -24,7 +31,7 @@ pub(crate) fn mysql() -> Result<Option<PathBuf>> {
     programs("mysql", &["mysql-server=8.4", "mysql-client=8.4"], &["mysqld", "mysql"], "MySQL 8.4")
 }
 
-/// The folder that holds the `needed` programs. Outside CI, `None` if there is no way to get them.
+/// The folder of programs, with the `needed` files. Outside CI, `None` if there is no way to get them.
 fn programs(
     name: &str,
     packages: &[&str],

@@ -27,6 +27,8 @@ usage: cargo xtask TASK
                 isolation, inbox and workers
   chaos [--events N] [--faults N] [--seed N] [--three-brokers] [--postroom PATH]
                 break everything at random under a release build, or PATH, and count
+  record CASE...
+                run the real Debezium on these cases of the tests, and keep what it sends
   dist          build the release archive, in target/dist
   install       only install what is missing, which every task but dist does first";
 
@@ -42,6 +44,7 @@ fn main() -> Result<ExitCode> {
         Some("up") => |arguments| testkit("dev", "up", arguments),
         Some("bench") => |arguments| on_release_build("bench", arguments),
         Some("chaos") => |arguments| on_release_build("chaos", arguments),
+        Some("record") => |arguments| testkit("dev", "record", arguments),
         Some("install") => |_| scripts::install(),
         Some("dist") => return dist::archive().map(|()| ExitCode::SUCCESS),
         Some("help" | "--help" | "-h") => {

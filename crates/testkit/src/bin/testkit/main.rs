@@ -2,6 +2,7 @@
 
 mod bench;
 mod chaos;
+mod record;
 mod up;
 
 use std::path::PathBuf;
@@ -17,6 +18,7 @@ async fn main() -> Result<()> {
         ["up"] => up::run().await,
         ["bench", ref options @ ..] => bench::run(options).await,
         ["chaos", ref options @ ..] => chaos::run(options).await,
+        ["record", ref cases @ ..] => record::run(cases).await,
         // The bench runs its baselines as processes, to measure them just as it does postroom.
         [baselines::BARE_READER, url, slot, events] => {
             baselines::read_slot(url, slot, events.parse()?)

@@ -1,0 +1,283 @@
+// Runs the real connector on the cases in postroom-cli/tests/debezium, and writes what it sends.
+//
+// Each record goes through the transforms and converters in the order in which a Connect worker
+// applies them. There is no broker, since one would lose the order between topics, and would fill
+// in the partitions and timestamps that the connector leaves open.
+//
+// usage: java -cp 'JARS/*' Recorder.java PSQL PORT USER FOLDER..., with the password in PGPASSWORD
+
+import com.fasterxml.jackson.databind.ObjectMapper;
+import com.fasterxml.jackson.databind.node.ObjectNode;
+import io.debezium.connector.postgresql.PostgresConnectorTask;
+import java.nio.ByteBuffer;
+import java.nio.charset.CharacterCodingException;
+import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.sql.Connection;
+import java.sql.DriverManager;
+import java.util.ArrayList;
+import java.util.Base64;
+import java.util.Collection;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.Callable;
+import java.util.concurrent.Executors;
+import java.util.concurrent.Future;
+import java.util.concurrent.FutureTask;
+import java.util.function.Consumer;
+import java.util.function.UnaryOperator;
+import org.apache.kafka.common.metrics.PluginMetrics;
+import org.apache.kafka.connect.json.JsonConverter;
+import org.apache.kafka.connect.source.SourceRecord;
+import org.apache.kafka.connect.source.SourceTaskContext;
+import org.apache.kafka.connect.storage.Converter;
+import org.apache.kafka.connect.storage.HeaderConverter;
+import org.apache.kafka.connect.storage.OffsetStorageReader;
+import org.apache.kafka.connect.storage.SimpleHeaderConverter;
+import org.apache.kafka.connect.transforms.Transformation;
+import org.apache.kafka.connect.transforms.predicates.Predicate;
+
+public final class Recorder {
+    private static final ObjectMapper JSON = new ObjectMapper();
+    private static final String PASSWORD = System.getenv("PGPASSWORD");
+    /** Nothing says that the connector has caught up, so a case ends after this long a silence. */
+    private static final long SILENCE_MS = 4_000;
+    private static final long PATIENCE_MS = 120_000;
+    private static final int CASES_AT_ONCE = 8;
+
+    private record Server(String psql, String port, String user) {
+        void run(String database, String flag, String script) throws Exception {
+            var process = new ProcessBuilder(psql, "-XqAt", "-h127.0.0.1", "-p" + port, "-U" + user,
+                    "-vON_ERROR_STOP=1", flag, script, database).redirectErrorStream(true).start();
+            var output = new String(process.getInputStream().readAllBytes(), StandardCharsets.UTF_8);
+            if (process.waitFor() != 0) {
+                throw new IllegalStateException(output);
+            }
+        }
+
+        Connection connect() throws Exception {
+            return DriverManager.getConnection("jdbc:postgresql://127.0.0.1:" + port + "/postgres", user, PASSWORD);
+        }
+    }
+
+    /** Of a connector that has never run. */
+    private record FirstStart(Map<String, String> configs) implements SourceTaskContext, OffsetStorageReader {
+        public OffsetStorageReader offsetStorageReader() {
+            return this;
+        }
+
+        public PluginMetrics pluginMetrics() {
+            return null;
+        }
+
+        public <T> Map<String, Object> offset(Map<String, T> partition) {
+            return null;
+        }
+
+        public <T> Map<Map<String, T>, Map<String, Object>> offsets(Collection<Map<String, T>> partitions) {
+            return new HashMap<>();
+        }
+    }
+
+    private final Server server;
+    private final Path folder;
+    /** It is also the slot's name. The recording has `app` in its place. */
+    private final String database;
+    private final Map<String, String> config = new HashMap<>();
+    private final StringBuilder lines = new StringBuilder();
+
+    private Recorder(Server server, Path folder, String database) {
+        this.server = server;
+        this.folder = folder;
+        this.database = database;
+    }
+
+    public static void main(String[] arguments) throws Exception {
+        var server = new Server(arguments[0], arguments[1], arguments[2]);
+        var pool = Executors.newFixedThreadPool(CASES_AT_ONCE);
+        var reports = new ArrayList<Future<String>>();
+        for (int index = 3; index < arguments.length; index++) {
+            var database = "recording_%d_%03d".formatted(ProcessHandle.current().pid(), index);
+            Callable<String> recording = new Recorder(server, Path.of(arguments[index]), database)::record;
+            reports.add(pool.submit(recording));
+        }
+        int status = 0;
+        for (int index = 0; index < reports.size(); index++) {
+            try {
+                System.out.println(arguments[index + 3] + ": " + reports.get(index).get());
+            } catch (java.util.concurrent.ExecutionException failure) {
+                System.out.println(arguments[index + 3] + " could not be recorded: " + failure.getCause());
+                status = 1;
+            }
+        }
+        System.exit(status);
+    }
+
+    private String record() throws Exception {
+        var file = JSON.readTree(folder.resolve("connector.json").toFile());
+        file.get("config").properties().forEach(option -> config.put(option.getKey(), option.getValue().asText()));
+        config.putAll(Map.of("name", file.get("name").asText(), "slot.name", database,
+                "database.hostname", "127.0.0.1", "database.port", server.port(), "database.dbname", database,
+                "database.user", server.user(), "database.password", PASSWORD,
+                // Connectors of one topic prefix would otherwise wait for each other's metrics to go.
+                "custom.metric.tags", "database=" + database));
+        server.run("postgres", "-c", "CREATE DATABASE " + database);
+        server.run(database, "-f", folder.resolve("setup.sql").toString());
+
+        var changes = new FutureTask<Void>(() -> {
+            server.run(database, "-f", folder.resolve("changes.sql").toString());
+            return null;
+        });
+        var task = new PostgresConnectorTask();
+        var errorFile = folder.resolve("expected.error");
+        Files.deleteIfExists(errorFile);
+        try (var observer = server.connect()) {
+            run(task, observer, changes);
+            changes.get();
+        } catch (RuntimeException error) {
+            Throwable cause = error;
+            while (cause.getCause() != null) {
+                cause = cause.getCause();
+            }
+            Files.writeString(errorFile, (cause + "\n").replace(database, "app"));
+        }
+        Files.writeString(folder.resolve("expected.jsonl"), lines.toString().replace(database, "app"));
+        long count = lines.chars().filter(c -> c == '\n').count();
+        return count + " records" + (Files.exists(errorFile) ? ", and then " + Files.readString(errorFile) : "");
+    }
+
+    private void run(PostgresConnectorTask task, Connection observer, FutureTask<Void> changes) throws Exception {
+        var transforms = transforms();
+        Converter keys = converter("key", new JsonConverter()), values = converter("value", new JsonConverter());
+        HeaderConverter headers = converter("header", new SimpleHeaderConverter());
+        task.initialize(new FirstStart(config));
+        task.start(config);
+        try {
+            follow(task, observer, changes, record -> {
+                for (var transform : transforms) {
+                    record = record == null ? null : transform.apply(record);
+                }
+                if (record != null) {
+                    write(record, keys, values, headers);
+                }
+            });
+        } finally {
+            task.stop();
+        }
+    }
+
+    /** Makes the changes once the connector streams, and returns when it has fallen silent. */
+    private void follow(PostgresConnectorTask task, Connection observer, FutureTask<Void> changes,
+            Consumer<SourceRecord> send) throws Exception {
+        long began = System.currentTimeMillis(), lastNews = began;
+        boolean hasStreamed = false;
+        while (System.currentTimeMillis() - lastNews < SILENCE_MS) {
+            if (System.currentTimeMillis() - began > PATIENCE_MS) {
+                throw new java.util.concurrent.TimeoutException("the connector never fell silent");
+            }
+            var polled = task.poll();
+            if (polled != null) {
+                polled.forEach(send);
+            }
+            if (!hasStreamed && isStreaming(observer)) {
+                hasStreamed = true;
+                new Thread(changes).start();
+            }
+            if (!changes.isDone() || polled != null && !polled.isEmpty()) {
+                lastNews = System.currentTimeMillis();
+            }
+        }
+    }
+
+    private boolean isStreaming(Connection observer) throws Exception {
+        try (var query = observer.prepareStatement("SELECT FROM pg_replication_slots JOIN pg_stat_replication"
+                + " ON pid = active_pid WHERE slot_name = ? AND state = 'streaming'")) {
+            query.setString(1, database);
+            return query.executeQuery().next();
+        }
+    }
+
+    private List<UnaryOperator<SourceRecord>> transforms() throws Exception {
+        var transforms = new ArrayList<UnaryOperator<SourceRecord>>();
+        for (var alias : config.getOrDefault("transforms", "").split("\\s*,\\s*")) {
+            if (alias.isEmpty()) {
+                continue;
+            }
+            var options = under("transforms." + alias + ".");
+            Transformation<SourceRecord> transform = instance(options.remove("type"));
+            var predicateAlias = options.remove("predicate");
+            boolean negates = Boolean.parseBoolean(options.remove("negate"));
+            transform.configure(options);
+            if (predicateAlias == null) {
+                transforms.add(transform::apply);
+                continue;
+            }
+            var predicateOptions = under("predicates." + predicateAlias + ".");
+            Predicate<SourceRecord> predicate = instance(predicateOptions.remove("type"));
+            predicate.configure(predicateOptions);
+            transforms.add(record -> predicate.test(record) != negates ? transform.apply(record) : record);
+        }
+        return transforms;
+    }
+
+    /** As on a worker, a converter's settings count only if the config also names its class. */
+    private <T> T converter(String part, T stock) throws Exception {
+        var name = config.get(part + ".converter");
+        T converter = name == null ? stock : instance(name);
+        var options = name == null ? new HashMap<String, String>() : under(part + ".converter.");
+        options.put("converter.type", part);
+        if (part.equals("header")) {
+            ((HeaderConverter) converter).configure(options);
+        } else {
+            ((Converter) converter).configure(options, part.equals("key"));
+        }
+        return converter;
+    }
+
+    private void write(SourceRecord record, Converter keys, Converter values, HeaderConverter headers) {
+        var topic = record.topic();
+        var line = JSON.createObjectNode().put("topic", topic).put("partition", record.kafkaPartition());
+        put(line, "key", keys.fromConnectData(topic, record.keySchema(), record.key()));
+        put(line, "value", values.fromConnectData(topic, record.valueSchema(), record.value()));
+        var list = line.putArray("headers");
+        for (var header : record.headers()) {
+            var bytes = headers.fromConnectHeader(topic, header.key(), header.schema(), header.value());
+            var pair = list.addArray().add(header.key());
+            try {
+                pair.add(text(bytes));
+            } catch (CharacterCodingException binary) {
+                pair.addObject().put("b64", Base64.getEncoder().encodeToString(bytes));
+            }
+        }
+        lines.append(line.put("timestamp", record.timestamp())).append('\n');
+    }
+
+    private static void put(ObjectNode line, String name, byte[] bytes) {
+        try {
+            line.put(name, text(bytes));
+        } catch (CharacterCodingException binary) {
+            line.put(name + "_b64", Base64.getEncoder().encodeToString(bytes));
+        }
+    }
+
+    private static String text(byte[] bytes) throws CharacterCodingException {
+        return bytes == null ? null : StandardCharsets.UTF_8.newDecoder().decode(ByteBuffer.wrap(bytes)).toString();
+    }
+
+    private Map<String, String> under(String prefix) {
+        var options = new HashMap<String, String>();
+        config.forEach((name, value) -> {
+            if (name.startsWith(prefix)) {
+                options.put(name.substring(prefix.length()), value);
+            }
+        });
+        return options;
+    }
+
+    @SuppressWarnings("unchecked")
+    private static <T> T instance(String name) throws Exception {
+        return (T) Class.forName(name).getConstructor().newInstance();
+    }
+}
