@@ -235,6 +235,9 @@ pub(crate) struct CapturingArgs {
     /// The Kafka Connect worker's properties, for a connector's brokers, security and converters
     #[arg(long, value_name = "FILE", env = "POSTROOM_WORKER_CONFIG")]
     pub(crate) worker_config: Option<PathBuf>,
+    /// The Debezium that ran a connector's file, where 2 and 3 read it differently
+    #[arg(long, value_name = "2|3", env = "POSTROOM_DEBEZIUM_VERSION")]
+    pub(crate) debezium_version: Option<String>,
 }
 
 #[derive(Args)]

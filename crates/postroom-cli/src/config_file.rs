@@ -11,6 +11,7 @@ use crate::failure::Failure;
 
 /// The table in a route that holds a connector's options.
 pub(crate) const CONNECTOR_KEY: &str = "debezium";
+pub(crate) const VERSION_KEY: &str = "debezium_version";
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const SHAPE_HELP: &str =
     "give each route a table, as in [routes.orders], with `from` and `to` in it";
@@ -70,6 +71,7 @@ fn route(name: &str, settings: &Value, environment: Environment<'_>) -> Result<R
         settings.as_table().ok_or_else(|| Failure::usage("it is not a table", SHAPE_HELP))?;
     let mut route = Route::default();
     route.set("name", name)?;
+    let version = settings.iter().find(|(key, _)| key.replace('-', "_") == VERSION_KEY);
     for (key, value) in settings {
         // The keys are the flags' names, so the flags' spelling is as good.
         let key = key.replace('-', "_");
@@ -77,8 +79,19 @@ fn route(name: &str, settings: &Value, environment: Environment<'_>) -> Result<R
         if key == CONNECTOR_KEY {
             let mut properties = Properties::new();
             gather_options("", value, environment, &mut properties)?;
+            if let Some((_, version)) = version {
+                let option = postroom_debezium::VERSION_OPTION;
+                gather_options(option, version, environment, &mut properties)?;
+            }
             route.set_connector(&properties)?;
             continue;
+        }
+        if key == VERSION_KEY {
+            if settings.contains_key(CONNECTOR_KEY) {
+                continue;
+            }
+            let problem = format!("`{VERSION_KEY}` is only for a connector's route");
+            return Err(Failure::usage(problem, "leave it out"));
         }
         if key == "name" {
             return Err(Failure::usage("`name` can't be set", "the route's table gives its name"));

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use postroom_debezium::Properties;
+use postroom_debezium::{Properties, VERSION_OPTION};
 
 use crate::args::RouteArgs;
 use crate::config_file::read_text;
@@ -14,10 +14,12 @@ pub(crate) fn read(args: &RouteArgs) -> Result<Option<(&Path, Properties)>, Fail
     let path = args.config.as_deref().filter(|path| path.exists());
     let file = path.map(|path| read_file(path).map(|text| (path, text))).transpose()?;
     let worker = args.capturing.worker_config.as_deref();
+    let version = args.capturing.debezium_version.as_ref();
     let Some((path, text)) = file.filter(|(path, text)| is_of_connector(path, text)) else {
-        if worker.is_some() && path.is_some() == args.config.is_some() {
+        let flag = worker.map(|_| "--worker-config").or(version.map(|_| "--debezium-version"));
+        if let Some(flag) = flag.filter(|_| path.is_some() == args.config.is_some()) {
             return Err(Failure::usage(
-                "--worker-config is only for a connector's file",
+                format!("{flag} is only for a connector's file"),
                 "give that file as CONFIG, or leave the flag out",
             ));
         }
@@ -29,6 +31,7 @@ pub(crate) fn read(args: &RouteArgs) -> Result<Option<(&Path, Properties)>, Fail
     if args.settings().iter().any(|(key, _)| *key == "from") {
         drop_connection(&mut properties);
     }
+    properties.extend(version.map(|version| (VERSION_OPTION.to_owned(), version.clone())));
     Ok(Some((path, properties)))
 }
 

@@ -3,13 +3,13 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use postroom_debezium::{Connector, holds_secret, is_secret};
+use postroom_debezium::{Connector, VERSION_OPTION, holds_secret, is_secret};
 use postroom_engine::Route;
 use postroom_engine::cli::look_up;
 use toml::{Table, Value};
 
 use crate::args::RouteArgs;
-use crate::config_file::CONNECTOR_KEY;
+use crate::config_file::{CONNECTOR_KEY, VERSION_KEY};
 use crate::failure::Failure;
 
 const URL_KEYS: [&str; 3] = ["from", "to", "state"];
@@ -31,10 +31,10 @@ impl Variables {
 }
 
 pub(crate) fn print(args: &RouteArgs) -> Result<ExitCode, Failure> {
-    let Some((path, properties)) = crate::connector_file::read(args)? else {
+    let Some((path, mut properties)) = crate::connector_file::read(args)? else {
         return Err(Failure::usage(
             "no connector's file was given, or it doesn't exist",
-            "give Kafka Connect's JSON or .properties, Debezium Server's properties or Strimzi's YAML",
+            "give Kafka Connect's JSON or .properties, Debezium Server's properties or a Kubernetes resource",
         ));
     };
     // The result has a variable in the place of such a placeholder, whatever its kind.
@@ -81,6 +81,9 @@ pub(crate) fn print(args: &RouteArgs) -> Result<ExitCode, Failure> {
             "a column mask has a secret salt in its option's name, which would be printed",
             "run the connector's file as it is, or convert it without that option and add it to the result",
         ));
+    }
+    if let Some(version) = properties.shift_remove(VERSION_OPTION) {
+        route.insert(VERSION_KEY.to_owned(), version.into());
     }
     let options = properties.iter().map(|(name, value)| {
         (name.clone(), Value::from(variables.format(name, value, is_secret(name))))

@@ -20,7 +20,8 @@ mod types;
 
 pub use config::{
     Connector, Database, IdentityChoice, Lookup, Plugin, Properties, PublicationMode, Signal,
-    SignalTopic, SnapshotMode, TableChoice, TopicCreation, holds_secret, is_secret, read_config,
+    SignalTopic, SnapshotMode, TableChoice, TopicCreation, VERSION_OPTION, holds_secret, is_secret,
+    read_config,
 };
 pub use error::Error;
 pub use shaper::{Shaped, Shaper};

@@ -92,7 +92,7 @@ impl Shaper {
 
     /// A part that can't be converted is left null.
     fn convert(&mut self, draft: Draft) -> (Record, Result<()>) {
-        let Draft { topic, partition, key, value, headers, timestamp_ms } = draft;
+        let Draft { topic, partition, key, value, headers, timestamp_ms, .. } = draft;
         let mut verdict = Ok(());
         let mut convert = |option: &str, converter: &Converter, typed| {
             converter.convert(typed, &mut self.scratch).unwrap_or_else(|error| {

@@ -4,17 +4,17 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::options::{Options, Scope};
+use super::options::{Options, Scope, Version};
 use super::placeholders::{LookUp, resolve};
 use super::reselect::Reselect;
 use super::signals::{self, SignalTopic};
 use super::tables::Tables;
-use super::{Lookup, Properties, RENAMED, leftovers};
-use crate::Shaper;
+use super::{Lookup, Properties, RENAMED, TopicCreation, VERSION_OPTION, leftovers};
 use crate::converter::Converters;
 use crate::envelope::{Envelopes, Settings};
 use crate::error::Result;
 use crate::transform::Chain;
+use crate::{Error, Shaper};
 
 /// A config whose every option is honoured or has a warning. It has no `Debug`: it holds secrets.
 #[derive(Clone)]
@@ -57,7 +57,7 @@ pub struct Connector {
     /// The producer's other settings, under the Java client's names (`security.protocol`,
     /// `sasl.jaas.config`, `compression.type`). They are not checked here.
     pub producer: Properties,
-    /// `topic.creation.default.*`, if any is set.
+    /// `topic.creation.*`, if any is set.
     pub topic_creation: Option<TopicCreation>,
     /// One line for the log, naming the converters in use.
     pub converters: String,
@@ -111,16 +111,6 @@ pub enum SnapshotMode {
     /// On the first start, and then stop without streaming.
     InitialOnly,
     NoData,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct TopicCreation {
-    /// -1 leaves it to the broker.
-    pub partitions: i32,
-    /// -1 leaves it to the broker.
-    pub replication_factor: i32,
-    /// Such as `cleanup.policy`.
-    pub configs: Vec<(String, String)>,
 }
 
 impl Connector {
@@ -253,7 +243,17 @@ fn prepare(properties: &Properties, look_up: LookUp<'_>) -> Result<Options> {
         hidden.extend((value != *written).then(|| name.clone()));
         values.insert(name, value);
     }
-    let options = Options::new(values, hidden, is_legacy);
+    let version = match values.shift_remove(VERSION_OPTION).as_deref() {
+        None | Some("2" | "3") if is_legacy => Some(Version::One),
+        None => None,
+        Some("2") => Some(Version::Two),
+        Some("3") => Some(Version::Three),
+        Some(_) => {
+            return Err(Error::new("--debezium-version, or debezium_version, must be 2 or 3")
+                .with_help("give the major version of the Debezium that ran the config"));
+        }
+    };
+    let options = Options::new(values, hidden, version);
     if is_legacy {
         options.all().warn(
             "the config has database.server.name and no topic.prefix, so the option names of Debezium 1 \
@@ -308,28 +308,5 @@ impl Database {
                 .collect(),
             initial_statements: statements.map(|statement| statement.replace('\0', ";")).collect(),
         })
-    }
-}
-
-impl TopicCreation {
-    fn read(options: &Scope<'_>) -> Result<Option<Self>> {
-        let is_enabled = options.flag("worker.topic.creation.enable", true)?;
-        let options = options.scope("topic.creation.default");
-        let given = options.under("");
-        if given.is_empty() || !is_enabled {
-            return Ok(None);
-        }
-        let is_topic_config = |(name, _): &(&str, &str)| {
-            !["partitions", "replication.factor", "include", "exclude"].contains(name)
-        };
-        Ok(Some(Self {
-            partitions: options.number("partitions")?.unwrap_or(-1),
-            replication_factor: options.number("replication.factor")?.unwrap_or(-1),
-            configs: given
-                .into_iter()
-                .filter(is_topic_config)
-                .map(|(name, value)| (name.into(), value.into()))
-                .collect(),
-        }))
     }
 }

@@ -1,11 +1,9 @@
 //! The forms that a connector's config is kept in. Errors give a place, and never the text there.
 
 use indexmap::IndexMap;
-use serde::Deserialize;
 use serde_json::value::RawValue;
-use serde_norway::Value as Yaml;
 
-use super::{Properties, server, yaml_limits};
+use super::{Properties, resources, server};
 use crate::Error;
 use crate::error::Result;
 
@@ -17,7 +15,7 @@ pub(super) fn read(text: &str) -> Result<(Properties, Option<Properties>)> {
         return Ok((read_json(&json)?, None));
     }
     if text.lines().any(|line| line.starts_with("kind:") || line.starts_with("apiVersion:")) {
-        return read_strimzi(text);
+        return resources::read(text);
     }
     let properties = read_properties(text)?;
     if properties.keys().any(|name| name.starts_with("debezium.source.")) {
@@ -27,7 +25,7 @@ pub(super) fn read(text: &str) -> Result<(Properties, Option<Properties>)> {
         return Err(Error::new("this is no connector's config: it has no connector.class")
             .with_help(
                 "give Kafka Connect's JSON or properties, a Strimzi KafkaConnector, or Debezium \
-             Server's application.properties",
+             Server's application.properties or DebeziumServer resource",
             ));
     }
     Ok((properties, None))
@@ -101,50 +99,6 @@ fn read_json(text: &str) -> Result<Properties> {
     Ok(properties)
 }
 
-fn not_a_scalar(option: &str) -> Error {
+pub(super) fn not_a_scalar(option: &str) -> Error {
     Error::new(format!("{option} must be a string, a number or a boolean"))
-}
-
-fn read_strimzi(text: &str) -> Result<(Properties, Option<Properties>)> {
-    yaml_limits::require_modest(text)?;
-    let invalid = |error: serde_norway::Error| {
-        let line = error.location().map_or(1, |location| location.line());
-        Error::new(format!("this is not valid YAML, at line {line}"))
-    };
-    let documents = serde_norway::Deserializer::from_str(text).map(Yaml::deserialize);
-    let documents = documents.collect::<Result<Vec<_>, _>>().map_err(invalid)?;
-    let of_kind =
-        |kind: &'static str| documents.iter().filter(move |document| document["kind"] == kind);
-    let [connector] = of_kind("KafkaConnector").collect::<Vec<_>>()[..] else {
-        return Err(Error::new(
-            "a YAML file must hold exactly one resource of kind KafkaConnector",
-        ));
-    };
-    let outside_config = [
-        ("name", &connector["metadata"]["name"]),
-        ("connector.class", &connector["spec"]["class"]),
-    ];
-    let worker = of_kind("KafkaConnect").next().map(|worker| yaml_properties(worker, &[]));
-    Ok((yaml_properties(connector, &outside_config)?, worker.transpose()?))
-}
-
-/// A resource's `spec.config`, after `others`.
-fn yaml_properties(resource: &Yaml, others: &[(&str, &Yaml)]) -> Result<Properties> {
-    fn text(value: &Yaml) -> Option<String> {
-        match value {
-            Yaml::String(text) => Some(text.clone()),
-            Yaml::Bool(flag) => Some(flag.to_string()),
-            Yaml::Number(number) => Some(number.to_string()),
-            Yaml::Sequence(items) => {
-                Some(items.iter().map(text).collect::<Option<Vec<_>>>()?.join(","))
-            }
-            _ => None,
-        }
-    }
-    let config = resource["spec"]["config"].as_mapping().into_iter().flatten();
-    let config = config.filter_map(|(name, value)| Some((name.as_str()?, value)));
-    let entries = others.iter().copied().chain(config).filter(|(_, value)| !value.is_null());
-    entries
-        .map(|(name, value)| Ok((name.to_owned(), text(value).ok_or_else(|| not_a_scalar(name))?)))
-        .collect()
 }

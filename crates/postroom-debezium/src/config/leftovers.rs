@@ -5,7 +5,6 @@ use crate::error::Result;
 
 /// Options that postroom doesn't support, with the values under which that makes no difference.
 const UNSUPPORTED: &[(&str, &[&str])] = &[
-    ("column.propagate.source.type", &[]),
     ("converters", &[]),
     ("database.gssEncMode", &["disable", "allow"]),
     ("database.channelBinding", &["disable", "prefer"]),
@@ -20,7 +19,6 @@ const UNSUPPORTED: &[(&str, &[&str])] = &[
     ("database.service", &[]),
     ("database.sslhostnameverifier", &[]),
     ("database.sslpassword", &[]),
-    ("datatype.propagate.source.type", &[]),
     ("exactly.once.support", &["requested"]),
     ("flush.lsn.source", &["true"]),
     ("include.schema.comments", &["false"]),
@@ -37,7 +35,6 @@ const UNSUPPORTED: &[(&str, &[&str])] = &[
         &["io.debezium.connector.postgresql.PostgresSourceInfoStructMaker"],
     ),
     ("table.ignore.builtin", &["true"]),
-    ("topic.creation.groups", &[]),
     ("topic.naming.strategy", &["io.debezium.schema.SchemaTopicNamingStrategy"]),
     (
         "transaction.metadata.factory",

@@ -6,24 +6,30 @@ mod leftovers;
 mod options;
 mod placeholders;
 mod reselect;
+mod resources;
 mod secrets;
 mod server;
 mod signals;
 mod tables;
+mod topics;
 mod unresolved;
 mod worker;
 mod yaml_limits;
 
-pub use connector::{Connector, Database, Plugin, PublicationMode, SnapshotMode, TopicCreation};
-pub(crate) use options::Scope;
+pub use connector::{Connector, Database, Plugin, PublicationMode, SnapshotMode};
+pub(crate) use options::{Scope, Version};
 pub use secrets::{holds_secret, is_secret};
 pub use signals::{Signal, SignalTopic, TableChoice};
 pub use tables::IdentityChoice;
+pub use topics::TopicCreation;
 
 use crate::error::Result;
 
 /// A connector's options as Kafka Connect takes them, in the order they were written.
 pub type Properties = indexmap::IndexMap<String, String>;
+
+/// Among a connector's options, postroom's own: the major version of the Debezium that ran them.
+pub const VERSION_OPTION: &str = "postroom.debezium.version";
 
 /// The options of Debezium 1 that have only changed their names.
 const RENAMED: &[(&str, &str)] = &[

@@ -10,11 +10,18 @@ use crate::Error;
 use crate::error::Result;
 use crate::java::{Pattern, split_patterns};
 
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Version {
+    One,
+    Two,
+    Three,
+}
+
 pub(crate) struct Options {
     values: Properties,
     /// Options whose value came through a placeholder, and so may be a secret under any name.
     hidden: HashSet<String>,
-    is_legacy: bool,
+    version: Option<Version>,
     asked: RefCell<BTreeSet<String>>,
     warnings: RefCell<Vec<String>>,
 }
@@ -26,8 +33,12 @@ pub(crate) struct Scope<'a> {
 }
 
 impl Options {
-    pub(super) fn new(values: Properties, hidden: HashSet<String>, is_legacy: bool) -> Self {
-        Self { values, hidden, is_legacy, asked: RefCell::default(), warnings: RefCell::default() }
+    pub(super) fn new(
+        values: Properties,
+        hidden: HashSet<String>,
+        version: Option<Version>,
+    ) -> Self {
+        Self { values, hidden, version, asked: RefCell::default(), warnings: RefCell::default() }
     }
 
     pub(super) fn all(&self) -> Scope<'_> {
@@ -54,7 +65,12 @@ impl<'a> Scope<'a> {
 
     /// Whether the config is from Debezium 1.
     pub(crate) fn is_legacy(&self) -> bool {
-        self.options.is_legacy
+        self.version() == Some(Version::One)
+    }
+
+    /// The Debezium that ran the config, if that is known.
+    pub(crate) fn version(&self) -> Option<Version> {
+        self.options.version
     }
 
     /// The full name, for a message.

@@ -65,6 +65,12 @@ impl Datum {
     pub(crate) fn or_default<'a>(&'a self, schema: &'a Schema) -> &'a Self {
         schema.default.as_ref().filter(|_| self.is_null()).unwrap_or(self)
     }
+
+    pub(crate) fn fill_default(&mut self, schema: &Schema) {
+        if let Some(default) = schema.default.as_ref().filter(|_| self.is_null()) {
+            *self = default.clone();
+        }
+    }
 }
 
 /// `unscaled` times ten to the power of minus `scale`.

@@ -53,12 +53,22 @@ pub(crate) struct Draft {
     pub(crate) value: Typed,
     pub(crate) headers: Vec<(&'static str, Typed)>,
     pub(crate) timestamp_ms: Option<i64>,
+    /// Whether this is a delete, and the next record its tombstone.
+    pub(crate) has_tombstone: bool,
 }
 
 impl Draft {
     pub(crate) fn new(topic: &Arc<str>, key: Typed, value: Typed) -> Self {
         let topic = topic.clone();
-        Self { topic, partition: None, key, value, headers: Vec::new(), timestamp_ms: None }
+        Self {
+            topic,
+            partition: None,
+            key,
+            value,
+            headers: Vec::new(),
+            timestamp_ms: None,
+            has_tombstone: false,
+        }
     }
 }
 

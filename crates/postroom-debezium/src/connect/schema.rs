@@ -38,6 +38,11 @@ pub(crate) enum Kind {
     Array(Arc<Schema>),
     /// From strings to these.
     Map(Arc<Schema>),
+    /// From integers, which a value holds as digits.
+    NumberedMap {
+        keys: Arc<Schema>,
+        values: Arc<Schema>,
+    },
     Struct(Vec<Field>),
 }
 
@@ -127,7 +132,7 @@ impl Kind {
             Self::String => "string",
             Self::Bytes => "bytes",
             Self::Array(_) => "array",
-            Self::Map(_) => "map",
+            Self::Map(_) | Self::NumberedMap { .. } => "map",
             Self::Struct(_) => "struct",
         }
     }

@@ -60,6 +60,12 @@ impl Json {
                 out.extend_from_slice(br#","keys":{"type":"string","optional":false},"values":"#);
                 self.write_schema(values, None, out);
             }
+            Kind::NumberedMap { keys, values } => {
+                member("keys", out);
+                self.write_schema(keys, None, out);
+                member("values", out);
+                self.write_schema(values, None, out);
+            }
             Kind::Struct(fields) => {
                 member("fields", out);
                 write_list(out, ARRAY, fields, |field, out| {
@@ -116,6 +122,15 @@ impl Json {
                 write_list(out, OBJECT, entries, |(key, value), out| {
                     write_key(key, out);
                     self.write_datum(schema, value, out);
+                });
+            }
+            (Datum::Map(entries), Kind::NumberedMap { values, .. }) => {
+                write_list(out, ARRAY, entries, |(key, value), out| {
+                    out.push(b'[');
+                    out.extend_from_slice(key);
+                    out.push(b',');
+                    self.write_datum(values, value, out);
+                    out.push(b']');
                 });
             }
             (Datum::Struct(values), Kind::Struct(fields)) => {

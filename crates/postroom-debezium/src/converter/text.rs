@@ -115,7 +115,7 @@ fn members<'a>(
     datum: &'a Datum,
 ) -> Box<dyn Iterator<Item = (&'a [u8], &'a Schema, &'a Datum)> + 'a> {
     match (datum, &schema.kind) {
-        (Datum::Map(entries), Kind::Map(schema)) => {
+        (Datum::Map(entries), Kind::Map(schema) | Kind::NumberedMap { values: schema, .. }) => {
             Box::new(entries.iter().map(|(key, value)| (&key[..], &**schema, value)))
         }
         _ => {

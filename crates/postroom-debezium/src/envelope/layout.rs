@@ -2,7 +2,8 @@
 //!
 //! A null can turn up where the schema allows none: the catalog may be ahead of the stream, a NaN has
 //! no precise form, and an old row may lack its key. Debezium then invents a value or fails. Here the
-//! null stays, and that record's schema calls the column optional and gives it no default.
+//! null stays, and that record's schema calls the column optional and gives it no default. The same
+//! goes for a null among the items of an array that allows none.
 
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use super::{Settings, schemas};
 use crate::Error;
 use crate::connect::{Datum, Field, Kind, Schema, Typed};
 use crate::error::Result;
-use crate::types::{Codec, Mask, default_of};
+use crate::types::{Codec, Mask, default_of, outgrows, widened};
 
 pub(super) struct Layout {
     table: Arc<Table>,
@@ -60,11 +61,11 @@ pub(super) struct Rows {
 }
 
 impl Layout {
-    pub(super) fn new(table: &Arc<Table>, settings: &Settings) -> Result<Self> {
+    pub(super) fn new(table: &Arc<Table>, settings: &Settings, is_snapshot: bool) -> Result<Self> {
         let collection = table.to_string();
         let columns = |indexes: Vec<usize>, is_key: bool| {
             let column = |index: usize| {
-                Column::new(table, index, settings, is_key)
+                Column::new(table, index, settings, is_key, is_snapshot)
                     .map_err(|error| error.within(format!("column {}", table.columns[index].name)))
                     .transpose()
             };
@@ -138,7 +139,8 @@ impl Layout {
                 let invents = is_old && !unknown.contains(&column.index);
                 let value = column.read(row, before, invents)?;
                 let is_unknown = is_old && !invents;
-                if value.is_null() && (is_unknown || !column.field.schema.optional) {
+                let schema = &column.field.schema;
+                if value.is_null() && (is_unknown || !schema.optional) || outgrows(schema, &value) {
                     loose.push(column.index);
                 }
                 values.push(value);
@@ -188,11 +190,16 @@ fn key_of(table: &Table, settings: &Settings) -> Result<Vec<usize>> {
 
 impl Column {
     /// `None` for a type that is left out. Keys are never masked.
-    fn new(table: &Table, index: usize, settings: &Settings, is_key: bool) -> Result<Option<Self>> {
+    fn new(
+        table: &Table,
+        index: usize,
+        settings: &Settings,
+        is_key: bool,
+        is_snapshot: bool,
+    ) -> Result<Option<Self>> {
         let column = &table.columns[index];
         let name = format!("{table}.{}", column.name);
-        let Some((codec, mut schema)) =
-            settings.modes.map(&column.data_type, column.type_modifier)?
+        let Some((codec, mut schema)) = settings.modes.map(&column.data_type, column.type_modifier)
         else {
             if is_key {
                 return Err(Error::new(format!("a key can't hold the type {}", column.data_type.name))
@@ -205,6 +212,10 @@ impl Column {
             return Ok(None);
         };
         let mask = if is_key { None } else { settings.masks.of(&name, column, &mut schema)? };
+        // Debezium gives a column only the first of these treatments that names it.
+        if !is_key && settings.masks.rule(&name)?.is_none() {
+            settings.source_types.note((table, column), is_snapshot, &mut schema)?;
+        }
         schema.optional |= column.nullable;
         schema.default = default_of(column, &codec);
         let invented = if column.nullable {
@@ -253,7 +264,7 @@ impl Schemas {
             let mut field = column.field.clone();
             if loose.contains(&column.index) {
                 field.schema =
-                    Schema { default: None, optional: true, ..(*field.schema).clone() }.into();
+                    Schema { default: None, optional: true, ..widened(&field.schema) }.into();
             }
             field
         };

@@ -25,7 +25,8 @@ const MESSAGE_COLLECTION: &str =
     "io.debezium.connector.postgresql.LogicalDecodingMessageMonitor$LogicalDecodingMessageId";
 
 pub(crate) struct Envelopes {
-    layouts: HashMap<u32, Layout>,
+    /// By oid, and whether it is of a snapshot, which may run beside the table's changes.
+    layouts: HashMap<(u32, bool), Layout>,
     writer: Writer,
 }
 
@@ -51,7 +52,7 @@ impl Envelopes {
 
     /// The record of an insert of zeros, to find out whether the table's rows can be sent.
     pub(crate) fn sample(&self, table: &Arc<Table>) -> Result<Draft> {
-        let layout = Layout::new(table, &self.writer.settings)?;
+        let layout = Layout::new(table, &self.writer.settings, true)?;
         let rows = layout.zeros();
         let parts =
             [Datum::Null, rows.after, self.writer.source.of_change(&layout, 0), Datum::Null];
@@ -63,7 +64,7 @@ impl Envelopes {
         let Writer { settings, source, .. } = writer;
         match event {
             Event::Read { table, row, snapshot, place } => {
-                let layout = layout_of(layouts, table, settings)?;
+                let layout = layout_of(layouts, table, settings, true)?;
                 let rows = layout.read(None, Some(row))?;
                 let parts = [
                     Datum::Null,
@@ -74,7 +75,7 @@ impl Envelopes {
                 out.push(writer.draft(layout, "r", rows.new_key, &rows.schema, parts, None));
             }
             Event::Change { table, change, lsn } => {
-                let layout = layout_of(layouts, table, settings)?;
+                let layout = layout_of(layouts, table, settings, false)?;
                 let (before, after): (Option<&Row>, Option<&Row>) = match change {
                     Change::Insert { after } => (None, Some(after)),
                     Change::Update { before, after } => (before.as_ref(), Some(after)),
@@ -84,7 +85,7 @@ impl Envelopes {
                 writer.change(layout, change, rows, *lsn, out);
             }
             Event::Truncate { table, lsn } => {
-                let layout = layout_of(layouts, table, settings)?;
+                let layout = layout_of(layouts, table, settings, false)?;
                 let step = Step { layout, schema: layout.schema(), lsn: *lsn };
                 out.extend(writer.streamed(
                     step,
@@ -124,14 +125,15 @@ impl Envelopes {
 }
 
 fn layout_of<'a>(
-    layouts: &'a mut HashMap<u32, Layout>,
+    layouts: &'a mut HashMap<(u32, bool), Layout>,
     table: &Arc<Table>,
     settings: &Settings,
+    is_snapshot: bool,
 ) -> Result<&'a mut Layout> {
     use std::collections::hash_map::Entry;
-    Ok(match layouts.entry(table.oid) {
+    Ok(match layouts.entry((table.oid, is_snapshot)) {
         Entry::Occupied(known) if known.get().is_of(table) => known.into_mut(),
-        entry => entry.insert_entry(Layout::new(table, settings)?).into_mut(),
+        entry => entry.insert_entry(Layout::new(table, settings, is_snapshot)?).into_mut(),
     })
 }
 
@@ -191,7 +193,7 @@ impl Writer {
             headers: delete.headers.clone(),
             ..Draft::new(&delete.topic, delete.key.clone(), Typed::nothing())
         });
-        out.push(delete);
+        out.push(Draft { has_tombstone: tombstone.is_some(), ..delete });
         out.extend(tombstone);
     }
 

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::{Adjustment, is_legal_topic, schemas};
 use crate::Error;
-use crate::config::Scope;
+use crate::config::{Scope, Version};
 use crate::connect::Schema;
 use crate::error::Result;
 use crate::java::{Pattern, split_patterns};
-use crate::types::{Masks, Modes};
+use crate::types::{Masks, Modes, SourceTypes};
 
 pub(crate) struct Settings {
     pub(crate) prefix: String,
@@ -22,6 +22,7 @@ pub(crate) struct Settings {
     /// `message.key.columns`: tables, and their keys' columns in order.
     pub(super) keys: Vec<(Pattern, Vec<Pattern>)>,
     pub(super) masks: Masks,
+    pub(super) source_types: SourceTypes,
     pub(super) modes: Modes,
     pub(super) schema_names: Adjustment,
     pub(super) field_names: Adjustment,
@@ -107,6 +108,7 @@ impl Settings {
             columns: NameFilter::read(options, "column")?,
             keys: read_keys(options)?,
             masks: Masks::read(options)?,
+            source_types: SourceTypes::read(options)?,
             modes,
             schema_names: Adjustment::read(options, "schema.name.adjustment.mode")?,
             field_names: match options.old("sanitize.field.names") {
@@ -116,7 +118,8 @@ impl Settings {
             skipped: read_skipped(options)?,
             skips_unchanged: options.flag("skip.messages.without.change", false)?,
             has_tombstones: options.flag("tombstones.on.delete", true)?,
-            has_context_headers: options.flag("extended.headers.enabled", true)?,
+            has_context_headers: options
+                .flag("extended.headers.enabled", options.version() != Some(Version::Two))?,
             has_transactions: options.flag("provide.transaction.metadata", false)?,
         })
     }

@@ -1,10 +1,14 @@
 //! The habits of Java's standard library that show in Debezium's output.
 
+mod date_format;
+mod hash;
 mod pattern;
 mod postgres;
 
 use std::fmt::LowerExp;
 
+pub(crate) use date_format::{DateFormat, civil_time};
+pub(crate) use hash::{hash_decimal, hash_long, hash_text, murmur};
 pub(crate) use pattern::{Pattern, Rewrite, split_patterns};
 pub(crate) use postgres::to_postgres;
 
@@ -45,9 +49,7 @@ pub(crate) fn sort_as_hash_map<K: AsRef<[u8]>, V>(entries: &mut [(K, V)]) {
         buckets *= 2;
     }
     entries.sort_by_cached_key(|(key, _)| {
-        let hash = String::from_utf8_lossy(key.as_ref())
-            .encode_utf16()
-            .fold(0_u32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
+        let hash = hash_text(key.as_ref());
         (hash ^ hash >> 16) as usize % buckets
     });
 }

@@ -21,6 +21,14 @@ pub(crate) struct Pattern {
     written: Box<str>,
 }
 
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.regex.as_str() == other.regex.as_str()
+    }
+}
+
+impl Eq for Pattern {}
+
 impl Pattern {
     pub(crate) fn new(java: &str) -> Result<Self, String> {
         let pattern = translate(java);

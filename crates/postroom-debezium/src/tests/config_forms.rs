@@ -137,3 +137,41 @@ fn debezium_servers_other_formats_and_cycles_are_refused() {
     );
     assert_says(&message("debezium.source.topic.prefix=${a}\na=${b}\nb=${a}"), &["to itself"]);
 }
+
+#[test]
+fn a_debezium_server_resource_is_read_as_its_properties_would_be() {
+    let resource = "apiVersion: debezium.io/v1alpha1
+kind: DebeziumServer
+spec:
+  source:
+    class: Postgres
+    config: {topic.prefix: shop, database.port: 5433, database.password: '${DB_PASSWORD}'}
+  sink: {type: kafka, config: {producer.bootstrap.servers: 'broker:9092'}}
+  format: {value: {type: json, config: {schemas.enable: false}}}
+  transforms:
+    - {type: RegexRouter, predicate: mine, negate: true, config: {regex: (.*), replacement: x$1}}
+  predicates: {mine: {type: HasHeaderKey, config: {name: h}}}
+";
+    let server = "debezium.source.connector.class=Postgres
+debezium.source.topic.prefix=shop
+debezium.source.database.port=5433
+debezium.source.database.password=${DB_PASSWORD}
+debezium.sink.type=kafka
+debezium.sink.kafka.producer.bootstrap.servers=broker:9092
+debezium.format.value.schemas.enable=false
+debezium.transforms=t0
+debezium.transforms.t0.type=RegexRouter
+debezium.transforms.t0.predicate=mine
+debezium.transforms.t0.negate=true
+debezium.transforms.t0.regex=(.*)
+debezium.transforms.t0.replacement=x$1
+debezium.predicates=mine
+debezium.predicates.mine.type=HasHeaderKey
+debezium.predicates.mine.name=h";
+    assert_eq!(read_config(resource, None).unwrap(), read_config(server, None).unwrap());
+
+    let variable =
+        "  runtime: {environment: {vars: [{name: DEBEZIUM_SOURCE_SLOT_NAME, value: a}]}}";
+    let error = read_config(&format!("{resource}{variable}"), None).unwrap_err();
+    assert!(error.message.contains("DEBEZIUM_SOURCE_SLOT_NAME"), "{error}");
+}

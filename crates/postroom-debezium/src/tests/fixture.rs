@@ -112,7 +112,8 @@ fn data_type(text: &str) -> (Arc<Type>, i32) {
         "mood_domain" => TypeKind::Domain { base: data_type("mood").0, type_modifier: -1 },
         _ => TypeKind::Base,
     };
-    let is_built_in = kind == TypeKind::Base && !["hstore", "ltree", "pair"].contains(&name);
+    let is_built_in = kind == TypeKind::Base
+        && !["hstore", "ltree", "pair", "vector", "sparsevec"].contains(&name);
     let oid = if is_built_in { 100 } else { 20_000 };
     (Arc::new(Type { oid, name: name.to_owned(), kind }), modifier)
 }

@@ -11,6 +11,7 @@ mod options;
 mod outbox;
 mod patterns;
 mod placeholders;
+mod reshaping;
 mod signals;
 mod tables;
 mod transforms;

@@ -40,8 +40,26 @@ fn the_readers_options_are_read() {
     assert_eq!(connector.database.parameters, parameters);
     assert_eq!(connector.database.initial_statements, ["SET a = 1", "SET b = ';'"]);
     let configs = vec![("cleanup.policy".to_owned(), "compact".to_owned())];
-    let creation = TopicCreation { partitions: 3, replication_factor: -1, configs };
+    let creation =
+        TopicCreation { partitions: 3, replication_factor: -1, configs, groups: Vec::new() };
     assert_eq!(connector.topic_creation, Some(creation));
+}
+
+#[test]
+fn a_topic_is_in_the_first_group_that_matches_it() {
+    let creation = connector(
+        r"topic.creation.default.partitions=3
+          topic.creation.default.retention.ms=5
+          topic.creation.groups=a,b
+          topic.creation.a.include=s\.o.*,x
+          topic.creation.a.exclude=.*old
+          topic.creation.a.cleanup.policy=compact
+          topic.creation.b.include=s.*
+          topic.creation.b.partitions=2",
+    );
+    let creation = creation.topic_creation.unwrap();
+    let of = |topic| creation.of_group(topic).map(|group| (group.partitions, group.configs.len()));
+    assert_eq!(["s.orders", "s.old", "S.orders"].map(of), [Some((3, 1)), Some((2, 0)), None]);
 }
 
 #[test]
@@ -107,7 +125,7 @@ fn a_bad_or_unsupported_option_is_refused_by_name() {
         "signal.data.collection=signals",
         "post.processors=reselect",
         "converters=isbn",
-        "topic.creation.groups=a",
+        "topic.creation.default.partitions=0",
         "exactly.once.support=required",
         "driver.sslfactory=Custom",
     ] {

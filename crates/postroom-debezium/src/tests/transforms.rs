@@ -7,11 +7,11 @@ use super::fixture::{
     table_refusal,
 };
 
-const UNWRAP: &str = "io.debezium.transforms.ExtractNewRecordState";
+pub(super) const UNWRAP: &str = "io.debezium.transforms.ExtractNewRecordState";
 const ROW: &str = r#"{"id":2,"name":"nut","qty":5}"#;
 
 /// Each step is a class, Connect's own without its package, and then its settings.
-fn chain(steps: &[&[&str]]) -> String {
+pub(super) fn chain(steps: &[&[&str]]) -> String {
     let aliases: Vec<_> = (0..steps.len()).map(|index| format!("t{index}")).collect();
     let mut options = format!("transforms={}\n", aliases.join(","));
     for (alias, step) in aliases.iter().zip(steps) {
@@ -25,7 +25,7 @@ fn chain(steps: &[&[&str]]) -> String {
     options
 }
 
-fn schemaless(steps: &[&[&str]]) -> String {
+pub(super) fn schemaless(steps: &[&[&str]]) -> String {
     chain(steps) + SCHEMALESS
 }
 
@@ -66,9 +66,17 @@ fn each_mode_of_unwrapping_has_its_own_deletes() {
 }
 
 #[test]
-fn unwrapping_ignores_the_options_that_debezium_3_has_dropped() {
+fn the_options_that_debezium_3_has_dropped_need_a_version() {
     let options = schemaless(&[&[UNWRAP, "drop.tombstones=false", "delete.handling.mode=rewrite"]]);
-    let [deleted] = shape(&options, &[no_nut()]);
+    assert_says(&refusal(&options), &["transforms.t0.delete.handling.mode", "Debezium 2"]);
+    let of = |version: &str| format!("{options}{}={version}", crate::VERSION_OPTION);
+    let [deleted] = shape(&of("3"), &[no_nut()]);
+    assert_eq!(deleted.value(), "null");
+    let [deleted, tombstone] = shape(&of("2"), &[no_nut()]);
+    assert_eq!([deleted.at("__deleted"), tombstone.value()], [r#""true""#, NULL]);
+    assert_says(&refusal(&of("4")), &["2 or 3"]);
+    // On these values the two agree.
+    let [deleted] = shape(&schemaless(&[&[UNWRAP, "delete.handling.mode=none"]]), &[no_nut()]);
     assert_eq!(deleted.value(), "null");
 }
 
@@ -209,7 +217,7 @@ fn a_filter_drops_what_its_predicate_chooses() {
 #[test]
 fn a_transform_that_cant_work_is_refused_by_its_option() {
     for (step, option) in [
-        (&["Cast$Value"][..], "transforms.t0.type"),
+        (&["Cast"][..], "transforms.t0.type"),
         (&["ExtractField$Key"], "transforms.t0.field"),
         (&["RegexRouter", "regex=(", "replacement=a"], "transforms.t0.regex"),
         (&["RegexRouter", "regex=a", "replacement=$1"], "transforms.t0.replacement"),

@@ -316,3 +316,32 @@ fn text_that_is_no_value_of_its_type_stops_the_route() {
         assert_says(&error.message, &["public.t", "column c"]);
     }
 }
+
+#[test]
+fn a_sparse_vector_has_javas_order_and_room_for_every_dimension() {
+    use super::fixture::{insert, shape, table};
+    let sparse = table("sparse", &["id int4 key", "s sparsevec"]);
+    let events =
+        ["{1:0.1,5:1,17:2,40:3}/50", "{39999:1}/40000"].map(|s| insert(&sparse, &["1", s]));
+    let [narrow, wide] = shape("", &events);
+    assert_eq!(narrow.at("payload/after/s/vector"), "[[40,3.0],[1,0.1],[17,2.0],[5,1.0]]");
+    assert_eq!(wide.at("payload/after/s"), r#"{"dimensions":40000,"vector":[[39999,1.0]]}"#);
+    let keys = "schema/fields/1/fields/1/fields/1/keys/type";
+    assert_eq!([narrow.at(keys), wide.at(keys)], [r#""int16""#, r#""int32""#]);
+}
+
+#[test]
+fn an_unchanged_large_value_is_never_taken_for_a_null() {
+    use super::fixture::{UNCHANGED, shape, table, update};
+    for (name, placeholder) in [
+        ("vector", "[97.0,98.0]"),
+        ("sparsevec", r#"{"dimensions":2,"vector":[[1,97.0],[2,98.0]]}"#),
+        ("numeric", r#"{"scale":0,"value":"YWI="}"#),
+        ("bool[]", "[true,false]"),
+    ] {
+        let large = table("large", &["id int4 key", &format!("v {name}")]);
+        let event = update(&large, None, &["1", UNCHANGED]);
+        let [sent] = shape("unavailable.value.placeholder=ab", &[event]);
+        assert_eq!(sent.at("payload/after/v"), placeholder);
+    }
+}

@@ -1,22 +1,27 @@
 //! The `transforms` of a config, with their `predicates`.
 
+mod catalog;
 mod expand;
 mod fields;
+mod flatten;
+mod header_fields;
 mod headers;
+mod message;
 mod outbox;
+mod partition;
 mod routers;
+mod timezone;
 mod unwrap;
+mod values;
+
+use std::sync::Arc;
 
 use crate::Error;
 use crate::config::Scope;
-use crate::connect::Draft;
+use crate::connect::{Draft, Typed};
 use crate::error::Result;
 use crate::java::Pattern;
-use fields::FieldTransform;
-use headers::InsertHeader;
-use outbox::EventRouter;
-use routers::{LogicalTableRouter, RegexRouter};
-use unwrap::Unwrap;
+use catalog::Transform;
 
 const STOCK_PACKAGE: &str = "org.apache.kafka.connect.transforms.";
 
@@ -28,7 +33,12 @@ pub(crate) enum Outcome {
 }
 
 #[derive(Clone)]
-pub(crate) struct Chain(Vec<Step>);
+pub(crate) struct Chain {
+    steps: Vec<Step>,
+    /// In Debezium, a delete and its tombstone share one list of headers until a transform copies
+    /// it. These were added to the list for the last record, and so are the next one's too.
+    for_tombstone: Vec<(&'static str, Typed)>,
+}
 
 #[derive(Clone)]
 struct Step {
@@ -36,18 +46,6 @@ struct Step {
     /// And the answer for which the transform applies.
     predicate: Option<(Predicate, bool)>,
     transform: Transform,
-}
-
-#[derive(Clone)]
-enum Transform {
-    Outbox(Box<EventRouter>),
-    Unwrap(Box<Unwrap>),
-    Regex(Box<RegexRouter>),
-    LogicalTable(Box<LogicalTableRouter>),
-    Fields(FieldTransform),
-    InsertHeader(InsertHeader),
-    DropHeaders(Vec<String>),
-    Filter,
 }
 
 #[derive(Clone)]
@@ -76,22 +74,35 @@ impl Chain {
                 ));
             }
         }
-        Ok(Self(steps))
+        Ok(Self { steps, for_tombstone: Vec::new() })
     }
 
     /// Whether updates and deletes are dropped before anything else sees them.
     pub(crate) fn needs_only_inserts(&self) -> bool {
         matches!(
-            self.0.first(),
+            self.steps.iter().find(|step| !matches!(step.transform, Transform::Message(_))),
             Some(Step { predicate: None, transform: Transform::Outbox(router), .. }) if !router.stops_on_update
         )
     }
 
     pub(crate) fn apply(&mut self, draft: &mut Draft) -> Result<Outcome> {
-        for step in &mut self.0 {
-            match step.apply(draft)? {
-                Outcome::Keep => {}
-                other => return Ok(other),
+        draft.headers.append(&mut self.for_tombstone);
+        let mut shares_headers = draft.has_tombstone;
+        for step in &mut self.steps {
+            if !step.applies_to(draft)? {
+                continue;
+            }
+            let before = shares_headers.then(|| (draft.headers.len(), draft.topic.clone()));
+            let outcome = step.apply(draft)?;
+            if let Some((count, topic)) = before {
+                if step.transform.adds_headers_in_place() {
+                    self.for_tombstone.extend(draft.headers.iter().skip(count).cloned());
+                }
+                shares_headers =
+                    step.transform.hands_headers_on(!Arc::ptr_eq(&topic, &draft.topic));
+            }
+            if !matches!(outcome, Outcome::Keep) {
+                return Ok(outcome);
             }
         }
         Ok(Outcome::Keep)
@@ -101,19 +112,26 @@ impl Chain {
     /// Says whether it came out at the end.
     pub(crate) fn try_out(&self, sample: &mut Draft) -> Result<bool> {
         let mut topic_is_made_up = false;
-        for mut step in self.0.iter().cloned() {
+        for mut step in self.steps.iter().cloned() {
             if topic_is_made_up && matches!(step.predicate, Some((Predicate::Topic(_), _))) {
                 return Ok(false);
             }
-            topic_is_made_up |= step.applies_to(sample)?
-                && match &mut step.transform {
-                    Transform::Outbox(router) => {
-                        router.has_tombstones = false;
-                        true
-                    }
-                    Transform::Unwrap(unwrap) => unwrap.route_by.is_some(),
-                    _ => false,
-                };
+            if !step.applies_to(sample)? {
+                continue;
+            }
+            topic_is_made_up |= match &mut step.transform {
+                Transform::Outbox(router) => {
+                    router.has_tombstones = false;
+                    true
+                }
+                Transform::Unwrap(unwrap) => unwrap.route_by.is_some(),
+                Transform::TimestampRouter(_) => true,
+                Transform::Values(transform) => {
+                    transform.ignores_text = true;
+                    false
+                }
+                _ => false,
+            };
             if !matches!(step.apply(sample)?, Outcome::Keep) {
                 return Ok(false);
             }
@@ -135,7 +153,7 @@ impl Step {
             }
             None => None,
         };
-        Ok(Self { alias: alias.to_owned(), predicate, transform: Transform::read(&options)? })
+        Ok(Self { alias: alias.to_owned(), predicate, transform: Transform::read(all, &options)? })
     }
 
     fn applies_to(&self, draft: &Draft) -> Result<bool> {
@@ -145,61 +163,8 @@ impl Step {
     }
 
     fn apply(&mut self, draft: &mut Draft) -> Result<Outcome> {
-        if !self.applies_to(draft)? {
-            return Ok(Outcome::Keep);
-        }
         let outcome = self.transform.apply(draft);
         outcome.map_err(|error| error.within(format!("transform {}", self.alias)))
-    }
-}
-
-impl Transform {
-    fn read(options: &Scope<'_>) -> Result<Self> {
-        let class = options.required("type")?;
-        Ok(match class.strip_prefix(STOCK_PACKAGE).unwrap_or(class) {
-            "io.debezium.transforms.outbox.EventRouter" => {
-                Self::Outbox(EventRouter::read(options)?.into())
-            }
-            "io.debezium.transforms.ExtractNewRecordState" => {
-                Self::Unwrap(Unwrap::read(options)?.into())
-            }
-            "io.debezium.transforms.UnwrapFromEnvelope" if options.is_legacy() => {
-                Self::Unwrap(Unwrap::read(options)?.into())
-            }
-            "io.debezium.transforms.ByLogicalTableRouter" => {
-                Self::LogicalTable(LogicalTableRouter::read(options)?.into())
-            }
-            "RegexRouter" => Self::Regex(RegexRouter::read(options)?.into()),
-            "InsertHeader" => Self::InsertHeader(InsertHeader::read(options)?),
-            "DropHeaders" => {
-                options.required("headers")?;
-                Self::DropHeaders(options.strings("headers"))
-            }
-            "Filter" => Self::Filter,
-            other => Self::Fields(FieldTransform::read(options, other)?.ok_or_else(|| {
-                options.invalid("type", "postroom has no such transform").with_help(
-                    "it has EventRouter, ExtractNewRecordState, ByLogicalTableRouter, RegexRouter, \
-                     ExtractField, HoistField, InsertField, ReplaceField, SetSchemaMetadata, \
-                     ValueToKey, InsertHeader, DropHeaders and Filter",
-                )
-            })?),
-        })
-    }
-
-    fn apply(&mut self, draft: &mut Draft) -> Result<Outcome> {
-        match self {
-            Self::Outbox(router) => return router.apply(draft),
-            Self::Unwrap(unwrap) => return unwrap.apply(draft),
-            Self::Filter => return Ok(Outcome::Drop),
-            Self::Regex(router) => router.apply(draft)?,
-            Self::LogicalTable(router) => router.apply(draft)?,
-            Self::Fields(transform) => transform.apply(draft)?,
-            Self::InsertHeader(insert) => insert.apply(draft),
-            Self::DropHeaders(names) => {
-                draft.headers.retain(|(header, _)| !names.iter().any(|name| name == header))
-            }
-        }
-        Ok(Outcome::Keep)
     }
 }
 

@@ -1,12 +1,13 @@
-//! The two transforms that rename topics.
+//! The transforms that rename topics.
 
 use std::sync::Arc;
 
+use crate::Error;
 use crate::config::Scope;
 use crate::connect::{Datum, Draft, Field, Kind, PerSchema, Schema, Typed, shared};
 use crate::envelope::Adjustment;
 use crate::error::Result;
-use crate::java::{Pattern, Rewrite};
+use crate::java::{DateFormat, Pattern, Rewrite};
 
 /// From two options, each given with its value.
 pub(super) fn read_rewrite(
@@ -38,6 +39,36 @@ impl RegexRouter {
         if let Some(topic) = self.0.apply(&draft.topic)? {
             draft.topic = topic;
         }
+        Ok(())
+    }
+}
+
+/// A topic that is named after the record's time.
+#[derive(Clone)]
+pub(super) struct TimestampRouter {
+    topic: String,
+    time: DateFormat,
+}
+
+impl TimestampRouter {
+    pub(super) fn read(options: &Scope<'_>) -> Result<Self> {
+        let time = DateFormat::new(options.get("timestamp.format").unwrap_or("yyyyMMdd"));
+        Ok(Self {
+            topic: options.get("topic.format").unwrap_or("${topic}-${timestamp}").to_owned(),
+            time: time.map_err(|why| options.invalid("timestamp.format", why))?,
+        })
+    }
+
+    pub(super) fn apply(&self, draft: &mut Draft) -> Result<()> {
+        let time_ms = draft.timestamp_ms.ok_or_else(|| {
+            Error::new("the record has no timestamp")
+                .with_help("only the EventRouter gives it one, so put the transform after that")
+        })?;
+        let time = self.time.format(time_ms);
+        let time =
+            time.ok_or_else(|| Error::new("the record's timestamp is after the year 9999"))?;
+        draft.topic =
+            self.topic.replace("${topic}", &draft.topic).replace("${timestamp}", &time).into();
         Ok(())
     }
 }

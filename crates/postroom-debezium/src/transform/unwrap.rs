@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::Outcome;
 use super::headers::header_name;
-use crate::config::Scope;
+use crate::Error;
+use crate::config::{Scope, Version};
 use crate::connect::{Datum, Draft, Field, PerSchema, Schema, Typed, shared};
 use crate::error::Result;
 
@@ -70,16 +71,10 @@ impl Unwrap {
             ("rewrite-with-tombstone", (Deletes::Rewrite, true)),
             ("delete-to-tombstone", (Deletes::Tombstone, false)),
         ];
-        let old_modes =
-            [("drop", Deletes::Drop), ("none", Deletes::Null), ("rewrite", Deletes::Rewrite)];
         let (deletes, keeps_tombstones) =
             match options.choice("delete.tombstone.handling.mode", &modes)? {
                 Some(mode) => mode,
-                None if options.is_legacy() => (
-                    options.first_or("delete.handling.mode", &old_modes)?,
-                    !options.flag("drop.tombstones", true)?,
-                ),
-                None => (Deletes::Null, false),
+                None => read_old_modes(options)?,
             };
         let mut fields = Reference::read(options, "add.fields")?;
         let mut headers = Reference::read(options, "add.headers")?;
@@ -155,6 +150,33 @@ impl Unwrap {
             _ => Typed::new(&plan.schema, row),
         };
         Ok(Outcome::Keep)
+    }
+}
+
+/// What becomes of deletes, and whether tombstones are kept, without `delete.tombstone.handling.mode`.
+/// Debezium 2 has two options for that, which 3.6 ignores.
+fn read_old_modes(options: &Scope<'_>) -> Result<(Deletes, bool)> {
+    const OF_DEBEZIUM_3: (Deletes, bool) = (Deletes::Null, false);
+    let names = ["delete.handling.mode", "drop.tombstones"];
+    let old = || {
+        let modes =
+            [("drop", Deletes::Drop), ("none", Deletes::Null), ("rewrite", Deletes::Rewrite)];
+        Ok((options.first_or(names[0], &modes)?, !options.flag(names[1], true)?))
+    };
+    match options.version() {
+        Some(Version::One | Version::Two) => old(),
+        Some(Version::Three) => Ok(OF_DEBEZIUM_3),
+        None => match names.into_iter().find(|name| options.get(name).is_some()) {
+            Some(name) if old()? != OF_DEBEZIUM_3 => Err(Error::new(format!(
+                "Debezium 2 honours {} and Debezium 3.6 ignores it, so they send deletes differently",
+                options.name(name)
+            ))
+            .with_help(
+                "say which of them ran this config: pass --debezium-version 2 or 3, which in TOML \
+                 is debezium_version",
+            )),
+            _ => Ok(OF_DEBEZIUM_3),
+        },
     }
 }
 

@@ -1,12 +1,10 @@
-//! From a column's text to its value, and the values that stand in when there is no text.
+//! From a column's text to its value.
 
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE};
 use bytes::Bytes;
-use md5::{Digest, Md5};
-use postroom_model::{Type, TypeKind};
 
-use super::{Binary, Codec, Modes, decimal, literal, time};
+use super::{Binary, Codec, decimal, literal, sparse, time};
 use crate::connect::Datum;
 use crate::converter::write_string;
 use crate::java::{format_float, sort_as_hash_map};
@@ -50,8 +48,9 @@ impl Codec {
             Self::Hstore { as_map } => hstore(literal::hstore(bytes)?, *as_map),
             Self::Point => point(text()?)?,
             Self::Geometry => geometry(hex::decode(bytes).ok()?)?,
+            Self::SparseVector => sparse::decode(bytes)?,
             Self::Vector(element) => {
-                let numbers = text()?.trim_matches(['[', ']']).split_terminator(',');
+                let numbers = text()?.trim_matches(['[', ']']).split_terminator([',', ' ']);
                 let decode = |number: &str| element.decode(&bytes.slice_ref(number.as_bytes()));
                 Datum::Array(numbers.map(decode).collect::<Option<_>>()?)
             }
@@ -67,59 +66,6 @@ impl Codec {
                 )
             }
         })
-    }
-
-    /// What Debezium invents for a NOT NULL column that an old row doesn't hold.
-    pub(crate) fn zero(&self) -> Datum {
-        let text = match self {
-            Self::Text | Self::Bool | Self::Bit | Self::Bits | Self::Unknown { .. } => "",
-            Self::Hstore { .. } | Self::Vector(_) => "",
-            Self::Int | Self::Float | Self::Double | Self::Decimal { .. } | Self::Money(_) => "0",
-            Self::Bytea(_) => r"\x",
-            Self::Date(_) => "1970-01-01",
-            Self::Time { .. } | Self::ZonedTime { .. } => "00:00:00",
-            Self::Timestamp(_) => "1970-01-01 00:00:00",
-            Self::ZonedTimestamp { .. } => return Datum::literal("1970-01-01T00:00:00Z"),
-            Self::Interval { .. } => "PT0S",
-            Self::Point => "(0,0)",
-            // An empty GEOMETRYCOLLECTION.
-            Self::Geometry => "010700000000000000",
-            Self::Array { .. } => "{}",
-        };
-        self.decode(&Bytes::from_static(text.as_bytes())).unwrap_or_default()
-    }
-
-    /// What stands for a large value that an update left alone. Some types can't hold one.
-    pub(crate) fn placeholder(&self, data_type: &Type, modes: &Modes) -> Datum {
-        let bytes = &modes.placeholder;
-        let text = String::from_utf8_lossy(bytes).into_owned();
-        let holds_uuids =
-            matches!(&data_type.kind, TypeKind::Array { element } if element.name == "uuid");
-        match self {
-            Self::Bytea(Binary::Bytes)
-            | Self::Unknown { binary: Binary::Bytes, .. }
-            | Self::Bits => Datum::Bytes(bytes.clone()),
-            Self::Text | Self::Bytea(_) | Self::Unknown { .. } => Datum::text(text),
-            Self::Hstore { as_map } => {
-                hstore(vec![(text.clone().into(), Some(text.into()))], *as_map)
-            }
-            Self::Array { .. } if holds_uuids => {
-                let uuid = uuid::Builder::from_md5_bytes(Md5::digest(bytes).into()).into_uuid();
-                Datum::Array(vec![Datum::text(uuid.to_string())])
-            }
-            Self::Array { element, .. } | Self::Vector(element) => {
-                let codes = bytes.iter().map(|byte| byte.cast_signed());
-                match element.zero() {
-                    Datum::Int(_) => {
-                        Datum::Array(codes.map(|code| Datum::Int(code.into())).collect())
-                    }
-                    Datum::Text(_) => Datum::Array(vec![Datum::text(text)]),
-                    Datum::Bytes(_) => Datum::Array(vec![Datum::Bytes(bytes.clone())]),
-                    _ => Datum::Null,
-                }
-            }
-            _ => Datum::Null,
-        }
     }
 }
 
@@ -140,7 +86,7 @@ fn respell(shape: &str) -> String {
     shape.split_inclusive(is_mark).map(respell).collect()
 }
 
-fn hstore(mut entries: Vec<(Bytes, Option<Bytes>)>, as_map: bool) -> Datum {
+pub(super) fn hstore(mut entries: Vec<(Bytes, Option<Bytes>)>, as_map: bool) -> Datum {
     sort_as_hash_map(&mut entries);
     if as_map {
         let entry = |(key, value): (_, Option<_>)| (key, value.map_or(Datum::Null, Datum::Text));

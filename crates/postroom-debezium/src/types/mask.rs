@@ -62,6 +62,14 @@ impl Masks {
         Ok(Self(rules))
     }
 
+    /// What the config asks for the column with this qualified name, whatever its type.
+    pub(crate) fn rule(&self, name: &str) -> Result<Option<&Mask>> {
+        let mut rules = self.0.iter().map(|(names, mask)| {
+            Pattern::any_matches(names, name).map(|matches| matches.then_some(mask))
+        });
+        rules.find_map(Result::transpose).transpose().map_err(|error| error.within("a mask"))
+    }
+
     /// The mask of the column with this qualified name, which is also noted in its schema.
     pub(crate) fn of(
         &self,
@@ -69,11 +77,7 @@ impl Masks {
         column: &TableColumn,
         schema: &mut Schema,
     ) -> Result<Option<Mask>> {
-        let mut rules = self.0.iter().map(|(names, mask)| {
-            Pattern::any_matches(names, name).map(|matches| matches.then_some(mask))
-        });
-        let rule = rules.find_map(Result::transpose).transpose();
-        let Some(mask) = rule.map_err(|error| error.within("a mask"))? else { return Ok(None) };
+        let Some(mask) = self.rule(name)? else { return Ok(None) };
         let (data_type, modifier) = base_of(&column.data_type, column.type_modifier);
         let length = match data_type.name.as_str() {
             "varchar" | "bpchar" => usize::try_from(modifier - HEADER_BYTES).unwrap_or(usize::MAX),

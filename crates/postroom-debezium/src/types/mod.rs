@@ -5,6 +5,10 @@ mod decode;
 mod default;
 mod literal;
 mod mask;
+mod modes;
+mod source_type;
+mod sparse;
+mod stand_ins;
 mod time;
 
 use bytes::Bytes;
@@ -12,11 +16,10 @@ use postroom_model::{Type, TypeKind};
 
 pub(crate) use default::default_of;
 pub(crate) use mask::{Mask, Masks};
+pub(crate) use source_type::SourceTypes;
+pub(crate) use stand_ins::{outgrows, widened};
 
-use crate::Error;
-use crate::config::Scope;
 use crate::connect::{Kind, Schema, logical};
-use crate::error::Result;
 use time::Unit;
 
 /// Types from here on were made by an extension or a user.
@@ -104,8 +107,9 @@ pub(crate) enum Codec {
     Point,
     /// PostGIS.
     Geometry,
-    /// pgvector.
+    /// pgvector's, and the catalog's `int2vector` and `oidvector`.
     Vector(Box<Codec>),
+    SparseVector,
     Array {
         element: Box<Codec>,
         separator: u8,
@@ -113,88 +117,57 @@ pub(crate) enum Codec {
 }
 
 impl Modes {
-    pub(crate) fn read(options: &Scope<'_>) -> Result<Self> {
-        let decimals = [
-            ("precise", Decimals::Precise),
-            ("double", Decimals::Double),
-            ("string", Decimals::Text),
-        ];
-        let times = [
-            ("adaptive", Times::Adaptive),
-            ("adaptive_time_microseconds", Times::AdaptiveWithMicroTime),
-            ("connect", Times::Always(Unit::Connect)),
-            ("isostring", Times::Always(Unit::Iso)),
-            ("microseconds", Times::Always(Unit::Micro)),
-            ("nanoseconds", Times::Always(Unit::Nano)),
-        ];
-        let binary = [
-            ("bytes", Binary::Bytes),
-            ("base64", Binary::Base64),
-            ("base64-url-safe", Binary::Base64UrlSafe),
-            ("hex", Binary::Hex),
-        ];
-        let option = "unavailable.value.placeholder";
-        let placeholder = options.raw(option).unwrap_or("__debezium_unavailable_value");
-        let placeholder = match placeholder.strip_prefix("hex:") {
-            Some(digits) => hex::decode(digits).map_err(|why| options.invalid(option, why))?,
-            None => placeholder.into(),
-        };
-        Ok(Self {
-            decimals: options.first_or("decimal.handling.mode", &decimals)?,
-            times: options.first_or("time.precision.mode", &times)?,
-            intervals_as_text: options
-                .first_or("interval.handling.mode", &[("numeric", false), ("string", true)])?,
-            hstore_as_map: options
-                .first_or("hstore.handling.mode", &[("json", false), ("map", true)])?,
-            binary: options.first_or("binary.handling.mode", &binary)?,
-            includes_unknown: options.flag("include.unknown.datatypes", false)?,
-            placeholder: placeholder.into(),
-        })
-    }
-
     /// `None` for a column that Debezium leaves out.
-    pub(crate) fn map(&self, data_type: &Type, modifier: i32) -> Result<Option<(Codec, Schema)>> {
+    pub(crate) fn map(&self, data_type: &Type, modifier: i32) -> Option<(Codec, Schema)> {
         let (data_type, modifier) = base_of(data_type, modifier);
-        Ok(match &data_type.kind {
+        match &data_type.kind {
             TypeKind::Enum { labels } => {
                 let schema = Kind::String.logical("io.debezium.data.Enum");
                 Some((Codec::Text, schema.with_parameter("allowed", labels.join(","))))
             }
-            TypeKind::Array { element } => self.array(element, modifier)?,
-            _ if data_type.name == "sparsevec" => {
-                return Err(Error::new("postroom can't write the type sparsevec as Debezium does")
-                    .with_help("leave the column out with column.exclude.list"));
+            TypeKind::Array { element }
+                if ["int2vector", "oidvector"].contains(&&*data_type.name) =>
+            {
+                let (codec, items) = self.map(element, modifier)?;
+                Some((Codec::Vector(codec.into()), Kind::Array(items.into()).required()))
             }
+            TypeKind::Array { element } => self.array(element, modifier),
             _ => self.known(data_type, modifier).or_else(|| self.unknown(data_type)),
-        })
+        }
     }
 
-    fn array(&self, element: &Type, modifier: i32) -> Result<Option<(Codec, Schema)>> {
+    fn array(&self, element: &Type, modifier: i32) -> Option<(Codec, Schema)> {
         const LEFT_OUT: [&str; 7] =
             ["xml", "money", "name", "point", "interval", "varbit", "refcursor"];
         if element.oid < FIRST_USER_OID && LEFT_OUT.contains(&element.name.as_str()) {
-            return Ok(None);
+            return None;
         }
         let is_base = element.kind == TypeKind::Base;
         let mapped = match element.name.as_str() {
-            "tsvector" | "vector" | "halfvec" | "isbn" if is_base => self.unknown(element),
-            _ => self.map(element, modifier)?,
+            "tsvector" | "isbn" if is_base => self.unknown(element),
+            _ if matches!(element.kind, TypeKind::Domain { .. }) => self.unknown(element),
+            _ => self.map(element, modifier),
         };
-        Ok(mapped.map(|(codec, schema)| {
+        mapped.map(|(codec, schema)| {
             let codec = match codec {
                 Codec::Time { unit, .. } => Codec::Time { unit, step_us: 1000 },
                 Codec::ZonedTime { .. } => Codec::ZonedTime { step_us: 1_000_000 },
                 Codec::Unknown { binary, .. } => Codec::Unknown { binary, is_shape: false },
                 other => other,
             };
-            let optional = is_base && !matches!(codec, Codec::Unknown { .. });
+            let optional = is_base
+                && !matches!(codec, Codec::Unknown { .. } | Codec::Vector(_) | Codec::SparseVector);
             let items = Schema { optional, ..schema };
-            let separator = if element.name == "box" { b';' } else { b',' };
+            let separator = match codec {
+                Codec::Geometry => b':',
+                _ if element.name == "box" => b';',
+                _ => b',',
+            };
             (
                 Codec::Array { element: codec.into(), separator },
                 Kind::Array(items.into()).required(),
             )
-        }))
+        })
     }
 
     fn unknown(&self, data_type: &Type) -> Option<(Codec, Schema)> {
@@ -226,6 +199,7 @@ impl Modes {
             "hstore" => (Codec::Hstore { as_map: false }, text("io.debezium.data.Json").1),
             "vector" => vector(Codec::Double, Kind::Double, "io.debezium.data.DoubleVector"),
             "halfvec" => vector(Codec::Float, Kind::Float, "io.debezium.data.FloatVector"),
+            "sparsevec" => (Codec::SparseVector, sparse::schema(Kind::Int16)),
             "geometry" => {
                 let (codec, schema) = spatial("io.debezium.data.geometry.Geometry", "Geometry");
                 (codec, schema.optional())

@@ -85,6 +85,14 @@ impl Kafka {
         .await
     }
 
+    /// The value that applies to a topic, whether it is the topic's own or the broker's.
+    pub async fn topic_setting(&self, topic: &str, name: &str) -> Result<String> {
+        let (admin, resource) = (self.admin()?, ResourceSpecifier::Topic(topic));
+        let described = admin.describe_configs([&resource], &AdminOptions::new()).await?;
+        let value = described.iter().flatten().find_map(|topic| topic.get(name)?.value.clone());
+        value.with_context(|| format!("topic {topic} has no {name}"))
+    }
+
     /// How many partitions a topic has, or `None` if there is no such topic.
     pub async fn partitions(&self, topic: &str) -> Result<Option<usize>> {
         let metadata = self.metadata(PATIENCE).await?;

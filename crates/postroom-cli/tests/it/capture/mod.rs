@@ -11,3 +11,5 @@ mod parking;
 mod publication;
 mod recorded;
 pub(crate) mod shop;
+mod topic_groups;
+mod version;

@@ -5,6 +5,7 @@
 
 mod tree;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -38,6 +39,28 @@ pub(super) fn expand(payload: Typed, name: &[u8], keeps_nulls: bool) -> Typed {
         }
     }
     Typed { datum: Datum::Json(json), ..payload }
+}
+
+/// A JSON object as a row. A member that no schema describes stays JSON. `None` for anything else.
+pub(super) fn expand_row(json: &Bytes, keeps_nulls: bool) -> Option<Typed> {
+    let written: HashMap<String, &RawValue> = serde_json::from_slice(json).ok()?;
+    let Node::Object(members) = Node::parse(json)? else { return None };
+    let (mut fields, mut values) = (Vec::new(), Vec::new());
+    for (name, member) in members {
+        let path = String::from_utf8_lossy(&name);
+        let fitted = match (Guess { keeps_nulls }).schema(Some(&path), &member) {
+            Ok(None) => continue,
+            Ok(Some(schema)) => fit(member, &schema).map(|value| (schema, value)),
+            Err(Mixed) => None,
+        };
+        let (schema, value) = fitted.or_else(|| {
+            let text = json.slice_ref(written.get(&*path)?.get().as_bytes());
+            Some((shared::MAYBE_STRING.clone(), Datum::Json(text)))
+        })?;
+        fields.push(Field { name, schema });
+        values.push(value);
+    }
+    Some(Typed { schema: Kind::Struct(fields).optional().into(), datum: Datum::Struct(values) })
 }
 
 #[derive(Clone, Copy)]

@@ -190,7 +190,9 @@ impl Topics {
     }
 
     fn look_up(&self, producer: &Client<Reporter>, name: &str) -> Result<Topic> {
-        let found = self.find_or_create(producer, name, self.settings.create_topics, &[])?;
+        let group = self.settings.topic_creation.as_ref().and_then(|all| all.of_group(name));
+        let partitions = group.map(|group| group.partitions).or(self.settings.create_topics);
+        let found = self.find_or_create(producer, name, partitions, &[])?;
         let partitions = found.ok_or_else(|| {
             Error::failed(format!("Kafka topic {name:?} does not exist")).with_fix(
                 "create it, or pass --create-topics with the number of partitions; until then \
@@ -236,6 +238,7 @@ impl Topics {
     ) -> KafkaResult<Option<Code>> {
         const BROKERS_DEFAULT: i32 = -1;
         let wishes = self.settings.topic_creation.as_ref();
+        let wishes = wishes.map(|all| all.of_group(name).unwrap_or(all));
         let replicas = wishes.map_or(BROKERS_DEFAULT, |wishes| wishes.replication_factor);
         let topic = NewTopic::new(name, partitions, TopicReplication::Fixed(replicas));
         let configs = wishes.iter().flat_map(|wishes| &wishes.configs);

@@ -20,13 +20,33 @@ const CASES_AT_ONCE: usize = 4;
 /// publication that Debezium creates by default, and postroom only when asked.
 const ON_ALL_TABLES: [&str; 2] = ["cdc-ddl", "cdc-transaction-metadata"];
 
+/// These need PostgreSQL 17 or later, pgvector or PostGIS.
+const ON_POSTGRES_18: [&str; 4] =
+    ["geometry-array", "interval-infinite", "sparsevec", "vector-array"];
+
+/// These have options that Debezium 2 and 3 read differently.
+const VERSIONS: [(&str, &str); 2] =
+    [("cdc-unwrap-legacy-options", "3"), ("unwrap-options-recorded-from-2.7.3", "2")];
+
 #[tokio::test]
 async fn every_case_gives_the_bytes_that_debezium_gave() -> Result<()> {
-    let cases = Case::all()?;
-    assert!(cases.len() >= 103);
+    let mut cases = Case::all()?;
+    cases.retain(|case| !ON_POSTGRES_18.contains(&case.name.as_str()));
+    assert!(cases.len() >= 119);
     // Its own, so that the other tests' open transactions don't hold up a hundred new slots.
-    let cluster = Postgres::private().await?;
-    let outcomes = stream::iter(&cases).map(async |case| (case, check(&cluster, case).await));
+    check_all(&Postgres::private().await?, &cases).await
+}
+
+#[tokio::test]
+async fn on_postgres_18_newer_types_give_the_bytes_that_debezium_gave() -> Result<()> {
+    let mut cases = Case::all()?;
+    cases.retain(|case| ON_POSTGRES_18.contains(&case.name.as_str()));
+    assert_eq!(cases.len(), ON_POSTGRES_18.len());
+    check_all(&Postgres::with_failover_slots().await?, &cases).await
+}
+
+async fn check_all(cluster: &Postgres, cases: &[Case]) -> Result<()> {
+    let outcomes = stream::iter(cases).map(async |case| (case, check(cluster, case).await));
     let outcomes: Vec<_> = outcomes.buffered(CASES_AT_ONCE).collect().await;
     let failures: Vec<_> = outcomes
         .into_iter()
@@ -125,6 +145,9 @@ impl Run<'_> {
         // Without a publication, nothing tells a first start from one that has lost its slot.
         if connector["config"]["plugin.name"].as_str().is_none_or(|name| name == "decoderbufs") {
             command = command.flag("--start", "all");
+        }
+        if let Some((_, version)) = VERSIONS.iter().find(|(case, _)| *case == self.case.name) {
+            command = command.flag("--debezium-version", version);
         }
         let relay = command.spawn()?;
 

@@ -1,0 +1,3 @@
+INSERT INTO item VALUES (1, 'bolt');
+UPDATE item SET id = 2;
+DELETE FROM item;

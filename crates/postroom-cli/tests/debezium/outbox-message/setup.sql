@@ -1,0 +1,2 @@
+-- An outbox with no table.
+SELECT 1;
