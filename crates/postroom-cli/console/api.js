@@ -16,7 +16,18 @@
  * @property {{name: string, is_lost: boolean, headroom_bytes: number | null} | null} slot
  * @property {StuckEvent[]} stuck
  * @property {Inbox | null} inbox
+ * @property {Snapshot[]} snapshots
  * @property {Finding[]} findings
+ *
+ * @typedef {object} Snapshot
+ * @property {string} table
+ * @property {"requested" | "waiting" | "reading" | "paused" | "held_up"} state
+ * @property {string} reason
+ * @property {string | null} condition
+ * @property {number} rows
+ * @property {number | null} estimated_rows
+ * @property {number | null} seconds_left
+ * @property {string | null} problem
  *
  * @typedef {object} StuckEvent
  * @property {string | null} id

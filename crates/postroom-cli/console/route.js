@@ -4,6 +4,7 @@ import { Chart } from "./chart.js";
 import { button, caption, element, pill, refill, toned, withCode } from "./dom.js";
 import { bytes, count, seconds } from "./format.js";
 import { ParkedPanel } from "./parked.js";
+import { pendingSnapshots } from "./snapshots.js";
 import { inboxEvents, stuckEvents } from "./troubles.js";
 
 /** @import { Condition, Finding, Report, Route, Sample } from "./api.js" */
@@ -116,6 +117,7 @@ class Details {
   #wal = new Chart("WAL held back", "wal_bytes", bytes, 16 * 1024 * 1024);
   #stuck = element("section", "panel stuck");
   #inbox = element("section", "panel inbox");
+  #snapshots = element("section", "panel snapshots");
   #parked;
 
   /** @param {string} name */
@@ -124,7 +126,7 @@ class Details {
     this.#link.append(this.#linkLabel, element("i"));
     const flow = element("div", "flow", this.#source, this.#link, this.#sink);
     const charts = [this.#rate, this.#delay, this.#backlog, this.#wal].map((chart) => chart.root);
-    const panels = [this.#stuck, this.#parked.root, this.#inbox];
+    const panels = [this.#snapshots, this.#stuck, this.#parked.root, this.#inbox];
     this.root = element("div", "details", flow, this.#findings, element("div", "charts", ...charts), ...panels);
   }
 
@@ -151,6 +153,7 @@ class Details {
     this.#backlog.update(this.#history, describeBacklog(report));
     this.#wal.update(this.#history, describeSlot(report));
     this.#parked.update(report.parked);
+    refill(this.#snapshots, ...pendingSnapshots(report));
     refill(this.#stuck, ...stuckEvents(report));
     refill(this.#inbox, ...inboxEvents(report));
   }

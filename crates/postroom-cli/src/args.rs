@@ -54,6 +54,9 @@ pub(crate) enum Command {
     /// Look at the events that an inbox stores for workers, and retry or skip those that fail
     #[command(subcommand)]
     Inbox(crate::inbox::InboxCommand),
+    /// Have a running capture send tables' rows again, beside their changes
+    #[command(subcommand)]
+    Snapshot(crate::snapshot::SnapshotCommand),
     /// Send retained events again, with their original ids
     Replay(crate::replay::ReplayArgs),
     /// Remove a route's slot, publication and state; without --yes, only show what would go
@@ -223,12 +226,15 @@ pub(crate) struct RouteArgs {
 #[derive(Args)]
 #[command(next_help_heading = "Capturing")]
 pub(crate) struct CapturingArgs {
-    /// Send these tables' rows and changes instead of an outbox's events; may be repeated
+    /// Send these tables' rows and changes instead of an outbox's events; * stands for any characters; may be repeated
     #[arg(long, value_name = "TABLE[,TABLE]", env = "POSTROOM_CAPTURE")]
-    capture: Vec<String>,
+    pub(crate) capture: Vec<String>,
     /// Send the rows of these captured tables again, at this start
     #[arg(long, value_name = "TABLE[,TABLE]", env = "POSTROOM_SNAPSHOT")]
     snapshot: Vec<String>,
+    /// Follow each delete with a record that has no value, so that compaction removes its key
+    #[arg(long, env = "POSTROOM_TOMBSTONES", value_parser = BoolishValueParser::new())]
+    tombstones: bool,
     /// Run beside the slot's real reader: new changes only, to stdout or to topics under `shadow.`
     #[arg(long, env = "POSTROOM_SHADOW", value_parser = BoolishValueParser::new())]
     shadow: bool,
@@ -252,7 +258,7 @@ struct ConsumingArgs {
     /// Where an event's id is [default: header:id]
     #[arg(long, value_name = "header:NAME|field:PATH|offset", env = "POSTROOM_ID_FROM")]
     id_from: Option<String>,
-    /// Run this for each event, in its claim's transaction, with :id, :key, :type, :payload and :topic
+    /// Run this for each event, in its claim's transaction, with :id, :key, :type, :payload, :topic and :sequence
     #[arg(long, value_name = "SQL", env = "POSTROOM_APPLY", allow_hyphen_values = true)]
     apply: Option<String>,
     /// The inbox's table [default: inbox]
@@ -290,7 +296,7 @@ struct TableArgs {
     /// Send a column's value, or {schema}, as a header; may be repeated
     #[arg(long, value_name = "NAME=COLUMN", env = "POSTROOM_HEADER")]
     header: Vec<String>,
-    /// Send only the rows that meet this condition, and leave the others alone
+    /// Send only the rows that meet this condition, and leave the others alone; with `snapshot start`, the rows to send
     #[arg(long = "where", value_name = "SQL", env = "POSTROOM_WHERE")]
     condition: Option<String>,
     /// The zone of the table's times that have none, such as UTC or Europe/Berlin [default: as their defaults show]
@@ -399,6 +405,7 @@ impl RouteArgs {
             .values("schemas", &self.schemas)
             .values("capture", &self.capturing.capture)
             .values("snapshot", &self.capturing.snapshot)
+            .switch("tombstones", self.capturing.tombstones)
             .switch("shadow", self.capturing.shadow)
             .values("subscribe", &self.consuming.subscribe)
             .values("group", &self.consuming.group)

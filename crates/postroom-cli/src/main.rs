@@ -20,6 +20,7 @@ mod routes;
 mod run;
 mod schema;
 mod signals;
+mod snapshot;
 mod status;
 mod teardown;
 mod tenants;
@@ -68,6 +69,7 @@ fn execute(command: Command) -> Result<ExitCode, Failure> {
             Command::Convert(args) => convert::print(&args),
             Command::Parked(command) => parked::execute(command).await,
             Command::Inbox(command) => inbox::execute(command).await,
+            Command::Snapshot(command) => snapshot::execute(command).await,
             Command::Replay(args) => replay::execute(args).await,
             Command::Teardown(args) => teardown::execute(args).await,
             Command::Schema(SchemaCommand::Check(args)) => schema::check(args),

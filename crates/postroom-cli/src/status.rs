@@ -17,7 +17,9 @@ use postroom_engine::cli::{
 use crate::args::RouteArgs;
 use crate::failure::Failure;
 use crate::listing::{self, FAILURE, OK, WARNING, plain};
-use crate::{routes, tenants};
+use crate::{routes, snapshot, tenants};
+
+const SNAPSHOTS_SHOWN: usize = 10;
 
 #[derive(Args)]
 pub(crate) struct StatusArgs {
@@ -98,6 +100,10 @@ fn describe(report: &Report) -> String {
     ];
     let facts =
         facts.into_iter().chain(report.stuck.iter().map(|event| ("stuck", Some(stuck(event)))));
+    let (shown, more) = report.snapshots.split_at(report.snapshots.len().min(SNAPSHOTS_SHOWN));
+    let more = (!more.is_empty()).then(|| format!("and {} more", more.len()));
+    let snapshots = shown.iter().map(snapshot::describe).chain(more);
+    let facts = facts.chain(snapshots.map(|line| ("snapshot", Some(line))));
     let mut text = listing::heading(report) + "\n";
     for (name, fact) in facts {
         fact.inspect(|fact| _ = writeln!(text, "  {name:<9}{fact}"));

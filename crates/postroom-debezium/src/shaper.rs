@@ -107,7 +107,9 @@ impl Shaper {
             value: convert("header.converter", &self.converters.header, value),
         };
         let headers = headers.into_iter().map(header).collect();
-        (Record { topic, partition, key, value, headers, timestamp_ms }, verdict)
+        let record =
+            Record { topic, partition, key, value, headers, timestamp_ms, ..Record::default() };
+        (record, verdict)
     }
 }
 

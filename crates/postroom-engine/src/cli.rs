@@ -6,7 +6,8 @@ pub use crate::base::{
     Delays, Finding, Monitor, Severity, StuckEvent, format_bytes, format_seconds,
 };
 pub use crate::contract::{
-    Backlog, Check, Condition, Limits, Relays, ReplayFilter, Report, Teardown,
+    Backlog, Check, Condition, Limits, Relays, ReplayFilter, Report, SnapshotReport, SnapshotState,
+    Teardown,
 };
 pub use crate::contract::{
     InboxEvent, InboxEventState, InboxHealth, InboxPage, InboxRecord, InboxSelection,

@@ -54,7 +54,8 @@ pub struct Snapshot {
     pub time_us: i64,
 }
 
-/// Where a row stands in its snapshot. Empty tables don't count, so a reader holds one row back.
+/// Where a row stands in its snapshot. `first` is the first table's alone, while `last` passes over empty
+/// tables, so a reader holds one row back.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct SnapshotPlace {
     pub first: bool,

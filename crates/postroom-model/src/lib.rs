@@ -10,5 +10,5 @@ mod table;
 
 pub use change::{Change, Column, Relation, Row, Value};
 pub use event::{Event, SESSION_SETTINGS, Snapshot, SnapshotPlace};
-pub use record::{Header, Record};
+pub use record::{Header, Order, Record};
 pub use table::{ReplicaIdentity, Table, TableColumn, Type, TypeKind};

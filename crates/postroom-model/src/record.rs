@@ -15,6 +15,35 @@ pub struct Record {
     pub headers: Vec<Header>,
     /// Milliseconds since the Unix epoch. `None` leaves the choice to the sink.
     pub timestamp_ms: Option<i64>,
+    pub order: Order,
+}
+
+/// Which other records of its topic a record keeps its place among.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Order {
+    /// Those with its key, if it has one.
+    #[default]
+    Key,
+    /// Those that have no key and this order, as a keyless table's changes do.
+    Table,
+    /// All of them, as a truncate does.
+    Barrier,
+}
+
+impl Order {
+    /// As it is stored, and sent in a header. The usual order has none.
+    pub fn word(self) -> Option<&'static str> {
+        match self {
+            Self::Key => None,
+            Self::Table => Some("table"),
+            Self::Barrier => Some("barrier"),
+        }
+    }
+
+    pub fn from_word(word: Option<&[u8]>) -> Self {
+        let is_meant = |order: &Self| order.word().map(str::as_bytes) == word;
+        [Self::Table, Self::Barrier].into_iter().find(is_meant).unwrap_or_default()
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -24,6 +53,15 @@ pub struct Header {
 }
 
 impl Record {
+    /// What the records that it waits for have in common, beside their topic. A barrier has no such thing.
+    pub fn order_key(&self) -> Option<Bytes> {
+        match self.order {
+            Order::Key => self.key.clone(),
+            Order::Table => Some(self.key.clone().unwrap_or_default()),
+            Order::Barrier => None,
+        }
+    }
+
     /// The value of the last header of this name.
     pub fn header(&self, name: &str) -> Option<&Bytes> {
         self.headers.iter().rfind(|header| header.name == name)?.value.as_ref()

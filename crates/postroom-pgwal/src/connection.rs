@@ -198,7 +198,7 @@ impl Connection {
     pub fn allow_failover(&mut self, slot: &str) -> Result<(), Error> {
         let lacking = self.ask(&format!(
             "SELECT 1 FROM pg_replication_slots s \
-             WHERE slot_name = {} AND to_jsonb(s) ->> 'failover' = 'false'",
+             WHERE slot_name = {} AND to_jsonb(s) ->> 'failover' = 'false' AND NOT pg_is_in_recovery()",
             quote::literal(slot)
         ))?;
         if !lacking.is_empty() {

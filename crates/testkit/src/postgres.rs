@@ -129,7 +129,22 @@ impl Postgres {
 
     /// Starts the server, on the same port each time.
     pub async fn start(&self) -> Result<()> {
+        self.launch(self.command("postgres")?).await
+    }
+
+    /// Restarts it with a locale that the system need not have compiled, such as `ja_JP`, in UTF-8.
+    pub async fn restart_with_locale(&self, name: &str) -> Result<()> {
+        self.stop().await?;
+        let mut localedef = self.sandbox.command("localedef")?;
+        self.sandbox
+            .run(localedef.args(["-f", "UTF-8", "-i", name, &format!("data/{name}.UTF-8")]))
+            .await?;
         let mut postgres = self.command("postgres")?;
+        postgres.env("LOCPATH", self.socket_folder().join("data"));
+        self.launch(postgres).await
+    }
+
+    async fn launch(&self, mut postgres: Command) -> Result<()> {
         // Unlike SIGKILL, SIGQUIT takes the backends and the shared memory with it.
         self.sandbox.start(postgres.args(["-D", "data"]), Signal::SIGQUIT)?;
         let database = self.database("postgres");

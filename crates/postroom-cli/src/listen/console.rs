@@ -36,7 +36,7 @@ macro_rules! file {
     };
 }
 
-const FILES: [(&str, &str, &str); 16] = [
+const FILES: [(&str, &str, &str); 17] = [
     ("/", "text/html; charset=utf-8", include_str!("../../console/index.html")),
     file!("icon.svg", "image/svg+xml"),
     file!("style.css", "text/css"),
@@ -52,6 +52,7 @@ const FILES: [(&str, &str, &str); 16] = [
     file!("parked.js", "text/javascript"),
     file!("route.js", "text/javascript"),
     file!("search.js", "text/javascript"),
+    file!("snapshots.js", "text/javascript"),
     file!("troubles.js", "text/javascript"),
 ];
 

@@ -38,7 +38,7 @@ struct Line<'a>(&'a Record);
 
 impl Serialize for Line<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Record { topic, partition, key, value, headers, timestamp_ms } = self.0;
+        let Record { topic, partition, key, value, headers, timestamp_ms, order: _ } = self.0;
         let mut line = serializer.serialize_map(None)?;
         line.serialize_entry("topic", &**topic)?;
         line.serialize_entry("partition", partition)?;

@@ -53,7 +53,7 @@ struct DescribedType {
 }
 
 /// For the rest of the transaction.
-fn settings_sql() -> String {
+pub(super) fn settings_sql() -> String {
     let set = |(name, value)| format!("SET LOCAL {name} = {};", Dialect::Postgres.literal(value));
     SESSION_SETTINGS.map(set).concat()
 }
@@ -64,7 +64,7 @@ pub(super) fn json_rows<T: DeserializeOwned>(row: &Fields, name: &str) -> Result
         .map_err(|error| Error::failed(format!("the catalog gave a strange answer: {error}")))
 }
 
-fn oid_array(oids: impl IntoIterator<Item = u32>) -> String {
+pub(super) fn oid_array(oids: impl IntoIterator<Item = u32>) -> String {
     let oids: Vec<_> = oids.into_iter().map(|oid| oid.to_string()).collect();
     format!("'{{{}}}'::oid[]", oids.join(","))
 }
@@ -86,7 +86,7 @@ impl Catalog {
              ), unique_index AS (
                  SELECT *, (indkey::int2[])[0:indnkeyatts - 1] AS numbers FROM pg_index
                  WHERE indrelid = ANY ({tables}) AND indisunique AND indisvalid
-                   AND indpred IS NULL AND indexprs IS NULL
+                   AND indimmediate AND indexprs IS NULL
              )
              SELECT (SELECT json_agg(t ORDER BY schema, name) FROM (
                  SELECT c.oid::bigint, nspname AS schema, relname AS name,
@@ -103,8 +103,9 @@ impl Catalog {
                          WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
                      ) a ORDER BY attnum) AS columns,
                      ARRAY(SELECT attname FROM (
-                         SELECT numbers FROM unique_index JOIN pg_class i ON i.oid = indexrelid WHERE indrelid = c.oid
-                         ORDER BY indisprimary DESC, indisreplident DESC, i.relname LIMIT 1
+                         SELECT CASE WHEN c.relreplident = 'f' AND NOT indisprimary THEN indkey::int2[] ELSE numbers END AS numbers
+                         FROM unique_index JOIN pg_class i ON i.oid = indexrelid WHERE indrelid = c.oid
+                         ORDER BY indisprimary DESC, indisreplident DESC, indisclustered DESC, i.relname LIMIT 1
                      ) best, unnest(numbers) WITH ORDINALITY k(number, place), pg_attribute
                      WHERE (attrelid, attnum) = (c.oid, number) ORDER BY place) AS key
                  FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = ANY ({tables})

@@ -16,13 +16,13 @@ use crate::sql::postgres::do_block;
 
 const NO_FILTERS: &str = "-";
 
-/// Which tables a slot has followed since their snapshot.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(super) struct Note {
-    /// The connector's filters, unless a table that they let through has a pending snapshot.
+/// How format 1 noted which tables a slot had followed since their snapshot.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct FormerNote {
+    /// The connector's filters, unless a table that they let through had a pending snapshot.
     pub(super) filters: Option<String>,
-    /// Each table's [`token`](super::survey::Candidate::token).
-    pub(super) tables: BTreeSet<u32>,
+    /// Each table's entry in the publication, or else its oid.
+    pub(super) tokens: BTreeSet<u32>,
 }
 
 /// That the route has run.
@@ -46,29 +46,33 @@ fn find_line<'c>(comment: &'c str, opening: &str) -> Option<&'c str> {
     comment.lines().find_map(|line| line.strip_prefix(opening))
 }
 
-impl Note {
-    pub(super) fn find(comment: &str, slot: &str) -> Option<Self> {
-        find_line(comment, &note_opening(slot)).map(Self::parse)
-    }
+/// The slot's ledger, where it has no store, or a [`FormerNote`].
+pub(super) fn note<'c>(comment: &'c str, slot: &str) -> Option<&'c str> {
+    find_line(comment, &note_opening(slot))
+}
 
-    pub(super) fn parse(text: &str) -> Self {
-        let mut words = text.split(' ');
+pub(super) async fn write_note(
+    db: &Database,
+    capture: &Capture,
+    note: Option<String>,
+) -> Result<()> {
+    rewrite(db, capture, &[(note_opening(&capture.slot), note)]).await
+}
+
+/// The slots that have a line in this comment.
+pub(super) fn slots(comment: &str) -> BTreeSet<&str> {
+    let rests = comment.lines().filter_map(|line| {
+        line.strip_prefix("postroom: slot ").or(line.strip_prefix("postroom: route of slot "))
+    });
+    rests.filter_map(|rest| rest.split(' ').next()).collect()
+}
+
+impl FormerNote {
+    /// `None` for a ledger.
+    pub(super) fn parse(note: &str) -> Option<Self> {
+        let mut words = Some(note).filter(|note| !note.starts_with('{'))?.split(' ');
         let filters = words.next().filter(|word| *word != NO_FILTERS).map(str::to_owned);
-        Self { filters, tables: words.filter_map(|word| word.parse().ok()).collect() }
-    }
-
-    /// The slots that have a note in this comment.
-    pub(super) fn slots(comment: &str) -> impl Iterator<Item = &str> {
-        comment.lines().filter_map(|line| line.strip_prefix("postroom: slot ")?.split(' ').next())
-    }
-
-    pub(super) fn text(&self) -> String {
-        let start = self.filters.as_deref().unwrap_or(NO_FILTERS).to_owned();
-        self.tables.iter().fold(start, |line, token| line + " " + &token.to_string())
-    }
-
-    pub(super) async fn write(&self, db: &Database, capture: &Capture) -> Result<()> {
-        rewrite(db, capture, &[(note_opening(&capture.slot), Some(self.text()))]).await
+        Some(Self { filters, tokens: words.filter_map(|word| word.parse().ok()).collect() })
     }
 }
 
@@ -89,12 +93,6 @@ impl SlotTrace {
         )
         .await
     }
-}
-
-pub(super) fn mentions(comment: &str, slot: &str) -> bool {
-    [note_opening(slot), trace_opening(slot)]
-        .iter()
-        .any(|opening| find_line(comment, opening).is_some())
 }
 
 /// Removes the slot's lines.
@@ -143,13 +141,13 @@ postroom: route of slot a is {"delivered":true,"destination":"stdout","has_store
 
     #[test]
     fn each_slot_finds_its_own_lines() {
-        let first = Note { filters: Some("9f".to_owned()), tables: [7, 16384].into() };
-        assert_eq!(first.text(), "9f 7 16384");
-        assert_eq!(Note::find(STORED, "a_b"), Some(first));
-        assert_eq!(Note::find(STORED, "a"), Some(Note::default()));
-        assert_eq!((Note::find(STORED, "b"), SlotTrace::find(STORED, "a_b")), (None, None));
+        let former = |slot| FormerNote::parse(note(STORED, slot)?);
+        let first = FormerNote { filters: Some("9f".to_owned()), tokens: [7, 16384].into() };
+        assert_eq!(former("a_b"), Some(first));
+        assert_eq!(former("a"), Some(FormerNote { filters: None, tokens: [].into() }));
+        assert_eq!((former("b"), SlotTrace::find(STORED, "a_b")), (None, None));
         let trace = SlotTrace::find(STORED, "a").unwrap();
         assert_eq!((trace.since(), &*trace.route.destination), (Some(Lsn(0x1A)), "stdout"));
-        assert_eq!(Note::slots(STORED).collect::<Vec<_>>(), ["a_b", "a"]);
+        assert_eq!(slots(STORED), ["a_b", "a"].into());
     }
 }

@@ -5,16 +5,37 @@
 
 use postroom_pgwal::Lsn;
 
-use super::comment::{Note, SlotTrace};
+use super::comment::{self, FormerNote, SlotTrace};
 use super::slot::Slots;
 use super::survey::{Publication, Survey};
-use super::{Capture, notes, slot};
+use super::{Capture, slot};
 use crate::base::threads::lock;
 use crate::contract::Plan;
 use crate::log::postgres::continuity::{ServerChange, gap};
 use crate::sql::Database;
 use crate::store::{Phase, RouteRecord};
 use crate::{Error, Finding};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Course {
+    First,
+    GoesOn,
+    /// Changes may be missing, so every table needs a snapshot.
+    AfterGap {
+        keeps_slot: bool,
+    },
+}
+
+impl Course {
+    pub(super) fn keeps_slot(self) -> bool {
+        matches!(self, Self::GoesOn | Self::AfterGap { keeps_slot: true })
+    }
+}
+
+/// What a route's record has of its publication.
+pub(super) fn published_text(publication: &Publication) -> String {
+    format!("publication:{}", publication.oid)
+}
 
 pub(super) struct Continuity<'a> {
     pub(super) db: &'a Database,
@@ -29,8 +50,7 @@ pub(super) struct Continuity<'a> {
 }
 
 impl Continuity<'_> {
-    /// Returns whether the route goes on with the slot that it has.
-    pub(super) fn plan(&self, plan: &mut Plan) -> bool {
+    pub(super) fn plan(&self, plan: &mut Plan) -> Course {
         let Self { capture, survey, .. } = *self;
         let has_seen_slot = lock(&capture.memory).has_seen_slot;
         if capture.is_temporary() {
@@ -40,7 +60,7 @@ impl Continuity<'_> {
                 (capture.is_shadow && has_seen_slot)
                     .then(|| Finding::warning(missed, "none is needed")),
             );
-            return false;
+            return Course::First;
         }
         let found = self.slots.iter().next();
         let (name, recorded) =
@@ -49,12 +69,11 @@ impl Continuity<'_> {
         if found.is_none() && known.is_none() {
             plan.note("slot", None);
             self.require_first_start(plan);
-            return false;
+            return Course::First;
         }
         // pgoutput looks for the publication as of each change, so a later one is of no use.
-        let known_oid =
-            self.record.and_then(|record| notes::recorded_publication(record.slot.as_ref()?));
-        let is_same = |found: &Publication| known_oid.is_none_or(|known| known == found.oid);
+        let published = self.record.and_then(|record| record.slot.as_ref()?.published.as_ref());
+        let is_same = |found: &Publication| published.is_none_or(|it| *it == published_text(found));
         let is_unpublished =
             self.needs_publication && !survey.publication.as_ref().is_some_and(is_same);
         let unpublished = || {
@@ -65,19 +84,30 @@ impl Continuity<'_> {
             gap(name, found, recorded, self.change).or(is_unpublished.then(unpublished))
         else {
             plan.note("slot", None);
-            return true;
+            return Course::GoesOn;
         };
         let is_readable = found.is_some_and(|slot| !slot.is_lost) && !is_unpublished;
         let position =
             recorded.or(found.and_then(|slot| slot.confirmed)).or(known).unwrap_or_default();
-        let afterwards = match is_readable {
-            true => "add --snapshot TABLE to send a table's rows again, which shows no deletes",
-            false => {
+        let when_needed = capture.connector.as_ref().is_some_and(|it| it.snapshots_when_needed);
+        let afterwards = match (capture.is_plain(), is_readable) {
+            (true, _) => {
+                "each table then gets a truncate and a snapshot, unless --start now is given"
+            }
+            (false, true) => {
+                "add --snapshot TABLE to send a table's rows again, which shows no deletes"
+            }
+            (false, false) => {
                 "it then begins again as at a first start, whose snapshot shows no deletes from the gap"
             }
         };
         let problem = format!("{cause}, so changes since the route last ran may be missing");
-        if plan.gap("slot", &position.to_string(), problem, afterwards)
+        let is_made_good = when_needed && !is_readable;
+        if is_made_good {
+            let fix = "none is needed, since snapshot.mode=when_needed has the tables sent again";
+            plan.note("slot", [Finding::warning(problem.clone(), fix)]);
+        }
+        if (is_made_good || plan.gap("slot", &position.to_string(), problem, afterwards))
             && found.is_some()
             && !is_readable
         {
@@ -86,7 +116,11 @@ impl Continuity<'_> {
                 slot::drop_all(&db, &capture).await
             });
         }
-        is_readable
+        // Such a slot was most likely read by Debezium meanwhile.
+        match is_readable && !capture.is_plain() {
+            true => Course::GoesOn,
+            false => Course::AfterGap { keeps_slot: is_readable },
+        }
     }
 
     /// A first snapshot of which nothing was sent can simply be taken again.
@@ -105,7 +139,8 @@ impl Continuity<'_> {
             Some(trace) => trace.since(),
             None if self.capture.drops_slot_on_stop() => None,
             None => {
-                Note::find(comment, slot).filter(|note| !note.tables.is_empty()).map(|_| Lsn(0))
+                let note = FormerNote::parse(comment::note(comment, slot)?);
+                note.filter(|note| !note.tokens.is_empty()).map(|_| Lsn(0))
             }
         }
     }

@@ -2,11 +2,12 @@
 
 use async_trait::async_trait;
 
+use super::fitness::LOST_TABLES;
 use super::slot::{self, Slots};
 use super::{Capture, start, store, teardown};
 use crate::contract::{
-    Origin, OriginKind, OriginTraits, Outlook, Plan, PlanContext, Prepared, Relays, Report,
-    StoreSearch, Teardown,
+    Condition, Origin, OriginKind, OriginTraits, Outlook, Plan, PlanContext, Prepared, Relays,
+    Report, Snapshots, StoreSearch, Teardown,
 };
 use crate::log::postgres::slot::require_logical_wal;
 use crate::log::postgres::{SlotHealth, names, risks};
@@ -44,7 +45,7 @@ impl Origin for Capture {
             shares_itself: true,
             keeps_topics: false,
             how_to_look: "to see changes without consuming them, use `postroom run --shadow --to stdout`",
-            how_to_resend: "to send a table's rows again, run the route with --snapshot TABLE",
+            how_to_resend: "to send a table's rows again, use `postroom snapshot start TABLE`",
         }
     }
 
@@ -128,8 +129,19 @@ impl Origin for Capture {
         let mut plan = Plan::new(&self.route);
         self.note_config_warnings(&mut plan);
         start::plan(db, self, &context, &mut plan).await?;
+        for finding in plan.findings_on(LOST_TABLES) {
+            report.note(
+                Condition::Attention,
+                Finding { severity: Severity::Failure, ..finding.clone() },
+            );
+        }
         report.note_plan(&plan);
+        report.snapshots = self.list(now, &[]).await?;
         Ok(())
+    }
+
+    fn snapshots(&self) -> Option<&dyn Snapshots> {
+        Some(self)
     }
 
     async fn teardown(&self, _: Outlook<'_>, plan: &mut Teardown) -> Result<()> {

@@ -1,10 +1,11 @@
 //! What a capture's reader is to read in one session.
 
+use postroom_debezium::SnapshotMode;
 use postroom_pgwal::{Lsn, Plugin};
 
 use super::Capture;
-use super::comment::Note;
-use super::survey::{Candidate, Survey};
+use super::ledger::Snapshot;
+use super::survey::Candidate;
 
 #[derive(Clone)]
 pub(super) struct ReadPlan {
@@ -13,25 +14,23 @@ pub(super) struct ReadPlan {
     pub(super) slot: String,
     /// `None` if the slot is to be created.
     pub(super) confirmed: Option<Lsn>,
-    pub(super) enables_failover: bool,
     /// Whether the first snapshot is still to be settled.
     pub(super) is_provisional: bool,
-    pub(super) survey: Survey,
-    /// The tables to read. The session ends after them.
-    pub(super) snapshot: Option<Vec<Candidate>>,
+    /// The tables to read at once. The session ends after them.
+    pub(super) snapshot: Option<Vec<(Candidate, Snapshot)>>,
     /// Where a bounded run ends.
     pub(super) end: Option<Lsn>,
 }
 
 impl ReadPlan {
-    /// What the slot follows, while these tables' snapshots are pending.
-    pub(super) fn note(&self, capture: &Capture, pending: &[Candidate]) -> Note {
-        let published = self.survey.captured.iter().filter(|table| table.is_published);
-        let mut note = Note {
-            filters: capture.filters.clone().filter(|_| pending.is_empty()),
-            tables: published.map(Candidate::token).collect(),
-        };
-        pending.iter().for_each(|table| _ = note.tables.remove(&table.token()));
-        note
+    /// Whether pending snapshots are read as of one moment, with the stream waiting.
+    pub(super) fn reads_at_once(&self, capture: &Capture) -> bool {
+        self.is_provisional
+            || capture.is_snapshot_only()
+            || capture.snapshot_mode == SnapshotMode::Always && !capture.has_repeated()
+    }
+
+    pub(super) fn needs_publication(&self, capture: &Capture) -> bool {
+        self.plugin != Plugin::Decoderbufs && !capture.is_snapshot_only()
     }
 }

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use postroom::Dialect;
 use postroom_model::Table;
 use postroom_pgwal::{Connection, Lsn};
 
-use super::snapshot::Moment;
+use super::ledger::Keeper;
+use super::snapshot::first::{self as snapshot, Moment};
 use super::stream::{Streamer, Until};
-use super::survey::Candidate;
-use super::{Capture, ReadPlan, slot, snapshot};
+use super::{Capture, ReadPlan, slot};
 use crate::Result;
 use crate::base::threads::lock;
 use crate::log::postgres::feed::Feed;
@@ -28,6 +27,9 @@ pub(super) struct Reader {
     pub(super) runtime: tokio::runtime::Handle,
     pub(super) capture: Capture,
     pub(super) plan: ReadPlan,
+    pub(super) keeper: Arc<Keeper>,
+    /// The tables whose topics are.
+    pub(super) compacted: Vec<String>,
 }
 
 impl Reader {
@@ -38,7 +40,9 @@ impl Reader {
         second: Option<Connection>,
         link: &ReaderLink,
     ) -> Result<()> {
-        let Some(tables) = &self.plan.snapshot else { return self.stream(first, link) };
+        if self.plan.snapshot.is_none() {
+            return self.stream(first, link);
+        }
         for statement in self.capture.initial_statements() {
             let failed = |error| explain_replication(error).context("an initial statement failed");
             first.query(statement).map_err(failed)?;
@@ -46,14 +50,10 @@ impl Reader {
         let is_temporary = self.capture.is_temporary() || self.plan.confirmed.is_some();
         let (_, position) = self.create_slot(&mut first, is_temporary)?;
         let moment = Moment::of(&mut first, position)?;
-        let read = |first, rows: &mut Producer<'_, _>| {
-            snapshot::read(&self.capture, &self.plan, first, rows)
-        };
+        let read = |first, rows: &mut Producer<'_, _>| snapshot::read(&self, first, rows);
         let Some(second) = second else {
             link.report(ReaderMessage::Ready, || Ok(()))?;
-            let send = |rows: &mut Consumer<'_, _>| {
-                snapshot::send(&self.capture, rows, link, tables, &moment)
-            };
+            let send = |rows: &mut Consumer<'_, _>| snapshot::send(&self, rows, link, &moment);
             read_ahead::run(first, link, read, send)?;
             return link.report(ReaderMessage::End, || Ok(()));
         };
@@ -62,7 +62,7 @@ impl Reader {
         // The changes that go first may wait for the sink too, so the tables are read meanwhile.
         let outcome = read_ahead::run(first, link, read, |rows| {
             Streamer::new(&self, &mut feed).run(Until::Snapshot(&moment))?;
-            self.snapshot(&mut feed, rows, link, tables, &moment)
+            self.snapshot(&mut feed, rows, link, &moment)
         });
         feed.conclude(outcome.map(drop))
     }
@@ -76,10 +76,11 @@ impl Reader {
                 created
             }
         };
-        if self.plan.enables_failover {
-            let slot = Dialect::Postgres.identifier(&slot);
-            let altered = connection.ask(&format!("ALTER_REPLICATION_SLOT {slot} (FAILOVER)"));
-            altered.map_err(|e| explain_replication(e).context("cannot apply slot.failover"))?;
+        let connector = self.capture.connector.as_ref();
+        if !self.capture.is_temporary() && connector.is_none_or(|it| it.failover_slot) {
+            let allowed = connection.allow_failover(&slot);
+            allowed
+                .map_err(|e| explain_replication(e).context("cannot make it a failover slot"))?;
         }
         let mut feed = self.open_feed(connection, &slot, confirmed, link)?;
         let until = self.plan.end.map_or(Until::Stopped, Until::Position);
@@ -92,7 +93,6 @@ impl Reader {
         feed: &mut Feed<'_>,
         rows: &mut Consumer<'_, Arc<Table>>,
         link: &ReaderLink,
-        tables: &[Candidate],
         moment: &Moment,
     ) -> Result<()> {
         feed.hand_over()?;
@@ -105,7 +105,7 @@ impl Reader {
                     _ = link.report(ReaderMessage::Failure(error.clone()), || Ok(()))
                 })
             });
-            let sent = snapshot::send(&self.capture, rows, link, tables, moment);
+            let sent = snapshot::send(self, rows, link, moment);
             is_done.store(true, SeqCst);
             holder.thread().unpark();
             sent.and(holder.join().unwrap_or(Ok(())))

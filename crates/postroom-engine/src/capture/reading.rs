@@ -1,25 +1,22 @@
 //! A capture while a relay reads it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use postroom_debezium::SnapshotMode;
-use postroom_pgwal::{Lsn, Plugin};
-use tokio::sync::Mutex;
+use postroom_pgwal::Lsn;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::comment::{Note, SlotTrace};
-use super::marker_slots::MarkerSlots;
-use super::notes::Notes;
-use super::slot::{self, Slots};
+use super::ledger::{Keeper, MarkerSlots};
 use super::source::CaptureSource;
 use super::survey::Survey;
-use super::{Capture, ReadPlan, pending};
+use super::trace::Tracer;
+use super::{Capture, ReadPlan, signals, slot};
 use crate::base::retry::Trouble;
 use crate::base::threads::lock;
-use crate::contract::{Next, OpenContext, Opener, Reading};
-use crate::log::postgres::slot::{drop as drop_slot, present_position};
+use crate::contract::{Next, Reading};
+use crate::log::postgres::slot::drop as drop_slot;
 use crate::pipeline::{Ending, Source};
 use crate::sql::Database;
 use crate::store::Phase;
@@ -29,125 +26,112 @@ const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 /// While a snapshot is read or the sink is slow, nothing else notices a server that has gone silent.
 const SILENCE_LIMIT: Duration = Duration::from_secs(20);
 
-pub(super) struct CaptureOpener {
+pub(super) struct CaptureReading {
     pub(super) db: Database,
     pub(super) capture: Capture,
-    /// As it was before the plan's steps, and with no snapshot yet.
     pub(super) read: ReadPlan,
-    /// What the slot has followed so far. `None` at a first start.
-    pub(super) followed: Option<Note>,
-    pub(super) markers: MarkerSlots,
-    /// Whether the slot was found with no note.
-    pub(super) is_adopted: bool,
-    pub(super) trace: Option<SlotTrace>,
-    /// As in [`SlotTrace`], if the slot goes on.
-    pub(super) since: Option<u64>,
-}
-
-#[async_trait]
-impl Opener for CaptureOpener {
-    async fn open(self: Box<Self>, context: OpenContext<'_>) -> Result<Box<dyn Reading>> {
-        let Self { db, capture, mut read, followed, markers, is_adopted, trace, since } = *self;
-        if !capture.is_temporary() {
-            let slots = Slots::find(&db, &capture).await?;
-            slots.require_free()?;
-            if slots.iter().next().and_then(|slot| slot.confirmed) != read.confirmed {
-                return Err(Error::outage("another reader has just used the slot"));
-            }
-        }
-        let has_publication = read.plugin != Plugin::Decoderbufs && !capture.is_snapshot_only();
-        read.survey = Survey::take(&db, &capture, has_publication).await?;
-        if has_publication && read.survey.publication.is_none() {
-            return Err(Error::outage("the publication has just gone"));
-        }
-        let comment = read.survey.writable_comment().filter(|_| !capture.is_temporary());
-        let comment =
-            comment.map(|comment| Mutex::new((Note::find(comment, &capture.slot), trace)));
-        let notes = Notes {
-            publication_oid: read.survey.publication.as_ref().map(|publication| publication.oid),
-            db: db.clone(),
-            capture: capture.clone(),
-            recorder: context.recorder.clone(),
-            comment,
-        };
-
-        let pending = pending::tables(&capture, &read.survey, followed.as_ref(), &markers);
-        let is_first = read.is_provisional || capture.is_snapshot_only();
-        if !is_first && !capture.is_temporary() && !notes.are_lasting() {
-            markers.add(&db, &capture, &pending).await?;
-        }
-        // The trace first: a note without one, and without a slot, stands for a slot that was dropped.
-        notes.trace(|_| since).await?;
-        notes.keep(read.note(&capture, &pending)).await?;
-        read.snapshot = Some(pending).filter(|pending| is_first || !pending.is_empty());
-        read.end = match capture.route.once && read.snapshot.is_none() {
-            true if capture.is_shadow => Some(Lsn(0)),
-            true => Some(present_position(&db).await?),
-            false => None,
-        };
-        let source =
-            CaptureSource::open(&db, &capture, &read, context.recorder, context.delivered).await?;
-        let reading = CaptureReading { db, capture, read, source, notes };
-        if !reading.read.is_provisional {
-            reading.note_permanent_slot().await?;
-        }
-        if context.is_starting {
-            reading.explain(is_adopted);
-        }
-        Ok(Box::new(reading))
-    }
-}
-
-struct CaptureReading {
-    db: Database,
-    capture: Capture,
-    read: ReadPlan,
-    source: CaptureSource,
-    notes: Notes,
+    pub(super) source: CaptureSource,
+    pub(super) keeper: Arc<Keeper>,
+    pub(super) tracer: Tracer,
 }
 
 impl CaptureReading {
-    async fn note_permanent_slot(&self) -> Result<()> {
-        self.notes
-            .trace(|since| since.or(self.source.reader.confirmed().map(|Lsn(position)| position)))
-            .await
+    pub(super) async fn note_permanent_slot(&self) -> Result<()> {
+        let confirmed = self.source.reader.confirmed().map(|Lsn(position)| position);
+        self.tracer.update(|since| since.or(confirmed)).await
     }
 
-    /// Says how the config is understood, and what the slot is taken to mean.
-    fn explain(&self, is_adopted: bool) {
-        let Self { capture, read, .. } = self;
-        capture.connector.iter().for_each(|connector| tracing::info!("{}", connector.converters));
-        match read.confirmed {
-            None => {}
-            Some(_) if read.is_provisional => {
-                tracing::info!("the first snapshot was not finished, and is taken again")
+    /// Returns whether the tables and the publication are still as the plan needs them.
+    async fn survey(&self) -> Result<bool> {
+        let Self { db, capture, read, keeper, .. } = self;
+        let (earlier, mut now) =
+            (keeper.survey(), Survey::take(db, capture, read.needs_publication(capture)).await?);
+        now.read_inserts_if(capture, |_| earlier.reads_inserts);
+        let agrees = now.agrees_with(&earlier);
+        if agrees {
+            keeper.reconcile(now);
+        }
+        Ok(agrees)
+    }
+
+    async fn watch_source(&self, replan: &CancellationToken) -> Error {
+        let (db, heartbeat) = (&self.db, self.capture.heartbeat_query());
+        let (mut next_survey, mut next_heartbeat) = (Instant::now(), Instant::now());
+        let mut trouble = Trouble::new("heartbeat query");
+        loop {
+            sleep(
+                heartbeat.as_ref().map_or(WATCH_INTERVAL, |(_, every)| WATCH_INTERVAL.min(*every)),
+            )
+            .await;
+            if let Err(error) = db.urgent(SILENCE_LIMIT).execute("SELECT").await {
+                return error;
             }
-            Some(position) => {
-                tracing::info!(
-                    "slot \"{}\" exists, so reading goes on from {position}",
-                    capture.slot
-                );
-                if is_adopted && capture.snapshot_mode != SnapshotMode::NoData {
-                    tracing::info!(
-                        "whoever created the slot is taken to have sent the rows from before it; if not, \
-                         --snapshot sends them"
-                    );
+            // A publication that has gone is for the survey to find.
+            _ = self.tracer.update(|since| since).await;
+            let now = Instant::now();
+            if self.read.snapshot.is_some() {
+                continue;
+            }
+            if let Some((sql, every)) = heartbeat.as_ref().filter(|_| now >= next_heartbeat) {
+                next_heartbeat = now + *every;
+                match db.execute(sql.clone()).await {
+                    Ok(_) => trouble.clear(),
+                    Err(error) => {
+                        _ = trouble.report(&error.context("heartbeat.action.query failed"))
+                    }
+                }
+            }
+            if now >= next_survey && (self.read.end.is_none() || self.has_pending_snapshots()) {
+                match self.survey().await {
+                    // With very many tables, the survey may take a fiftieth of the time at most.
+                    Ok(true) => next_survey = now + now.elapsed() * 50,
+                    Err(error) if error.is_outage() => return error,
+                    // The next plan finds out what the change means.
+                    Ok(false) | Err(_) => replan.cancel(),
                 }
             }
         }
-        if !self.notes.are_lasting() && capture.snapshot_mode == SnapshotMode::Initial {
-            tracing::info!(
-                "this route has no store, and its role owns no publication to keep notes on, so a table \
-                 that is added between runs gets a snapshot only with --snapshot"
-            );
+    }
+
+    fn has_pending_snapshots(&self) -> bool {
+        self.keeper.look(|ledger, _| ledger.pending().next().is_some())
+    }
+
+    /// Delivery needs none of this, so what fails is only reported, and tried again.
+    async fn serve(&self) -> Error {
+        let Self { db, capture, keeper, .. } = self;
+        let (mut applied, mut trouble) = (Vec::new(), Trouble::new("upkeep of the capture"));
+        let mut may_have_markers = true;
+        loop {
+            sleep(WATCH_INTERVAL / 2).await;
+            let round = async {
+                keeper.take_requests(capture, &mut applied).await?;
+                if may_have_markers && !capture.is_temporary() && !self.has_pending_snapshots() {
+                    db.execute(MarkerSlots::clear_sql(capture)).await?;
+                    may_have_markers = false;
+                }
+                self.retry_amendment().await
+            };
+            match round.await {
+                Ok(()) => trouble.clear(),
+                Err(error) => sleep(trouble.report(&error)).await,
+            }
         }
     }
 
-    /// Whether the tables and the publication are still as they were.
-    async fn holds(&self) -> Result<bool> {
-        let now =
-            Survey::take(&self.db, &self.capture, self.read.plugin != Plugin::Decoderbufs).await?;
-        Ok(now.agrees_with(&self.read.survey))
+    /// One that succeeds shows in the next survey.
+    async fn retry_amendment(&self) -> Result<()> {
+        let waiting = std::mem::take(&mut lock(&self.capture.memory).amendments);
+        let mut outcome = Ok(());
+        for amendment in waiting {
+            if let Err(error) = amendment.apply(&self.db).await {
+                outcome =
+                    Err(error.clone().context(format_args!("cannot {}", amendment.purpose())));
+                let may_pass = error.is_outage() || error.is_conflict();
+                lock(&self.capture.memory).amendments.extend(may_pass.then_some(amendment));
+            }
+        }
+        outcome
     }
 }
 
@@ -163,70 +147,43 @@ impl Reading for CaptureReading {
     }
 
     async fn watch(&self, replan: &CancellationToken) -> Error {
-        let (db, heartbeat) = (&self.db, self.capture.heartbeat_query());
-        let (mut next_survey, mut next_heartbeat) = (Instant::now(), Instant::now());
-        let mut trouble = Trouble::new("heartbeat query");
-        loop {
-            sleep(
-                heartbeat.as_ref().map_or(WATCH_INTERVAL, |(_, every)| WATCH_INTERVAL.min(*every)),
-            )
-            .await;
-            if let Err(error) = db.urgent(SILENCE_LIMIT).execute("SELECT").await {
-                return error;
-            }
-            // A publication that has gone is for the survey to find.
-            _ = self.notes.trace(|since| since).await;
-            let now = Instant::now();
-            if self.read.snapshot.is_some() {
-                continue;
-            }
-            if let Some((sql, every)) = heartbeat.as_ref().filter(|_| now >= next_heartbeat) {
-                next_heartbeat = now + *every;
-                match db.execute(sql.clone()).await {
-                    Ok(_) => trouble.clear(),
-                    Err(error) => {
-                        _ = trouble.report(&error.context("heartbeat.action.query failed"))
-                    }
-                }
-            }
-            if now >= next_survey && self.read.end.is_none() {
-                match self.holds().await {
-                    // With very many tables, the survey may take a hundredth of the time at most.
-                    Ok(true) => next_survey = now + WATCH_INTERVAL.max(now.elapsed() * 100),
-                    Err(error) if error.is_outage() => return error,
-                    // The next plan finds out what the change means.
-                    Ok(false) | Err(_) => replan.cancel(),
-                }
-            }
+        let takes_requests = self.read.snapshot.is_none() && !self.capture.is_shadow;
+        tokio::select! {
+            error = self.watch_source(replan) => error,
+            error = self.serve(), if takes_requests => error,
+            error = signals::follow_topic(&self.capture, &self.keeper), if takes_requests => error,
         }
     }
 
     async fn complete(&self) -> Result<()> {
-        let Self { db, capture, read, notes, .. } = self;
-        if read.snapshot.is_none() {
-            return Ok(());
-        }
-        if !capture.is_temporary() {
+        let Self { db, capture, read, keeper, tracer, .. } = self;
+        if let Some(tables) = read.snapshot.as_ref().filter(|_| !capture.is_temporary()) {
             // Otherwise the changes from before the snapshot would be sent again after it.
             self.source.wait_until_confirmed(db, &read.slot).await?;
-            notes.keep(read.note(capture, &[])).await?;
+            for (table, snapshot) in tables {
+                let name = table.ledger_name();
+                keeper.edit_entry(&name, |entry| entry.snapshots.retain(|it| it.id != snapshot.id));
+            }
+        }
+        keeper.save().await?;
+        if !capture.is_temporary() && !self.has_pending_snapshots() {
             db.execute(MarkerSlots::clear_sql(capture)).await?;
         }
         if read.is_provisional {
             slot::make_permanent(db, capture).await?;
-            notes
-                .recorder
-                .update(|r| r.slot.iter_mut().for_each(|slot| slot.phase = Phase::Stream))
-                .await?;
+            let stream = |record: &mut crate::store::RouteRecord| {
+                record.slot.iter_mut().for_each(|slot| slot.phase = Phase::Stream)
+            };
+            tracer.recorder.update(stream).await?;
             self.note_permanent_slot().await?;
         }
-        lock(&capture.memory).has_finished_snapshot = true;
+        lock(&capture.memory).has_repeated = true;
         Ok(())
     }
 
     async fn finish(&self, ending: Result<Ending>) -> Result<Next> {
         let Self { db, capture, read, .. } = self;
-        _ = self.notes.trace(|since| since).await;
+        _ = self.tracer.update(|since| since).await;
         if ending != Ok(Ending::Finished) {
             if read.is_provisional {
                 tracing::warn!(
@@ -253,12 +210,12 @@ impl Reading for CaptureReading {
 
     /// The slot is forgotten first, or a crash in between would look like a gap.
     async fn leave(&self) -> Result<()> {
-        let Self { db, capture, notes, .. } = self;
+        let Self { db, capture, tracer, .. } = self;
         if !capture.drops_slot_on_stop() || capture.is_shadow {
             return Ok(());
         }
-        notes.recorder.update(|record| record.slot = None).await?;
-        notes.trace(|_| None).await?;
+        tracer.recorder.update(|record| record.slot = None).await?;
+        tracer.update(|_| None).await?;
         slot::drop_all(db, capture).await
     }
 }

@@ -9,13 +9,18 @@ use postroom::TableName;
 use postroom_debezium::{Connector, PublicationMode, SnapshotMode};
 use postroom_model::SESSION_SETTINGS;
 use postroom_pgwal::{ConnectConfig, Connection};
+use sha2::{Digest, Sha256};
 
-use super::comment::Note;
+use super::ledger::Ledger;
+use super::publication::Amendment;
+use super::selection::Selection;
 use super::shape::Shaper;
+use super::survey::Survey;
+use crate::base::threads::lock;
 use crate::contract::DestinationTraits;
 use crate::log::postgres::{connect_with, limit_values, names};
 use crate::spec::{RouteSpec, Settings, Start, keys};
-use crate::sql::{Database, LazyDatabase};
+use crate::sql::{Address, Database, LazyDatabase};
 use crate::store::is_own_table;
 use crate::{Error, Result};
 
@@ -29,11 +34,16 @@ pub(super) struct CaptureSpec {
     config: ConnectConfig,
     pub(super) connector: Option<Arc<Connector>>,
     /// What `--capture` names.
-    pub(super) tables: Vec<TableName>,
+    pub(super) tables: Selection,
     /// What `--snapshot` names.
-    pub(super) tables_to_repeat: Vec<TableName>,
-    /// Changes with a connector's table filters.
-    pub(super) filters: Option<String>,
+    pub(super) tables_to_repeat: Selection,
+    /// Of a table that is named without one.
+    pub(super) default_schema: String,
+    /// The inbox that the route sends to, if that is in its own source.
+    own_inbox: Selection,
+    /// Changes with the settings that choose tables.
+    pub(super) filters: String,
+    pub(super) has_tombstones: bool,
     pub(super) slot: String,
     pub(super) publication: String,
     pub(super) publication_mode: Option<PublicationMode>,
@@ -50,10 +60,12 @@ pub(super) struct CaptureSpec {
 #[derive(Default)]
 pub(super) struct RunMemory {
     pub(super) has_seen_slot: bool,
-
-    pub(super) has_finished_snapshot: bool,
-    /// Stands in for a note that can't be written anywhere.
-    pub(super) note: Option<Note>,
+    /// Whether the snapshots that each start asks for have been seen to.
+    pub(super) has_repeated: bool,
+    /// For a route with no store.
+    pub(super) ledger: Option<Ledger>,
+    /// Those that are to be tried again.
+    pub(super) amendments: Vec<Amendment>,
     pub(super) heartbeat_at: Option<Instant>,
 }
 
@@ -90,21 +102,37 @@ impl Capture {
         };
         let (topic, prefixes_topics) =
             (settings.get(keys::TOPIC), is_shadow && destination.is_shared);
-        let shaper = Shaper::new(connector.as_ref(), topic, &config.database, prefixes_topics)?;
+        let has_tombstones = settings.is_on(keys::TOMBSTONES);
+        let shaper = Shaper::new(
+            connector.as_ref(),
+            (topic, has_tombstones),
+            &config.database,
+            prefixes_topics,
+        )?;
         let schema = config.schema.clone().unwrap_or("public".to_owned());
-        let qualified = |key: keys::Key<Vec<TableName>>| {
-            let qualify =
-                |table: &TableName| TableName::new(table.schema().or(Some(&schema)), table.name());
-            settings.all(key).flatten().map(qualify).collect()
+        let selection =
+            |key| Selection::new(settings.all::<Vec<TableName>>(key).flatten(), &schema);
+        let tables = selection(keys::CAPTURE);
+        let filters = match &settings.connector {
+            Some(config) => config.filters.clone(),
+            None => hex::encode(&Sha256::digest(tables.to_string())[..8]),
         };
+        let to =
+            settings.get(keys::TO).and_then(|url| Address::parse(url, &Default::default()).ok()?);
+        let inbox = to
+            .filter(|to| to.identity() == address.identity())
+            .map(|_| settings.inbox_table(false));
         Ok(Self(Arc::new(CaptureSpec {
             route: route.clone(),
             db: LazyDatabase::new(address),
             config,
             shaper: Mutex::new(shaper),
-            tables: qualified(keys::CAPTURE),
-            tables_to_repeat: qualified(keys::SNAPSHOT),
-            filters: settings.connector.as_ref().map(|config| config.filters.clone()),
+            tables,
+            tables_to_repeat: selection(keys::SNAPSHOT),
+            own_inbox: Selection::new(&inbox, &schema),
+            default_schema: schema,
+            filters,
+            has_tombstones,
             slot,
             publication,
             publication_mode: match &connector {
@@ -129,10 +157,51 @@ impl Capture {
     }
 
     pub(super) fn captures(&self, schema: &str, name: &str) -> Result<bool> {
+        // Capturing what the route itself writes would never end.
+        if is_own_table(name) || self.own_inbox.includes(schema, name) {
+            return Ok(false);
+        }
         Ok(match &self.connector {
-            Some(connector) => !is_own_table(name) && connector.captures(schema, name)?,
-            None => self.tables.iter().any(|t| (t.schema(), t.name()) == (Some(schema), name)),
+            Some(connector) => connector.captures(schema, name)?,
+            None => self.tables.includes(schema, name),
         })
+    }
+
+    /// For PostgreSQL to match `schema.table` with. It may let more through.
+    pub(super) fn table_regex(&self) -> String {
+        match &self.connector {
+            Some(connector) => connector.table_regex().unwrap_or_default(),
+            None => self.tables.regex(),
+        }
+    }
+
+    /// Whether a table may be created that is captured as well as those that are there.
+    pub(super) fn may_gain_tables(&self, survey: &Survey) -> bool {
+        let is_there = |name: &String| {
+            survey.captured.iter().any(|it| it.to_string().eq_ignore_ascii_case(name))
+        };
+        survey.captured.iter().any(|table| table.is_published_by_parts)
+            || match &self.connector {
+                Some(connector) => {
+                    connector.named_tables().is_none_or(|names| !names.iter().all(is_there))
+                }
+                None => {
+                    self.tables.has_patterns()
+                        || survey.captured.iter().any(|it| it.lineage.len() > 1)
+                }
+            }
+    }
+
+    pub(super) fn inserts_publication(&self) -> String {
+        TableName::new(None, &self.publication).with_suffix("inserts")
+    }
+
+    pub(super) fn needs_only_inserts(&self) -> bool {
+        self.connector.as_ref().is_some_and(|connector| connector.needs_only_inserts())
+    }
+
+    pub(super) fn has_repeated(&self) -> bool {
+        lock(&self.memory).has_repeated
     }
 
     /// A connector gives Debezium's output. Otherwise postroom's own promises hold, which are stricter.
@@ -171,10 +240,7 @@ impl fmt::Display for Capture {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.connector {
             Some(connector) => write!(f, "connector \"{}\"", connector.name)?,
-            None => {
-                let tables: Vec<_> = self.tables.iter().map(ToString::to_string).collect();
-                write!(f, "the changes of {}", tables.join(", "))?;
-            }
+            None => write!(f, "the changes of {}", self.tables)?,
         }
         write!(f, " from {}", self.db.address)
     }

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use postroom_debezium::{Connector, Shaped};
-use postroom_model::{Event, Table};
+use postroom_model::{Change, Event, Order, Row, Table};
 
 use super::plain::Plain;
-use super::unreadable;
+use super::{money, unreadable};
 use crate::base::now_ms;
-use crate::log::batch::BatchBuilder;
 use crate::pipeline::{Entry, LogPlace};
 use crate::spec::Template;
 use crate::{Error, Result};
@@ -24,23 +23,28 @@ enum Format {
 pub(super) struct Shaper {
     format: Format,
     prefixes_topics: bool,
+    money_digits: usize,
     shaped: Vec<Shaped>,
     /// Of the next record, if its change is at the same position as the last.
     place: LogPlace,
 }
 
+/// Takes the entries.
+type Out<'a> = &'a mut dyn FnMut(Entry);
+
 impl Shaper {
     pub(super) fn new(
         connector: Option<&Arc<Connector>>,
-        topic: Option<&Template>,
+        (topic, has_tombstones): (Option<&Template>, bool),
         database: &str,
         prefixes_topics: bool,
     ) -> Result<Self> {
         let format = match connector {
             Some(connector) => Format::Debezium(Box::new(connector.shaper(database))),
-            None => Format::Plain(Box::new(Plain::new(database, topic)?)),
+            None => Format::Plain(Box::new(Plain::new(database, topic, has_tombstones)?)),
         };
-        Ok(Self { format, prefixes_topics, shaped: Vec::new(), place: LogPlace::default() })
+        let (shaped, place) = Default::default();
+        Ok(Self { format, prefixes_topics, money_digits: money::USUAL_DIGITS, shaped, place })
     }
 
     pub(super) fn check(&mut self, table: &Arc<Table>) -> Result<()> {
@@ -50,8 +54,27 @@ impl Shaper {
         }
     }
 
-    /// What was shaped before an error is in the batch too.
-    pub(super) fn shape(&mut self, event: &Event, batch: &mut BatchBuilder) -> Result<()> {
+    pub(super) fn set_money_digits(&mut self, digits: usize) {
+        self.money_digits = digits;
+    }
+
+    /// Gives a table a topic that it doesn't share with one whose name is spelt alike.
+    pub(super) fn set_apart(&mut self, name: &str) {
+        if let Format::Plain(plain) = &mut self.format {
+            plain.topics.set_apart(name);
+        }
+    }
+
+    /// `None` in Debezium's format, where transforms decide.
+    pub(super) fn topic(&self, schema: &str, table: &str) -> Option<String> {
+        let Format::Plain(plain) = &self.format else { return None };
+        plain.topics.of(schema, table).ok().filter(|_| !self.prefixes_topics)
+    }
+
+    /// What was shaped before an error is given out too.
+    pub(super) fn shape(&mut self, event: &Event, out: Out<'_>) -> Result<()> {
+        let rescaled = money::rescaled(event, self.money_digits);
+        let event = rescaled.as_ref().unwrap_or(event);
         let unreadable = unreadable::Column::find(event);
         let readable = unreadable.as_ref().map(|_| unreadable::with_replacements(event));
         let event = readable.as_ref().unwrap_or(event);
@@ -59,17 +82,51 @@ impl Shaper {
             Format::Debezium(shaper) => shaper.shape(event, &mut self.shaped).map_err(explain),
             Format::Plain(plain) => plain.shape(event, &mut self.shaped),
         };
+        for Shaped { record, refusal } in &mut self.shaped {
+            *refusal = refusal.take().or_else(|| unreadable.as_ref()?.refusal(record));
+        }
         let is_logged = self.move_to(event);
+        self.give_out(event, is_logged, out);
+        outcome
+    }
+
+    /// A truncate that the log doesn't have, ahead of a snapshot. `epoch` makes its id.
+    pub(super) fn truncate(
+        &mut self,
+        table: &Arc<Table>,
+        lsn: u64,
+        epoch: &str,
+        out: Out<'_>,
+    ) -> Result<()> {
+        let event = Event::Truncate { table: table.clone(), lsn };
+        let outcome = match &mut self.format {
+            Format::Debezium(shaper) => shaper.shape(&event, &mut self.shaped).map_err(explain),
+            Format::Plain(plain) => {
+                plain.truncate(table, lsn, epoch).map(|it| self.shaped.push(it))
+            }
+        };
+        self.give_out(&event, false, out);
+        outcome
+    }
+
+    fn give_out(&mut self, event: &Event, is_logged: bool, out: Out<'_>) {
         for Shaped { mut record, refusal } in self.shaped.drain(..) {
-            let refusal = refusal.or_else(|| unreadable.as_ref()?.refusal(&record));
+            record.order = match event {
+                Event::Truncate { .. } => Order::Barrier,
+                Event::Read { table, .. } | Event::Change { table, .. }
+                    if table.key.is_empty() && record.key.is_none() =>
+                {
+                    Order::Table
+                }
+                _ => Order::Key,
+            };
             if self.prefixes_topics {
                 record.topic = format!("{SHADOW_PREFIX}{}", record.topic).into();
             }
             let (log_place, read_at_ms) = (is_logged.then_some(self.place), Some(now_ms()));
             self.place.index += u32::from(is_logged);
-            batch.push(Entry { log_place, read_at_ms, ..Entry::new(record, refusal) }, None);
+            out(Entry { log_place, read_at_ms, ..Entry::new(record, refusal) });
         }
-        outcome
     }
 
     /// False for an event that has no place in the log.
@@ -98,4 +155,19 @@ impl Shaper {
 
 fn explain(error: postroom_debezium::Error) -> Error {
     Error::from(error).given_up()
+}
+
+pub(super) fn rows_mut(event: &mut Event) -> impl Iterator<Item = &mut Row> {
+    let rows = match event {
+        Event::Change { change: Change::Update { before, after }, .. } => {
+            [before.as_mut(), Some(after)]
+        }
+        Event::Read { row, .. }
+        | Event::Change {
+            change: Change::Insert { after: row } | Change::Delete { before: row },
+            ..
+        } => [Some(row), None],
+        _ => [None, None],
+    };
+    rows.into_iter().flatten()
 }

@@ -7,22 +7,24 @@ use std::time::Duration;
 use async_trait::async_trait;
 use postroom_pgwal::{Interrupter, Lsn};
 
+use super::ledger::Keeper;
 use super::reader::Reader;
 use super::{Capture, ReadPlan};
 use crate::Result;
-use crate::contract::SlotPosition;
+use crate::contract::{OpenContext, SlotPosition};
 use crate::log::batch::SourceCheckpoint;
 use crate::log::postgres::link::ReaderHandle;
 use crate::log::postgres::slot;
 use crate::pipeline::{Batch, Checkpoint, Source, StreamId};
 use crate::sql::Database;
-use crate::store::{Phase, Recorder};
+use crate::store::Phase;
 
 const CONFIRMATION_POLL: Duration = Duration::from_millis(20);
 
 /// Ends after its plan's snapshot, if that has one.
 pub(super) struct CaptureSource {
     pub(super) reader: ReaderHandle,
+    keeper: Arc<Keeper>,
     position: SlotPosition,
     settled: AtomicU64,
     _second_connection: Option<CutOnDrop>,
@@ -41,9 +43,9 @@ impl CaptureSource {
     pub(super) async fn open(
         db: &Database,
         capture: &Capture,
-        plan: &ReadPlan,
-        recorder: &Arc<Recorder>,
-        delivered: &Arc<AtomicU64>,
+        (plan, keeper): (&ReadPlan, &Arc<Keeper>),
+        compacted: Vec<String>,
+        OpenContext { recorder, delivered, .. }: &OpenContext<'_>,
     ) -> Result<Self> {
         let first = capture.replication_connection(db).await?;
         let second = match plan.snapshot.is_some() && !capture.is_temporary() {
@@ -52,8 +54,14 @@ impl CaptureSource {
         };
         let cut = second.as_ref().map(|connection| CutOnDrop(connection.interrupter()));
         let runtime = tokio::runtime::Handle::current();
-        let reader =
-            Reader { db: db.clone(), runtime, capture: capture.clone(), plan: plan.clone() };
+        let reader = Reader {
+            db: db.clone(),
+            runtime,
+            capture: capture.clone(),
+            plan: plan.clone(),
+            keeper: keeper.clone(),
+            compacted,
+        };
         let reader = ReaderHandle::start(db, delivered, first, |first, link| {
             reader.run(first, second, link)
         })
@@ -65,7 +73,21 @@ impl CaptureSource {
         if let Some(confirmed) = reader.confirmed() {
             position.record(confirmed).await?;
         }
-        Ok(Self { reader, position, settled: AtomicU64::new(0), _second_connection: cut })
+        Ok(Self {
+            reader,
+            keeper: keeper.clone(),
+            position,
+            settled: AtomicU64::new(0),
+            _second_connection: cut,
+        })
+    }
+
+    /// The ledger goes first, since it may hold what the stream has shown up to that position.
+    async fn pass_on(&self, has_events: bool) -> Result<()> {
+        let lsn = Some(self.settled.load(SeqCst)).filter(|position| *position > 0);
+        self.keeper.save().await?;
+        let checkpoint = SourceCheckpoint { lsn, has_events, ..SourceCheckpoint::default() };
+        self.position.settle(&checkpoint, &self.reader).await
     }
 
     /// Returns once the server has the position of all that is settled.
@@ -93,11 +115,14 @@ impl Source for CaptureSource {
     async fn settle(&self, checkpoints: Vec<(StreamId, Checkpoint)>) -> Result<()> {
         let checkpoint = SourceCheckpoint::merge(&checkpoints)?;
         self.settled.fetch_max(checkpoint.lsn.unwrap_or(0), SeqCst);
-        unless_outage(self.position.settle(&checkpoint, &self.reader).await)
+        self.keeper.note_settled(&checkpoint.snapshots);
+        unless_outage(self.pass_on(checkpoint.has_events).await)
     }
 
     async fn tick(&self) -> Result<()> {
-        unless_outage(self.position.confirm(&self.reader).await)
+        let confirmed =
+            async { self.pass_on(false).await.and(self.position.confirm(&self.reader).await) };
+        unless_outage(confirmed.await)
     }
 
     async fn close(&self) -> Result<()> {

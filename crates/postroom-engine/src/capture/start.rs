@@ -1,29 +1,25 @@
 //! What a capture's next session is to do, worked out by reading only.
 
-use std::sync::Arc;
-
 use postroom_debezium::SnapshotMode;
 use postroom_pgwal::Plugin;
 
-use super::catalog::Catalog;
-use super::comment::{Note, SlotTrace};
-use super::continuity::Continuity;
-use super::marker_slots::MarkerSlots;
-use super::reading::CaptureOpener;
+use super::comment::SlotTrace;
+use super::continuity::{Continuity, Course};
+use super::ledger::{Home, Ledger, MarkerSlots};
+use super::opener::CaptureOpener;
+use super::publication::Publisher;
 use super::slot::{self, Slots};
 use super::survey::Survey;
-use super::{Capture, ReadPlan, pending, publication};
-use crate::base::error::nearest;
+use super::{Capture, ReadPlan, fitness};
 use crate::base::threads::lock;
 use crate::contract::{Plan, PlanContext, Prepared, Sharing};
 use crate::log::postgres::continuity::ServerChange;
 use crate::log::postgres::slot::{Slot, drop as drop_slot, require_room};
 use crate::sql::Database;
-use crate::store::{Phase, RouteRecord, SlotRecord};
-use crate::{Error, Finding, Result};
+use crate::store::{Documents, Phase, RouteRecord, SlotRecord};
+use crate::{Error, Result};
 
 const FIRST_VERSION_WITH_MESSAGES: u32 = 140_000;
-const FIRST_VERSION_WITH_FAILOVER: u32 = 170_000;
 
 pub(super) async fn plan(
     db: &Database,
@@ -31,22 +27,29 @@ pub(super) async fn plan(
     context: &PlanContext<'_>,
     plan: &mut Plan,
 ) -> Result<Option<Prepared>> {
-    let version: u32 = db.value("SELECT current_setting('server_version_num')").await?;
     plan.require("slot", slot::require_names_to_be_free(db, capture).await)?;
     let slots = Slots::find(db, capture).await?;
     let before = context.now.read_again().await?;
-    let Some(plugin) =
-        plan.require("slot", choose_plugin(capture, slots.iter().next(), version))?
-    else {
-        return Ok(None);
-    };
+    let plugin = choose_plugin(db, capture, slots.iter().next()).await;
+    let Some(plugin) = plan.require("slot", plugin)? else { return Ok(None) };
     let needs_publication = plugin != Plugin::Decoderbufs && !capture.is_snapshot_only();
-    let survey = Survey::take(db, capture, needs_publication).await?;
-    let checked = check_tables(db, capture, &survey, context.is_starting, plan).await;
+    let mut survey = Survey::take(db, capture, needs_publication).await?;
+    let home = Home::new(db, capture, context.now.store, &survey);
+    let documents = home.documents().await?;
+    let stored = home.read(&documents, &survey)?;
+    let known_inserts = stored.as_ref().and_then(|ledger| ledger.header.inserts_publication);
+    survey.read_inserts_if(capture, |inserts| Some(inserts.oid) == known_inserts);
+
+    let known = stored.clone().unwrap_or_default();
+    let has_all = fitness::check_names(capture, &survey, &known, plan);
+    fitness::check_logging(capture, &survey, &known, plan);
+    if context.is_starting {
+        let checked = fitness::check_at_start(db, capture, &survey, plan).await;
+        plan.require("tables", checked)?;
+    }
     // Under a slot, a missing table would also look as if it had left the capture.
-    let can_go_on =
-        |has_all| has_all || slots.iter().next().is_none() && !survey.captured.is_empty();
-    if !plan.require("tables", checked)?.is_some_and(can_go_on) || !context.is_state_known {
+    let can_go_on = has_all || slots.iter().next().is_none() && !survey.captured.is_empty();
+    if !can_go_on || !context.is_state_known {
         return Ok(None);
     }
 
@@ -60,104 +63,152 @@ pub(super) async fn plan(
         before.as_ref().and_then(|b| b.server.as_deref()),
         record.server.as_deref(),
     );
-    let (has_store, before) = (context.now.store.is_some(), before.as_ref());
     let continuity = Continuity {
         db,
         capture,
         slots: &slots,
         survey: &survey,
         needs_publication,
-        record: before,
+        record: before.as_ref(),
         change,
-        has_store,
+        has_store: context.now.store.is_some(),
     };
-    let goes_on = continuity.plan(plan);
+    let course = continuity.plan(plan);
     plan.note("database", change.warning());
 
-    let found = slots.iter().next().filter(|_| goes_on);
-    let wants_snapshot =
-        capture.snapshot_mode != SnapshotMode::NoData || !capture.tables_to_repeat.is_empty();
-    let is_provisional =
-        found.map_or(wants_snapshot && !capture.is_temporary(), |slot| slot.name != capture.slot);
-    let comment = survey.writable_comment().filter(|_| !capture.is_temporary());
-    let recorded_slot = record.slot.take().filter(|slot| goes_on && slot.name == capture.slot);
-    let noted = match comment {
-        Some(comment) => Note::find(comment, &capture.slot),
-        None => recorded_slot.as_ref().and_then(|slot| slot.published.as_deref()).map(Note::parse),
-    };
-    let noted = noted.or(lock(&capture.memory).note.clone()).filter(|_| goes_on);
-    let fresh = SlotRecord {
+    let found = slots.iter().next().filter(|_| course.keeps_slot());
+    let recorded = record.slot.take().filter(|slot| found.is_some() && slot.name == capture.slot);
+    let fresh = || SlotRecord {
         name: capture.slot.clone(),
         phase: Phase::Drain,
         published: None,
         position: None,
     };
-    record.slot = Some(recorded_slot.unwrap_or(fresh));
+    record.slot = Some(recorded.unwrap_or_else(fresh));
+    let comment = survey.writable_comment().filter(|_| !capture.is_temporary());
     let trace = comment.and_then(|comment| SlotTrace::find(comment, &capture.slot));
 
-    let is_adopted = noted.is_none();
+    let is_provisional = plan_first_snapshot(db, capture, found, &documents, plan);
+    let is_adopted = stored.is_none() && found.is_some() && !is_provisional;
+    let (mut ledger, is_fresh) = match (course, stored) {
+        _ if is_adopted && course == Course::GoesOn => {
+            (Ledger::adopt(capture, &survey, Some(capture.filters.clone()), |_| true), false)
+        }
+        (Course::First, _) | (_, None) => (Ledger::default(), true),
+        (Course::GoesOn, Some(ledger)) if !is_provisional => (ledger, false),
+        (Course::GoesOn, Some(ledger)) if capture.snapshot_mode != SnapshotMode::NoData => {
+            (ledger, true)
+        }
+        (_, Some(ledger)) => (ledger.after_gap(), true),
+    };
+    ledger.compare_source(capture, &survey, record.server.as_deref());
+    ledger.note_unpublished(&survey);
+
+    let (mut expected, mut amendments) = (survey.clone(), Vec::new());
+    if needs_publication {
+        let takes_over = context.takes_over(&capture.route) || found.is_none();
+        let (survey, ledger) = (&mut expected, &mut ledger);
+        amendments =
+            Publisher { db, capture, survey, ledger, takes_over, plan, amendments }.plan().await?;
+    }
+    // This comes first, or after a crash an added table would look as if it had always been followed.
+    let saves_first = !is_fresh && home.is_lasting() && !amendments.is_empty();
+    if saves_first {
+        let (home, ledger) = (home.clone(), ledger.clone());
+        let mut written = home.as_written(documents.clone());
+        plan.step("note which tables the slot has followed", async move {
+            home.write(&ledger, true, &mut written).await
+        });
+    }
+    if !amendments.is_empty() {
+        lock(&capture.memory).amendments.clear();
+    }
+    for amendment in amendments {
+        amendment.add_to(plan, db, capture, found.is_some() && !capture.route.once);
+    }
+
+    let markers = match capture.is_temporary() {
+        true => MarkerSlots::default(),
+        false => MarkerSlots::find(db, capture).await?,
+    };
     let read = ReadPlan {
         plugin,
         slot: if is_provisional { slot::provisional_name(capture) } else { capture.slot.clone() },
         confirmed: found.and_then(|slot| slot.confirmed),
-        enables_failover: capture
-            .connector
-            .as_ref()
-            .is_some_and(|connector| connector.failover_slot)
-            && version >= FIRST_VERSION_WITH_FAILOVER
-            && !capture.is_temporary()
-            && !is_provisional,
         is_provisional,
-        survey,
         snapshot: None,
         end: None,
     };
-    // A slot with no note is taken over as it is, with the tables that it has been sending.
-    let followed =
-        (goes_on && !is_provisional).then(|| noted.unwrap_or_else(|| read.note(capture, &[])));
-    let mut expected = read.survey.clone();
-    if needs_publication {
-        publication::plan(db, capture, context, &mut expected, followed.as_ref(), plan).await?;
-    }
-    let markers = if capture.is_temporary() {
-        MarkerSlots::default()
-    } else {
-        MarkerSlots::find(db, capture).await?
-    };
-    let pending = pending::tables(capture, &expected, followed.as_ref(), &markers);
-    plan.note("tables", None);
-    pending::unreadable(&pending).for_each(|error| plan.refuse("tables", error));
-    plan_slots(db, capture, &slots, &read, !pending.is_empty(), plan).await?;
-    if !pending.is_empty() {
-        let names: Vec<_> = pending.iter().take(3).map(|table| format!("\"{table}\"")).collect();
-        let more = if pending.len() > 3 {
-            format!(" and {} more tables", pending.len() - 3)
-        } else {
-            String::new()
-        };
-        plan.announce(format!("send a snapshot of {}{more}", names.join(", ")));
-    }
+    let mut foreseen = ledger.clone();
+    foreseen.reconcile(capture, &expected, is_fresh);
+    foreseen.add_repeats(capture, &expected, &markers);
+    plan_snapshots(capture, &foreseen, &expected, read.reads_at_once(capture), plan);
+    plan_slots(db, capture, &slots, &read, plan).await?;
 
-    let since = trace.as_ref().and_then(|trace| trace.since).filter(|_| goes_on);
-    let route_trace = trace.as_ref().map(|trace| trace.route.clone());
-
+    let since = trace.as_ref().and_then(|trace| trace.since).filter(|_| found.is_some());
+    let traces = Vec::from_iter(trace.as_ref().map(|trace| trace.route.clone()));
     let opener = CaptureOpener {
         db: db.clone(),
         capture: capture.clone(),
         read,
-        followed,
+        ledger,
+        documents: Some(documents).filter(|_| !saves_first),
+        is_fresh,
         markers,
         is_adopted,
         trace,
         since,
     };
-    Ok(Some(Prepared {
-        record,
-        displaced: None,
-        traces: Vec::from_iter(route_trace),
-        sharing: Sharing::BySource,
-        opener: Box::new(opener),
-    }))
+    let (sharing, opener) = (Sharing::BySource, Box::new(opener));
+    Ok(Some(Prepared { record, displaced: None, traces, sharing, opener }))
+}
+
+/// Returns whether the slot has its provisional name in this session. One whose snapshot's progress is
+/// stored gets its own name instead, and the rest is read in chunks.
+fn plan_first_snapshot(
+    db: &Database,
+    capture: &Capture,
+    found: Option<&Slot>,
+    documents: &Documents,
+    plan: &mut Plan,
+) -> bool {
+    let wants_snapshot =
+        capture.snapshot_mode != SnapshotMode::NoData || !capture.tables_to_repeat.is_empty();
+    let Some(found) = found else { return wants_snapshot && !capture.is_temporary() };
+    let is_unfinished = found.name != capture.slot;
+    if !is_unfinished || !capture.is_plain() || !wants_snapshot || documents.is_empty() {
+        return is_unfinished;
+    }
+    let (db, capture, name) = (db.clone(), capture.clone(), found.name.clone());
+    plan.step("go on with the first snapshot from where it stopped", async move {
+        slot::make_permanent(&db, &capture).await?;
+        drop_slot(&db, &name).await
+    });
+    false
+}
+
+/// A table that can't be read keeps only its own snapshot waiting, unless all are read at once.
+fn plan_snapshots(
+    capture: &Capture,
+    ledger: &Ledger,
+    survey: &Survey,
+    at_once: bool,
+    plan: &mut Plan,
+) {
+    let is_pending =
+        |name: &String| ledger.tables.get(name).is_some_and(|it| !it.snapshots.is_empty());
+    let pending = Vec::from_iter(survey.captured.iter().filter(|it| is_pending(&it.ledger_name())));
+    plan.note("tables", None);
+    for error in pending.iter().filter_map(|table| fitness::unreadable(table)) {
+        plan.refuse_or_warn("tables", at_once || capture.route.once, error);
+    }
+    let names =
+        Vec::from_iter(pending.iter().take(3).map(|table| format!("\"{table}\""))).join(", ");
+    match pending.len() {
+        0 => {}
+        1..=3 => plan.announce(format!("send a snapshot of {names}")),
+        count => plan.announce(format!("send a snapshot of {names} and {} more tables", count - 3)),
+    }
 }
 
 /// The reader creates a slot, since its snapshot is that slot's.
@@ -166,17 +217,17 @@ async fn plan_slots(
     capture: &Capture,
     slots: &Slots,
     read: &ReadPlan,
-    has_snapshot: bool,
     plan: &mut Plan,
 ) -> Result<()> {
     if let (Some(_), Some(left_over), Some(_)) = (&slots.own, &slots.provisional, read.confirmed) {
         let (db, name) = (db.clone(), left_over.name.clone());
         plan.step(format!("drop slot \"{name}\""), async move { drop_slot(&db, &name).await });
     }
-    // A snapshot takes a second slot for a moment, and finding none free at its end would waste it.
+    // Such a snapshot takes a second slot for a moment, and finding none free at its end would waste it.
     let needed = match read.confirmed {
         Some(_) => {
-            usize::from((has_snapshot || read.is_provisional) && slots.require_free().is_ok())
+            let needs_second = read.reads_at_once(capture) || slots.own.is_none();
+            usize::from(needs_second && slots.require_free().is_ok())
         }
         None if capture.is_temporary() => 1,
         None => (1 + usize::from(read.is_provisional)).saturating_sub(slots.iter().count()),
@@ -212,56 +263,8 @@ fn require_own_record(
     }
 }
 
-/// Returns whether every table that was named is there.
-async fn check_tables(
-    db: &Database,
-    capture: &Capture,
-    survey: &Survey,
-    is_starting: bool,
-    plan: &mut Plan,
-) -> Result<bool> {
-    let captured = &survey.captured;
-    let is_captured = |name: &&_| captured.iter().any(|table| table.table_name() == **name);
-    let missing = Vec::from_iter(capture.tables.iter().filter(|name| !is_captured(name)));
-    for name in &missing {
-        let fix = nearest(&name.to_string(), survey.names.iter().map(String::as_str)).map_or_else(
-            || "name tables as SCHEMA.NAME; views can't be captured".to_owned(),
-            |near| format!("did you mean \"{near}\"?"),
-        );
-        plan.refuse("tables", Error::failed(format!("there is no table \"{name}\"")).with_fix(fix));
-    }
-    for table in captured {
-        if capture.is_plain() && table.captured_ancestor.is_some() {
-            return Err(Error::failed(format!("\"{table}\" is part of a captured table"))
-                .with_fix("capture a partitioned table or its partitions, not both"));
-        }
-        let Some(unlogged) = &table.unlogged else { continue };
-        let problem =
-            Error::failed(format!("table {unlogged} is UNLOGGED, so its changes are never sent"))
-                .with_fix(format!("ALTER TABLE {unlogged} SET LOGGED;"));
-        plan.refuse_or_warn("tables", capture.is_plain(), problem);
-    }
-    if !is_starting {
-        return Ok(missing.is_empty());
-    }
-    for name in capture.tables_to_repeat.iter().filter(|name| !is_captured(name)) {
-        let error = Error::failed(format!("--snapshot names \"{name}\", which isn't captured"));
-        plan.refuse("tables", error.with_fix("name captured tables, as SCHEMA.NAME"));
-    }
-    if captured.is_empty() && missing.is_empty() {
-        let fix = "check table.include.list: it holds SCHEMA.NAME";
-        plan.note("tables", [Finding::warning("no table passes the connector's filters yet", fix)]);
-    }
-    let row = db.query_one(Catalog::sql(captured.iter().map(|table| table.oid), [])).await?;
-    let catalog = Catalog::parse(&row)?;
-    for described in &catalog.tables {
-        let table = Arc::new(catalog.table(described, |_, _| true));
-        plan.require("tables", lock(&capture.shaper).check(&table))?;
-    }
-    Ok(missing.is_empty())
-}
-
-fn choose_plugin(capture: &Capture, found: Option<&Slot>, version: u32) -> Result<Plugin> {
+async fn choose_plugin(db: &Database, capture: &Capture, found: Option<&Slot>) -> Result<Plugin> {
+    let version: u32 = db.value("SELECT current_setting('server_version_num')").await?;
     let pgoutput = Plugin::Pgoutput {
         publications: vec![capture.publication.clone()],
         messages: !capture.is_plain() && version >= FIRST_VERSION_WITH_MESSAGES,

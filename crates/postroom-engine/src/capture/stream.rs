@@ -4,25 +4,28 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
-use postroom::{Dialect, TableName};
-use postroom_model::{Change, Event, Relation, Table, Value};
+use postroom_model::{Change, Event, Relation, Row, Snapshot, SnapshotPlace, Table, Value};
 use postroom_pgwal::{Lsn, Message};
 
-use super::Capture;
-use super::catalog::Catalog;
+use super::ledger::{self, Extent};
 use super::reader::Reader;
+use super::resolve::{Resolved, remove_all, resolve};
+use super::selection::name_of;
 use super::shape::Shaper;
-use super::snapshot::Moment;
-use super::survey::Publication;
+use super::snapshot::Weaver;
+use super::snapshot::first::Moment;
+use super::survey::Candidate;
+use super::{signals, unlogged_values};
 use crate::base::threads::lock;
+use crate::log::chunks::Settled;
 use crate::log::postgres::feed::Feed;
 use crate::log::postgres::{is_visible, wait_until_visible};
-use crate::sql::{Database, Fields};
 use crate::{Error, Result};
 
 #[derive(Clone, Copy)]
 pub(super) enum Until<'a> {
     Stopped,
+    /// And until the pending snapshots are sent.
     Position(Lsn),
     /// Up to the first transaction that the snapshot doesn't show.
     Snapshot(&'a Moment),
@@ -30,14 +33,33 @@ pub(super) enum Until<'a> {
 
 struct Known {
     relation: Relation,
-    /// `None` if it isn't captured.
-    table: Option<Arc<Table>>,
-    /// Whether it is only a partition of that table.
-    is_part: bool,
-    /// The positions of the columns that are published only to keep the application's writes working.
-    hidden: Vec<usize>,
     /// The server describes tables that then have no change, so the catalog is asked only for one.
     is_resolved: bool,
+    /// `None` if it isn't captured.
+    target: Option<Arc<Target>>,
+    /// Whether the ledger has been told of its changes.
+    is_noted: bool,
+}
+
+/// What a relation's changes are sent as.
+struct Target {
+    table: Arc<Table>,
+    /// In the ledger.
+    name: String,
+    oid: u32,
+    candidate: Option<Candidate>,
+    is_part: bool,
+    hidden: Vec<usize>,
+    /// A snapshot has overtaken its changes up to here.
+    settled: Option<Settled>,
+    is_compacted: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Transaction {
+    xid: u32,
+    commit_lsn: u64,
+    commit_time_us: i64,
 }
 
 pub(super) struct Streamer<'a, 'link> {
@@ -45,13 +67,16 @@ pub(super) struct Streamer<'a, 'link> {
     feed: &'a mut Feed<'link>,
     shaper: MutexGuard<'a, Shaper>,
     relations: HashMap<u32, Known>,
-    transaction: Option<u32>,
+    transaction: Option<Transaction>,
+    weaver: Option<Weaver<'a>>,
 }
 
 impl<'a, 'link> Streamer<'a, 'link> {
     pub(super) fn new(reader: &'a Reader, feed: &'a mut Feed<'link>) -> Self {
         let shaper = lock(&reader.capture.shaper);
-        Self { reader, feed, shaper, relations: HashMap::new(), transaction: None }
+        let has_weaver = reader.plan.snapshot.is_none() && !reader.capture.is_temporary();
+        let weaver = has_weaver.then(|| Weaver::new(reader));
+        Self { reader, feed, shaper, relations: HashMap::new(), transaction: None, weaver }
     }
 
     pub(super) fn run(mut self, until: Until<'_>) -> Result<()> {
@@ -60,11 +85,17 @@ impl<'a, 'link> Streamer<'a, 'link> {
             Until::Position(end) => (end, None),
             Until::Snapshot(moment) => (moment.position, Some(moment)),
         };
+        let has_ended = |this: &Self| {
+            let is_woven = this.weaver.as_ref().is_none_or(Weaver::is_done);
+            this.feed.position() >= end && this.transaction.is_none() && is_woven
+        };
         loop {
             if moment.is_none() && self.transaction.is_none() {
                 self.beat()?;
+                self.weave()?;
             }
-            if self.feed.position() >= end || !self.feed.read()? {
+            self.feed.set_hurry(self.weaver.as_ref().is_some_and(Weaver::is_busy));
+            if has_ended(&self) || !self.feed.read()? {
                 return Ok(());
             }
             while let Some(message) = self.feed.next_message()? {
@@ -75,11 +106,15 @@ impl<'a, 'link> Streamer<'a, 'link> {
                     return Ok(());
                 }
                 self.take(message)?;
-                if self.feed.position() >= end {
+                if has_ended(&self) {
                     return Ok(());
                 }
             }
         }
+    }
+
+    fn weave(&mut self) -> Result<()> {
+        self.weaver.as_mut().map_or(Ok(()), |weaver| weaver.step(self.feed, &mut self.shaper))
     }
 
     fn beat(&mut self) -> Result<()> {
@@ -97,45 +132,34 @@ impl<'a, 'link> Streamer<'a, 'link> {
     fn take(&mut self, message: Message) -> Result<()> {
         match message {
             Message::Keepalive { .. } => {}
-            Message::Begin { xid, lsn, commit_lsn, commit_time_us } => {
-                self.transaction = Some(xid);
-                let (lsn, commit_lsn) = (lsn.0, commit_lsn.0);
-                self.emit(&Event::Begin { xid, lsn, commit_lsn, commit_time_us })?;
+            Message::Begin { xid, lsn, commit_lsn: Lsn(commit_lsn), commit_time_us } => {
+                self.transaction = Some(Transaction { xid, commit_lsn, commit_time_us });
+                self.weaver.iter_mut().for_each(|weaver| weaver.note_commit_time(commit_time_us));
+                self.emit(&Event::Begin { xid, lsn: lsn.0, commit_lsn, commit_time_us })?;
             }
             Message::Commit { end_lsn, .. } => {
                 self.transaction = None;
                 self.emit(&Event::Commit { end_lsn: end_lsn.0 })?;
                 self.feed.advance(end_lsn);
+                self.weave()?;
             }
             Message::Origin { name, lsn } => self.emit(&Event::Origin { name, lsn: lsn.0 })?,
             Message::Relation(relation) => {
-                let table = self.relations.remove(&relation.oid).and_then(|known| known.table);
-                let known = Known {
-                    relation,
-                    table,
-                    is_part: false,
-                    hidden: Vec::new(),
-                    is_resolved: false,
-                };
+                let target = self.relations.remove(&relation.oid).and_then(|known| known.target);
+                let known = Known { relation, target, is_resolved: false, is_noted: false };
                 self.relations.insert(known.relation.oid, known);
             }
-            Message::Change { relation_oid, lsn, mut change } => {
-                if let Some(table) = self.table(relation_oid)? {
-                    if let Some(known) = self.relations.get(&relation_oid) {
-                        hide(&known.hidden, &mut change);
-                    }
-                    self.emit(&Event::Change { table, change, lsn: lsn.0 })?;
+            Message::Change { relation_oid, lsn, change } => {
+                if let Some((target, open)) = self.target(relation_oid)? {
+                    self.take_change(&target, open, change, lsn.0)?;
                 }
             }
             Message::Truncate { relation_oids, lsn } => {
                 for oid in relation_oids {
-                    let Some(table) = self.table(oid)? else { continue };
-                    if self.relations.get(&oid).is_some_and(|known| known.is_part) {
-                        tracing::warn!(
-                            "a partition of \"{table}\" was emptied, which no event tells"
-                        );
-                    } else {
-                        self.emit(&Event::Truncate { table, lsn: lsn.0 })?;
+                    // A survey finds that a partition was emptied.
+                    if let Some((target, open)) = self.target(oid)?.filter(|(it, _)| !it.is_part) {
+                        let event = Event::Truncate { table: target.table.clone(), lsn: lsn.0 };
+                        self.emit_change(&target, open, &event)?;
                     }
                 }
             }
@@ -155,35 +179,169 @@ impl<'a, 'link> Streamer<'a, 'link> {
         Ok(())
     }
 
+    fn take_change(
+        &mut self,
+        target: &Target,
+        open: Transaction,
+        mut change: Change,
+        lsn: u64,
+    ) -> Result<()> {
+        let (Reader { capture, keeper, .. }, table) = (self.reader, &target.table);
+        hide(&target.hidden, &mut change);
+        if capture.connector.as_ref().is_some_and(|connector| connector.has_reselect()) {
+            self.reselect(target, open, &mut change)?;
+        }
+        if let Change::Insert { after } = &change {
+            signals::take_row(capture, keeper, (table, after), lsn);
+        }
+        let lacks_values = capture.is_plain() && unlogged_values::are_in(&change);
+        let event = Event::Change { table: table.clone(), change, lsn };
+        self.emit_change(target, open, &event)?;
+        match &event {
+            Event::Change { change, .. } if lacks_values => self.complete(target, open, change),
+            _ => Ok(()),
+        }
+    }
+
+    /// The outer `None` is for a query that failed.
+    fn fetch(
+        &mut self,
+        target: &Target,
+        open: Transaction,
+        condition: &str,
+    ) -> Result<Option<Option<Row>>> {
+        let Some(candidate) = &target.candidate else { return Ok(Some(None)) };
+        let (db, sql) = (
+            self.reader.db.clone(),
+            unlogged_values::select_sql(candidate, &target.table, condition),
+        );
+        wait_for(self.reader, self.feed, async move {
+            wait_until_visible(&db, &[open.xid]).await?;
+            Ok(unlogged_values::fetch(&db, sql).await.ok())
+        })
+    }
+
+    /// Debezium's post-processor. Where the row has gone, the values stay as they are.
+    fn reselect(&mut self, target: &Target, open: Transaction, change: &mut Change) -> Result<()> {
+        let (Some(connector), table) = (&self.reader.capture.connector, &target.table) else {
+            return Ok(());
+        };
+        let key = Vec::from_iter(table.key.iter().map(|index| table.columns[*index].name.clone()));
+        let place = unlogged_values::locate(&key, table, change);
+        let (Change::Insert { after } | Change::Update { after, .. }) = change else {
+            return Ok(());
+        };
+        let wanted = Vec::from_iter(
+            (0..after.len()).filter(|it| connector.reselects(table, *it, &after[*it])),
+        );
+        let Some((condition, _)) = place.filter(|_| !wanted.is_empty()) else { return Ok(()) };
+        match self.fetch(target, open, &condition)?.flatten() {
+            Some(now) => wanted.into_iter().for_each(|index| after[index] = now[index].clone()),
+            None => tracing::warn!("a row of \"{table}\" could not be selected again"),
+        }
+        Ok(())
+    }
+
+    /// Sends the whole row after an update that lacks values, where no consumer could have them: under
+    /// a new key, and in a compacted topic.
+    fn complete(&mut self, target: &Target, open: Transaction, change: &Change) -> Result<()> {
+        let key = target.candidate.as_ref().map_or(&[][..], |it| &it.layout.key);
+        let Some((condition, has_moved)) = unlogged_values::locate(key, &target.table, change)
+        else {
+            return Ok(());
+        };
+        if !has_moved && !target.is_compacted {
+            return Ok(());
+        }
+        match if has_moved { None } else { self.fetch(target, open, &condition)? } {
+            // If not, a later change is on its way.
+            Some(now) => {
+                now.filter(|now| unlogged_values::is_as_left(change, now)).map_or(Ok(()), |row| {
+                    let (table, snapshot, place) =
+                        (target.table.clone(), Snapshot::default(), SnapshotPlace::default());
+                    self.emit(&Event::Read { table, row, snapshot, place })
+                })
+            }
+            None => {
+                let snapshot = ledger::Snapshot::new(
+                    "the log lacks a value of a row",
+                    Extent::Where(condition),
+                );
+                self.reader.keeper.edit_entry(&target.name, |entry| entry.add(snapshot));
+                Ok(())
+            }
+        }
+    }
+
     fn emit(&mut self, event: &Event) -> Result<()> {
-        self.shaper.shape(event, &mut self.feed.batch)?;
+        self.shaper.shape(event, &mut |entry| self.feed.batch.push(entry, None))?;
         self.feed.hand_over_if_overfull()
     }
 
-    fn table(&mut self, oid: u32) -> Result<Option<Arc<Table>>> {
-        let (Some(known), Some(xid)) = (self.relations.get_mut(&oid), self.transaction) else {
+    fn emit_change(
+        &mut self,
+        target: &Target,
+        Transaction { xid, .. }: Transaction,
+        event: &Event,
+    ) -> Result<()> {
+        let change = if let Event::Change { change, .. } = event { Some(change) } else { None };
+        let must_wait =
+            |weaver: &mut Weaver<'_>| weaver.note(&target.name, xid, &target.table, change);
+        let Some(weaver) =
+            self.weaver.as_mut().and_then(|weaver| must_wait(weaver).then_some(weaver))
+        else {
+            return self.emit(event);
+        };
+        let mut entries = Vec::new();
+        self.shaper.shape(event, &mut |entry| entries.push(entry))?;
+        weaver.hold((xid, entries), self.feed, &mut self.shaper)
+    }
+
+    /// `None` if the open transaction's changes of this relation are not to be sent.
+    fn target(&mut self, oid: u32) -> Result<Option<(Arc<Target>, Transaction)>> {
+        let (Some(known), Some(open)) = (self.relations.get_mut(&oid), self.transaction) else {
             return Err(Error::failed("the server sent a row before its table or its transaction"));
         };
+        let reader = self.reader;
         if !known.is_resolved {
-            let Reader { db, capture, plan, .. } = self.reader;
-            // A table that is captured by name stays captured through a change of name.
-            let planned = plan.survey.captured.iter().filter(|_| capture.is_plain());
-            let planned = planned.filter(|table| table.oid == oid).map(|t| t.table_name()).next();
-            let (db, capture, relation) = (db.clone(), capture.clone(), known.relation.clone());
-            let hides_generated = plan.survey.publication.as_ref().is_some_and(Publication::is_own);
+            let (db, capture) = (reader.db.clone(), reader.capture.clone());
+            let (survey, relation) = (reader.keeper.survey(), known.relation.clone());
             let work = async move {
                 // The transaction may have made the table or its types.
-                wait_until_visible(&db, &[xid]).await?;
-                resolve(&db, &capture, &relation, planned, hides_generated).await
+                wait_until_visible(&db, &[open.xid]).await?;
+                resolve(&db, &capture, &survey, &relation).await
             };
-            let Resolved { table, is_part, hidden } = wait_for(self.reader, self.feed, work)?;
-            (known.is_part, known.hidden) = (is_part, hidden);
-            if known.table.as_deref() != table.as_ref() {
-                known.table = table.map(Arc::new);
-            }
+            let resolved = wait_for(reader, self.feed, work)?;
+            known.target = resolved.and_then(|it| Target::new(reader, it, known.target.as_deref()));
             known.is_resolved = true;
         }
-        Ok(known.table.clone())
+        let settled = known.target.as_ref().and_then(|target| target.settled);
+        if settled.is_some_and(|it| it.includes(open.commit_lsn, open.commit_time_us)) {
+            return Ok(None);
+        }
+        if !std::mem::replace(&mut known.is_noted, true) {
+            let sent_as = known.target.as_ref().map(|target| (&*target.name, target.oid));
+            if reader.keeper.note_changes(&known.relation, sent_as) {
+                sent_as.inspect(|(name, _)| self.shaper.set_apart(name));
+            }
+        }
+        Ok(known.target.clone().map(|target| (target, open)))
+    }
+}
+
+impl Target {
+    fn new(reader: &Reader, resolved: Resolved, before: Option<&Self>) -> Option<Arc<Self>> {
+        let Resolved { table, oid, candidate, is_part, is_unfit, hidden } = resolved;
+        let name = name_of(&table.schema, &table.name);
+        let settled =
+            reader.keeper.look(|ledger, _| ledger.tables.get(&name).map(|entry| entry.settled()));
+        if is_unfit && settled.is_none() {
+            return None;
+        }
+        let same = before.map(|it| it.table.clone()).filter(|known| **known == table);
+        let is_compacted = reader.capture.has_tombstones || reader.compacted.contains(&name);
+        let (table, settled) = (same.unwrap_or_else(|| table.into()), settled.flatten());
+        Some(Self { table, name, oid, candidate, is_part, hidden, settled, is_compacted }.into())
     }
 }
 
@@ -194,13 +352,6 @@ fn hide(positions: &[usize], change: &mut Change) {
         Change::Delete { before } => (Some(before), None),
     };
     before.into_iter().chain(after).for_each(|row| remove_all(positions, row));
-}
-
-fn remove_all<T>(positions: &[usize], list: &mut Vec<T>) {
-    if !positions.is_empty() {
-        let mut all = 0..;
-        list.retain(|_| all.next().is_none_or(|position| !positions.contains(&position)));
-    }
 }
 
 /// Runs `work` on the route's runtime, and keeps the server informed meanwhile.
@@ -222,74 +373,4 @@ fn wait_for<T: Send + 'static>(
     lock(&answer)
         .take()
         .unwrap_or(Err(Error::failed("the route stopped while reading the catalog")))
-}
-
-/// What the catalog adds to a [`Known`].
-#[derive(Default)]
-struct Resolved {
-    table: Option<Table>,
-    is_part: bool,
-    hidden: Vec<usize>,
-}
-
-/// Finds the captured table that the relation belongs to.
-async fn resolve(
-    db: &Database,
-    capture: &Capture,
-    relation: &Relation,
-    planned: Option<TableName>,
-    hides_generated: bool,
-) -> Result<Resolved> {
-    let own_name = TableName::new(Some(&relation.schema), &relation.name);
-    let oid = match relation.replica_identity {
-        Some(_) => relation.oid.to_string(),
-        None => format!(
-            "(SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-              WHERE (nspname, relname) = ({}, {}))",
-            db.literal(&relation.schema),
-            db.literal(&relation.name)
-        ),
-    };
-    let lineage = format!(
-        "SELECT c.oid, nspname, relname FROM (
-             SELECT {oid}::oid, 0 UNION ALL SELECT * FROM pg_partition_ancestors({oid}::oid) WITH ORDINALITY
-         ) a(oid, place) JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace ORDER BY place"
-    );
-    let read = |row: &Fields| {
-        Ok((
-            row.get::<u32>("oid")?,
-            TableName::new(Some(row.text("nspname")?), row.text("relname")?),
-        ))
-    };
-    let lineage = db.query(lineage).await?.iter().map(read).collect::<Result<Vec<_>>>()?;
-    let own_oid = lineage.first().map(|(oid, _)| *oid);
-    let is_captured = capture.captures(&relation.schema, &relation.name)?;
-    let is_part = planned.is_none() && !is_captured;
-    let (oid, name) = match planned.or(is_captured.then(|| own_name.clone())) {
-        Some(name) => (own_oid, name),
-        None => {
-            let above = lineage.into_iter().filter(|(oid, _)| Some(*oid) != own_oid);
-            let mut captured = above.map(|(oid, name)| {
-                let is_captured = capture.captures(name.schema().unwrap_or_default(), name.name());
-                is_captured.map(|is_captured| is_captured.then_some((oid, name)))
-            });
-            let Some((oid, name)) = captured.find_map(Result::transpose).transpose()? else {
-                return Ok(Resolved::default());
-            };
-            (Some(oid), name)
-        }
-    };
-    let types = relation.columns.iter().map(|column| column.type_oid);
-    let described = db.query_one(Catalog::sql(oid, types)).await.map_err(|error| {
-        error.context(format_args!("cannot describe {}", own_name.quoted(Dialect::Postgres)))
-    })?;
-    let (catalog, mut relation) = (Catalog::parse(&described)?, relation.clone());
-    let is_hidden = |position: &usize| {
-        let (table, column) = (catalog.tables.first(), &relation.columns[*position].name);
-        hides_generated && table.is_some_and(|t| t.is_generated(column) && !t.is_in_key(column))
-    };
-    let hidden: Vec<_> = (0..relation.columns.len()).filter(is_hidden).collect();
-    remove_all(&hidden, &mut relation.columns);
-    let table = catalog.streamed_table(&relation, name.schema().unwrap_or_default(), name.name());
-    Ok(Resolved { table: Some(table), is_part, hidden })
 }

@@ -1,7 +1,7 @@
 //! What postroom created for a capture. The tables stay.
 
-use super::comment::{self, Note};
-use super::marker_slots::MarkerSlots;
+use super::comment;
+use super::ledger::MarkerSlots;
 use super::slot::Slots;
 use super::survey::Survey;
 use super::{Capture, publication};
@@ -20,15 +20,26 @@ pub(super) async fn plan(db: &Database, capture: &Capture, plan: &mut Teardown) 
         let what = "the slots that stand for unfinished snapshots";
         plan.remove_by_sql(what, Teardown::REPLICATOR, db, MarkerSlots::clear_sql(capture));
     }
+    publication::plan_teardown(db, capture, plan).await?;
     let (survey, name) = (Survey::take(db, capture, true).await?, &capture.publication);
-    if let Some(found) = survey.publication.as_ref().filter(|found| found.is_own())
-        && !has_other_readers(db, capture, &found.comment).await?
-    {
-        let sql = format!("DROP PUBLICATION {};", publication::quoted(capture));
-        plan.remove_by_sql(format!("publication \"{name}\""), "its owner", db, sql);
-        return Ok(());
+    let comment = survey.publication.as_ref().map_or("", |found| &found.comment);
+    if !has_other_readers(db, capture, comment).await? {
+        for (found, name) in
+            [(&survey.inserts, &capture.inserts_publication()), (&survey.publication, name)]
+        {
+            if found.as_ref().is_some_and(|found| found.is_own()) {
+                let sql = format!("DROP PUBLICATION {};", publication::quoted(name));
+                plan.remove_by_sql(format!("publication \"{name}\""), "its owner", db, sql);
+            }
+        }
+        if survey.publication.as_ref().is_some_and(|found| found.is_own()) {
+            return Ok(());
+        }
     }
-    if survey.writable_comment().is_some_and(|comment| comment::mentions(comment, &capture.slot)) {
+    if survey
+        .writable_comment()
+        .is_some_and(|comment| comment::slots(comment).contains(&*capture.slot))
+    {
         let (db, capture) = (db.clone(), capture.clone());
         let what = format!("the route's lines in the comment on publication \"{name}\"");
         plan.remove(what, "its owner", async move { comment::erase(&db, &capture).await });
@@ -38,7 +49,9 @@ pub(super) async fn plan(db: &Database, capture: &Capture, plan: &mut Teardown) 
 }
 
 async fn has_other_readers(db: &Database, capture: &Capture, comment: &str) -> Result<bool> {
-    for other in Note::slots(comment).filter(|name| *name != capture.slot).collect::<Vec<_>>() {
+    for other in
+        comment::slots(comment).into_iter().filter(|name| *name != capture.slot).collect::<Vec<_>>()
+    {
         if slot::find(db, other).await?.is_some() {
             return Ok(true);
         }

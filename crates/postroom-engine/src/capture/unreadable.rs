@@ -43,18 +43,7 @@ fn is_unreadable(value: &Value) -> bool {
 /// The event with U+FFFD for each such character.
 pub(super) fn with_replacements(event: &Event) -> Event {
     let mut event = event.clone();
-    let rows = match &mut event {
-        Event::Change { change: Change::Update { before, after }, .. } => {
-            [before.as_mut(), Some(after)]
-        }
-        Event::Read { row, .. }
-        | Event::Change {
-            change: Change::Insert { after: row } | Change::Delete { before: row },
-            ..
-        } => [Some(row), None],
-        _ => [None, None],
-    };
-    for value in rows.into_iter().flatten().flatten() {
+    for value in super::shape::rows_mut(&mut event).flatten() {
         if let Value::Text(text) = value {
             *text = String::from_utf8_lossy(text).into_owned().into();
         }

@@ -62,6 +62,11 @@ pub(crate) trait Destination: fmt::Display + Send + Sync {
         self.check(topics).await
     }
 
+    /// Those of the topics that keep only the last record of each key.
+    async fn compacted(&self, _topics: Vec<String>) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
     /// What the server calls itself, at whichever of its addresses.
     async fn identity(&self) -> Option<String> {
         None

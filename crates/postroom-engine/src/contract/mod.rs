@@ -7,6 +7,7 @@ mod plan;
 mod position;
 mod replay;
 mod report;
+mod snapshot;
 mod tenant;
 
 pub(crate) use self::destination::{
@@ -24,4 +25,6 @@ pub(crate) use self::plan::{Plan, Step};
 pub(crate) use self::position::SlotPosition;
 pub use self::replay::ReplayFilter;
 pub use self::report::{Backlog, Condition, Limits, Relays, Report};
+pub(crate) use self::snapshot::Snapshots;
+pub use self::snapshot::{SnapshotReport, SnapshotState};
 pub(crate) use self::tenant::{Bell, Parent, SharedByTenants, TenantContext};

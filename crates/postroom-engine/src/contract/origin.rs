@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Destination, DestinationTraits, Maintenance, Parent, Plan, ReplayFilter, Report,
-    SharedByTenants, Teardown, TenantContext,
+    SharedByTenants, Snapshots, Teardown, TenantContext,
 };
 use crate::client::url::share_a_host;
 use crate::log::postgres::SlotHealth;
@@ -212,6 +212,10 @@ pub(crate) trait Origin: fmt::Display + Send + Sync {
     fn rows(&self) -> Option<&dyn EventRows> {
         None
     }
+
+    fn snapshots(&self) -> Option<&dyn Snapshots> {
+        None
+    }
 }
 
 /// A source whose events are rows that can be read again.
@@ -274,6 +278,7 @@ pub(crate) struct Prepared {
 
 pub(crate) struct OpenContext<'a> {
     pub(crate) recorder: &'a Arc<Recorder>,
+    pub(crate) destination: &'a dyn Destination,
     /// With [`Sharing::Lanes`].
     pub(crate) lanes: Option<&'a HeldLanes>,
     /// With [`Opener::follows_the_destination`].

@@ -186,6 +186,13 @@ impl Plan {
         self.checks.iter().flat_map(|check| &check.findings)
     }
 
+    pub(crate) fn findings_on(&self, subject: &str) -> impl Iterator<Item = &Finding> {
+        self.checks
+            .iter()
+            .filter(move |check| check.subject == subject)
+            .flat_map(|check| &check.findings)
+    }
+
     pub(crate) fn warnings(&self) -> impl Iterator<Item = &Finding> {
         self.findings().filter(|finding| finding.severity == Severity::Warning)
     }

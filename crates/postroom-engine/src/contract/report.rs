@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{InboxHealth, Plan};
+use super::{InboxHealth, Plan, SnapshotReport};
 use crate::base::{StuckEvent, format_bytes, format_seconds};
 use crate::log::postgres::SlotHealth;
 use crate::store::ParkedSummary;
@@ -108,6 +108,8 @@ pub struct Report {
     pub slot: Option<SlotHealth>,
     /// Of a route that stores events for the application's workers.
     pub inbox: Option<InboxHealth>,
+    /// Those of a capture that are not finished.
+    pub snapshots: Vec<SnapshotReport>,
     pub findings: Vec<Finding>,
     /// Whether a relay holds a lease, in which it says what holds it up.
     #[serde(skip)]
@@ -146,6 +148,7 @@ impl Report {
             stuck: Vec::new(),
             slot: None,
             inbox: None,
+            snapshots: Vec::new(),
             findings: Vec::new(),
             is_relay_heard: false,
         }
@@ -177,6 +180,7 @@ impl Report {
         let verdicts = [
             (Condition::Down, unled.map(|finding| Finding { severity, ..finding })),
             (Condition::Attention, self.stuck.first().map(stuck_finding)),
+            (Condition::Attention, self.snapshots.iter().find_map(SnapshotReport::finding)),
             (Condition::Behind, self.backlog.as_ref().and_then(|backlog| late(backlog, limits))),
             (
                 Condition::Attention,

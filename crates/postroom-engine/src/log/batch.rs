@@ -35,6 +35,9 @@ pub(crate) struct SourceCheckpoint {
     pub(crate) latest_commit_us: i64,
     /// Whether a look at the table found all the unsent rows that there were.
     pub(crate) is_exhaustive: bool,
+    /// How far snapshots have got with this batch.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) snapshots: Vec<super::chunks::Mark>,
 }
 
 impl SourceCheckpoint {
@@ -45,7 +48,7 @@ impl SourceCheckpoint {
             let one: Self = serde_json::from_slice(&checkpoint.0).map_err(unreadable)?;
             all.rows.extend(one.rows);
             all.lsn = all.lsn.max(one.lsn);
-
+            all.snapshots.extend(one.snapshots);
             all.has_events |= one.has_events;
             all.last_place = all.last_place.max(one.last_place);
             all.latest_commit_us = all.latest_commit_us.max(one.latest_commit_us);

@@ -1,5 +1,6 @@
 //! Reading a database's log, as tailing an outbox and capturing tables both do.
 
 pub(crate) mod batch;
+pub(crate) mod chunks;
 pub(crate) mod postgres;
-mod spool;
+pub(crate) mod spool;

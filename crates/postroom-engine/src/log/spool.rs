@@ -18,19 +18,19 @@ const UNCHANGED: u8 = 3;
 const TOO_LARGE: u8 = 4;
 
 #[derive(Default)]
-pub(super) struct Spool {
+pub(crate) struct Spool {
     /// The file that is being written, and its size.
     current: Option<(Arc<File>, u64)>,
 }
 
-pub(super) struct SpooledRows {
+pub(crate) struct SpooledRows {
     file: Arc<File>,
     offset: u64,
     size_bytes: usize,
 }
 
 impl Spool {
-    pub(super) fn write(&mut self, rows: &[Row]) -> io::Result<SpooledRows> {
+    pub(crate) fn write(&mut self, rows: &[Row]) -> io::Result<SpooledRows> {
         let (file, offset) = match self.current.take().filter(|(_, size)| *size < FILE_BYTES) {
             Some(current) => current,
             None => (Arc::new(tempfile::tempfile()?), 0),
@@ -44,7 +44,7 @@ impl Spool {
 }
 
 impl SpooledRows {
-    pub(super) fn read(self) -> io::Result<Vec<Row>> {
+    pub(crate) fn read(self) -> io::Result<Vec<Row>> {
         let mut bytes = vec![0; self.size_bytes];
         self.file.read_exact_at(&mut bytes, self.offset)?;
         let (mut bytes, mut rows) = (Bytes::from(bytes), Vec::new());

@@ -8,6 +8,7 @@ mod park;
 mod parked;
 mod replay;
 mod search;
+mod snapshot;
 mod status;
 mod teardown;
 mod tenants;

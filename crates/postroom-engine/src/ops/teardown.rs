@@ -65,6 +65,7 @@ impl Admin {
                 plan.leftovers.push(format!("{log}, which routes of other databases may be using"));
                 let (what, key) = (format!("the route's record in {log}"), key.clone());
                 plan.remove(what, "a user that may write there", async move {
+                    Store::Log(log.clone()).give_up_documents(&key, None).await?;
                     log.put(&key, None).await
                 });
             }

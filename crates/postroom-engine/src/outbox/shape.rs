@@ -244,6 +244,7 @@ impl Shape {
             headers,
             // Not the row's own time: a broker would expire an old backlog as soon as it got it.
             timestamp_ms: Some(now_ms()),
+            ..Record::default()
         };
         let payload = |field| Some(self.bytes(row, field).transpose()?.map(|whole| (field, whole)));
         if let Some((field, whole)) = (0..self.payload_columns).find_map(payload).transpose()? {

@@ -24,7 +24,7 @@ const ANNOUNCEMENT_LIFETIME: Duration = Duration::from_secs(5);
 enum State {
     /// Records are diverted to it, and none may have been stored yet.
     Announced(Instant),
-    /// It waits for a person, or for another relay.
+    /// It waits for a person, for another relay, or behind a barrier for other chains.
     Blocked,
     Scheduled((Instant, u64)),
     Releasing,
@@ -41,6 +41,7 @@ struct Hold {
     failed_at: Option<ParkedId>,
     /// How far the loose records have been gone through.
     after: Option<ParkedId>,
+    barred_at: Option<ParkedId>,
 }
 
 /// How the sending of one chunk went.
@@ -53,6 +54,8 @@ pub(super) struct ChunkResult {
     pub(super) failure: Option<(ParkedId, Box<Failure>)>,
     /// Whether its first record is still with the sink, from before it was deferred.
     pub(super) is_awaited: bool,
+    /// Its first record, if that is a barrier which waits for other chains.
+    pub(super) barred_at: Option<ParkedId>,
 }
 
 #[derive(Default)]
@@ -66,6 +69,14 @@ pub(super) struct Holds {
 impl Holds {
     pub(super) fn len(&self) -> usize {
         self.holds.len()
+    }
+
+    pub(super) fn has(&self, chain: &Chain) -> bool {
+        self.holds.contains_key(chain)
+    }
+
+    pub(super) fn has_key_of(&self, topic: &str) -> bool {
+        self.holds.keys().any(|chain| matches!(chain, Chain::Key(key) if *key.topic == *topic))
     }
 
     pub(super) fn is_deferred(&self, chain: &Chain) -> bool {
@@ -87,8 +98,15 @@ impl Holds {
         }
         let (state, chunk_records) =
             (State::Announced(now), if is_deferred { 1 } else { MAX_CHUNK_RECORDS / 4 });
-        let hold =
-            Hold { state, is_deferred, chunk_records, failure: None, failed_at: None, after: None };
+        let hold = Hold {
+            state,
+            is_deferred,
+            chunk_records,
+            failure: None,
+            failed_at: None,
+            after: None,
+            barred_at: None,
+        };
         self.holds.insert(chain.clone(), hold);
         self.set_gate(chain, Gate::Divert);
         true
@@ -122,7 +140,7 @@ impl Holds {
             state => state != State::Releasing,
         };
         for chain in Vec::from_iter(self.holds.iter().filter(has_ended).map(|(c, _)| c.clone())) {
-            self.remove(&chain);
+            self.remove(&chain, now);
         }
         for Head { chain, place, is_deferred, is_free } in heads {
             self.announce(&chain, is_deferred, now);
@@ -136,8 +154,10 @@ impl Holds {
             if !is_free || has_new_head {
                 hold.failure = None;
             }
+            let is_barred = hold.state == State::Blocked && hold.barred_at == Some(place);
             match hold.state {
                 _ if !is_free => self.set_state(&chain, State::Blocked),
+                _ if is_barred => {}
                 State::Scheduled(_) if !has_new_head => {}
                 _ => {
                     self.set_gate(&chain, Gate::Divert);
@@ -184,10 +204,12 @@ impl Holds {
 
     /// Returns whether the chain is sent as fast as the store can hand it out.
     pub(super) fn note_chunk(&mut self, result: ChunkResult, has_head: bool, now: Instant) -> bool {
-        let ChunkResult { chain, rest, took, delivered, last, failure, is_awaited } = result;
+        let ChunkResult { chain, rest, took, delivered, last, failure, is_awaited, barred_at } =
+            result;
         let Some(hold) = self.holds.get_mut(&chain) else { return false };
         let has_recovered = delivered > 0 && hold.failure.take().is_some();
         let has_failed = failure.is_some();
+        hold.barred_at = barred_at;
         let is_sink_out = failure.as_ref().is_some_and(|(_, it)| it.blame == Blame::Sink);
         hold.failed_at = failure.as_ref().map(|(place, _)| *place);
         hold.failure = failure.map(|(_, failure)| failure).or(hold.failure.take());
@@ -206,7 +228,8 @@ impl Holds {
             || !goes_on && hold.failure.is_some() && (has_failed || chain == Chain::Loose);
         match chain {
             Chain::Topic(_) if !has_head => hold.state = State::Emptied,
-            _ if !has_head => self.remove(&chain),
+            _ if !has_head => self.remove(&chain, now),
+            _ if barred_at.is_some() => hold.state = State::Blocked,
             _ if rest == Rest::Parked && last.is_none() => {
                 (hold.state, hold.is_deferred, hold.failure) = (State::Blocked, false, None);
                 self.set_gate(&chain, Gate::Divert);
@@ -262,9 +285,17 @@ impl Holds {
         }
     }
 
-    fn remove(&mut self, chain: &Chain) {
+    fn remove(&mut self, chain: &Chain, now: Instant) {
         self.set_state(chain, State::Blocked);
         self.holds.remove(chain);
         self.changed_gates.push((chain.clone(), None));
+        // A barrier may have been waiting for it.
+        if let Chain::Key(key) = chain {
+            let topic = Chain::Topic(key.topic.clone());
+            let is_barred = |hold: &Hold| hold.state == State::Blocked && hold.barred_at.is_some();
+            if self.holds.get(&topic).is_some_and(is_barred) {
+                self.schedule(&topic, now);
+            }
+        }
     }
 }

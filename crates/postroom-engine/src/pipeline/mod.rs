@@ -23,6 +23,9 @@
 //! closes before its first record is stored. It opens only on the store's word that the chain is empty,
 //! and a topic's only together with word of every key's, since its records may have moved there.
 //!
+//! A keyless table's records share one key. A barrier, such as a truncate, keeps its place among all
+//! the records of its topic (`window/barriers.rs`).
+//!
 //! # Why one key's trouble is its own
 //!
 //! A key that fails backs off by itself, and has at most half of the sink when it is tried again. All

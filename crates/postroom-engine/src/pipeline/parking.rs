@@ -23,7 +23,7 @@ pub(crate) struct OrderKey {
 
 impl OrderKey {
     pub(crate) fn of(record: &Record) -> Option<Self> {
-        Some(Self { topic: record.topic.clone(), key: record.key.clone()? })
+        Some(Self { topic: record.topic.clone(), key: record.order_key()? })
     }
 }
 
@@ -31,8 +31,8 @@ impl OrderKey {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Chain {
     Key(OrderKey),
-    /// A whole topic is deferred, however many keys it has. A reason holds nothing back here: the
-    /// record moves to its key's chain when its turn comes.
+    /// A whole topic is deferred, however many keys it has. Only a barrier's reason holds anything back
+    /// here: any other record moves to its key's chain when its turn comes.
     Topic(Arc<str>),
     /// The records that wait for none, and hold none back.
     Loose,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
-use postroom_model::Record;
+use postroom_model::{Order, Record};
 use tokio::time::Instant;
 
 use super::evidence::Failure;
@@ -73,10 +73,14 @@ pub(super) struct QueueId {
     topic: Arc<str>,
     /// A record with no key has a queue to itself, by its number.
     key: Result<bytes::Bytes, u64>,
+    is_barrier: bool,
 }
 
 impl QueueId {
     pub(super) fn chain(&self) -> Chain {
+        if self.is_barrier {
+            return Chain::Topic(self.topic.clone());
+        }
         let key = self.key.clone().map(|key| OrderKey { topic: self.topic.clone(), key });
         key.map_or(Chain::Loose, Chain::Key)
     }
@@ -93,8 +97,8 @@ impl Parcel {
             TakenFrom::Source(stream, _) => Feeder::Stream(stream),
             TakenFrom::Store(release, _) => Feeder::Release(release),
         };
-        let (topic, key) = (self.record.topic.clone(), self.record.key.clone().ok_or(self.number));
-        QueueId { feeder, topic, key }
+        let (topic, key) = (self.record.topic.clone(), self.record.order_key().ok_or(self.number));
+        QueueId { feeder, topic, key, is_barrier: self.record.order == Order::Barrier }
     }
 }
 
@@ -175,6 +179,18 @@ pub(super) struct Queues {
     retries: BTreeMap<(Instant, u64), QueueId>,
     gates: Gates,
     abandoned: Vec<Parcel>,
+    watched: Watched,
+}
+
+/// For some topics, how many queues their streams have.
+#[derive(Default)]
+struct Watched(QuickMap<Arc<str>, usize>);
+
+impl Watched {
+    fn count_of(&mut self, id: &QueueId) -> Option<&mut usize> {
+        let may_count = !self.0.is_empty() && matches!(id.feeder, Feeder::Stream(_));
+        may_count.then(|| self.0.get_mut(&id.topic))?
+    }
 }
 
 impl Queues {
@@ -188,13 +204,33 @@ impl Queues {
             retries: BTreeMap::new(),
             gates: Gates::default(),
             abandoned: Vec::new(),
+            watched: Watched::default(),
         }
     }
 
     pub(super) fn push(&mut self, parcel: Parcel) {
         let id = parcel.queue_id();
-        self.queues.entry(id.clone()).or_default();
+        self.queues.entry(id.clone()).or_insert_with(|| {
+            self.watched.count_of(&id).into_iter().for_each(|count| *count += 1);
+            Queue::default()
+        });
         self.change(id, |queue| queue.waiting.push_back(parcel));
+    }
+
+    /// Makes [`Self::has_watched`] work for this topic.
+    pub(super) fn watch(&mut self, topic: &Arc<str>) {
+        let is_of_it = |id: &&QueueId| id.topic == *topic && matches!(id.feeder, Feeder::Stream(_));
+        let count = || self.queues.keys().filter(is_of_it).count();
+        self.watched.0.entry(topic.clone()).or_insert_with(count);
+    }
+
+    pub(super) fn unwatch(&mut self, topic: &str) {
+        self.watched.0.remove(topic);
+    }
+
+    /// Whether any of the topic's records from the source is here, or with the sink or the store.
+    pub(super) fn has_watched(&self, topic: &str) -> bool {
+        self.watched.0.get(topic).is_some_and(|count| *count > 0)
     }
 
     pub(super) fn get(&self, id: &QueueId) -> Option<&Queue> {
@@ -339,6 +375,7 @@ impl Queues {
         let Some(front) = queue.waiting.front() else {
             if all_back {
                 self.queues.remove(&id);
+                self.watched.count_of(&id).into_iter().for_each(|count| *count -= 1);
             }
             return Some(result);
         };

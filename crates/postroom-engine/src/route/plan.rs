@@ -150,6 +150,7 @@ async fn plan_store(
         if let Some(creation) = creation {
             creation.apply().await?;
         }
+        Store::Log(log.clone()).give_up_documents(&record.key, Some(&store)).await?;
         store.save(None, &record).await?;
         log.put(&record.key, None).await
     })))
@@ -163,8 +164,8 @@ async fn was_displaced(state: &FoundState) -> Result<bool> {
     }
 }
 
-/// `--state` must not leave the route's parked events and position behind. A log has only the
-/// record, which is returned to be moved.
+/// `--state` must not leave the route's parked events and position behind. A log has
+/// none of the first, so its record is returned to be moved.
 async fn find_usual_log(
     route: &ResolvedRoute,
     given: &Store,

@@ -206,6 +206,7 @@ async fn open(run: &Run<'_>, leadership: &Leadership<'_>, approved: Approved) ->
     let (wake, is_starting) = (&run.monitor.wake, run.is_starting());
     let context = OpenContext {
         recorder: &recorder,
+        destination: run.destination,
         lanes: lanes.as_ref(),
         writers: writers.as_ref(),
         earlier_checkpoints,

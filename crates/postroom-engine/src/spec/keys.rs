@@ -91,6 +91,7 @@ keys! {
 
     CAPTURE: Vec<TableName> = "capture", List, parse::tables, [NoConnector];
     SNAPSHOT: Vec<TableName> = "snapshot", List, parse::tables, [Capture, NoShadow];
+    TOMBSTONES: bool = "tombstones", One, parse::switch, [Capture, NoConnector], but "false" [];
     SHADOW: bool = "shadow", One, parse::switch, [Capture, NoEffects], but "false" [];
 
     SUBSCRIBE: Vec<String> = "subscribe", List, parse::words, [Subscription];

@@ -65,4 +65,8 @@ pub(crate) enum Risk {
     Durability,
     /// Another group's claims would pass for this one's.
     SharedInbox,
+    /// An outbox that is created later may lose its first events.
+    NewTables,
+    /// No snapshot follows a change of columns or partitions, or a promotion, so copies may differ.
+    StaleCopies,
 }

@@ -23,7 +23,9 @@ pub(crate) use self::columns::{Mapping, Role};
 pub(crate) use self::connector::ConnectorConfig;
 pub use self::connector::look_up;
 pub(crate) use self::keywords::{Mode, OnReject, OnSent, Risk, Start};
-pub(crate) use self::parse::keyword;
+pub(crate) use self::parse::{condition, keyword, tables};
+#[cfg(feature = "kafka")]
+pub(crate) use self::producer::translate_java_client;
 pub(crate) use self::retention::Retention;
 pub(crate) use self::scope::Scope;
 pub(crate) use self::settings::Settings;

@@ -67,7 +67,7 @@ pub(super) fn header(value: &str) -> Result<(String, String)> {
 }
 
 /// It goes between brackets in statements that also mark and delete, so it must stay there.
-pub(super) fn condition(sql: &str) -> Result<String> {
+pub(crate) fn condition(sql: &str) -> Result<String> {
     let (mut depth, mut quote, mut is_whole) = (0, None, true);
     for (at, c) in sql.char_indices() {
         match (quote, c) {
@@ -124,7 +124,7 @@ pub(super) fn table(value: &str) -> Result<TableName> {
 }
 
 /// A comma within double quotes is part of a name.
-pub(super) fn tables(list: &str) -> Result<Vec<TableName>> {
+pub(crate) fn tables(list: &str) -> Result<Vec<TableName>> {
     let mut is_quoted = false;
     let names = list.split(|c| {
         is_quoted ^= c == '"';

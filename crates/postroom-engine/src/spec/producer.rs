@@ -32,6 +32,16 @@ const WITHOUT_EFFECT: &str = "acks batch.size buffer.memory delivery.timeout.ms 
     enable.metrics.push ssl.protocol ssl.truststore.type \
     ssl.truststore.password ssl.keystore.type";
 
+/// The security settings of a consumer, whose others only tune it.
+#[cfg(feature = "kafka")]
+pub(crate) fn translate_java_client(java: &Properties) -> Result<Options> {
+    let mut java = java.clone();
+    java.retain(|name, _| {
+        ["security.", "sasl.", "ssl."].iter().any(|start| name.starts_with(start))
+    });
+    translate(&java, &Options::default())
+}
+
 /// `own` are the route's options, which can stand in for what has no translation.
 pub(super) fn translate(java: &Properties, own: &Options) -> Result<Options> {
     let is_given = |prefix: &str| own.exposed().any(|(name, _)| name.starts_with(prefix));

@@ -4,6 +4,7 @@
 //! its record alone, in a log that its destination provides.
 
 mod dialect;
+mod documents;
 mod leases;
 mod locate;
 mod migrations;
@@ -22,6 +23,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+pub(crate) use self::documents::Documents;
 pub(crate) use self::leases::{HeldLanes, Lane, Leases};
 pub(crate) use self::locate::Home;
 pub(crate) use self::parked::{
@@ -33,7 +35,7 @@ pub use self::parked::{
 #[cfg(feature = "kafka")]
 pub(crate) use self::positions::{Place, Position, PositionChange, Positions};
 pub(crate) use self::record::{DestinationRecord, OutboxRecord, Phase, RouteRecord, SlotRecord};
-pub(crate) use self::schema::is_own_table;
+pub(crate) use self::schema::{is_own_table, table_names};
 pub(crate) use self::tables::{Location, StateTables};
 pub(crate) use self::tenants::{Changes, Notice};
 pub(crate) use self::writers::{Turn, Writer, Writers, nothing_else};
@@ -49,7 +51,9 @@ pub(crate) trait RecordLog: fmt::Display + Send + Sync {
 
     async fn create(&self) -> Result<()>;
 
-    async fn get(&self, key: &str) -> Result<Option<Vec<u8>>>;
+    /// The keys that begin with `prefix`, and their values. With `may_resume`, it may rely on what it has
+    /// read before.
+    async fn list(&self, prefix: &str, may_resume: bool) -> Result<Vec<(String, Vec<u8>)>>;
 
     /// Returns once it is durable. No value removes the key.
     async fn put(&self, key: &str, value: Option<Vec<u8>>) -> Result<()>;
@@ -74,7 +78,8 @@ impl Store {
         match self {
             Self::Tables(tables) => tables.record(key).await,
             Self::Log(log) => {
-                log.get(key).await?.map(|json| RouteRecord::from_json(key, &json)).transpose()
+                let found = log.list(key, false).await?.into_iter().find(|(name, _)| name == key);
+                found.map(|(_, json)| RouteRecord::from_json(key, &json)).transpose()
             }
         }
     }
@@ -102,7 +107,7 @@ impl Store {
     pub(crate) async fn knows(&self, key: &str) -> Result<bool> {
         match self {
             Self::Tables(tables) => tables.knows(key).await,
-            Self::Log(log) => Ok(log.get(key).await?.is_some()),
+            Self::Log(log) => Ok(log.list(key, false).await?.iter().any(|(name, _)| name == key)),
         }
     }
 }

@@ -23,6 +23,8 @@ pub(super) const POSITIONS: &str = "postroom_positions";
 pub(super) const WRITERS: &str = "postroom_writers";
 /// Inserts from a slot that many tenants share, which their own tenant has yet to take.
 pub(super) const CHANGES: &str = "postroom_changes";
+/// What a capture knows of its tables and their snapshots.
+pub(super) const DOCUMENTS: &str = "postroom_documents";
 
 const MIGRATIONS: [&[Change]; 2] = [MIGRATION_1, MIGRATION_2];
 
@@ -101,6 +103,7 @@ const MIGRATION_2: &[Change] = &[
         ("source_row_id", Text, ""),
         ("record_timestamp_ms", LongInteger, ""),
         ("log_place", Text, ""),
+        ("record_order", Text, ""),
         ("deferred_by", Text, ""),
         ("answer", Text, ""),
         ("fix", Text, ""),
@@ -143,6 +146,11 @@ const MIGRATION_2: &[Change] = &[
         ("size_bytes", LongInteger, "NOT NULL"),
         ("content", LongText, "NOT NULL"),
     ], Some("route, tenant, n")),
+    Change::Table(DOCUMENTS, &[
+        ("route", Name, "NOT NULL"),
+        ("name", Name, "NOT NULL"),
+        ("content", LongText, "NOT NULL"),
+    ], Some("route, name")),
 ];
 
 /// Stands for `NOT NULL`, with the present time as the default.
@@ -207,7 +215,7 @@ pub(super) fn definitions() -> Vec<TableDefinition> {
     tables
 }
 
-pub(super) fn table_names() -> impl Iterator<Item = &'static str> {
+pub(crate) fn table_names() -> impl Iterator<Item = &'static str> {
     MIGRATIONS.into_iter().flatten().filter_map(|change| match change {
         Change::Table(name, ..) => Some(*name),
         Change::Columns(..) | Change::Index(..) => None,

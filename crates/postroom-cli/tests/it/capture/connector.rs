@@ -8,7 +8,7 @@ use super::shop::{Shop, drain, outline, seen, value};
 use crate::fixture::postroom;
 
 #[tokio::test]
-async fn without_a_plugin_it_follows_the_slot_or_else_uses_pgoutput() -> Result<()> {
+async fn without_a_plugin_it_follows_a_slot_of_decoderbufs_or_else_uses_pgoutput() -> Result<()> {
     let shop = Shop::new().await?;
     drain(&shop.connector(&[])?).await?;
     assert_eq!(shop.slots().await?, ["DB pgoutput"]);
@@ -25,7 +25,7 @@ async fn without_a_plugin_it_follows_the_slot_or_else_uses_pgoutput() -> Result<
 }
 
 #[tokio::test]
-async fn both_plugins_give_the_same_values() -> Result<()> {
+async fn pgoutput_and_decoderbufs_give_the_same_values() -> Result<()> {
     let shop = Shop::new().await?;
     let table = r#"CREATE TABLE "Every Type" (id smallint PRIMARY KEY, "A b" bigint, f real, d float8,
         n numeric(6,2), free numeric, m money, ok boolean, c char(3), raw bytea, day date, t time(3), tz timetz,

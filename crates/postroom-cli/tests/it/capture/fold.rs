@@ -111,16 +111,25 @@ async fn an_added_table_gets_its_own_snapshot_even_through_a_kill() -> Result<()
 
 #[tokio::test]
 async fn a_later_snapshot_has_its_place_among_the_changes() -> Result<()> {
+    check_a_later_snapshot("pgoutput").await
+}
+
+#[tokio::test]
+async fn a_later_snapshot_has_its_place_with_decoderbufs_too() -> Result<()> {
+    check_a_later_snapshot("decoderbufs").await
+}
+
+async fn check_a_later_snapshot(plugin: &str) -> Result<()> {
     let shop = Shop::new().await?;
-    shop.fill("orders", 1).await?;
-    for run in [shop.capture("orders"), shop.connector(&[("plugin.name", "decoderbufs")])?] {
+    shop.fill("orders", 2).await?;
+    for run in [shop.capture("orders"), shop.connector(&[("plugin.name", plugin)])?] {
         drain(&run).await?;
         let mut session = shop.database.session().await?;
         let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
         let writer = tokio::spawn(async move {
             while stopped.is_empty() {
                 session
-                    .execute("UPDATE orders SET version = version + 1; SELECT pg_sleep(0.002)")
+                    .execute("UPDATE orders SET version = version + 1 WHERE id = 1; SELECT pg_sleep(0.002)")
                     .await?;
             }
             anyhow::Ok(())
@@ -130,10 +139,10 @@ async fn a_later_snapshot_has_its_place_among_the_changes() -> Result<()> {
         writer.await??;
         all.extend(drain(&run).await?);
 
-        assert_eq!(all.iter().filter(|seen| is_snapshot(seen)).count(), 1);
-        for pair in
-            all.windows(2).filter(|pair| pair[1].op == "snapshot" || pair[0].op == "snapshot")
-        {
+        // The busy row's changes may make its snapshot needless.
+        let (all, quiet): (Vec<_>, Vec<_>) = all.into_iter().partition(|seen| seen.id == 1);
+        assert_eq!(outline(&quiet), "snapshot orders 2");
+        for pair in all.windows(2).filter(|pair| pair.iter().any(is_snapshot)) {
             let version = |seen: &Seen| seen.after["version"].as_i64().unwrap_or_default();
             let step = if is_snapshot(&pair[1]) { 0 } else { 1 };
             assert_eq!(version(&pair[1]), version(&pair[0]) + step, "{pair:?}");
@@ -148,12 +157,13 @@ async fn a_table_that_was_left_out_for_a_while_is_read_again() -> Result<()> {
     drain(&shop.capture("orders,items")).await?;
     shop.fill("items", 1).await?;
     assert_eq!(outline(&drain(&shop.capture("orders")).await?), "");
-    assert_eq!(outline(&drain(&shop.capture("orders,items")).await?), "snapshot items 1");
+    let again = async || anyhow::Ok(outline(&drain(&shop.capture("orders,items")).await?));
+    assert_eq!(again().await?, "truncate items 0, snapshot items 1");
 
     shop.execute("ALTER PUBLICATION postroom_capture DROP TABLE orders").await?;
     shop.fill("orders", 1).await?;
     shop.execute("ALTER PUBLICATION postroom_capture ADD TABLE orders").await?;
-    assert_eq!(outline(&drain(&shop.capture("orders,items")).await?), "snapshot orders 1");
+    assert_eq!(again().await?, "truncate orders 0, snapshot orders 1");
     Ok(())
 }
 
@@ -167,7 +177,7 @@ async fn a_running_connector_takes_up_a_new_table() -> Result<()> {
     shop.execute("INSERT INTO late VALUES (2)").await?;
     relay.wait_for_records(2).await?;
     let all = seen(&relay.terminate().await?.records()?)?;
-    assert_eq!(outline(&all), "snapshot late 1, insert late 2");
+    assert_eq!(outline(&all), "insert late 1, insert late 2");
     Ok(())
 }
 
@@ -193,7 +203,8 @@ async fn it_reconnects_through_a_cut_in_the_snapshot_and_a_crash_of_the_server()
     shop.wait_until_confirmed(&relay).await?;
     relay.terminate().await?;
     records.extend(rest.await??);
-    shop.check_fold(&["orders"], &seen(&records)?).await
+    let all = [seen(&records)?, drain(&shop.capture("orders")).await?].concat();
+    shop.check_fold(&["orders"], &all).await
 }
 
 #[tokio::test]

@@ -6,10 +6,8 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use testkit::{Postgres, Record};
 
-use super::shop::{ROWS, Shop, drain, outline, value};
+use super::shop::{LARGE_TEXT, ROWS, Shop, drain, outline, value};
 use crate::fixture::postroom;
-
-const LARGE_TEXT: &str = "(SELECT string_agg(md5(n::text), '') FROM generate_series(1, 1000) n)";
 
 async fn records(shop: &Shop, tables: &str) -> Result<Vec<Record>> {
     shop.capture(tables).arg("--once").succeeds().await?.records()
@@ -87,21 +85,57 @@ async fn values_are_readable_and_alike_in_snapshot_and_stream() -> Result<()> {
 }
 
 #[tokio::test]
+async fn money_has_the_digits_of_the_databases_currency() -> Result<()> {
+    let cluster = Postgres::private().await?;
+    cluster.restart_with_locale("ja_JP").await?;
+    let shop = Shop::on(&cluster).await?;
+    let name = shop.database.name();
+    shop.execute(&format!(
+        "ALTER DATABASE {name} SET lc_monetary = 'ja_JP.UTF-8'; ALTER TABLE orders ADD m money"
+    ))
+    .await?;
+    for id in 1..=2 {
+        shop.execute(&format!(
+            "SET lc_monetary = 'ja_JP.UTF-8'; INSERT INTO orders (id, m) VALUES ({id}, 1500)"
+        ))
+        .await?;
+        assert_eq!(drain(&shop.capture("orders")).await?[0].after["m"], "1500");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn on_postgres_18_an_array_of_geometries_has_an_item_for_each() -> Result<()> {
+    let cluster = Postgres::with_failover_slots().await?;
+    let shop = Shop::on(&cluster).await?;
+    let setup = "CREATE EXTENSION postgis; ALTER TABLE orders ADD g geometry[];
+        INSERT INTO orders (id, g) VALUES (1, ARRAY['POINT(1 2)', 'POINT(3 4)']::geometry[])";
+    shop.execute(setup).await?;
+    let items = shop.database.column("SELECT unnest(g)::text FROM orders").await?;
+    assert_eq!(drain(&shop.capture("orders")).await?[0].after["g"], json!(items));
+    Ok(())
+}
+
+#[tokio::test]
 async fn an_untouched_large_value_is_itself_or_a_placeholder() -> Result<()> {
+    check_large_values("pgoutput").await
+}
+
+#[tokio::test]
+async fn an_untouched_large_value_is_a_placeholder_with_decoderbufs_too() -> Result<()> {
+    check_large_values("decoderbufs").await
+}
+
+async fn check_large_values(plugin: &str) -> Result<()> {
     let shop = Shop::new().await?;
     shop.execute("ALTER TABLE items REPLICA IDENTITY FULL").await?;
     let large = shop.database.value(&format!("SELECT {LARGE_TEXT}")).await?;
     for table in ["items", "orders"] {
         shop.execute(&format!("INSERT INTO {table} VALUES (1, 0, {LARGE_TEXT})")).await?;
     }
-    let by_plugin = |plugin| {
-        let slot = format!("{}_{plugin}", shop.database.name());
-        shop.connector(&[("plugin.name", plugin), ("slot.name", &slot)])
-    };
     let runs = [
         (shop.capture("items,orders"), "__postroom_unchanged"),
-        (by_plugin("pgoutput")?, "__debezium_unavailable_value"),
-        (by_plugin("decoderbufs")?, "__debezium_unavailable_value"),
+        (shop.connector(&[("plugin.name", plugin)])?, "__debezium_unavailable_value"),
     ];
     for (run, _) in &runs {
         assert!(drain(run).await?.iter().all(|seen| seen.after["body"] == large));

@@ -38,7 +38,7 @@ async fn a_new_tables_first_rows_are_sent_even_with_no_snapshots() -> Result<()>
     let run = connector("public.late")?;
     drain(&run).await?;
     shop.execute("CREATE TABLE late (id integer PRIMARY KEY); INSERT INTO late VALUES (1)").await?;
-    assert_eq!(outline(&drain(&run).await?), "snapshot late 1");
+    assert_eq!(outline(&drain(&run).await?), "insert late 1");
     assert_eq!(outline(&drain(&connector("public.late,public.orders")?).await?), "");
     Ok(())
 }

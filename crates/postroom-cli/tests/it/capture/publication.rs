@@ -17,23 +17,41 @@ async fn a_table_without_identity_is_never_published() -> Result<()> {
                  CREATE TABLE heir () INHERITS (orders); INSERT INTO heir VALUES (1);
                  CREATE TABLE deferred (id integer PRIMARY KEY DEFERRABLE)";
     shop.execute(setup).await?;
-    let all_tables =
-        [("publication.autocreate.mode", "all_tables"), ("table.include.list", "public.orders")];
+    let only_notes = [("table.include.list", "public.notes")];
     for run in [
         shop.capture("notes"),
         shop.capture("deferred"),
-        shop.connector(&[])?,
-        shop.connector(&all_tables)?,
+        shop.capture("orders"),
+        shop.connector(&only_notes)?,
     ] {
-        run.exits(1).await?.explains(&["no replica identity", "REPLICA IDENTITY FULL"])?;
+        run.arg("--once")
+            .exits(1)
+            .await?
+            .explains(&["no replica identity", "REPLICA IDENTITY FULL"])?;
     }
     assert_eq!((shop.database.count("pg_publication").await?, shop.slots().await?.len()), (0, 0));
 
+    shop.execute("ALTER TABLE heir NO INHERIT orders").await?;
     assert_eq!(outline(&drain(&shop.capture("orders")).await?), "");
     shop.capture("orders,notes").exits(1).await?.explains(&["notes", "no replica identity"])?;
     shop.execute("UPDATE notes SET id = 2; UPDATE heir SET id = 2; DELETE FROM deferred").await?;
     shop.execute("ALTER TABLE notes REPLICA IDENTITY FULL").await?;
     assert_eq!(outline(&drain(&shop.capture("orders,notes")).await?), "snapshot notes 0");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_connector_gets_the_inserts_of_a_keyless_neighbour_from_its_first_start() -> Result<()> {
+    let shop = Shop::new().await?;
+    shop.execute("CREATE TABLE notes (id integer)").await?;
+    let run = shop.connector(&[])?;
+    let log = run.clone().arg("--once").succeeds().await?.stderr;
+    assert!(
+        (Some(0)..log.find("relaying")).contains(&log.find("add table \"public.notes\"")),
+        "{log}"
+    );
+    shop.execute("INSERT INTO notes VALUES (1); UPDATE notes SET id = 2").await?;
+    assert_eq!(outline(&drain(&run).await?), "insert notes 0");
     Ok(())
 }
 
@@ -95,23 +113,24 @@ async fn a_policy_cannot_hide_rows_from_the_snapshot() -> Result<()> {
 
 #[tokio::test]
 async fn a_partitions_rows_come_under_its_tables_name() -> Result<()> {
+    check_partitions(("publication.name", "by_leaf")).await
+}
+
+#[tokio::test]
+async fn a_partitions_rows_come_under_its_tables_name_with_decoderbufs_too() -> Result<()> {
+    check_partitions(("plugin.name", "decoderbufs")).await
+}
+
+async fn check_partitions(option: (&str, &str)) -> Result<()> {
     let shop = Shop::new().await?;
     shop.execute(&format!("{PARTITIONED}; CREATE PUBLICATION by_leaf FOR TABLE logs")).await?;
-    let connector = |slot: &str, option| {
-        let slot = format!("{}_{slot}", shop.database.name());
-        shop.connector(&[("table.include.list", "public.logs"), ("slot.name", &slot), option])
-    };
-    let runs = [
-        shop.capture("logs"),
-        connector("a", ("publication.name", "by_leaf"))?,
-        connector("b", ("plugin.name", "decoderbufs"))?,
-    ];
+    let runs =
+        [shop.capture("logs"), shop.connector(&[("table.include.list", "public.logs"), option])?];
     for run in &runs {
         assert_eq!(outline(&drain(run).await?), "snapshot logs 1");
     }
-    let changes = "CREATE TABLE logs_high PARTITION OF logs FOR VALUES FROM (10) TO (20);
-                   INSERT INTO logs VALUES (11); DELETE FROM logs WHERE id = 1";
-    shop.execute(changes).await?;
+    shop.execute("CREATE TABLE logs_high PARTITION OF logs FOR VALUES FROM (10) TO (20)").await?;
+    shop.execute("INSERT INTO logs VALUES (11); DELETE FROM logs WHERE id = 1").await?;
     for run in &runs {
         assert_eq!(outline(&drain(run).await?), "insert logs 11, delete logs 1");
     }
@@ -125,7 +144,7 @@ async fn someone_elses_publication_keeps_its_tables_and_its_comment() -> Result<
     let exit = shop.connector(&[])?.arg("--once").succeeds().await?;
     assert!(exit.stderr.contains("\"public.items\" is not in publication"));
     let only_items = shop.connector(&[("table.include.list", "public.items")])?;
-    only_items.exits(1).await?.explains(&["is not in publication", "ADD TABLE"])?;
+    only_items.arg("--once").exits(1).await?.explains(&["is not in publication", "ADD TABLE"])?;
     assert_eq!(shop.database.count("pg_publication_tables").await?, 1);
     let comment = "SELECT obj_description(oid, 'pg_publication') FROM pg_publication";
     assert!(shop.database.value(comment).await?.starts_with("Ask Ada.\npostroom: slot "));

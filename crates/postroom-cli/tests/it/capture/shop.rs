@@ -13,7 +13,10 @@ use crate::fixture::postroom;
 
 pub(super) const COLUMNS: &str = "id integer PRIMARY KEY, version integer, body text";
 /// With rows of this size, a snapshot can't end while nobody reads the relay's pipe.
-pub(super) const ROWS: usize = 1000;
+pub(crate) const ROWS: usize = 1000;
+/// Too large to stay in its row.
+pub(super) const LARGE_TEXT: &str =
+    "(SELECT string_agg(md5(n::text), '') FROM generate_series(1, 1000) n)";
 pub(super) const SCHEMALESS: [(&str, &str); 4] = [
     ("key.converter", "org.apache.kafka.connect.json.JsonConverter"),
     ("key.converter.schemas.enable", "false"),
@@ -128,9 +131,10 @@ impl Shop {
         let mut folded = BTreeMap::new();
         for Seen { op, table, id, after } in seen {
             match op.as_str() {
-                "delete" => folded.remove(&(table.as_str(), *id)),
-                _ => folded.insert((table.as_str(), *id), after.clone()),
-            };
+                "truncate" => folded.retain(|(its, _), _| its != table),
+                "delete" => _ = folded.remove(&(table.as_str(), *id)),
+                _ => _ = folded.insert((table.as_str(), *id), after.clone()),
+            }
         }
         for table in tables {
             for row in self.database.column(&format!("SELECT to_json(t) FROM {table} t")).await? {
@@ -146,7 +150,11 @@ impl Shop {
 
 /// What `--once` prints.
 pub(super) async fn drain(run: &Postroom) -> Result<Vec<Seen>> {
-    seen(&run.clone().arg("--once").succeeds().await?.records()?)
+    seen(&records(run).await?)
+}
+
+pub(super) async fn records(run: &Postroom) -> Result<Vec<Record>> {
+    run.clone().arg("--once").succeeds().await?.records()
 }
 
 pub(super) fn value(record: &Record) -> Result<Value> {

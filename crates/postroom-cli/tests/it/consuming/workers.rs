@@ -37,7 +37,7 @@ pub(super) fn documented(page: &'static str, step: &str, source: Source) -> Resu
 }
 
 pub(crate) struct Worker {
-    pub(super) session: Session,
+    pub(crate) session: Session,
     source: Source,
     page: &'static str,
 }

@@ -43,7 +43,8 @@ async fn on_postgres_18_generated_columns_break_no_write() -> Result<()> {
     // As the last release left it.
     let older = "ALTER PUBLICATION postroom_capture SET (publish_generated_columns = none)";
     database.execute(older).await?;
-    assert!(changes(&database).await?.is_empty());
+    changes(&database).await?;
+    assert_eq!(database.value("SELECT pubgencols FROM pg_publication").await?, "s");
 
     let migration = "ALTER TABLE whole ADD thrice int GENERATED ALWAYS AS (3 * n) STORED";
     database.execute(migration).await?;

@@ -69,6 +69,8 @@ async fn finish(shop: &Shop, (relay, pipe, mut records): (Relay, Pipe, Vec<Recor
         relay.terminate().await
     };
     records.extend(tokio::try_join!(work, pipe.read_to_end())?.1);
+    // For what is left of a snapshot that had to go on in chunks.
+    records.extend(capture(shop).arg("--once").succeeds().await?.records()?);
     let mut seen = seen(&records)?;
     seen.iter_mut().for_each(|seen| seen.forget_column("extra"));
     shop.check_fold(&["orders"], &seen).await

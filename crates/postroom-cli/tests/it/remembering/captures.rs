@@ -25,6 +25,11 @@ fn outline_of(records: &[Record]) -> Result<String> {
     Ok(outline(&seen(records)?))
 }
 
+/// A connector skips truncates by default.
+fn truncate_of(kind: Kind) -> &'static str {
+    if kind == Kind::Connector { "" } else { "truncate orders 0, " }
+}
+
 /// Adds a row, and harms the slot before the row is read.
 async fn miss_a_change(origin: &mut Origin, harm: &str) -> Result<()> {
     origin.write(1).await?;
@@ -40,7 +45,8 @@ async fn a_dropped_slot_is_a_gap_until_it_is_accepted(kind: Kind) -> Result<()> 
     miss_a_change(&mut origin, DROP_SLOTS).await?;
 
     let accepting = route.clone().args(&route.stops_at_a_gap().await?);
-    assert_eq!(outline_of(&accepting.drain().await?)?, "snapshot orders 1, snapshot orders 2");
+    let expected = format!("{}snapshot orders 1, snapshot orders 2", truncate_of(kind));
+    assert_eq!(outline_of(&accepting.drain().await?)?, expected);
     origin.write(1).await?;
     assert_eq!(outline_of(&route.drain().await?)?, "insert orders 3");
 
@@ -60,7 +66,12 @@ async fn a_slot_that_another_advanced_is_a_gap(kind: Kind) -> Result<()> {
     origin.write(1).await?;
 
     let accepting = route.clone().args(&route.stops_at_a_gap().await?);
-    assert_eq!(outline_of(&accepting.drain().await?)?, "insert orders 3");
+    let rows = "truncate orders 0, snapshot orders 1, snapshot orders 2, snapshot orders 3";
+    let outline = outline_of(&accepting.drain().await?)?;
+    match kind {
+        Kind::Connector => assert_eq!(outline, "insert orders 3"),
+        _ => assert_eq!(outline, format!("insert orders 3, {rows}")),
+    }
     assert_eq!(route.drain().await?, []);
     Ok(())
 }
@@ -81,7 +92,9 @@ async fn a_slot_past_the_wal_cap_is_a_gap() -> Result<()> {
 
     let flag = route.stops_at_a_gap().await?;
     fails_without_an_outboxes_advice(&route).await?;
-    origin.check(&route.args(&flag).drain().await?).await
+    let outline = outline_of(&route.args(&flag).drain().await?)?;
+    assert_eq!(outline, "truncate orders 0, snapshot orders 1, snapshot orders 2");
+    Ok(())
 }
 
 async fn a_rejected_record_is_parked_until_it_is_retried(kind: Kind) -> Result<()> {
@@ -255,7 +268,7 @@ async fn a_publication_that_was_made_anew_is_a_gap() -> Result<()> {
     origin.write(1).await?;
     database.execute("CREATE PUBLICATION postroom_capture FOR TABLE orders").await?;
     let accepting = route.clone().args(&route.stops_at_a_gap().await?);
-    assert_eq!(outline_of(&accepting.drain().await?)?, "snapshot orders 1");
+    assert_eq!(outline_of(&accepting.drain().await?)?, "truncate orders 0, snapshot orders 1");
     Ok(())
 }
 

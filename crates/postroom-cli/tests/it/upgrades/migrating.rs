@@ -103,8 +103,13 @@ async fn a_role_that_may_not_migrate_waits_for_the_owner(source: Source) -> Resu
 async fn events_that_were_parked_and_marked_outlive_the_state_tables(source: Source) -> Result<()> {
     let released = Released::new(source).await?;
     released.check_first_run().await?;
-    let added =
-        ["postroom_positions", "postroom_writers", "postroom_park_requests", "postroom_changes"];
+    let added = [
+        "postroom_positions",
+        "postroom_writers",
+        "postroom_park_requests",
+        "postroom_changes",
+        "postroom_documents",
+    ];
     for table in FORMAT_1_TABLES.iter().chain(&added) {
         released.outbox.database.execute(&format!("DROP TABLE IF EXISTS {table}")).await?;
     }

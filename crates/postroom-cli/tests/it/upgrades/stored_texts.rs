@@ -136,14 +136,13 @@ async fn the_publications_comment_has_a_line_for_the_slot() -> Result<()> {
     shop.execute("CREATE TABLE orders (id integer PRIMARY KEY)").await?;
     let run = postroom("run --once --to stdout --capture orders").flag("--from", shop.url());
     run.succeeds().await?;
-    let entry = shop.value("SELECT oid FROM pg_publication_rel").await?;
     let sql = "SELECT obj_description(oid, 'pg_publication') FROM pg_publication";
     let comment = shop.value(sql).await?;
     for expected in [
         "Created by postroom, which adds the tables that it captures.",
-        &format!("postroom: slot postroom_{}_capture follows - {entry}", shop.name()),
+        &format!("postroom: route of slot postroom_{}_capture is {{", shop.name()),
     ] {
-        assert!(comment.lines().any(|line| line == expected), "{comment}");
+        assert!(comment.lines().any(|line| line.starts_with(expected)), "{comment}");
     }
     Ok(())
 }

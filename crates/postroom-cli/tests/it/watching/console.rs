@@ -5,7 +5,8 @@ use std::fmt::Write;
 use anyhow::Result;
 use testkit::{Postgres, Reply, Sandbox, Webhook};
 
-use super::{LISTEN, address_of, browse, browser};
+use super::{LISTEN, address_of, browse, browser, get};
+use crate::capture::shop::{ROWS, Shop};
 use crate::consuming::Kitchen;
 use crate::fixture::{Outbox, SMALL_LIMIT, Source, ledger_of, postroom};
 
@@ -62,6 +63,31 @@ async fn among_many_routes_trouble_comes_first_and_an_event_is_followed_to_its_i
     page.exits(0).await?;
     console.terminate().await?;
     relay.terminate().await.map(drop)
+}
+
+#[tokio::test]
+async fn a_snapshots_progress_is_on_the_page_and_in_the_metrics() -> Result<()> {
+    let shop = Shop::new().await?;
+    shop.fill("orders", 10 * ROWS).await?;
+    shop.execute("ANALYZE orders").await?;
+    let command = |words| postroom(words).flag("--from", &shop.url);
+    command("run --capture orders --to stdout --start now --once").succeeds().await?;
+    command("snapshot start").succeeds().await?;
+    let (relay, mut pipe) =
+        command("run --capture orders --to stdout").args(LISTEN).spawn_piped()?;
+    pipe.read(ROWS).await?;
+
+    let address = address_of(&relay).await?;
+    browse("says", &address, &["Snapshots", "of about 10,000 rows", "left"]).await?;
+    let metrics = get(&format!("{address}metrics")).await?.1;
+    for line in [
+        "postroom_snapshots_pending{route=\"capture\"} 1.0\n",
+        "postroom_snapshot_estimated_rows{route=\"capture\"} 10000.0\n",
+        "postroom_snapshot_seconds_left{route=\"capture\"} ",
+    ] {
+        assert!(metrics.contains(line), "{metrics}");
+    }
+    relay.kill().await.map(drop)
 }
 
 #[tokio::test]

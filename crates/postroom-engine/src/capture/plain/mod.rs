@@ -8,6 +8,7 @@
 //! the same positions. A snapshot's row is known by its version in the heap, which a later snapshot
 //! shows again exactly if the row hasn't changed.
 
+mod topics;
 mod value;
 
 use std::collections::HashMap;
@@ -15,25 +16,28 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use postroom_debezium::Shaped;
-use postroom_model::{Change, Event, Header, Record, ReplicaIdentity, Row, Table, Value};
+use postroom_model::{Change, Event, Header, Order, Record, ReplicaIdentity, Row, Table, Value};
 use sha2::{Digest, Sha256};
 
+use self::topics::Topics;
+pub(super) use self::topics::have_one_topic;
 use self::value::{JsonForm, write_string};
 use crate::spec::Template;
 use crate::{Error, Result};
 
 /// Selected after a snapshot's columns.
 pub(super) const ROW_VERSION_SQL: &str = "concat_ws('-', tableoid, xmin, ctid)";
-const DEFAULT_TOPIC: &str = "{schema}.{table}";
+const TRUNCATE: &str = "truncate";
 /// Stands for a large value that an update left alone, and that the WAL therefore doesn't hold.
 const UNCHANGED: &[u8] = b"\"__postroom_unchanged\"";
 
 pub(super) struct Plain {
     database: String,
-    topic: Template,
+    pub(super) topics: Topics,
+    has_tombstones: bool,
     layouts: HashMap<u32, Layout>,
     /// The open transaction's part of an id, and its position.
-    commit: (String, u64),
+    commit: Option<(String, u64)>,
     /// How many records of each table it has given.
     counts: HashMap<u32, u64>,
 }
@@ -59,40 +63,54 @@ struct Operation<'a> {
     after: Option<&'a Row>,
 }
 
-fn topic(template: &Template, database: &str, schema: &str, table: &str) -> Result<String> {
-    template.fill(|placeholder| {
-        let text = match placeholder {
-            "database" => database,
-            "schema" => schema,
-            "table" => table,
-            _ => {
-                return Err(Error::config(format!(
-                    "a capture's topic can't have {{{placeholder}}}"
-                ))
-                .with_fix("use {database}, {schema} and {table}"));
-            }
-        };
-        Ok(text.replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "_"))
-    })
+/// What sets a record apart from its table's others.
+struct Stamp {
+    id: String,
+    position: u64,
+    /// Its rank at that position. A truncate ahead of a snapshot has 0, and the snapshot's rows have 1.
+    rank: u64,
 }
 
 impl Plain {
-    pub(super) fn new(database: &str, template: Option<&Template>) -> Result<Self> {
-        let template = template.cloned().map_or_else(|| DEFAULT_TOPIC.parse(), Ok)?;
-        topic(&template, database, "", "")?;
+    pub(super) fn new(
+        database: &str,
+        template: Option<&Template>,
+        has_tombstones: bool,
+    ) -> Result<Self> {
         Ok(Self {
             database: database.to_owned(),
-            topic: template,
+            topics: Topics::new(database, template)?,
+            has_tombstones,
             layouts: HashMap::new(),
-            commit: Default::default(),
+            commit: None,
             counts: HashMap::new(),
         })
+    }
+
+    fn lay_out(&mut self, table: &Arc<Table>) -> Result<()> {
+        if self.layouts.get(&table.oid).is_none_or(|known| !Arc::ptr_eq(&known.table, table)) {
+            let topic = self.topics.of(&table.schema, &table.name)?;
+            self.layouts.insert(table.oid, Layout::new(table, &self.database, topic));
+        }
+        Ok(())
+    }
+
+    pub(super) fn truncate(
+        &mut self,
+        table: &Arc<Table>,
+        position: u64,
+        epoch: &str,
+    ) -> Result<Shaped> {
+        self.lay_out(table)?;
+        let operation = Operation { name: TRUNCATE, key: None, before: None, after: None };
+        let stamp = Stamp { id: format!("{TRUNCATE}-{epoch}"), position, rank: 0 };
+        self.layouts[&table.oid].record(operation, stamp)
     }
 
     pub(super) fn shape(&mut self, event: &Event, out: &mut Vec<Shaped>) -> Result<()> {
         let table = match event {
             Event::Begin { commit_lsn, commit_time_us, .. } => {
-                self.commit = (format!("{commit_lsn:X}-{commit_time_us:X}"), *commit_lsn);
+                self.commit = Some((format!("{commit_lsn:X}-{commit_time_us:X}"), *commit_lsn));
                 self.counts.clear();
                 return Ok(());
             }
@@ -101,23 +119,39 @@ impl Plain {
             | Event::Truncate { table, .. } => table,
             _ => return Ok(()),
         };
-        if self.layouts.get(&table.oid).is_none_or(|known| !Arc::ptr_eq(&known.table, table)) {
-            let topic = topic(&self.topic, &self.database, &table.schema, &table.name)?;
-            self.layouts.insert(table.oid, Layout::new(table, &self.database, topic));
-        }
+        self.lay_out(table)?;
         let layout = &self.layouts[&table.oid];
         let mut push = |name, key, before: Option<&Row>, after: Option<&Row>| {
-            let (id, position) = match event {
-                Event::Read { row, snapshot, .. } => {
+            let stamp = match (event, &self.commit) {
+                (Event::Read { row, snapshot, .. }, _) if row.len() > layout.columns.len() => {
                     let version = row.last().and_then(Value::as_str).unwrap_or_default();
-                    (format!("{}-{version}", layout.fingerprint), snapshot.lsn)
+                    Stamp {
+                        id: format!("{}-{version}", layout.fingerprint),
+                        position: snapshot.lsn,
+                        rank: 1,
+                    }
                 }
-                _ => {
-                    let count = self.counts.entry(table.oid).and_modify(|n| *n += 1).or_insert(1);
-                    (format!("{}-{}-{count}", self.commit.0, table.oid), self.commit.1)
+                (_, Some((commit, position))) => {
+                    // A row with no version completes the change before it, and may not on a repeat.
+                    let (count, is_row) =
+                        (self.counts.entry(table.oid).or_default(), name == "snapshot");
+                    *count += u64::from(!is_row);
+                    let id = format!(
+                        "{commit}-{}-{count}{}",
+                        table.oid,
+                        if is_row { "-row" } else { "" }
+                    );
+                    Stamp { id, position: *position, rank: *count + 1 }
+                }
+                (_, None) => {
+                    return Err(Error::failed("the server sent a row before its transaction"));
                 }
             };
-            out.push(layout.record(Operation { name, key, before, after }, id, position)?);
+            let shaped = layout.record(Operation { name, key, before, after }, stamp)?;
+            let is_keyed_delete = name == "delete" && shaped.record.key.is_some();
+            let tombstone =
+                (self.has_tombstones && is_keyed_delete).then(|| tombstone(&shaped.record));
+            out.extend([shaped].into_iter().chain(tombstone));
             Ok(())
         };
         match event {
@@ -141,9 +175,23 @@ impl Plain {
                 push("delete", old_key, Some(before), None)?;
                 push("insert", key, Some(before), Some(&after))
             }
-            _ => push("truncate", None, None, None),
+            _ => push(TRUNCATE, None, None, None),
         }
     }
+}
+
+fn tombstone(delete: &Record) -> Shaped {
+    let mut record = Record { value: None, ..delete.clone() };
+    for Header { name, value } in &mut record.headers {
+        match &**name {
+            postroom::header::ID => {
+                *value = value.as_ref().map(|id| [id, &b"-t"[..]].concat().into())
+            }
+            postroom::header::TYPE => *value = Some("tombstone".into()),
+            _ => {}
+        }
+    }
+    Shaped { record, refusal: None }
 }
 
 impl Layout {
@@ -190,7 +238,11 @@ impl Layout {
         Ok(Some(key).filter(|_| !self.key.is_empty()))
     }
 
-    fn record(&self, operation: Operation<'_>, id: String, position: u64) -> Result<Shaped> {
+    fn record(
+        &self,
+        operation: Operation<'_>,
+        Stamp { id, position, rank }: Stamp,
+    ) -> Result<Shaped> {
         let Operation { name, key, before, after } = operation;
         let rows = before.into_iter().chain(after).flatten();
         let size_bytes: usize = rows.map(|v| 24 + v.bytes().map_or(0, Bytes::len)).sum();
@@ -218,7 +270,12 @@ impl Layout {
         value.extend_from_slice(format!(",\"position\":\"{high:08X}/{low:08X}\"}}").as_bytes());
         let header =
             |name: &'static str, value: Bytes| Header { name: name.into(), value: Some(value) };
-        let record = Record {
+        let order = match key {
+            None if name == TRUNCATE => Order::Barrier,
+            None => Order::Table,
+            Some(_) => Order::Key,
+        };
+        let mut record = Record {
             topic: self.topic.clone(),
             key: key.map(Into::into),
             value: Some(value.into()),
@@ -226,9 +283,13 @@ impl Layout {
                 header(postroom::header::ID, id.into()),
                 header(postroom::header::TYPE, name.into()),
                 header(postroom::header::SOURCE, self.source.clone()),
+                header(postroom::header::SEQUENCE, format!("{position:016X}-{rank:010X}").into()),
             ],
             ..Record::default()
         };
+        record
+            .headers
+            .extend(order.word().map(|word| header(postroom::header::ORDER, word.into())));
         Ok(Shaped { record, refusal: None })
     }
 

@@ -27,10 +27,9 @@ impl JsonForm {
         const FIRST_USER_OID: u32 = 16_384;
         match (&data_type.kind, data_type.name.as_str()) {
             (TypeKind::Domain { base, .. }, _) => Self::of(base),
-            (TypeKind::Array { element }, _) => Self::Array {
-                element: Box::new(Self::of(element)),
-                delimiter: if element.name == "box" { ';' } else { ',' },
-            },
+            (TypeKind::Array { element }, _) => {
+                Self::Array { element: Box::new(Self::of(element)), delimiter: delimiter(element) }
+            }
             _ if data_type.oid >= FIRST_USER_OID => Self::Text,
             (_, "bool") => Self::Boolean,
             (_, "int2" | "int4" | "int8" | "oid" | "float4" | "float8") => Self::Number,
@@ -69,6 +68,16 @@ impl JsonForm {
             }
             _ => write_string(out, text),
         }
+    }
+}
+
+/// What parts the elements of an array of this type.
+fn delimiter(element: &Type) -> char {
+    match (&element.kind, element.name.as_str()) {
+        (TypeKind::Domain { base, .. }, _) => delimiter(base),
+        (TypeKind::Base, "box") => ';',
+        (TypeKind::Base, "geometry" | "geography") => ':',
+        _ => ',',
     }
 }
 

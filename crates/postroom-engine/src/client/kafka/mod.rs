@@ -2,11 +2,13 @@
 
 mod health;
 mod options;
+mod single_partition;
 
 pub(crate) use self::health::Health;
 pub(crate) use self::options::{
     Requirement, check_options, client_config, explain_config, parse_brokers,
 };
+pub(crate) use self::single_partition::SinglePartition;
 
 pub(crate) const REQUEST_TIME_LIMIT: std::time::Duration = std::time::Duration::from_secs(3);
 

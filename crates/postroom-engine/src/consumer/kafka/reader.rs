@@ -264,14 +264,16 @@ fn to_entry(message: &BorrowedMessage<'_>, topic: Arc<str>) -> Entry {
             Err(_) => refusal = Some("a header, whose name is not UTF-8, was left out".to_owned()),
         }
     }
-    let record = Record {
+    let mut record = Record {
         topic,
-        partition: None,
         key: message.key().map(Bytes::copy_from_slice),
         value: message.payload().map(Bytes::copy_from_slice),
         headers,
         timestamp_ms: message.timestamp().to_millis(),
+        ..Record::default()
     };
+    let order = record.header(postroom::header::ORDER).map(|word| &word[..]);
+    record.order = postroom_model::Order::from_word(order);
     Entry::new(record, refusal)
 }
 

@@ -26,6 +26,8 @@ const GATHERING_TIME: Duration = Duration::from_millis(25);
 const LONGEST_HOLD: Duration = Duration::from_secs(1);
 /// With fewer events than this in hand, that rest is read without a nap, which would only delay them.
 const FEW_EVENTS: usize = 16;
+/// How long a reader that has other work waits for the server.
+const HURRIED_WAIT: Duration = Duration::from_millis(2);
 const NO_TIME_TO_NAP: Duration = Duration::from_micros(10);
 
 /// The connection, and what the server has been told over it.
@@ -46,6 +48,8 @@ pub(crate) struct Feed<'a> {
     position: Lsn,
     pub(crate) batch: BatchBuilder,
     handed_over_at: Instant,
+    is_position_withheld: bool,
+    is_in_a_hurry: bool,
 }
 
 impl<'a> Feed<'a> {
@@ -61,6 +65,8 @@ impl<'a> Feed<'a> {
             position,
             batch: BatchBuilder::default(),
             handed_over_at: now,
+            is_position_withheld: false,
+            is_in_a_hurry: false,
         }
     }
 
@@ -81,6 +87,7 @@ impl<'a> Feed<'a> {
         self.server.read(match is_gathering {
             true => Duration::ZERO,
             false if is_midway && self.batch.len() < FEW_EVENTS => NO_TIME_TO_NAP,
+            false if self.is_in_a_hurry => HURRIED_WAIT,
             false => WAKE_INTERVAL,
         })?;
         Ok(true)
@@ -122,8 +129,30 @@ impl<'a> Feed<'a> {
     pub(crate) fn advance(&mut self, position: Lsn) {
         if position > self.position {
             self.position = position;
-            self.batch.checkpoint.lsn = Some(position.0);
+            if !self.is_position_withheld {
+                self.batch.checkpoint.lsn = Some(position.0);
+            }
         }
+    }
+
+    /// Keeps the slot from moving on, while some of what was read is in no batch.
+    pub(crate) fn withhold_position(&mut self, is_withheld: bool) {
+        if std::mem::replace(&mut self.is_position_withheld, is_withheld) && !is_withheld {
+            self.batch.checkpoint.lsn = Some(self.position.0);
+        }
+    }
+
+    /// Has [`Self::read`] return soon, even if the server says nothing.
+    pub(crate) fn set_hurry(&mut self, is_in_a_hurry: bool) {
+        self.is_in_a_hurry = is_in_a_hurry;
+    }
+
+    /// A server that passes over other databases' WAL says how far it is only now and then.
+    pub(crate) fn ask_for_position(&mut self) -> Result<()> {
+        if self.server.told_at.elapsed() < 2 * HURRIED_WAIT {
+            return Ok(());
+        }
+        self.server.tell_and_ask(self.link, true)
     }
 
     /// To be called after each event, so that no transaction's size can make a batch grow without bound.
@@ -184,9 +213,12 @@ impl Server {
     }
 
     fn tell(&mut self, link: &ReaderLink) -> Result<()> {
+        self.tell_and_ask(link, self.silence.duration() >= SILENCE_BEFORE_ASKING)
+    }
+
+    fn tell_and_ask(&mut self, link: &ReaderLink, ask: bool) -> Result<()> {
         let flushed = Some(link.cleared()).filter(|cleared| *cleared > self.told);
         (self.told, self.told_at) = (flushed.unwrap_or(self.told), Instant::now());
-        let ask = self.silence.duration() >= SILENCE_BEFORE_ASKING;
         self.stream.send_status(link.confirmed(), flushed, ask).map_err(lost)
     }
 }

@@ -3,6 +3,7 @@
 pub(crate) mod continuity;
 pub(crate) mod feed;
 mod health;
+pub(crate) mod horizon;
 pub(crate) mod link;
 pub(crate) mod names;
 pub(crate) mod read_ahead;

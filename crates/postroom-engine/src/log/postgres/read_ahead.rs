@@ -124,7 +124,7 @@ fn stopped() -> Error {
 }
 
 /// postroom's own statements wait only briefly, and are tried again.
-async fn until_waited_for(db: &Database, pid: i32) -> Error {
+pub(crate) async fn until_waited_for(db: &Database, pid: i32) -> Error {
     let sql = format!(
         "SELECT pid FROM pg_locks LEFT JOIN pg_stat_activity USING (pid)
          WHERE CASE WHEN NOT granted THEN {pid} = ANY (pg_blocking_pids(pid)) END

@@ -1,5 +1,6 @@
 //! The pipeline's promises, under seeded faults and a simulated clock.
 
+mod barriers;
 mod isolation;
 mod sink;
 mod store;

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use async_trait::async_trait;
-use postroom_model::Record;
+use postroom_model::{Order, Record};
 
 use super::world::{State, World, id};
 use crate::Result;
@@ -33,7 +33,7 @@ impl State {
     fn fetch(&self, Wanted { chain, after, limit }: &Wanted) -> Fetched {
         let (mut fetched, is_topic) = (Fetched::default(), matches!(chain, Chain::Topic(_)));
         for (place, row) in self.chain(chain).filter(|(place, _)| Some(**place) > *after) {
-            if row.reason.is_some() && !is_topic {
+            if row.reason.is_some() && (!is_topic || row.record.order == Order::Barrier) {
                 return Fetched { rest: Rest::Parked, ..fetched };
             }
             if fetched.records.len() == MAX_FETCHED.min(*limit) {
@@ -63,8 +63,9 @@ impl ParkedStore for World {
             let head = |chain: &Chain| {
                 let (place, row) = state.chain(chain).next()?;
                 let is_topic = matches!(chain, Chain::Topic(_));
+                let moves_on = is_topic && row.record.order != Order::Barrier;
                 let (is_deferred, is_free) =
-                    (is_topic || row.is_deferred, is_topic || row.reason.is_none());
+                    (is_topic || row.is_deferred, moves_on || row.reason.is_none());
                 Some(Head { chain: chain.clone(), place: *place, is_deferred, is_free })
             };
             let heads = chains.filter(|chain| seen.insert(*chain)).filter_map(head).collect();

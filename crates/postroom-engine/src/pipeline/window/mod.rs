@@ -1,6 +1,7 @@
 //! The pipeline's decisions, free of I/O and of clocks: what to send, store and settle next.
 
 mod answers;
+mod barriers;
 mod deferring;
 mod releasing;
 mod storing;
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use self::barriers::Barriers;
 pub(super) use self::deferring::Strain;
 pub(super) use self::releasing::Noting;
 use self::releasing::Release;
@@ -49,6 +51,7 @@ pub(super) struct Window<'a> {
     /// Whether a rejected record is parked by itself, without blocking its key.
     lets_keys_pass: bool,
     streams: Streams,
+    barriers: Barriers,
     queues: Queues,
     holds: Holds,
     evidence: Evidence,
@@ -89,6 +92,7 @@ impl<'a> Window<'a> {
             profile,
             lets_keys_pass,
             streams: Streams::default(),
+            barriers: Barriers::new(),
             queues: Queues::new(profile.ordering),
             holds: Holds::default(),
             evidence: Evidence::default(),
@@ -123,8 +127,9 @@ impl<'a> Window<'a> {
         let weight_bytes = entries.iter().map(|entry| entry.weight_bytes()).sum();
         let batch = self.streams.add(stream, checkpoint, entries.len(), weight_bytes, now);
         for entry in entries {
-            self.enqueue(TakenFrom::Source(stream, batch), entry, now);
+            self.line_up(TakenFrom::Source(stream, batch), entry, now);
         }
+        self.reconcile();
     }
 
     fn enqueue(&mut self, taken_from: TakenFrom, entry: Entry, now: Instant) {
@@ -212,6 +217,7 @@ impl<'a> Window<'a> {
 
     /// Carries out what follows from changes to the holds and the queues.
     fn reconcile(&mut self) {
+        self.advance_barriers();
         self.queues.set_gates(self.holds.take_changed_gates());
         for parcel in self.queues.take_abandoned() {
             self.note_finished(parcel.taken_from, None);
@@ -236,6 +242,8 @@ impl<'a> Window<'a> {
     pub(super) fn revoke(&mut self, stream: StreamId) {
         self.streams.revoke(stream);
         self.queues.revoke(stream);
+        self.revoke_lines(stream);
+        self.reconcile();
     }
 
     pub(super) fn begin_settlement(&mut self) -> Vec<(StreamId, Checkpoint)> {

@@ -35,6 +35,7 @@ pub(super) struct Release {
     failed: Vec<(ParkedId, Error)>,
     failure: Option<(ParkedId, Box<Failure>)>,
     is_awaited: bool,
+    barred_at: Option<ParkedId>,
 }
 
 /// Finished releases that the store is being told of.
@@ -64,7 +65,11 @@ impl Window<'_> {
     }
 
     fn release_chunk(&mut self, chain: Chain, fetched: Fetched, now: Instant) {
-        let Fetched { records, rest, is_deferred, .. } = fetched;
+        let Fetched { mut records, mut rest, is_deferred, .. } = fetched;
+        let barred_at = match chain {
+            Chain::Topic(_) => self.cut_at_barrier(&mut records, &mut rest),
+            Chain::Key(_) | Chain::Loose => None,
+        };
         if rest == Rest::Nothing {
             self.holds.set_gate(&chain, Gate::Wait);
         }
@@ -97,6 +102,7 @@ impl Window<'_> {
             failed: Vec::new(),
             failure: None,
             is_awaited: is_awaited || last.is_some() && entries.is_empty() && rest != Rest::More,
+            barred_at,
         };
         self.releases.insert(number, release);
         for (place, entry) in entries {
@@ -134,7 +140,10 @@ impl Window<'_> {
         };
         let Some(release) = self.releases.get_mut(&id.number) else { return };
         // Or one key's failure would hold up its whole topic.
-        let moves = id.is_of_topic && failure.blame == Blame::Key && self.holds.len() < MAX_CHAINS;
+        let moves = id.is_of_topic
+            && failure.blame == Blame::Key
+            && parcel.record.order != postroom_model::Order::Barrier
+            && self.holds.len() < MAX_CHAINS;
         // A retried record that meets an outage is still a parked one.
         if !moves && (id.is_deferred || failure.blame != Blame::Sink) {
             release.failed.push((place, failure.error.clone()));
@@ -201,6 +210,7 @@ impl Window<'_> {
                 last,
                 failure,
                 is_awaited,
+                barred_at: release.barred_at,
             };
             results.push((number, result));
             attempts.push(Attempted { chain, delivered, failed });
@@ -219,6 +229,10 @@ impl Window<'_> {
         for ((number, mut result), has_head) in noting.0.into_iter().zip(has_heads) {
             self.deduplicator.iter_mut().for_each(|it| it.note_removed(number));
             needs_survey |= !has_head && matches!(result.chain, Chain::Topic(_));
+            if let Chain::Topic(topic) = &result.chain {
+                // The last chain that it waited for may have gone since.
+                result.barred_at.take_if(|_| !self.holds.has_key_of(topic));
+            }
             result.is_awaited &= self.detached.values().any(|is_delivered| !is_delivered);
             let delivered = result.delivered;
             // The store is slower than the direct way, so a busy chain might grow for ever. Until it

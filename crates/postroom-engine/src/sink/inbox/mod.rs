@@ -99,7 +99,7 @@ impl Sink for InboxSink {
         let mut shares = vec![(Vec::new(), Vec::new()); self.workers.len()];
         for (index, record) in records.into_iter().enumerate() {
             // By the key alone, so that one entity's events from several topics don't race.
-            let hash = record.key.as_ref().map_or(index, |key| self.hasher.hash_one(key) as usize);
+            let hash = record.order_key().map_or(index, |key| self.hasher.hash_one(key) as usize);
             let (places, share) = &mut shares[hash % self.workers.len()];
             places.push(index);
             share.push(record);

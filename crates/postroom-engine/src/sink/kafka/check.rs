@@ -6,7 +6,7 @@ use rdkafka::admin::AdminClient;
 
 use super::client::Reporter;
 use super::settings::Settings;
-use super::topics::{check_name, describe};
+use super::topics::{check_name, describe, is_compacted};
 use crate::client::kafka::{Health, explain_config};
 use crate::pipeline::Answer;
 use crate::{Error, Finding, Result};
@@ -71,9 +71,7 @@ fn judge_topic(
     let setting = format!("max.message.bytes of Kafka topic {name:?}");
     let size = crate::sink::size_warning(&setting, limit, settings.max_event_bytes);
     let replication = copies.and_then(|copies| judge_replication(name, least, copies));
-    let policy = config.as_ref().and_then(|config| config.get("cleanup.policy")?.value.as_ref());
-    let is_compacted = policy.is_some_and(|policy| policy.contains("compact"));
-    let compaction = (is_compacted && settings.sends_events).then(|| {
+    let compaction = (config.as_ref().is_some_and(is_compacted) && settings.sends_events).then(|| {
         Finding::warning(
             format!("Kafka topic {name:?} is compacted, so it keeps only a key's last event, read or not"),
             "set its cleanup.policy to delete",

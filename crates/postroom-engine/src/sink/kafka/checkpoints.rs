@@ -9,9 +9,8 @@ use bytes::Bytes;
 use postroom_model::Record;
 use rdkafka::Message;
 
-use super::own_topic::OwnTopic;
 use super::settings::Settings;
-use crate::client::kafka::Health;
+use crate::client::kafka::SinglePartition;
 use crate::pipeline::{Fingerprint, MAX_UNSETTLED_RECORDS, SinkCheckpoint};
 use crate::{Error, Result};
 
@@ -77,12 +76,8 @@ impl CheckpointTopic {
         self.earlier_runs.clear();
     }
 
-    pub(super) fn read(
-        &mut self,
-        settings: &Settings,
-        health: &Arc<Health>,
-    ) -> Result<Vec<SinkCheckpoint>> {
-        let latest = self.read_to_opening(settings, health)?;
+    pub(super) fn read(&mut self, settings: &Settings) -> Result<Vec<SinkCheckpoint>> {
+        let latest = self.read_to_opening(settings)?;
         let checkpoints: Option<_> =
             latest.values().map(|value| SinkCheckpoint::decode(value)).collect();
         self.earlier_runs = latest.into_keys().collect();
@@ -92,13 +87,9 @@ impl CheckpointTopic {
         })
     }
 
-    fn read_to_opening(
-        &self,
-        settings: &Settings,
-        health: &Arc<Health>,
-    ) -> Result<HashMap<Bytes, Vec<u8>>> {
+    fn read_to_opening(&self, settings: &Settings) -> Result<HashMap<Bytes, Vec<u8>>> {
         let mut latest = HashMap::new();
-        OwnTopic::new(settings, health, &self.topic)?.read(|message| {
+        SinglePartition::new(settings.admin_config(), &self.topic)?.read(|message| {
             match (message.key().unwrap_or_default(), message.payload()) {
                 (OPENING_KEY, run) => return run == Some(&self.run),
                 (run, Some(checkpoint)) => {

@@ -15,10 +15,10 @@
 //! here, and later records of its key are held back for the round. A record that fits its topic only if
 //! it compresses well goes with no other in flight, so that its refusal repeats none.
 
+mod barrier;
 mod check;
 mod checkpoints;
 mod client;
-mod own_topic;
 mod partition;
 mod partition_counts;
 mod settings;
@@ -130,6 +130,14 @@ impl Destination for Kafka {
         let (settings, topics) = (self.settings.clone(), topics.to_vec());
         let look = blocking(move || check::inspect(&settings, &topics)).await;
         look.unwrap_or_else(|error| vec![error.into()])
+    }
+
+    async fn compacted(&self, mut topics: Vec<String>) -> Result<Vec<String>> {
+        let settings = self.settings.clone();
+        blocking(move || {
+            Lookup::new(&settings)?.topics.retain_compacted(&mut topics).map(|()| topics)
+        })
+        .await
     }
 
     async fn identity(&self) -> Option<String> {

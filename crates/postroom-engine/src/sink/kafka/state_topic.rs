@@ -1,8 +1,9 @@
 //! A compacted topic that holds a route's record, for a route with no database to write to.
 
+use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -11,11 +12,10 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 use tokio::sync::OnceCell;
 
-use super::own_topic::OwnTopic;
 use super::settings::Settings;
 use super::topics::Lookup;
-use crate::base::threads::blocking;
-use crate::client::kafka::{Health, explain_config};
+use crate::base::threads::{blocking, lock};
+use crate::client::kafka::{SinglePartition, explain_config};
 use crate::store::RecordLog;
 use crate::{Error, Result};
 
@@ -29,12 +29,26 @@ pub(super) struct StateTopic {
     /// Spares a plan from asking again and again. A failed read clears it.
     was_seen: AtomicBool,
     producer: OnceCell<FutureProducer>,
+    contents: Arc<Mutex<Option<Contents>>>,
+}
+
+/// The topic, as far as it has been read.
+struct Contents {
+    topic: SinglePartition,
+    next_offset: i64,
+    values: BTreeMap<String, Vec<u8>>,
 }
 
 impl StateTopic {
     pub(super) fn new(settings: Arc<Settings>, name: &str) -> Self {
         let name = format!("postroom.state.{name}").into();
-        Self { settings, name, was_seen: false.into(), producer: OnceCell::new() }
+        Self {
+            settings,
+            name,
+            was_seen: false.into(),
+            producer: OnceCell::new(),
+            contents: Arc::default(),
+        }
     }
 
     /// False if the cluster refuses this user, though it can be reached.
@@ -85,22 +99,35 @@ impl RecordLog for StateTopic {
         .await
     }
 
-    async fn get(&self, key: &str) -> Result<Option<Vec<u8>>> {
+    async fn list(&self, prefix: &str, may_resume: bool) -> Result<Vec<(String, Vec<u8>)>> {
         if !self.exists().await? {
-            return Ok(None);
+            return Ok(Vec::new());
         }
-        let (settings, name, key) = (self.settings.clone(), self.name.clone(), key.to_owned());
+        let (settings, name, prefix) =
+            (self.settings.clone(), self.name.clone(), prefix.to_owned());
+        let kept = self.contents.clone();
         let read = blocking(move || {
-            let topic = OwnTopic::new(&settings, &Health::new(&settings.brokers).into(), &name)?;
-            let Some(last) = topic.last_offset()? else { return Ok(None) };
-            let mut value = None;
-            topic.read(|message| {
-                if message.key() == Some(key.as_bytes()) {
-                    value = message.payload().map(<[u8]>::to_vec);
+            let earlier = lock(&kept).take_if(|_| may_resume);
+            let Contents { topic, next_offset, mut values } = match earlier {
+                Some(earlier) => earlier,
+                None => {
+                    let topic = SinglePartition::new(settings.admin_config(), &name)?;
+                    Contents { topic, next_offset: 0, values: BTreeMap::new() }
                 }
-                message.offset() >= last
+            };
+            let next_offset = topic.catch_up(next_offset, |message| {
+                let key = String::from_utf8_lossy(message.key().unwrap_or_default()).into_owned();
+                match message.payload() {
+                    Some(value) => values.insert(key, value.to_vec()),
+                    None => values.remove(&key),
+                };
             })?;
-            Ok(value)
+            let found = values.iter().filter(|(key, _)| key.starts_with(&prefix));
+            let found = found.map(|(key, value)| (key.clone(), value.clone())).collect();
+            if may_resume {
+                *lock(&kept) = Some(Contents { topic, next_offset, values });
+            }
+            Ok(found)
         });
         read.await.inspect_err(|_| self.was_seen.store(false, Relaxed))
     }

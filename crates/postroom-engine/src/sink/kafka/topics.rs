@@ -34,6 +34,7 @@ pub(super) struct Topic {
     pub(super) partitions: usize,
     /// `None` if this user may not ask. The broker then has to say.
     pub(super) max_message_bytes: Option<usize>,
+    pub(super) is_compacted: bool,
 }
 
 pub(super) struct Topics {
@@ -119,6 +120,11 @@ impl Topics {
         verdict
     }
 
+    /// Has the next record of this topic find out how it is now.
+    pub(super) fn refresh(&mut self, name: &str) {
+        self.known.remove(name);
+    }
+
     pub(super) fn forget(&mut self) {
         self.known.clear();
     }
@@ -200,7 +206,14 @@ impl Topics {
             )
         })?;
         self.settings.partition_counts.note(name, partitions);
-        Ok(Topic { partitions, max_message_bytes: self.size_limit(name) })
+        let config = describe(&self.admin, name).ok().flatten();
+        let limit = config.as_ref().and_then(|it| it.get("max.message.bytes")?.value.as_ref());
+        let max_message_bytes = limit.and_then(|limit| limit.parse().ok());
+        Ok(Topic {
+            partitions,
+            max_message_bytes,
+            is_compacted: config.as_ref().is_some_and(is_compacted),
+        })
     }
 
     /// False if it was there already.
@@ -248,8 +261,16 @@ impl Topics {
         Ok(answer.and_then(Result::err).map(|(_, code)| code))
     }
 
-    fn size_limit(&self, name: &str) -> Option<usize> {
-        self.setting(name, "max.message.bytes").ok()??.parse().ok()
+    /// A topic that is missing, or that this user may not ask about, doesn't count.
+    pub(super) fn retain_compacted(&self, names: &mut Vec<String>) -> Result<()> {
+        let topics = Vec::from_iter(names.iter().map(|name| ResourceSpecifier::Topic(name)));
+        let configs = block_on(self.admin.describe_configs(&topics, &admin_options()));
+        let configs = configs.map_err(|error| {
+            Error::outage(format!("cannot read the settings of Kafka's topics: {error}"))
+        })?;
+        let mut configs = configs.iter();
+        names.retain(|_| configs.next().is_some_and(|it| it.as_ref().is_ok_and(is_compacted)));
+        Ok(())
     }
 
     /// `None` if this user may not ask.
@@ -268,6 +289,11 @@ pub(super) fn describe(
         Error::outage(format!("cannot read the settings of Kafka topic {name:?}: {error}"))
     })?;
     Ok(configs.pop().and_then(Result::ok))
+}
+
+pub(super) fn is_compacted(config: &ConfigResource) -> bool {
+    let policy = config.get("cleanup.policy").and_then(|policy| policy.value.as_ref());
+    policy.is_some_and(|policy| policy.contains("compact"))
 }
 
 fn advice(settings: &[(&str, &str)]) -> String {

@@ -44,7 +44,7 @@ impl Worker {
         {
             return Err(unwritable(&answers, checkpoint_topic));
         }
-        checkpoint_topic.read(&self.settings, &self.health)
+        checkpoint_topic.read(&self.settings)
     }
 
     pub(super) fn ship_atomically(

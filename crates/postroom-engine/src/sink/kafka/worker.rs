@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use postroom_model::Record;
+use postroom_model::{Order, Record};
 use rdkafka::ClientConfig;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::message::{Header, OwnedHeaders};
@@ -15,12 +15,12 @@ use tokio::sync::oneshot;
 
 use super::checkpoints::CheckpointTopic;
 use super::client::{Reporter, Tally, Ticket, judge};
-use super::partition;
 use super::settings::Settings;
-use super::topics::Topics;
+use super::topics::{Topic, Topics};
+use super::{barrier, partition};
 use crate::base::threads::lock;
 use crate::client::kafka::{Health, explain_config};
-use crate::pipeline::{Answer, OrderKey, Ordering, Shipment};
+use crate::pipeline::{Answer, Blame, OrderKey, Ordering, Shipment};
 use crate::{Error, Result};
 
 const HEALTH_INTERVAL: Duration = Duration::from_millis(500);
@@ -123,9 +123,16 @@ impl Worker {
             return tally.set(0, answer);
         }
         let admitted = self.admit(&shipment, &tally);
-        for run in admitted.chunk_by(|one, next| !one.may_not_fit && !next.may_not_fit) {
+        let goes_alone = |it: &Admitted<'_>| it.may_not_fit || it.record.order == Order::Barrier;
+        for run in admitted.chunk_by(|one, next| !goes_alone(one) && !goes_alone(next)) {
             let goes_on = match run {
-                [one] if one.may_not_fit => self.produce_alone(one, &tally),
+                [one] if one.record.order == Order::Barrier => {
+                    barrier::copies(one.record, one.topic).all(|copy| {
+                        tally.set(one.index, Answer::NotAttempted);
+                        self.produce_alone(one.index, &copy, &tally)
+                    })
+                }
+                [one] if one.may_not_fit => self.produce_alone(one.index, one.record, &tally),
                 _ => self.produce_all(run, &tally),
             };
             if !goes_on {
@@ -149,11 +156,7 @@ impl Worker {
     }
 
     /// Returns whether the record is durable.
-    fn produce_alone(
-        &self,
-        Admitted { index, record, .. }: &Admitted<'_>,
-        tally: &Arc<Tally>,
-    ) -> bool {
+    fn produce_alone(&self, index: usize, record: &Record, tally: &Arc<Tally>) -> bool {
         while self.producer.in_flight_count() > 0 {
             if tally.is_abandoned() {
                 return false;
@@ -163,11 +166,11 @@ impl Worker {
         }
         let saw_oversize = self.reporter().saw_oversize.load(SeqCst);
         let (waiter, answered) = mpsc::channel();
-        self.produce(record, Ticket { tally: tally.clone(), index: *index, _waiter: Some(waiter) });
+        self.produce(record, Ticket { tally: tally.clone(), index, _waiter: Some(waiter) });
         let is_answered = self.await_answers(&answered, || tally.is_abandoned());
         // Its size says nothing of what batches should have.
         self.reporter().saw_oversize.store(saw_oversize, SeqCst);
-        is_answered && tally.is_durable(*index)
+        is_answered && tally.is_durable(index)
     }
 
     /// Fails with what killed the last producer, if no record was told of it.
@@ -225,19 +228,37 @@ impl Worker {
             }
             let bytes =
                 record.size_bytes() + FRAMING_BYTES + record.headers.len() * HEADER_FRAMING_BYTES;
+            if record.order == Order::Barrier {
+                self.topics.refresh(&record.topic);
+            }
             match self.topics.admit(self.producer.client(), &record.topic, bytes) {
+                Ok(topic)
+                    if topic.is_compacted
+                        && record.order == Order::Table
+                        && record.key.is_none() =>
+                {
+                    self.topics.refresh(&record.topic);
+                    self.stopped_keys.extend(key);
+                    let problem = format!(
+                        "Kafka topic {:?} is compacted, and its table has no key",
+                        record.topic
+                    );
+                    let error = Error::failed(problem).with_fix("set its cleanup.policy to delete");
+                    tally.set(index, Answer::Failed(Blame::Topic, error));
+                }
                 Ok(topic) => {
                     if let Some(limit) = topic.max_message_bytes.filter(|l| *l < self.batch_bytes) {
                         // The next round gets a producer whose batches fit.
                         self.batch_bytes = limit.max(1);
                         self.reporter().is_broken.store(true, SeqCst);
                     }
-                    let chosen = record.partition.and_then(|p| usize::try_from(p).ok());
+                    let chosen = chosen_partition(record).and_then(|p| usize::try_from(p).ok());
                     let by_key = || partition::of_key(record.key.as_ref()?, topic.partitions);
                     let may_not_fit = topic.max_message_bytes.is_some_and(|limit| bytes > limit);
                     admitted.push(Admitted {
                         index,
                         record,
+                        topic,
                         partition: chosen.or_else(by_key),
                         may_not_fit,
                     });
@@ -303,7 +324,7 @@ impl Worker {
         let mut message = BaseRecord::with_opaque_to(&record.topic, Box::new(ticket));
         message.key = record.key.as_deref();
         message.payload = record.value.as_deref();
-        message.partition = record.partition;
+        message.partition = chosen_partition(record);
         // With none, the producer gives it the present time.
         let is_strict = lock(&self.reporter().strict_topics).contains(&*record.topic);
         message.timestamp = record.timestamp_ms.filter(|_| !is_strict);
@@ -331,10 +352,16 @@ pub(super) struct Admitted<'s> {
     /// Its place in the shipment.
     pub(super) index: usize,
     pub(super) record: &'s Record,
+    topic: Topic,
     /// `None` for a record with no key, which has no order to keep.
     partition: Option<usize>,
     /// Whether it is over its topic's limit unless it is compressed.
     may_not_fit: bool,
+}
+
+/// A keyless table's changes are in order only on one partition.
+fn chosen_partition(record: &Record) -> Option<i32> {
+    record.partition.or((record.order == Order::Table && record.key.is_none()).then_some(0))
 }
 
 pub(super) fn new_producer(

@@ -3,6 +3,9 @@
 //! Every statement here walks the index `by_key`, and is written so that no planner prefers the
 //! primary key's order, along which a chain may start only after millions of other rows.
 
+use postroom_model::{Order, Record};
+
+use super::reading::order_of;
 use super::{ParkedTable, TOPIC_CHAIN, chain_hash};
 use crate::Result;
 use crate::pipeline::{Chain, Head, OrderKey, ParkedId, Survey};
@@ -94,7 +97,7 @@ impl ParkedTable {
 
     fn survey_sql(&self) -> String {
         let (Self { tables, route, .. }, sql) = (self, self.tables.sql());
-        let head = "'head' AS part, n, key_hash, topic, record_key, reason IS NULL AS has_no_reason, deferred_by";
+        let head = "'head' AS part, n, key_hash, topic, record_key, reason IS NULL AS has_no_reason, deferred_by, record_order";
         self.db.reading_bytes(&format!(
             "SELECT 'request' AS part, event_id FROM {} WHERE route = {route};
              SELECT 'relay' AS part, holder FROM {} WHERE route = {route} AND holder IS NOT NULL
@@ -114,6 +117,8 @@ impl ParkedTable {
     fn read_head(&self, row: &Fields, relays: &[&str]) -> Result<Head> {
         let (topic, key) =
             (row.text("topic")?.into(), row.binary("record_key", self.db.dialect())?);
+        let order = order_of(row)?;
+        let key = Record { key, order, ..Record::default() }.order_key();
         let chain = match (row.optional_text("key_hash")?, key) {
             (Some(hash), _) if hash.starts_with(TOPIC_CHAIN) => Chain::Topic(topic),
             (Some(_), Some(key)) => Chain::Key(OrderKey { topic, key }),
@@ -127,8 +132,10 @@ impl ParkedTable {
             chain,
             place: ParkedId(row.get("n")?),
             is_deferred: is_topic || deferred_by.is_some(),
-            is_free: is_topic
-                || row.is_true("has_no_reason")? && sender.is_none_or(|it| *it == self.relay),
+            is_free: match is_topic {
+                true => order != Order::Barrier || row.is_true("has_no_reason")?,
+                false => row.is_true("has_no_reason")? && sender.is_none_or(|it| *it == self.relay),
+            },
         })
     }
 }

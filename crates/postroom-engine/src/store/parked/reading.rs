@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use postroom_model::Record;
+use postroom_model::{Order, Record};
 
 use super::{ParkedTable, key_hash, list_sql};
 use crate::base::record_json::headers_from_json;
@@ -24,6 +24,10 @@ pub(super) struct Chunk {
     pub(super) rest: Rest,
 }
 
+pub(super) fn order_of(row: &Fields) -> Result<Order> {
+    Ok(Order::from_word(row.optional_text("record_order")?.map(str::as_bytes)))
+}
+
 impl ParkedTable {
     pub(super) fn read_record(&self, row: &Fields) -> Result<(ParkedId, Record)> {
         let n = row.get("n")?;
@@ -37,7 +41,7 @@ impl ParkedTable {
             value: row.binary("record_value", self.db.dialect())?,
             headers,
             partition: row.optional("record_partition")?,
-            timestamp_ms: None,
+            ..Record::default()
         };
         Ok((ParkedId(n), record))
     }
@@ -48,7 +52,7 @@ impl ParkedTable {
         let mut script = self.tables.sql().in_index_order().to_owned();
         for (index, it) in wanted.iter().enumerate() {
             let columns = format!(
-                "{index} AS wanted, n, reason IS NOT NULL AS has_reason, \
+                "{index} AS wanted, n, reason IS NOT NULL AS has_reason, record_order, \
                  coalesce(length(record_value), 0) + octet_length(headers) AS size"
             );
             script += &self.chain_sql(&columns, &it.chain, it.after, limit_of(it) + 1);
@@ -61,7 +65,9 @@ impl ParkedTable {
             if *rest != Rest::Nothing {
                 continue;
             }
-            if row.is_true("has_reason")? && !matches!(wanted[index].chain, Chain::Topic(_)) {
+            let moves_on =
+                matches!(wanted[index].chain, Chain::Topic(_)) && order_of(&row)? != Order::Barrier;
+            if row.is_true("has_reason")? && !moves_on {
                 *rest = Rest::Parked;
             } else if counts[index] == limit_of(&wanted[index]) || size_bytes >= BATCH_BYTES {
                 *rest = Rest::More;
@@ -76,7 +82,7 @@ impl ParkedTable {
         }
         let sql = format!(
             "SELECT n, {RECORD_COLUMNS}, record_timestamp_ms, reason, outbox_row, source_row, source_row_id, \
-             deferred_by FROM {} WHERE n IN ({})",
+             deferred_by, record_order FROM {} WHERE n IN ({})",
             self.table,
             list_sql(chosen.keys())
         );
@@ -129,6 +135,7 @@ impl ParkedTable {
                 break;
             };
             record.timestamp_ms = row.optional("record_timestamp_ms")?;
+            record.order = order_of(row)?;
             fetched.records.push(Stored { place, record, reason });
         }
         Ok(fetched)

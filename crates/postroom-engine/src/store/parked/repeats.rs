@@ -7,19 +7,22 @@
 //!
 //! A captured change is known by its [`LogPlace`]. All that precedes a stored change of its key has been
 //! delivered or stored, and is left out too: behind that change, it would leave a consumer's row stale.
+//! Once a barrier comes again, nothing of its topic is left out for being stored, as the barrier undoes it.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use postroom_model::Record;
+use postroom_model::{Order, Record};
 use tokio::sync::{Mutex, OnceCell};
 
+use super::reading::order_of;
 use super::{ParkedTable, fingerprint_in};
 use crate::base::event_id;
 use crate::pipeline::{
-    Batch, Checkpoint, Entry, Fingerprint, LogPlace, MAX_UNSETTLED_RECORDS, OrderKey, Progress,
-    Source, StreamId,
+    Batch, Checkpoint, Entry, Fingerprint, LogPlace, MAX_UNSETTLED_RECORDS, Progress, Source,
+    StreamId,
 };
 use crate::store::schema::DROPPED;
 use crate::{Error, Result};
@@ -30,7 +33,7 @@ pub(crate) struct WithoutRepeats<'a> {
     /// Whether the route marks or deletes an outbox's rows.
     settles_rows: bool,
     dropped: Mutex<Dropped>,
-    changes: OnceCell<Changes>,
+    changes: OnceCell<Mutex<Changes>>,
 }
 
 #[derive(Default)]
@@ -43,16 +46,30 @@ struct Dropped {
 
 #[derive(Default)]
 struct Changes {
-    stored_or_dropped: HashSet<(LogPlace, Option<Bytes>)>,
-    last_stored: HashMap<OrderKey, LogPlace>,
+    dropped: HashSet<(LogPlace, Option<Bytes>)>,
+    stored: HashMap<Arc<str>, StoredChanges>,
+}
+
+/// Of one topic.
+#[derive(Default)]
+struct StoredChanges {
+    places: HashSet<(LogPlace, Option<Bytes>)>,
+    last_of_keys: HashMap<Bytes, LogPlace>,
 }
 
 impl Changes {
-    fn has(&self, record: &Record, place: LogPlace) -> bool {
-        let last_stored = || self.last_stored.get(&OrderKey::of(record)?);
-        !self.stored_or_dropped.is_empty()
-            && (self.stored_or_dropped.contains(&(place, record.key.clone()))
-                || last_stored().is_some_and(|last| place.precedes(last)))
+    fn is_repeat(&mut self, record: &Record, place: LogPlace) -> bool {
+        if !self.dropped.is_empty() && self.dropped.contains(&(place, record.key.clone())) {
+            return true;
+        }
+        if record.order == Order::Barrier {
+            self.stored.remove(&record.topic);
+        }
+        self.stored.get(&record.topic).is_some_and(|stored| {
+            let last = record.order_key().and_then(|key| stored.last_of_keys.get(&key));
+            stored.places.contains(&(place, record.key.clone()))
+                || last.is_some_and(|last| place.precedes(last))
+        })
     }
 }
 
@@ -88,7 +105,7 @@ impl<'a> WithoutRepeats<'a> {
             )
         };
         let script = format!(
-            "SELECT log_place, record_key, topic {} {}
+            "SELECT log_place, record_key, topic, record_order {} {}
              SELECT log_place, record_key, NULL AS topic FROM {} WHERE route = {route} {}",
             self.table.own_sql(),
             latest("n"),
@@ -99,10 +116,16 @@ impl<'a> WithoutRepeats<'a> {
         for row in db.query(script).await? {
             let Some(place) = LogPlace::parse(row.text("log_place")?) else { continue };
             let key = row.binary("record_key", db.dialect())?;
-            if let Some((topic, key)) = row.optional_text("topic")?.zip(key.clone()) {
-                changes.last_stored.entry(OrderKey { topic: topic.into(), key }).or_insert(place);
+            let Some(topic) = row.optional_text("topic")? else {
+                changes.dropped.insert((place, key));
+                continue;
+            };
+            let record = Record { key, order: order_of(&row)?, ..Record::default() };
+            let stored = changes.stored.entry(topic.into()).or_default();
+            if let Some(key) = record.order_key() {
+                stored.last_of_keys.entry(key).or_insert(place);
             }
-            changes.stored_or_dropped.insert((place, key));
+            stored.places.insert((place, record.key));
         }
         Ok(changes)
     }
@@ -139,8 +162,11 @@ impl Source for WithoutRepeats<'_> {
             self.learn_dropped(dropped).await?;
         }
         if batch.entries.iter().any(|entry| entry.log_place.is_some()) {
-            let changes = self.changes.get_or_try_init(|| self.learn_changes()).await?;
-            batch.entries.retain(|it| it.log_place.is_none_or(|at| !changes.has(&it.record, at)));
+            let learn = async || self.learn_changes().await.map(Mutex::new);
+            let changes = &mut *self.changes.get_or_try_init(learn).await?.lock().await;
+            batch
+                .entries
+                .retain(|it| it.log_place.is_none_or(|at| !changes.is_repeat(&it.record, at)));
         }
         if !dropped.events.is_empty() {
             for entry in std::mem::take(&mut batch.entries) {

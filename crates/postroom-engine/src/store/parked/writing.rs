@@ -35,7 +35,7 @@ impl Script<'_> {
             let ParkedTable { table, db, .. } = self.table;
             self.statements += &format!(
                 "INSERT INTO {table} (route, event_id, reason, {RECORD_COLUMNS}, record_timestamp_ms, \
-                 outbox_row, key_hash, deferred_by, answer, fix, log_place, record_hash, source_row, source_row_id) \
+                 outbox_row, key_hash, deferred_by, answer, fix, log_place, record_order, record_hash, source_row, source_row_id) \
                  VALUES {} {};",
                 std::mem::take(&mut self.rows),
                 db.syntax().unless_present("record_hash")
@@ -123,6 +123,7 @@ impl ParkedTable {
             db.optional_literal(chain_hash(chain).as_deref()),
             self.deferral_values(cause).join(", "),
             db.optional_literal(parking.log_place.map(|place| place.to_string()).as_deref()),
+            db.optional_literal(record.order.word()),
         ];
         script.insert(&format!("{}, {record_hash}, {handle}, {row_id}", values.join(", ")));
         // A row that was edited is read again, and its payload must not be settled away.

@@ -12,6 +12,9 @@
 //! starts at a random key and tries the oldest of each few first, so no key starves. Each step is one
 //! descent of an index that the planner has no choice about. Keys with one hash would only take turns.
 //!
+//! A barrier is an event with [`BARRIER_KEY`]. It waits for all earlier events of its topic, and all later
+//! ones wait for it. The relay commits it after the former, and before the latter.
+//!
 //! The calls keep no state, so any statement may finish, fail or delete an event beside them. A list
 //! of each key's first event would be simpler to search, but a worker that finishes a key's last
 //! event can't see the next one being inserted, and one of the two would have to wait for the other.
@@ -24,6 +27,11 @@ mod sqlite;
 pub use self::mysql::{INDEXES as MYSQL_INDEXES, KEY_HASH_COLUMN as MYSQL_KEY_HASH_COLUMN};
 pub use self::postgres::INDEX as POSTGRES_INDEX;
 use crate::{Dialect, TableName};
+
+/// The key under which a captured table's truncates are stored.
+pub const BARRIER_KEY: &str = "(truncate)";
+/// The key under which a keyless table's changes are stored, which keeps them in order.
+pub const TABLE_KEY: &str = "(table)";
 
 /// How many of the oldest events are tried before the search goes by key.
 const OLDEST_EVENTS: usize = 16;

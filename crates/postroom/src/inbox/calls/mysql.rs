@@ -1,6 +1,6 @@
 //! The calls as procedures of MySQL and MariaDB. Each search names its index.
 
-use super::{DOUBLINGS, ERROR_CHARS, OLDEST_EVENTS, SAMPLED_KEYS, names};
+use super::{BARRIER_KEY, DOUBLINGS, ERROR_CHARS, OLDEST_EVENTS, SAMPLED_KEYS, names};
 use crate::{Dialect, TableName};
 
 /// An index of `key` itself holds only a prefix, which has no order to step through. An event with
@@ -22,7 +22,8 @@ const RESET_DELIMITER: &str = r"/*!999999 \d ; */";
 
 pub(super) fn script(inbox: &TableName) -> String {
     let table = inbox.quoted(Dialect::MySql);
-    let try_candidate = format!(include_str!("mysql_try.sql"), table = table);
+    let try_candidate =
+        format!(include_str!("mysql_try.sql"), table = table, barrier = BARRIER_KEY);
     // A procedure has no arrays, so a new member of the sample pushes the others along.
     let sample: Vec<_> = (1..=SAMPLED_KEYS).map(|n| format!("s{n}")).collect();
     let assign = |values: &mut dyn Iterator<Item = &str>| {

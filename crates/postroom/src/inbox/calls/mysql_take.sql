@@ -3,7 +3,9 @@ BEGIN
     DECLARE moment DATETIME(6) DEFAULT UTC_TIMESTAMP(6);
     DECLARE origin BIGINT DEFAULT RAND() * POW(16, 15);
     DECLARE taken, found_id VARBINARY(255);
-    DECLARE found_seq, found_hash, first_seq, sampled, {sample} BIGINT;
+    DECLARE found_seq, found_hash, first_seq, barrier_hash, sampled, {sample} BIGINT;
+    DECLARE found_topic BLOB;
+    DECLARE is_barrier BOOLEAN;
     DECLARE found_due DATETIME(6);
     DECLARE last_due DATETIME(6) DEFAULT '1000-01-01';
     DECLARE last_hash BIGINT DEFAULT -1;

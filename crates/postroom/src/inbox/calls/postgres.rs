@@ -4,7 +4,7 @@
 //! asks for an order that only one index has, with sorting turned off. A lookup by the claim tests
 //! `processed_at` with `num_nulls`, which keeps the partial indexes from applying to it.
 
-use super::{DOUBLINGS, ERROR_CHARS, OLDEST_EVENTS, SAMPLED_KEYS, names};
+use super::{BARRIER_KEY, DOUBLINGS, ERROR_CHARS, OLDEST_EVENTS, SAMPLED_KEYS, names};
 use crate::{Dialect, TableName};
 
 /// An event with no key is a key of its own.
@@ -28,7 +28,8 @@ const FIXED_PLANS: &str = "SET enable_seqscan = off SET enable_bitmapscan = off 
 pub(super) fn script(inbox: &TableName) -> String {
     let postgres = Dialect::Postgres;
     let table = inbox.quoted(postgres);
-    let try_candidate = format!(include_str!("postgres_try.sql"), table = table);
+    let try_candidate =
+        format!(include_str!("postgres_try.sql"), table = table, barrier = BARRIER_KEY);
     let take = format!(
         include_str!("postgres_take.sql"),
         table = table,

@@ -5,5 +5,12 @@ RETURN QUERY SELECT e.event_id::text, e.topic::text, e.key::text, e.event_type::
             AND (num_nulls(e.topic, e.key) > 0 OR e.seq = (
                 SELECT f.seq FROM {table} f WHERE f.consumer = $1 AND f.processed_at IS NULL
                 AND (f.topic, f.key) >= (e.topic, e.key) ORDER BY f.topic, f.key, f.seq LIMIT 1))
+            AND CASE WHEN e.key = '{barrier}' THEN coalesce(e.seq <= (
+                SELECT f.seq FROM {table} f WHERE f.consumer = $1 AND f.processed_at IS NULL
+                AND f.topic || '' = e.topic ORDER BY f.seq LIMIT 1), true)
+            ELSE coalesce((
+                SELECT (f.topic, f.key) <> (e.topic, '{barrier}') OR f.seq > e.seq
+                FROM {table} f WHERE f.consumer = $1 AND f.processed_at IS NULL
+                AND (f.topic, f.key) >= (e.topic, '{barrier}') ORDER BY f.topic, f.key, f.seq LIMIT 1), true) END
             FOR UPDATE OF e SKIP LOCKED;
             IF FOUND THEN RETURN; END IF;

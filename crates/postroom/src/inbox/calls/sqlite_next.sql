@@ -24,5 +24,7 @@ CREATE TRIGGER {on_delete} AFTER DELETE ON {table} WHEN OLD.processed_at IS NULL
     {refresh_old}
 END;
 DELETE FROM {qualified_next};
-INSERT OR IGNORE INTO {qualified_next} SELECT consumer, min(seq) FROM {qualified_table} WHERE processed_at IS NULL
-GROUP BY consumer, topic, key, CASE WHEN topic IS NULL OR key IS NULL THEN seq END;
+INSERT OR IGNORE INTO {qualified_next} SELECT consumer, seq FROM (
+    SELECT consumer, topic, key, min(seq) AS seq FROM {qualified_table} WHERE processed_at IS NULL
+    GROUP BY consumer, topic, key, CASE WHEN topic IS NULL OR key IS NULL THEN seq END
+) head WHERE {is_free};

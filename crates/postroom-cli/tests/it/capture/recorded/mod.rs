@@ -16,9 +16,12 @@ use record::{Record, compare};
 const MANUAL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/debezium.md");
 const CASES_AT_ONCE: usize = 4;
 
-/// These write to a table that isn't captured, or isn't there, at the start. So they need the
-/// publication that Debezium creates by default, and postroom only when asked.
-const ON_ALL_TABLES: [&str; 2] = ["cdc-ddl", "cdc-transaction-metadata"];
+/// It writes to a table that isn't captured. So it needs the publication that Debezium creates by
+/// default, and postroom only when asked.
+const ON_ALL_TABLES: &str = "cdc-transaction-metadata";
+
+/// A truncate waits for its table's earlier records, while those of other tables may pass it.
+const LINE_BY_LINE: &str = "cdc-truncate";
 
 /// These need PostgreSQL 17 or later, pgvector or PostGIS.
 const ON_POSTGRES_18: [&str; 4] =
@@ -32,7 +35,7 @@ const VERSIONS: [(&str, &str); 2] =
 async fn every_case_gives_the_bytes_that_debezium_gave() -> Result<()> {
     let mut cases = Case::all()?;
     cases.retain(|case| !ON_POSTGRES_18.contains(&case.name.as_str()));
-    assert!(cases.len() >= 119);
+    assert!(cases.len() >= 134);
     // Its own, so that the other tests' open transactions don't hold up a hundred new slots.
     check_all(&Postgres::private().await?, &cases).await
 }
@@ -77,7 +80,10 @@ async fn check(cluster: &Postgres, case: &Case) -> Result<()> {
     let recorded = Run {
         case,
         option: None,
-        scripts: vec![case.changes.as_str()],
+        scripts: match case.name == LINE_BY_LINE {
+            true => case.changes.lines().collect(),
+            false => vec![case.changes.as_str()],
+        },
         records,
         error_words: &case.error_words,
     };
@@ -179,7 +185,7 @@ impl Run<'_> {
         let mut connector = self.case.connector.clone();
         let config = &mut connector["config"];
         config["slot.name"] = json!(slot);
-        if ON_ALL_TABLES.contains(&self.case.name.as_str()) {
+        if self.case.name == ON_ALL_TABLES {
             config["publication.autocreate.mode"] = json!("all_tables");
         }
         if let Some((name, value)) = self.option {

@@ -17,6 +17,7 @@ pub(super) enum Parameter {
     Type,
     Payload,
     Topic,
+    Sequence,
 }
 
 /// Other statements may commit, which would part an effect from its claim.
@@ -97,6 +98,7 @@ impl Statement {
             Parameter::Type => as_value(event.event_type().map(str::as_bytes)),
             Parameter::Payload => as_value(event.payload()),
             Parameter::Topic => as_value(Some(event.topic().as_bytes())),
+            Parameter::Sequence => as_value(event.header(postroom::header::SEQUENCE)),
         };
         self.parameters.iter().map(value).collect()
     }

@@ -11,7 +11,8 @@ mod arrays;
 mod literals;
 
 use async_trait::async_trait;
-use postroom::{ClaimId, Dialect, Inbox, InboxShape};
+use postroom::{ClaimId, Dialect, Inbox, InboxShape, inbox_calls};
+use postroom_model::Order;
 
 pub(super) use self::arrays::Arrays;
 pub(super) use self::literals::Literals;
@@ -40,10 +41,16 @@ pub(super) struct Row<'e> {
 impl<'e> Row<'e> {
     fn of(Event { received, claim }: &'e Event, event_id: String) -> Self {
         let payload = received.payload().and_then(as_text);
+        let order = received.header(postroom::header::ORDER);
+        let key = match Order::from_word(order) {
+            Order::Key => received.key().map(key_text),
+            Order::Table => Some(inbox_calls::TABLE_KEY.to_owned()),
+            Order::Barrier => Some(inbox_calls::BARRIER_KEY.to_owned()),
+        };
         Self {
             event_id,
             topic: received.topic(),
-            key: received.key().map(key_text),
+            key,
             event_type: received.event_type(),
             payload,
             payload_bytes: received.payload().filter(|_| payload.is_none()),

@@ -1,0 +1,10 @@
+CREATE TABLE whole (id integer PRIMARY KEY, name text);
+CREATE TABLE keyless (n integer, name text);
+CREATE TABLE indexed (code text NOT NULL, name text);
+CREATE UNIQUE INDEX by_code ON indexed (code);
+CREATE TABLE plain (id integer PRIMARY KEY, name text);
+ALTER TABLE plain REPLICA IDENTITY FULL;
+INSERT INTO whole VALUES (1, 'a');
+INSERT INTO keyless VALUES (1, 'a');
+INSERT INTO indexed VALUES ('x', 'a');
+INSERT INTO plain VALUES (1, 'a');

@@ -1,0 +1,12 @@
+INSERT INTO signals VALUES ('1', 'execute-snapshot', '{"data-collections": ["public.item"], "additional-conditions": [{"data-collection": "public.item", "filter": "id > 1"}]}');
+SELECT pg_sleep(1);
+UPDATE other SET n = n + 1;
+SELECT pg_sleep(0.5);
+UPDATE other SET n = n + 1;
+SELECT pg_sleep(0.5);
+INSERT INTO signals VALUES ('2', 'execute-snapshot', '{"data-collections": ["public.t.*"], "type": "incremental"}');
+SELECT pg_sleep(1);
+UPDATE other SET n = n + 1;
+SELECT pg_sleep(0.5);
+UPDATE other SET n = n + 1;
+SELECT pg_sleep(0.5);

@@ -1,0 +1,7 @@
+CREATE TABLE a (id integer PRIMARY KEY);
+CREATE TABLE b (id integer PRIMARY KEY);
+CREATE TABLE c (id integer PRIMARY KEY);
+CREATE TABLE d (id integer PRIMARY KEY);
+CREATE TABLE e (id integer PRIMARY KEY);
+INSERT INTO b VALUES (1), (2), (3);
+INSERT INTO d VALUES (1), (2), (3);

@@ -1,0 +1,12 @@
+INSERT INTO by_name VALUES (4, 5, 6);
+INSERT INTO partial_first VALUES (4, 5, 6);
+INSERT INTO expression_first VALUES (4, 5, 6);
+INSERT INTO function_first VALUES (4, 5, 6);
+INSERT INTO mixed_first VALUES (4, 5, 6);
+INSERT INTO only_expression VALUES (4, 5, 6);
+INSERT INTO including VALUES (4, 5, 6);
+INSERT INTO nullable_first VALUES (4, 5, 6);
+INSERT INTO wide_first VALUES (4, 5, 6);
+INSERT INTO descending VALUES (4, 5, 6);
+INSERT INTO clustered VALUES (4, 5, 6);
+INSERT INTO identity_index VALUES (4, 5, 6);

@@ -1,0 +1,50 @@
+//! Sending tables' rows: all at once before the stream, or one table at a time beside it.
+
+mod attempt;
+pub(super) mod first;
+mod held;
+mod operations;
+mod table;
+mod weaver;
+mod worker;
+
+use std::time::{Duration, Instant};
+
+use postroom_model::{Row, Value};
+
+pub(super) use self::operations::require_key;
+pub(super) use self::table::{fit_key, source_sql};
+pub(super) use self::weaver::Weaver;
+use crate::base::format_seconds;
+use crate::log::chunks::Progress;
+
+const LOG_INTERVAL: Duration = Duration::from_secs(5);
+
+/// Says now and then how far a snapshot has got.
+struct ProgressLog(Instant);
+
+impl ProgressLog {
+    fn note(&mut self, table: &str, progress: &Progress) {
+        if self.0.elapsed() < LOG_INTERVAL {
+            return;
+        }
+        self.0 = Instant::now();
+        let rest = progress.estimated_rows.zip(progress.seconds_left());
+        let (all, left) = rest.map_or_else(Default::default, |(all, seconds)| {
+            (format!(" of about {all}"), format!(", {} left", format_seconds(seconds)))
+        });
+        tracing::info!("snapshot: {}{all} rows of \"{table}\"{left}", progress.rows);
+    }
+}
+
+/// A row in postroom's own format ends with its version, which makes its id.
+fn mark_epoch(row: &mut Row, epoch: &str) {
+    if let Some(Value::Text(version)) = row.last_mut().filter(|_| !epoch.is_empty()) {
+        *version = [&version[..], b"-", epoch.as_bytes()].concat().into();
+    }
+}
+
+/// `None` if a part of it is not text.
+fn key_text(key: &[bytes::Bytes]) -> Option<Vec<String>> {
+    key.iter().map(|part| String::from_utf8(part.to_vec()).ok()).collect()
+}

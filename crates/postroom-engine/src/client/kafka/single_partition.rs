@@ -1,0 +1,109 @@
+//! Reading a topic of one partition, outside any group. Every call blocks.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::error::KafkaError;
+use rdkafka::message::BorrowedMessage;
+use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
+
+use super::{REQUEST_TIME_LIMIT, explain_config};
+use crate::{Error, Result};
+
+const SILENCE_LIMIT: Duration = Duration::from_secs(10);
+
+/// What goes wrong shows in the answers, so the client needn't log it.
+struct Quiet;
+
+impl ClientContext for Quiet {
+    fn log(&self, _: rdkafka::config::RDKafkaLogLevel, facility: &str, message: &str) {
+        tracing::debug!("librdkafka: {facility} {message}");
+    }
+
+    fn error(&self, _: KafkaError, reason: &str) {
+        tracing::debug!("librdkafka: {reason}");
+    }
+}
+
+impl ConsumerContext for Quiet {}
+
+pub(crate) struct SinglePartition {
+    consumer: BaseConsumer<Quiet>,
+    name: Arc<str>,
+}
+
+impl SinglePartition {
+    pub(crate) fn new(mut config: ClientConfig, name: &str) -> Result<Self> {
+        let consumer = config
+            // librdkafka wants a group even for a partition that is assigned by hand.
+            .set("group.id", name)
+            .set("allow.auto.create.topics", "false")
+            .set("auto.offset.reset", "earliest")
+            .set("enable.auto.commit", "false")
+            .set("enable.partition.eof", "true")
+            .set("isolation.level", "read_committed")
+            .set("fetch.wait.max.ms", "10")
+            .create_with_context(Quiet);
+        Ok(Self { consumer: consumer.map_err(explain_config)?, name: name.into() })
+    }
+
+    /// The offsets that it holds.
+    pub(crate) fn offsets(&self) -> Result<std::ops::Range<i64>> {
+        let marks = self.consumer.fetch_watermarks(&self.name, 0, REQUEST_TIME_LIMIT);
+        marks.map(|(low, high)| low..high).map_err(|error| self.unreadable(error))
+    }
+
+    /// Gives `take` each record from the beginning, until it returns true.
+    pub(crate) fn read(&self, take: impl FnMut(&BorrowedMessage<'_>) -> bool) -> Result<()> {
+        self.read_from(Offset::Beginning, false, take)
+    }
+
+    /// Gives `take` the records from `first` on, and returns the offset after them.
+    pub(crate) fn catch_up(
+        &self,
+        first: i64,
+        mut take: impl FnMut(&BorrowedMessage<'_>),
+    ) -> Result<i64> {
+        let held = self.offsets()?;
+        // The topic has been made anew, then.
+        let mut next = if first > held.end { held.start } else { first.max(held.start) };
+        if next < held.end {
+            self.read_from(Offset::Offset(next), true, |message| {
+                take(message);
+                next = message.offset() + 1;
+                next >= held.end
+            })?;
+            // Or the client would go on fetching.
+            self.consumer.unassign().map_err(|error| self.unreadable(error))?;
+        }
+        Ok(next)
+    }
+
+    fn read_from(
+        &self,
+        offset: Offset,
+        stops_at_end: bool,
+        mut take: impl FnMut(&BorrowedMessage<'_>) -> bool,
+    ) -> Result<()> {
+        let mut partition = TopicPartitionList::new();
+        let assigned = partition.add_partition_offset(&self.name, 0, offset);
+        assigned.and_then(|()| self.consumer.assign(&partition)).map_err(|e| self.unreadable(e))?;
+        let (mut heard_at, mut complaint) =
+            (Instant::now(), "the broker gave no answer".to_owned());
+        while heard_at.elapsed() < SILENCE_LIMIT {
+            match self.consumer.poll(Duration::from_millis(100)) {
+                Some(Ok(message)) if take(&message) => return Ok(()),
+                Some(Ok(_)) => heard_at = Instant::now(),
+                Some(Err(KafkaError::PartitionEOF(_))) if stops_at_end => return Ok(()),
+                Some(Err(KafkaError::PartitionEOF(_))) | None => {}
+                Some(Err(error)) => complaint = error.to_string(),
+            }
+        }
+        Err(self.unreadable(complaint))
+    }
+
+    fn unreadable(&self, cause: impl std::fmt::Display) -> Error {
+        Error::outage(format!("cannot read topic {:?}: {cause}", self.name))
+    }
+}
