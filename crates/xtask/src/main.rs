@@ -18,13 +18,13 @@ use anyhow::{Context, Result, ensure};
 const USAGE: &str = "\
 usage: cargo xtask TASK
 
-  test [ARGS]   run all tests, then MySQL's again on MySQL 8.4; ARGS go to
-                `cargo test --workspace`, and any but --no-fail-fast leave the second run out
+  test [ARGS]   run all tests, then MySQL's on MySQL 8.4 and the captures' on PostgreSQL 18; ARGS go
+                to `cargo test --workspace`, and any but --no-fail-fast leave the later runs out
   up            leave PostgreSQL and Kafka running until Ctrl-C
   bench [--events N] [--runs N] [--tenants N] [--only PART] [--postroom PATH]
                 measure a release build, or PATH, against its baselines; the parts are
-                sources, debezium, snapshot, delay, memory, writers, order, brokers,
-                isolation, inbox and workers
+                sources, debezium, snapshot, incremental, delay, memory, writers, order,
+                brokers, isolation, tenants, inbox and workers
   chaos [--events N] [--faults N] [--seed N] [--three-brokers] [--postroom PATH]
                 break everything at random under a release build, or PATH, and count
   record CASE...
@@ -35,6 +35,10 @@ usage: cargo xtask TASK
 /// Most tests wait on a server, so more of them run at once than a small machine has cores.
 const LEAST_TEST_THREADS: usize = 6;
 const MYSQL_SERVER_VARIABLE: &str = "TESTKIT_MYSQL_SERVER";
+const POSTGRES_VARIABLE: &str = "TESTKIT_POSTGRES_BIN";
+/// These need a plugin that PostgreSQL 18's package lacks, or have run on that version already.
+const NOT_AGAIN_ON_POSTGRES_18: [&str; 4] =
+    ["decoderbufs", "cutover", "recorded", "with_failover_slots"];
 const NO_FAIL_FAST: &str = "--no-fail-fast";
 
 fn main() -> Result<ExitCode> {
@@ -68,7 +72,7 @@ fn test(arguments: &[String]) -> Result<()> {
     // Each variable with its value, and the tests that can't run without it.
     let needs = [
         ("TESTKIT_RECENT_POSTGRES_BIN", postgres.clone(), "with_failover_slots"),
-        ("TESTKIT_RECENT_POSTGRES_BIN", postgres, "on_postgres_18"),
+        ("TESTKIT_RECENT_POSTGRES_BIN", postgres.clone(), "on_postgres_18"),
         ("TESTKIT_MYSQL_CLIENT", mysql.as_ref().map(|bin| bin.join("mysql")), "the_mysql_client"),
     ];
     let tests = |filter: Option<&str>| {
@@ -88,14 +92,24 @@ fn test(arguments: &[String]) -> Result<()> {
         cargo
     };
 
-    let first = run(&mut tests(None));
-    let is_whole_suite = arguments.iter().all(|argument| argument == NO_FAIL_FAST)
-        && env::var_os(MYSQL_SERVER_VARIABLE).is_none();
-    let goes_on = first.is_ok() || arguments.iter().any(|argument| argument == NO_FAIL_FAST);
-    let Some(mysql) = mysql.filter(|_| is_whole_suite && goes_on) else { return first };
-    eprintln!("running MySQL's tests again, on MySQL 8.4");
-    let second = run(tests(Some("mysql")).env(MYSQL_SERVER_VARIABLE, mysql.join("mysqld")));
-    first.and(second.context("on MySQL 8.4"))
+    let mut outcome = run(&mut tests(None));
+    if !arguments.iter().all(|argument| argument == NO_FAIL_FAST) {
+        return outcome;
+    }
+    let mut on_postgres_18 = tests(Some("capture::"));
+    on_postgres_18.args(NOT_AGAIN_ON_POSTGRES_18.iter().flat_map(|tests| ["--skip", tests]));
+    let mysqld = mysql.map(|bin| bin.join("mysqld"));
+    for (server, variable, value, mut tests) in [
+        ("MySQL 8.4", MYSQL_SERVER_VARIABLE, mysqld, tests(Some("mysql"))),
+        ("PostgreSQL 18", POSTGRES_VARIABLE, postgres, on_postgres_18),
+    ] {
+        let goes_on = (outcome.is_ok() || !arguments.is_empty()) && env::var_os(variable).is_none();
+        if let Some(value) = value.filter(|_| goes_on) {
+            eprintln!("running some tests again, on {server}");
+            outcome = outcome.and(run(tests.env(variable, value)).context(format!("on {server}")));
+        }
+    }
+    outcome
 }
 
 fn on_release_build(task: &str, arguments: &[String]) -> Result<()> {
