@@ -1,8 +1,10 @@
 //! Watching a topic of one partition fill up, for benchmarks.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 
@@ -33,7 +35,7 @@ impl Counter {
     /// Returns a function that blocks until `records` more have come, and tells when each did.
     pub fn arrivals_from_now(
         self,
-        records: usize,
+        records: Arc<AtomicUsize>,
     ) -> Result<impl FnOnce() -> Result<Vec<Instant>>> {
         let mut partitions = TopicPartitionList::new();
         partitions.add_partition_offset(
@@ -43,11 +45,13 @@ impl Counter {
         )?;
         self.consumer.assign(&partitions)?;
         Ok(move || {
-            let arrival = |_| {
-                self.consumer.poll(PATIENCE).context("no record came")??;
-                Ok(Instant::now())
-            };
-            (0..records).map(arrival).collect()
+            let (mut arrivals, began) = (Vec::new(), Instant::now());
+            while arrivals.len() < records.load(SeqCst) {
+                let polled = self.consumer.poll(Duration::from_millis(100)).transpose()?;
+                arrivals.extend(polled.map(|_| Instant::now()));
+                ensure!(arrivals.last().unwrap_or(&began).elapsed() < PATIENCE, "no record came");
+            }
+            Ok(arrivals)
         })
     }
 }

@@ -7,9 +7,11 @@ use nix::sys::signal::Signal;
 use serde_json::Value;
 use testkit::{
     Database, Debezium, DebeziumOptions, Event, Kafka, Ledger, Record, Sandbox, unique_name,
+    wait_until,
 };
 
 use crate::bench::Bench;
+use crate::bench::measure::Sample;
 
 type Settings = &'static [(&'static str, &'static str)];
 
@@ -31,6 +33,14 @@ const ENVELOPE: Settings = &[
     ("value.converter", "org.apache.kafka.connect.json.JsonConverter"),
     ("value.converter.schemas.enable", "false"),
     ("message.key.columns", "public.outbox:aggregate_id"),
+];
+const INCREMENTAL: Settings = &[
+    ("publication.name", "everything"),
+    ("table.include.list", "public.outbox,public.ticks"),
+    ("snapshot.mode", "no_data"),
+    ("signal.data.collection", "public.signals"),
+    ("read.only", "true"),
+    ("incremental.snapshot.chunk.size", "10240"),
 ];
 
 const FOR_RATE: Settings = &[
@@ -62,6 +72,8 @@ pub(super) enum Job {
     Envelope,
     /// The envelope, for the rows that are there.
     Snapshot,
+    /// The same, on a signal and beside the stream.
+    Incremental,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -115,6 +127,9 @@ impl Contender {
         let mut connector =
             [COMMON, if job == Job::Outbox { OUTBOX } else { ENVELOPE }, tuned].concat();
         connector.extend([("slot.name", &*name), ("topic.prefix", &name)]);
+        if job == Job::Incremental {
+            connector.extend(INCREMENTAL);
+        }
         if job == Job::Outbox {
             connector.push(("transforms.outbox.route.topic.replacement", &topic));
         }
@@ -144,6 +159,17 @@ impl Entrant {
         let mut command = self.sandbox.command(program)?;
         command.args(["run", "--listen", "127.0.0.1:0"]).args(arguments.split_whitespace());
         self.sandbox.start(&mut command, Signal::SIGKILL)
+    }
+
+    /// The same, and waits until it reads its slot.
+    pub(super) async fn start(&self) -> Result<u32> {
+        let id = self.spawn()?;
+        let is_streaming = async || {
+            let log = self.log();
+            ensure!(!Sample::of(id)?.has_ended, "it has ended:\n{log}");
+            Ok(log.contains("Processing messages") || log.contains("relaying"))
+        };
+        wait_until("it streams", is_streaming).await.map(|()| id)
     }
 
     pub(super) fn log(&self) -> String {

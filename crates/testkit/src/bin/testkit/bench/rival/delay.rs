@@ -1,5 +1,6 @@
 //! The time from a commit to a consumer, at a steady rate.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -53,7 +54,7 @@ async fn delays_ms(bench: &Bench, kafka: &Kafka, contender: Contender) -> Result
     let entrant = contender.enter(bench, &database, kafka).await?;
     drain::introduce(&entrant, &database, kafka).await?;
     let counter = kafka.counter(&entrant.topic)?;
-    let arrivals = spawn_blocking(counter.arrivals_from_now(EVENTS)?);
+    let arrivals = spawn_blocking(counter.arrivals_from_now(Arc::new(EVENTS.into()))?);
 
     // One writer and one partition, so the nth commit is the nth arrival.
     let (mut session, mut commits) = (database.session().await?, Vec::new());

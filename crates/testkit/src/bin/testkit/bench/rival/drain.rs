@@ -89,13 +89,7 @@ pub(super) async fn introduce(
     database: &Database,
     kafka: &Kafka,
 ) -> Result<u32> {
-    let (id, counter) = (entrant.spawn()?, kafka.counter(&entrant.topic)?);
-    let is_streaming = async || {
-        let log = entrant.log();
-        ensure!(!Sample::of(id)?.has_ended, "it has ended:\n{log}");
-        Ok(log.contains("Processing messages") || log.contains("relaying"))
-    };
-    wait_until("it streams", is_streaming).await?;
+    let (id, counter) = (entrant.start().await?, kafka.counter(&entrant.topic)?);
     let first = format!("{INSERT} FROM (SELECT 0) first (n) WHERE NOT EXISTS (SELECT FROM outbox)");
     database.execute(&first).await?;
     let sent = wait_until("it has sent a row", async || Ok(counter.count()? > 0)).await;

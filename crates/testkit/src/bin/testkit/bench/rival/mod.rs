@@ -3,6 +3,7 @@
 mod contender;
 mod delay;
 mod drain;
+mod incremental;
 mod neighbour;
 
 use anyhow::Result;
@@ -14,6 +15,7 @@ use crate::bench::Bench;
 use crate::bench::figures::{at_least, at_most, median};
 
 pub(crate) use self::delay::run as delay;
+pub(crate) use self::incremental::run as incremental;
 pub(crate) use self::neighbour::run as neighbour;
 
 const SNAPSHOT_TIMES_EVENTS: usize = 5;
