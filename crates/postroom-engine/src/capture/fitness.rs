@@ -100,6 +100,7 @@ pub(super) fn check_names(
 
 pub(super) fn check_logging(capture: &Capture, survey: &Survey, ledger: &Ledger, plan: &mut Plan) {
     for table in &survey.captured {
+        plan.note("tables", narrowing(table).filter(|_| capture.is_plain()));
         let problem = if let Some(unlogged) = table.unlogged().map(Candidate::quoted) {
             Error::failed(format!("table {unlogged} is UNLOGGED, so its changes are never sent"))
                 .with_fix(format!("ALTER TABLE {unlogged} SET LOGGED;"))
@@ -126,6 +127,18 @@ pub(super) fn check_logging(capture: &Capture, survey: &Survey, ledger: &Ledger,
         };
         complain(plan, "tables", capture, ledger, table, problem);
     }
+}
+
+fn narrowing(table: &Candidate) -> Option<Finding> {
+    let part = match &table.row_filter {
+        Some(filter) => format!("the rows where {filter}"),
+        None if table.has_column_list => "some columns".to_owned(),
+        None => return None,
+    };
+    Some(Finding::warning(
+        format!("the publication has only {part} of \"{table}\", so copies hold no more"),
+        "if that isn't meant, drop the table from the publication and add it again",
+    ))
 }
 
 /// What only a start looks at.

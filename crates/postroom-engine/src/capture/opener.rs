@@ -33,6 +33,8 @@ pub(super) struct CaptureOpener {
     pub(super) documents: Option<Documents>,
     /// Whether the slot has followed no table so far.
     pub(super) is_fresh: bool,
+    /// Of the plan's survey.
+    pub(super) roster: Vec<(u32, bool, bool)>,
     pub(super) markers: MarkerSlots,
     /// Whether the slot was found with no ledger.
     pub(super) is_adopted: bool,
@@ -50,6 +52,7 @@ impl Opener for CaptureOpener {
         let recorder = context.recorder;
         ledger.compare_source(&capture, &survey, recorder.record().await.server.as_deref());
         ledger.reconcile(&capture, &survey, self.is_fresh);
+        ledger.judge_sightings(&survey, |_| true);
         ledger.add_repeats(&capture, &survey, &markers);
         let pending = pending(&capture, &mut ledger, &survey, &read);
 
@@ -89,7 +92,8 @@ impl Opener for CaptureOpener {
         }
         let source =
             CaptureSource::open(&db, &capture, (&read, &keeper), compacted, &context).await?;
-        let reading = CaptureReading { db, capture, read, source, keeper, tracer };
+        let reading =
+            CaptureReading { db, capture, read, source, keeper, tracer, roster: self.roster };
         if !reading.read.is_provisional {
             reading.note_permanent_slot().await?;
         }

@@ -144,7 +144,7 @@ impl Origin for Capture {
         Some(self)
     }
 
-    async fn teardown(&self, _: Outlook<'_>, plan: &mut Teardown) -> Result<()> {
-        teardown::plan(&self.db.get().await?, self, plan).await
+    async fn teardown(&self, now: Outlook<'_>, plan: &mut Teardown) -> Result<()> {
+        teardown::plan(&self.db.get().await?, self, now.store, plan).await
     }
 }

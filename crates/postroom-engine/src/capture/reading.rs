@@ -33,6 +33,8 @@ pub(super) struct CaptureReading {
     pub(super) source: CaptureSource,
     pub(super) keeper: Arc<Keeper>,
     pub(super) tracer: Tracer,
+    /// Of the survey that the plan was made from, which is older than the keeper's.
+    pub(super) roster: Vec<(u32, bool, bool)>,
 }
 
 impl CaptureReading {
@@ -47,7 +49,7 @@ impl CaptureReading {
         let (earlier, mut now) =
             (keeper.survey(), Survey::take(db, capture, read.needs_publication(capture)).await?);
         now.read_inserts_if(capture, |_| earlier.reads_inserts);
-        let agrees = now.agrees_with(&earlier);
+        let agrees = now.agrees_with(&earlier) && now.roster() == self.roster;
         if agrees {
             keeper.reconcile(now);
         }
@@ -81,7 +83,9 @@ impl CaptureReading {
                     }
                 }
             }
-            if now >= next_survey && (self.read.end.is_none() || self.has_pending_snapshots()) {
+            let goes_on = self.has_pending_snapshots()
+                || self.keeper.look(|ledger, _| ledger.awaits_survey());
+            if now >= next_survey && (self.read.end.is_none() || goes_on) {
                 match self.survey().await {
                     // With very many tables, the survey may take a fiftieth of the time at most.
                     Ok(true) => next_survey = now + now.elapsed() * 50,

@@ -154,6 +154,7 @@ pub(super) async fn plan(
         ledger,
         documents: Some(documents).filter(|_| !saves_first),
         is_fresh,
+        roster: survey.roster(),
         markers,
         is_adopted,
         trace,

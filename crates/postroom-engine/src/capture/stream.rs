@@ -7,7 +7,7 @@ use std::time::Instant;
 use postroom_model::{Change, Event, Relation, Row, Snapshot, SnapshotPlace, Table, Value};
 use postroom_pgwal::{Lsn, Message};
 
-use super::ledger::{self, Extent};
+use super::ledger::{self, Extent, Sighting};
 use super::reader::Reader;
 use super::resolve::{Resolved, remove_all, resolve};
 use super::selection::name_of;
@@ -68,6 +68,8 @@ pub(super) struct Streamer<'a, 'link> {
     shaper: MutexGuard<'a, Shaper>,
     relations: HashMap<u32, Known>,
     transaction: Option<Transaction>,
+    /// The last two relations to be described. A partition follows the root under whose name it is sent.
+    described: [Option<u32>; 2],
     weaver: Option<Weaver<'a>>,
 }
 
@@ -76,7 +78,15 @@ impl<'a, 'link> Streamer<'a, 'link> {
         let shaper = lock(&reader.capture.shaper);
         let has_weaver = reader.plan.snapshot.is_none() && !reader.capture.is_temporary();
         let weaver = has_weaver.then(|| Weaver::new(reader));
-        Self { reader, feed, shaper, relations: HashMap::new(), transaction: None, weaver }
+        Self {
+            reader,
+            feed,
+            shaper,
+            relations: HashMap::new(),
+            transaction: None,
+            described: [None; 2],
+            weaver,
+        }
     }
 
     pub(super) fn run(mut self, until: Until<'_>) -> Result<()> {
@@ -86,8 +96,8 @@ impl<'a, 'link> Streamer<'a, 'link> {
             Until::Snapshot(moment) => (moment.position, Some(moment)),
         };
         let has_ended = |this: &Self| {
-            let is_woven = this.weaver.as_ref().is_none_or(Weaver::is_done);
-            this.feed.position() >= end && this.transaction.is_none() && is_woven
+            let is_woven = || this.weaver.as_ref().is_none_or(Weaver::is_done);
+            this.feed.position() >= end && this.transaction.is_none() && is_woven()
         };
         loop {
             if moment.is_none() && self.transaction.is_none() {
@@ -145,19 +155,26 @@ impl<'a, 'link> Streamer<'a, 'link> {
             }
             Message::Origin { name, lsn } => self.emit(&Event::Origin { name, lsn: lsn.0 })?,
             Message::Relation(relation) => {
+                self.described = [self.described[1], Some(relation.oid)];
                 let target = self.relations.remove(&relation.oid).and_then(|known| known.target);
                 let known = Known { relation, target, is_resolved: false, is_noted: false };
                 self.relations.insert(known.relation.oid, known);
             }
             Message::Change { relation_oid, lsn, change } => {
-                if let Some((target, open)) = self.target(relation_oid)? {
+                let [root, last] = std::mem::take(&mut self.described);
+                let partition =
+                    last.filter(|oid| root == Some(relation_oid) && *oid != relation_oid);
+                if let Some((target, open)) = self.target(relation_oid, partition)? {
                     self.take_change(&target, open, change, lsn.0)?;
                 }
             }
             Message::Truncate { relation_oids, lsn } => {
+                self.described = [None; 2];
                 for oid in relation_oids {
                     // A survey finds that a partition was emptied.
-                    if let Some((target, open)) = self.target(oid)?.filter(|(it, _)| !it.is_part) {
+                    if let Some((target, open)) =
+                        self.target(oid, None)?.filter(|(it, _)| !it.is_part)
+                    {
                         let event = Event::Truncate { table: target.table.clone(), lsn: lsn.0 };
                         self.emit_change(&target, open, &event)?;
                     }
@@ -298,7 +315,11 @@ impl<'a, 'link> Streamer<'a, 'link> {
     }
 
     /// `None` if the open transaction's changes of this relation are not to be sent.
-    fn target(&mut self, oid: u32) -> Result<Option<(Arc<Target>, Transaction)>> {
+    fn target(
+        &mut self,
+        oid: u32,
+        partition: Option<u32>,
+    ) -> Result<Option<(Arc<Target>, Transaction)>> {
         let (Some(known), Some(open)) = (self.relations.get_mut(&oid), self.transaction) else {
             return Err(Error::failed("the server sent a row before its table or its transaction"));
         };
@@ -323,6 +344,11 @@ impl<'a, 'link> Streamer<'a, 'link> {
             let sent_as = known.target.as_ref().map(|target| (&*target.name, target.oid));
             if reader.keeper.note_changes(&known.relation, sent_as) {
                 sent_as.inspect(|(name, _)| self.shaper.set_apart(name));
+            }
+            if let Some(target) = known.target.as_ref().filter(|_| reader.capture.is_plain()) {
+                let oids = (target.oid, partition.or(target.is_part.then_some(oid)));
+                let sighting = Sighting::new(open.xid, oids, &known.relation, &target.table);
+                reader.keeper.note_sighting(&target.name, sighting);
             }
         }
         Ok(known.target.clone().map(|target| (target, open)))

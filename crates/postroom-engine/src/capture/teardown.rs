@@ -1,7 +1,7 @@
 //! What postroom created for a capture. The tables stay.
 
 use super::comment;
-use super::ledger::MarkerSlots;
+use super::ledger::{Home, MarkerSlots};
 use super::slot::Slots;
 use super::survey::Survey;
 use super::{Capture, publication};
@@ -9,19 +9,38 @@ use crate::Result;
 use crate::contract::Teardown;
 use crate::log::postgres::slot;
 use crate::sql::Database;
+use crate::store::Store;
 
-pub(super) async fn plan(db: &Database, capture: &Capture, plan: &mut Teardown) -> Result<()> {
+/// The server gathers its whole answer before it gives any.
+const MESSAGES_LOOKED_AT: u32 = 1000;
+
+pub(super) async fn plan(
+    db: &Database,
+    capture: &Capture,
+    store: Option<&Store>,
+    plan: &mut Teardown,
+) -> Result<()> {
     let Slots { own, provisional } = Slots::find(db, capture).await?;
+    let (survey, name) = (Survey::take(db, capture, true).await?, &capture.publication);
     for found in own.into_iter().chain(provisional) {
-        plan.losses.push(format!("any changes that slot \"{}\" holds unread", found.name));
+        // A slot that is too broken to read is the one that most needs to be dropped.
+        if found.name != capture.slot || is_drained(db, capture, &survey).await != Ok(true) {
+            plan.losses.push(format!("any changes that slot \"{}\" holds unread", found.name));
+        }
         plan.remove_slot(db, found)?;
+    }
+    if let Some(store) = store
+        && let Ok(Some(ledger)) = Home::read_store(capture, store).await
+    {
+        plan.losses.extend(
+            ledger.pending().map(|(table, _)| format!("the rest of the snapshot of \"{table}\"")),
+        );
     }
     if !MarkerSlots::find(db, capture).await?.is_empty() {
         let what = "the slots that stand for unfinished snapshots";
         plan.remove_by_sql(what, Teardown::REPLICATOR, db, MarkerSlots::clear_sql(capture));
     }
     publication::plan_teardown(db, capture, plan).await?;
-    let (survey, name) = (Survey::take(db, capture, true).await?, &capture.publication);
     let comment = survey.publication.as_ref().map_or("", |found| &found.comment);
     if !has_other_readers(db, capture, comment).await? {
         for (found, name) in
@@ -46,6 +65,20 @@ pub(super) async fn plan(db: &Database, capture: &Capture, plan: &mut Teardown) 
     }
     plan.leftovers.push("the tables, and any publication that others made or use".to_owned());
     Ok(())
+}
+
+async fn is_drained(db: &Database, capture: &Capture, survey: &Survey) -> Result<bool> {
+    let publications =
+        Vec::from_iter(survey.publications(capture).iter().map(|it| publication::quoted(it)));
+    let messages = if capture.is_plain() { "" } else { ", 'messages', 'true'" };
+    let sql = format!(
+        "SELECT count(*) < {MESSAGES_LOOKED_AT} AND count(*) FILTER (WHERE chr(get_byte(data, 0)) NOT IN ('B', 'C')) = 0
+         FROM pg_logical_slot_peek_binary_changes({}, NULL, {MESSAGES_LOOKED_AT},
+             'proto_version', '1', 'publication_names', {}{messages})",
+        db.literal(&capture.slot),
+        db.literal(&publications.join(","))
+    );
+    db.is_true(sql).await
 }
 
 async fn has_other_readers(db: &Database, capture: &Capture, comment: &str) -> Result<bool> {

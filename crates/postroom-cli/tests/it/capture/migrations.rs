@@ -38,6 +38,106 @@ async fn stays_right(
 }
 
 #[tokio::test]
+async fn what_comes_and_goes_between_two_looks() -> Result<()> {
+    let shop = Shop::new().await?;
+    shop.fill("orders", 3).await?;
+    let setup = "CREATE TYPE mood AS ENUM ('a'); ALTER TABLE items ADD mood mood;
+        ALTER TABLE orders ADD n serial; CREATE UNIQUE INDEX by_n ON orders (n)";
+    shop.execute(&format!("{PARTS}; {setup}")).await?;
+    let part = "CREATE TABLE logs_c PARTITION OF logs FOR VALUES FROM (20) TO (30) ; INSERT INTO logs VALUES (21)";
+    let scripts = [
+        "ALTER TABLE orders ADD w text ; UPDATE orders SET w = 'w' ; ALTER TABLE orders RENAME w TO z",
+        "ALTER TABLE orders ADD w text ; UPDATE orders SET w = 'w' ; ALTER TABLE orders DROP w, ADD w text",
+        "ALTER TABLE orders RENAME z TO y ; UPDATE orders SET y = 'y' ; ALTER TABLE orders RENAME y TO z",
+        "ALTER TABLE orders RENAME id TO k ; DELETE FROM orders WHERE k = 1 ; ALTER TABLE orders RENAME k TO id",
+        "ALTER TABLE orders REPLICA IDENTITY USING INDEX by_n ; DELETE FROM orders WHERE id = 2 ; \
+         ALTER TABLE orders REPLICA IDENTITY DEFAULT",
+        "ALTER TYPE mood RENAME VALUE 'a' TO 'b' ; INSERT INTO items (id, mood) VALUES (1, 'b') ; \
+         ALTER TYPE mood RENAME VALUE 'b' TO 'a'",
+        &format!("{part} ; DROP TABLE logs_c"),
+        &format!("{part} ; TRUNCATE logs_c"),
+        "ALTER TABLE logs DETACH PARTITION logs_a ; DELETE FROM logs_a ; \
+         ALTER TABLE logs ATTACH PARTITION logs_a FOR VALUES FROM (0) TO (10)",
+        "CREATE TABLE logs_d PARTITION OF logs FOR VALUES FROM (30) TO (40) ; INSERT INTO logs VALUES (31) ; \
+         ALTER TABLE logs DETACH PARTITION logs_d ; DELETE FROM logs_d ; \
+         ALTER TABLE logs ATTACH PARTITION logs_d FOR VALUES FROM (30) TO (40)",
+    ];
+    stays_right(&shop, &shop.capture("public.*"), &["orders", "items", "logs"], &scripts)
+        .await
+        .map(drop)
+}
+
+#[tokio::test]
+async fn tables_that_are_altered_before_the_first_look() -> Result<()> {
+    let migrations = [
+        "ALTER TABLE T ADD w integer DEFAULT 5",
+        "ALTER TABLE T ADD w serial",
+        "ALTER TABLE T RENAME id TO k; UPDATE T SET version = 1",
+        "ALTER TABLE T ALTER id TYPE integer USING id + 1",
+        "ALTER TABLE T DROP body",
+    ];
+    for is_running in [false, true] {
+        let shop = Shop::new().await?;
+        let run = shop.capture("public.*");
+        drain(&run).await?;
+        let relay = if is_running { Some(run.start().await?) } else { None };
+        let tables = ["t0", "t1", "t2", "t3", "t4"];
+        for (table, migration) in tables.iter().zip(migrations) {
+            shop.execute(&format!(
+                "CREATE TABLE {table} ({COLUMNS}); INSERT INTO {table} VALUES (1, 0, 'a')"
+            ))
+            .await?;
+            shop.execute(&migration.replace(" T ", &format!(" {table} "))).await?;
+        }
+        let mut all = Vec::new();
+        if let Some(relay) = relay {
+            shop.wait_until_confirmed(&relay).await?;
+            all = relay.terminate().await?.records()?;
+        }
+        all.extend(records(&run).await?);
+        Copies::without_repeats(&all)?.check(&shop.database, &tables).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_table_that_loses_its_identity_in_any_way_still_takes_updates() -> Result<()> {
+    let shop = Shop::new().await?;
+    let setup = "CREATE UNIQUE INDEX by_id ON orders (id); ALTER TABLE orders REPLICA IDENTITY USING INDEX by_id";
+    shop.execute(&format!("{PARTS}; {setup}")).await?;
+    drain(&shop.capture("public.*")).await?;
+    shop.execute("DROP INDEX by_id; DELETE FROM orders").await?;
+    shop.execute("ALTER TABLE logs_a REPLICA IDENTITY NOTHING; DELETE FROM logs").await?;
+    assert_eq!(
+        shop.database
+            .column(
+                "SELECT tablename FROM pg_publication_tables WHERE pubname = 'postroom_capture'"
+            )
+            .await?,
+        ["items"]
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_table_that_is_created_during_another_migration_is_found() -> Result<()> {
+    let shop = Shop::new().await?;
+    let relay = shop.capture("public.*").start().await?;
+    shop.wait_until_confirmed(&relay).await?;
+    let mut session = shop.database.session().await?;
+    session
+        .execute(&format!("BEGIN; ALTER TABLE orders ADD w integer; CREATE TABLE one ({COLUMNS})"))
+        .await?;
+    shop.execute(&format!(
+        "SELECT pg_sleep(1); CREATE TABLE two ({COLUMNS}); INSERT INTO two VALUES (1)"
+    ))
+    .await?;
+    session.execute("SELECT pg_sleep(2); COMMIT").await?;
+    relay.wait_for_records(1).await?;
+    Copies::of(&relay.terminate().await?.records()?)?.check(&shop.database, &["two"]).await
+}
+
+#[tokio::test]
 async fn changes_of_types() -> Result<()> {
     let shop = Shop::new().await?;
     let setup = "CREATE TYPE mood AS ENUM ('a'); CREATE DOMAIN moods AS mood[]; CREATE TYPE pair AS (n integer);
@@ -347,10 +447,7 @@ async fn a_table_that_is_created_with_no_relay_running_loses_no_change() -> Resu
     assert_eq!(outline(&seen(&exit.records()?)?), "insert late 1, update late 1, delete late 1");
     assert!(exit.stderr.contains("\"loose\" has no replica identity"), "{}", exit.stderr);
 
-    postroom("teardown --yes --discard-events --capture public.*")
-        .flag("--from", &shop.url)
-        .succeeds()
-        .await?;
+    postroom("teardown --yes --capture public.*").flag("--from", &shop.url).succeeds().await?;
     for objects in
         ["pg_event_trigger", "pg_publication", "pg_namespace WHERE nspname LIKE 'postroom%'"]
     {

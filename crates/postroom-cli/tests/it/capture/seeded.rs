@@ -184,7 +184,7 @@ async fn with_failover_slots_a_promotion_that_loses_sent_changes_is_made_good() 
     copy.execute("ALTER SYSTEM SET sync_replication_slots = on").await?;
     copy.execute("SELECT pg_reload_conf()").await?;
     let url = shop.url.replace('@', &format!("@127.0.0.1:{},", standby.port()));
-    let run = postroom("run --capture orders --to stdout").flag("--from", url);
+    let run = postroom("run --capture orders,lost* --to stdout").flag("--from", url);
     let relay = run.start().await?;
     wait_until("the standby has the slot", async || {
         shop.execute("SELECT pg_current_xact_id(), pg_log_standby_snapshot()").await?;
@@ -193,12 +193,16 @@ async fn with_failover_slots_a_promotion_that_loses_sent_changes_is_made_good() 
     .await?;
     standby.stop().await?;
     shop.execute("INSERT INTO orders VALUES (3)").await?;
-    relay.wait_for_records(3).await?;
+    let lost = format!("CREATE TABLE lost ({COLUMNS}); INSERT INTO lost VALUES");
+    shop.execute(&format!("{lost} (1)")).await?;
+    relay.wait_for_records(4).await?;
     let mut all = relay.terminate().await?.records()?;
     primary.crash().await?;
     standby.start().await?;
     standby.promote().await?;
     all.extend(super::shop::records(&run).await?);
     assert_eq!(copy.count("orders").await?, 2);
-    Copies::without_repeats(&all)?.check(&copy, &["orders"]).await
+    copy.execute(&format!("{lost} (2)")).await?;
+    all.extend(super::shop::records(&run).await?);
+    Copies::without_repeats(&all)?.check(&copy, &["orders", "lost"]).await
 }

@@ -136,11 +136,13 @@ async fn composite_and_text_keys_are_read_in_their_own_order() -> Result<()> {
         CREATE TABLE pairs (name hidden.citext, n integer, PRIMARY KEY (name, n));
         INSERT INTO pairs SELECT (ARRAY['a', 'B', 'c''', 'D\', 'é', ''])[n % 6 + 1], n FROM generate_series(1, 600) n;
         CREATE TABLE spans (day date NOT NULL, word text NOT NULL, UNIQUE (word, day)); ALTER TABLE spans REPLICA IDENTITY FULL;
-        INSERT INTO spans SELECT date '2020-01-01' + n % 7, md5((n / 7)::text) FROM generate_series(1, 300) n";
+        INSERT INTO spans SELECT date '2020-01-01' + n % 7, md5((n / 7)::text) FROM generate_series(1, 300) n;
+        CREATE TYPE point2 AS (x integer, y integer); CREATE TABLE places (at point2 PRIMARY KEY);
+        INSERT INTO places SELECT (n % 7, n)::point2 FROM generate_series(1, 100) n";
     shop.execute(setup).await?;
     drain(&shop.capture("orders")).await?;
-    let all = records(&shop.capture("orders,pairs,spans")).await?;
-    assert_eq!(all.len(), 900);
+    let all = records(&shop.capture("orders,pairs,spans,places")).await?;
+    assert_eq!(all.len(), 1000);
     Copies::of(&all)?.check(&shop.database, &["pairs", "spans"]).await
 }
 

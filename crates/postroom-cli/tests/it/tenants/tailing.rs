@@ -99,7 +99,7 @@ async fn stored_inserts_keep_their_order_through_a_gap_and_their_tenant_through_
     let status = tenants.command("status").exits(1).await?.text();
     assert!(status.contains(r#"is now "b.retired", and has unsent rows"#), "{status}");
 
-    let plan = tenants.command_for("b", "teardown --yes").succeeds().await?.text();
+    let plan = tenants.command_for("b", "teardown --yes --discard-events").succeeds().await?.text();
     assert!(plan.contains("wait for this tenant (1)"), "{plan}");
     database.execute("DROP TABLE b.retired").await?;
     tenants.init().succeeds().await?;

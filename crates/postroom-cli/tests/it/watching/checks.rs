@@ -92,6 +92,8 @@ async fn a_capture_is_checked_watched_and_torn_down() -> Result<()> {
 
     capture("parked list").succeeds().await?;
     capture("replay --key 1").exits(2).await?.explains(&["postroom snapshot start"])?;
+    capture("snapshot status").succeeds().await?;
+    outbox.database.execute("TRUNCATE orders").await?;
     capture("teardown --yes").exits(1).await?.explains(&["--discard-events"])?;
     assert_eq!(left().await?, (1, 1));
     capture("teardown --yes --discard-events").succeeds().await?;

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use postroom_model::Relation;
 
-use super::{Entry, Home, Ledger, is_followable};
+use super::{Entry, Home, Ledger, Sighting, is_followable};
 use crate::Result;
 use crate::base::threads::lock;
 use crate::capture::Capture;
@@ -112,6 +112,13 @@ impl Keeper {
             ledger.note_sent(&self.capture, name, oid);
             ledger.tables.get(name).is_some_and(|entry| entry.is_set_apart)
         })
+    }
+
+    pub(in crate::capture) fn note_sighting(&self, name: &str, sighting: Sighting) {
+        let State { ledger, survey, edited } = &mut *lock(&self.state);
+        self.version.fetch_add(1, SeqCst);
+        edited.iter_mut().for_each(|names| _ = names.insert(name.to_owned()));
+        ledger.note_sighting(&self.capture, survey, name, sighting);
     }
 
     /// For a survey that agrees with the plan's.

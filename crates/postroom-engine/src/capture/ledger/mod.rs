@@ -6,6 +6,7 @@
 //! has a column filled. So the ledger holds what was true when a table was last known to be followed
 //! whole. Whatever differs from that, now or after a time with no relay, becomes a pending snapshot.
 //! If consumers may hold rows that the table no longer has, a truncate goes first.
+//! What comes and goes between two surveys shows in a [`Sighting`].
 //!
 //! A doubt is stored before the slot is moved past its cause, and progress only after it is settled.
 //! So a crash can cost a second snapshot, but never a needed one.
@@ -15,17 +16,19 @@ mod keeper;
 mod marker_slots;
 mod reconcile;
 mod requests;
+mod sighting;
 mod stored;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use self::facts::Facts;
+use self::facts::{Difference, Facts};
 pub(super) use self::keeper::Keeper;
 pub(super) use self::marker_slots::MarkerSlots;
 pub(super) use self::reconcile::is_followable;
-pub(super) use self::requests::Request;
+pub(super) use self::requests::{REQUESTED, Request};
+pub(super) use self::sighting::Sighting;
 pub(super) use self::stored::Home;
 use crate::log::chunks::{Mark, Progress, Settled};
 
@@ -53,6 +56,8 @@ pub(super) struct Header {
     unguarded_server: Option<String>,
     /// The tables that have had rows or changes which were not sent.
     pub(super) passed_over: BTreeSet<u32>,
+    /// Whether this ledger may have gone back with its database, and so lack names that were in use.
+    may_lack_names: bool,
     pub(super) is_paused: bool,
     /// Of the next signal in Kafka.
     pub(super) signal_offset: Option<i64>,
@@ -65,6 +70,8 @@ pub(super) struct Entry {
     facts: Option<Facts>,
     /// The only table to have had changes under this name, if that has yet to be surveyed.
     newcomer: Option<u32>,
+    /// Those that differ from the last survey, which was too early to judge them.
+    sightings: Vec<Sighting>,
     /// Whether consumers were never meant to have all its rows.
     is_partial: bool,
     /// Ends the ids of its snapshots' rows. With a new one, no inbox takes them for repeats.
@@ -165,6 +172,16 @@ impl Entry {
         }
     }
 
+    fn repair(&mut self, difference: Difference) {
+        match difference {
+            Difference::Gap(reason) | Difference::Rows(reason) => self.reset(reason),
+            Difference::Values(reason) => {
+                self.epoch = nonce();
+                self.add(Snapshot::new(reason, Extent::All));
+            }
+        }
+    }
+
     pub(super) fn cancel(&mut self) {
         self.is_partial |= self.snapshots.iter().any(|it| it.progress.has_truncated);
         self.clear_snapshots();
@@ -205,12 +222,22 @@ impl Ledger {
         self.tables.iter().filter_map(|(name, entry)| Some((name, entry.snapshots.first()?)))
     }
 
+    /// Whether the next survey may call for a snapshot.
+    pub(super) fn awaits_survey(&self) -> bool {
+        self.tables.values().any(|entry| !entry.sightings.is_empty())
+    }
+
     /// After a gap in the slot, only the names are of any use.
     pub(super) fn after_gap(mut self) -> Self {
-        self.header = Header { signal_offset: self.header.signal_offset, ..Header::default() };
+        self.header = Header {
+            signal_offset: self.header.signal_offset,
+            may_lack_names: true,
+            ..Header::default()
+        };
         for entry in self.tables.values_mut() {
             (entry.facts, entry.newcomer, entry.settled) = (None, None, None);
             entry.snapshots.clear();
+            entry.sightings.clear();
         }
         self
     }

@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashSet};
 
 use postroom_debezium::SnapshotMode;
 
-use super::facts::{Difference, Facts};
-use super::{Entry, Extent, Ledger, MarkerSlots, Snapshot, nonce};
+use super::facts::{Difference, Facts, since_creation};
+use super::{Entry, Extent, Ledger, MarkerSlots, Sighting, Snapshot};
 use crate::capture::Capture;
 use crate::capture::survey::{Candidate, Survey};
 use crate::spec::Risk;
@@ -68,6 +68,7 @@ impl Ledger {
         let unguarded = server.filter(|_| !survey.waits_for_standbys).map(str::to_owned);
         let was_promoted = std::mem::replace(&mut header.unguarded_server, unguarded)
             .is_some_and(|before| Some(&*before) != server);
+        header.may_lack_names |= was_promoted;
         let reason = match (was_altered, was_promoted && keeps_copies_right(capture)) {
             (true, _) => "the publication was altered",
             (_, true) => {
@@ -92,7 +93,8 @@ impl Ledger {
         let mut unsent = std::mem::take(&mut self.header.passed_over);
         unsent.extend(known_oids.flat_map(Facts::oids));
         let has_same_filters = self.header.filters.as_ref() == Some(&capture.filters);
-        let round = Round { capture, survey, unsent, has_same_filters, is_first };
+        let may_lack_names = self.header.may_lack_names && keeps_copies_right(capture);
+        let round = Round { capture, survey, unsent, has_same_filters, may_lack_names, is_first };
 
         let (mut names, mut followed) = (HashSet::new(), HashSet::new());
         for table in by_age(survey) {
@@ -117,11 +119,50 @@ impl Ledger {
             entry.facts = None;
             entry.clear_snapshots();
         }
+        self.judge_sightings(survey, |sighting| survey.shows(sighting.xid));
         let others = survey.all.iter().map(|table| table.oid).filter(|oid| !followed.contains(oid));
         self.header.passed_over = others.collect();
         self.header.filters = Some(capture.filters.clone());
         self.header.inserts_publication =
             survey.inserts.as_ref().filter(|_| survey.reads_inserts).map(|it| it.oid);
+    }
+
+    /// For those that are older than the survey.
+    pub(in crate::capture) fn judge_sightings(
+        &mut self,
+        survey: &Survey,
+        is_older: impl Fn(&Sighting) -> bool,
+    ) {
+        for (name, entry) in &mut self.tables {
+            for sighting in Vec::from_iter(entry.sightings.extract_if(.., |it| is_older(it))) {
+                let table = survey
+                    .named(name)
+                    .filter(|it| entry.oid() == Some(sighting.table) && it.oid == sighting.table);
+                table
+                    .and_then(|it| sighting.compare(it, survey))
+                    .into_iter()
+                    .for_each(|it| entry.repair(it));
+            }
+        }
+    }
+
+    /// `survey` is the one that the ledger was last reconciled with.
+    pub(super) fn note_sighting(
+        &mut self,
+        capture: &Capture,
+        survey: &Survey,
+        name: &str,
+        sighting: Sighting,
+    ) {
+        let is_kept_right = |entry: &&mut Entry| keeps_copies_right(capture) && !entry.is_partial;
+        let Some(entry) = self.tables.get_mut(name).filter(is_kept_right) else { return };
+        let table =
+            survey.named(name).filter(|table| table.oid == sighting.table && entry.is_followed());
+        match (table.map(|table| sighting.compare(table, survey)), survey.shows(sighting.xid)) {
+            (Some(None), _) | (None, true) => {}
+            (Some(Some(difference)), true) => entry.repair(difference),
+            (_, false) => entry.sightings.push(sighting),
+        }
     }
 
     /// Adds the snapshots that the route's settings ask for at each start, and those that slots stand for.
@@ -175,6 +216,7 @@ struct Round<'a> {
     /// The tables whose rows were passed over, or were sent under whichever name they had.
     unsent: BTreeSet<u32>,
     has_same_filters: bool,
+    may_lack_names: bool,
     is_first: bool,
 }
 
@@ -192,7 +234,11 @@ impl Round<'_> {
     /// `is_known` says that something may have been sent under its name.
     fn join(&self, entry: &mut Entry, table: &Candidate, is_known: bool) {
         let capture = self.capture;
-        let has_other_rows = is_known && entry.newcomer != Some(table.oid);
+        let has_other_rows = is_known && entry.newcomer != Some(table.oid) || self.may_lack_names;
+        let was_streamed = !self.is_first && table.is_whole && !self.unsent.contains(&table.oid);
+        if was_streamed && keeps_copies_right(capture) {
+            since_creation(table, self.survey).into_iter().for_each(|it| entry.repair(it));
+        }
         // A connector's consumers get what Debezium would give them, which is the changes.
         if self.is_streamed_whole(table) && !(has_other_rows && capture.is_plain()) {
             return;
@@ -207,7 +253,10 @@ impl Round<'_> {
         {
             entry.is_partial = true;
         } else if has_other_rows {
-            entry.reset("its changes were not followed for a while");
+            entry.reset(match is_known {
+                true => "its changes were not followed for a while",
+                false => "the database may have lost an earlier table of this name",
+            });
         } else {
             entry.add(Snapshot::new("it is new to the route", Extent::All));
         }
@@ -222,11 +271,7 @@ impl Round<'_> {
         match before.compare(table, !capture.is_plain()) {
             Some(Difference::Gap(_)) if !capture.is_plain() && self.is_streamed_whole(table) => {}
             Some(Difference::Gap(reason)) => return entry.reset(reason),
-            Some(Difference::Rows(reason)) if is_kept_right => return entry.reset(reason),
-            Some(Difference::Values(reason)) if is_kept_right => {
-                entry.epoch = nonce();
-                return entry.add(Snapshot::new(reason, Extent::All));
-            }
+            Some(difference) if is_kept_right => return entry.repair(difference),
             _ => {}
         }
         let is_new = |part: &&Candidate| before.oid == table.oid && !before.has_part(part.oid);

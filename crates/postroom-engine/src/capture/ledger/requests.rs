@@ -7,6 +7,7 @@ use crate::Result;
 use crate::capture::Capture;
 use crate::store::Store;
 
+pub(in crate::capture) const REQUESTED: &str = "it was requested";
 const PREFIX: &str = "request/";
 
 #[derive(Serialize, Deserialize)]
@@ -46,7 +47,7 @@ impl Request {
             match self {
                 Self::Start { condition, .. } => {
                     let extent = condition.clone().map_or(Extent::All, Extent::Where);
-                    entry.add(Snapshot::new("it was requested", extent));
+                    entry.add(Snapshot::new(REQUESTED, extent));
                 }
                 Self::Cancel { .. } => entry.cancel(),
             }

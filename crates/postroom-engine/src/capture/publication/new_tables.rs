@@ -4,8 +4,8 @@
 //!
 //! An event trigger publishes a matching table within the transaction that creates it, or that gives it a
 //! key while it is empty. It adds the table to both publications at once, which is how a survey knows that
-//! the table had no rows then. It also takes out a table that loses its key. It locks only the table that
-//! its statement holds anyway, and swallows every error: the relay then adds the table, with a snapshot.
+//! the table had no rows then. It also takes out a table that loses its key. It waits only briefly
+//! for a lock, and swallows every error: the relay then adds the table, with a snapshot.
 //!
 //! `FOR ALL TABLES` would need no trigger, but fails the updates of every keyless table. With only inserts
 //! it fails none, but misses a new table's updates and deletes until a relay comes by.
@@ -65,13 +65,15 @@ impl Trigger {
         TableName::new(Some(SCHEMA), &self.name).quoted(Dialect::Postgres)
     }
 
-    fn create_sql(&self, db: &Database, body: &str) -> String {
+    fn create_sql(&self, db: &Database, capture: &Capture, body: &str) -> String {
+        // Another migration may hold the publication. No snapshot makes up for an outbox's first events.
+        let patience = if capture.needs_only_inserts() { "1min" } else { "100ms" };
         let (name, function) = (&self.name, self.function());
         format!(
             "CREATE SCHEMA IF NOT EXISTS {SCHEMA}; DROP FUNCTION IF EXISTS {function} CASCADE;
              CREATE FUNCTION {function}() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER
-                 SET search_path = pg_catalog, pg_temp SET lock_timeout = '100ms' AS {};
-             CREATE EVENT TRIGGER {name} ON ddl_command_end WHEN TAG IN ('CREATE TABLE', 'ALTER TABLE', 'CREATE SCHEMA')
+                 SET search_path = pg_catalog, pg_temp SET jit = off SET lock_timeout = '{patience}' AS {};
+             CREATE EVENT TRIGGER {name} ON ddl_command_end WHEN TAG IN ('CREATE TABLE', 'ALTER TABLE', 'CREATE SCHEMA', 'DROP INDEX')
                  EXECUTE FUNCTION {function}();
              ALTER EVENT TRIGGER {name} ENABLE ALWAYS;",
             db.literal(body)
@@ -123,8 +125,9 @@ impl Publisher<'_> {
         if gets_trigger && trigger.body.as_ref() != Some(&body) {
             let purpose =
                 format!("create event trigger \"{}\", which publishes new tables", trigger.name);
-            self.amendments
-                .push(Amendment::new(purpose, trigger.create_sql(db, &body)).dispensable());
+            self.amendments.push(
+                Amendment::new(purpose, trigger.create_sql(db, capture, &body)).dispensable(),
+            );
         } else if trigger.exists && trigger.may_be_changed && !wants_trigger && !is_open {
             let purpose = format!("drop event trigger \"{}\"", trigger.name);
             self.amendments.push(Amendment::new(purpose, trigger.drop_sql()).dispensable());

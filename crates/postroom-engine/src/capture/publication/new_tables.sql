@@ -7,15 +7,24 @@ BEGIN
             EXISTS (SELECT FROM pg_publication_rel WHERE (prpubid, prrelid) = (main.oid, c.oid)) AS is_member,
             EXISTS (SELECT FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid
                     WHERE (pubname, prrelid) = ({inserts}, c.oid)) AS has_inserts,
-            NOT (main.pubupdate OR main.pubdelete) OR EXISTS (
-                SELECT FROM pg_index WHERE indrelid = c.oid AND indisvalid AND indimmediate AND CASE
-                    WHEN relkind = 'p' OR relreplident = 'd' THEN indisprimary
-                    WHEN relreplident = 'i' THEN indisreplident END
-            ) OR relkind = 'r' AND relreplident = 'f' AND NOT EXISTS (
-                SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v' AND NOT attisdropped
+            NOT (main.pubupdate OR main.pubdelete) OR NOT EXISTS (
+                WITH RECURSIVE family(oid) AS (
+                    SELECT c.oid UNION SELECT inhrelid FROM family JOIN pg_inherits ON inhparent = oid WHERE c.relkind = 'p')
+                SELECT FROM family JOIN pg_class f USING (oid) WHERE f.relkind <> 'f' AND NOT (EXISTS (
+                    SELECT FROM pg_index WHERE indrelid = f.oid AND indisvalid AND indimmediate AND CASE
+                        WHEN f.relkind = 'p' OR f.relreplident = 'd' THEN indisprimary
+                        WHEN f.relreplident = 'i' THEN indisreplident END
+                ) OR f.relkind = 'r' AND f.relreplident = 'f' AND NOT EXISTS (
+                    SELECT FROM pg_attribute WHERE attrelid = f.oid AND attgenerated = 'v' AND NOT attisdropped))
             ) AS has_identity
         FROM pg_class c
-        WHERE c.oid IN (SELECT objid FROM pg_event_trigger_ddl_commands() WHERE classid = 'pg_class'::regclass)
+        WHERE c.oid IN (
+            WITH RECURSIVE touched(oid) AS (
+                SELECT objid FROM pg_event_trigger_ddl_commands() WHERE classid = 'pg_class'::regclass
+                UNION SELECT inhparent FROM touched JOIN pg_inherits ON inhrelid = touched.oid
+                    JOIN pg_class p ON p.oid = inhparent WHERE p.relkind = 'p')
+            SELECT oid FROM touched
+            UNION ALL SELECT prrelid FROM pg_publication_rel WHERE prpubid = main.oid AND tg_tag = 'DROP INDEX')
         AND relkind IN ('r', 'p') AND relpersistence = 'p' AND relname NOT IN ({own_tables})
         AND EXISTS (
             WITH RECURSIVE lineage(oid) AS (SELECT c.oid UNION SELECT inhparent FROM lineage JOIN pg_inherits ON inhrelid = oid)

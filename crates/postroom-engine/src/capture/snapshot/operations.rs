@@ -5,7 +5,7 @@ use postroom::TableName;
 
 use super::source_sql;
 use super::table::NO_POLICIES;
-use crate::capture::ledger::{Extent, Home, Ledger, Request};
+use crate::capture::ledger::{Extent, Home, Ledger, REQUESTED, Request};
 use crate::capture::selection::Selection;
 use crate::capture::survey::{Candidate, Survey};
 use crate::capture::{Capture, fitness};
@@ -117,6 +117,15 @@ impl Snapshots for Capture {
         let mut cancelled = reports(&ledger, &[]);
         cancelled.retain(|report| tables.contains(&report.table));
         let tables = Vec::from_iter(cancelled.iter().map(|report| report.table.clone()));
+        for report in cancelled.iter().filter(|report| report.reason != REQUESTED) {
+            let problem = format!(
+                "copies of \"{}\" stay wrong or incomplete: its snapshot was needed because {}",
+                report.table, report.reason
+            );
+            Error::failed(problem)
+                .with_fix("empty them, and run `postroom snapshot start` for the table")
+                .warn();
+        }
         if !tables.is_empty() {
             Request::Cancel { tables }.submit(self, store).await?;
         }

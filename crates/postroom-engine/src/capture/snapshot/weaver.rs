@@ -63,9 +63,12 @@ impl<'a> Weaver<'a> {
         }
     }
 
-    /// Whether every snapshot that isn't paused has been sent.
+    /// Whether every snapshot that isn't paused has been sent, and no other is in doubt.
     pub(in crate::capture) fn is_done(&self) -> bool {
-        !self.has_pending && self.looked.0 == self.reader.keeper.version()
+        let keeper = &self.reader.keeper;
+        !self.has_pending
+            && !keeper.look(|ledger, _| ledger.awaits_survey())
+            && self.looked.0 == keeper.version()
     }
 
     /// Whether it should get its next [`Self::step`] soon.

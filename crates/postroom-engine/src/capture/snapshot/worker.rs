@@ -215,6 +215,16 @@ impl Worker<'_> {
             candidate.oid
         );
         let path = Dialect::Postgres.literal(query_one(connection, &operators)?.text("path")?);
+        // A bare literal takes its column's type, unless that is a composite one.
+        let casts = format!(
+            "SELECT CASE typcategory WHEN 'C' THEN '::' || t.oid::regtype ELSE '' END AS cast_sql
+             FROM unnest(ARRAY[{}]::name[]) WITH ORDINALITY k(name, place)
+             JOIN pg_attribute ON (attrelid, attname) = ({}, name) JOIN pg_type t ON t.oid = atttypid ORDER BY place",
+            Vec::from_iter(key.iter().map(|name| Dialect::Postgres.literal(name))).join(", "),
+            candidate.oid
+        );
+        let casts = connection.query(&casts).map_err(unreadable)?;
+        let casts = Vec::from_iter(casts.iter().map(|row| row[0].as_str().unwrap_or_default()));
         if self.progress.until.is_none() {
             let order = self.reader.key_sql(" DESC");
             let sql = format!("SELECT {key_sql} FROM {source} ORDER BY {order} LIMIT 1");
@@ -241,8 +251,11 @@ impl Worker<'_> {
                 return Err(Error::outage("the table has been altered"));
             }
             let bound = |operator: &str, values: &Option<Vec<String>>| {
-                let literals =
-                    values.as_ref()?.iter().map(|value| Dialect::Postgres.literal(value));
+                let literals = values
+                    .as_ref()?
+                    .iter()
+                    .zip(&casts)
+                    .map(|(value, cast)| Dialect::Postgres.literal(value) + cast);
                 Some(format!(
                     " AND ({key_sql}) {operator} ({})",
                     literals.collect::<Vec<_>>().join(", ")

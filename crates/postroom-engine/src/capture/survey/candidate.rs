@@ -24,6 +24,9 @@ pub(in crate::capture) struct Candidate {
     pub(in crate::capture) has_column_list: bool,
     /// The transaction that attached it, if that also created it.
     pub(in crate::capture) made_as_partition_by: Option<u32>,
+    pub(in crate::capture) attached_by: Option<u32>,
+    /// The transaction that last altered, truncated or attached it.
+    pub(super) version: u32,
     /// Its entry in the publication.
     pub(in crate::capture) membership: Option<u32>,
     pub(in crate::capture) inserts_membership: Option<u32>,
@@ -49,6 +52,9 @@ pub(in crate::capture) struct Candidate {
     /// Changes when it is created anew, or is taken out of the publication and put back.
     #[serde(skip)]
     pub(in crate::capture) token: u32,
+    /// Changes when it, or a partition above it, is detached and attached again.
+    #[serde(skip)]
+    pub(in crate::capture) attachment: u32,
     /// Its name, and those of the tables that it is a partition or an heir of.
     #[serde(skip)]
     pub(in crate::capture) lineage: Vec<String>,
@@ -71,6 +77,10 @@ pub(in crate::capture) struct Candidate {
 #[derive(Clone, Default, Deserialize)]
 pub(in crate::capture) struct Layout {
     pub(super) oid: u32,
+    /// The number of its last column, even if that was dropped.
+    pub(in crate::capture) width: u16,
+    /// The transaction that created it.
+    pub(in crate::capture) made_by: Option<u32>,
     pub(in crate::capture) columns: Vec<LayoutColumn>,
     /// Tells its rows apart at every moment, and is in the log. Empty if nothing does.
     pub(in crate::capture) key: Vec<String>,
@@ -101,8 +111,8 @@ pub(in crate::capture) struct LayoutColumn {
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub(in crate::capture) struct Spelling {
-    /// Of the enums within its type, by their oids.
-    pub(in crate::capture) labels: std::collections::BTreeMap<u32, String>,
+    /// The labels of the enums within its type: each one's oid, and the transaction that named it.
+    pub(in crate::capture) labels: std::collections::BTreeMap<u32, u32>,
     /// The numbers of the fields of the composite types within it.
     pub(in crate::capture) fields: Vec<u16>,
 }
@@ -118,6 +128,12 @@ impl Candidate {
 
     pub(in crate::capture) fn family(&self) -> impl Iterator<Item = &Self> {
         std::iter::once(self).chain(&self.parts)
+    }
+
+    /// Whether it may have been truncated or rewritten since it was created or attached.
+    pub(in crate::capture) fn was_rewritten(&self) -> bool {
+        let came_so = self.made_as_partition_by.is_none() && self.attached_by == Some(self.version);
+        !self.is_partitioned && self.filenode != self.oid && !came_so
     }
 
     /// What a publication has to list for it.

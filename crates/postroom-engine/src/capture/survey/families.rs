@@ -115,6 +115,11 @@ impl<'a> Families<'a> {
                 || is_published_by_parts && parts.iter().all(|part| part.is_whole),
             token: entry(table).or(inherited).unwrap_or(table.oid),
             hazard: hazard.filter(|_| !is_published_by_parts),
+            attachment: above
+                .into_iter()
+                .chain([table])
+                .filter_map(|it| it.attached_by)
+                .fold(0, u32::wrapping_add),
             is_published_by_parts,
             parts,
             ..table.clone()

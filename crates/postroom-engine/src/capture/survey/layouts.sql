@@ -1,5 +1,6 @@
 SELECT json_agg(t) AS layouts FROM (
-    SELECT c.oid::bigint,
+    SELECT c.oid::bigint, relnatts AS width,
+        (SELECT xmin::text::bigint FROM pg_attribute WHERE (attrelid, attnum) = (c.oid, -1)) AS made_by,
         ARRAY(SELECT to_json(a) FROM (
             SELECT attnum AS number, attname AS name, xmin::text::bigint AS version,
                 CASE atttypid WHEN 'varchar'::regtype THEN 'text'::regtype ELSE atttypid END::bigint AS type_oid,
@@ -17,7 +18,7 @@ SELECT json_agg(t) AS layouts FROM (
                         ) i(inner_type) WHERE inner_type >= 16384
                     )
                     SELECT json_build_object(
-                        'labels', (SELECT coalesce(json_object_agg(e.oid, enumlabel), '{{}}')
+                        'labels', (SELECT coalesce(json_object_agg(e.oid, e.xmin::text::bigint), '{{}}')
                                    FROM pg_enum e WHERE enumtypid = ANY (types)),
                         'fields', ARRAY(SELECT f.attnum FROM pg_type t JOIN pg_attribute f ON f.attrelid = typrelid
                                         WHERE t.oid = ANY (types) AND f.attnum > 0 AND NOT f.attisdropped ORDER BY t.oid, 1))

@@ -23,6 +23,8 @@ const FIRST_VERSION_WITH_GENERATED: u32 = 180_000;
 #[derive(Clone)]
 pub(super) struct Survey {
     pub(super) version: u32,
+    /// Those whose work it shows.
+    transactions: String,
     pub(super) publication: Option<Publication>,
     /// The one beside it, for the tables whose updates and deletes can't be published.
     pub(super) inserts: Option<Publication>,
@@ -110,6 +112,8 @@ impl Survey {
         let (mut main, mut inserts): (Vec<_>, Vec<_>) = publications.partition(|it| it.is_main);
         let (publication, all) = (main.pop(), json_rows::<Candidate>(&row, "tables")?);
 
+        let transactions = row.get("transactions")?;
+
         let families = Families::new(capture, (publication.as_ref(), needs_publication), &all);
         let mut captured = families.captured()?;
         let mut written_to = all.iter().filter(|table| table.is_logged && !table.is_partitioned);
@@ -128,6 +132,7 @@ impl Survey {
         }
         let mut survey = Self {
             version,
+            transactions,
             publication,
             inserts: inserts.pop(),
             reads_inserts: false,
@@ -202,6 +207,21 @@ impl Survey {
 
     pub(super) fn named(&self, ledger_name: &str) -> Option<&Candidate> {
         self.captured.iter().find(|table| table.ledger_name() == ledger_name)
+    }
+
+    pub(super) fn shows(&self, xid: u32) -> bool {
+        crate::log::postgres::is_visible(xid, &self.transactions)
+    }
+
+    /// Whether `xid` is one that it shows, and that began after `earlier`.
+    pub(super) fn has_since(&self, earlier: u32, xid: u32) -> bool {
+        (xid.wrapping_sub(earlier) as i32) > 0 && self.shows(xid)
+    }
+
+    /// What a plan has to act on, as far as its own steps leave it alone.
+    pub(super) fn roster(&self) -> Vec<(u32, bool, bool)> {
+        let members = self.captured.iter().flat_map(Candidate::members);
+        members.map(|it| (it.oid, it.is_logged, it.hazard.is_some())).collect()
     }
 
     /// Whether a plan that was made from `earlier` still holds.

@@ -11,7 +11,8 @@ WITH publications AS MATERIALIZED (
 ), published AS MATERIALIZED (
     SELECT schemaname, tablename, to_jsonb(t) AS facts FROM pg_publication_tables t WHERE pubname = {publication}
 )
-SELECT (SELECT json_agg(p) FROM publications p) AS publications, (SELECT json_agg(t ORDER BY schema, name) FROM (
+SELECT pg_current_snapshot() AS transactions, (SELECT json_agg(p) FROM publications p) AS publications,
+    (SELECT json_agg(t ORDER BY schema, name) FROM (
     SELECT c.oid::bigint, nspname AS schema, relname AS name, relkind = 'p' AS is_partitioned,
         relfilenode::bigint AS filenode, relreplident AS replica_identity,
         (has_schema_privilege(n.oid, 'USAGE') AND has_any_column_privilege(c.oid, 'SELECT')) IS TRUE AS is_readable,
@@ -21,7 +22,8 @@ SELECT (SELECT json_agg(p) FROM publications p) AS publications, (SELECT json_ag
         ARRAY(SELECT inhparent::bigint FROM pg_inherits WHERE inhrelid = c.oid) AS parents,
         (SELECT h.xmin::text::bigint FROM pg_inherits h JOIN pg_attribute a ON (attrelid, attnum) = (inhrelid, -1)
          WHERE inhrelid = c.oid AND relispartition AND h.xmin = a.xmin) AS made_as_partition_by,
-        relpersistence = 'p' AS is_logged,
+        (SELECT xmin::text::bigint FROM pg_inherits WHERE inhrelid = c.oid AND relispartition) AS attached_by,
+        c.xmin::text::bigint AS version, relpersistence = 'p' AS is_logged,
         relreplident = 'f' AND relkind = 'r' OR EXISTS (
             SELECT FROM pg_index WHERE indrelid = c.oid AND indisvalid AND indimmediate AND CASE
                 WHEN relkind = 'p' OR relreplident = 'd' THEN indisprimary

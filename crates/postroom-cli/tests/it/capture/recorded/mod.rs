@@ -21,7 +21,7 @@ const CASES_AT_ONCE: usize = 4;
 const ON_ALL_TABLES: &str = "cdc-transaction-metadata";
 
 /// A truncate waits for its table's earlier records, while those of other tables may pass it.
-const LINE_BY_LINE: &str = "cdc-truncate";
+const ORDERED_BY_TOPIC: &str = "cdc-truncate";
 
 /// These need PostgreSQL 17 or later, pgvector or PostGIS.
 const ON_POSTGRES_18: [&str; 4] =
@@ -80,10 +80,7 @@ async fn check(cluster: &Postgres, case: &Case) -> Result<()> {
     let recorded = Run {
         case,
         option: None,
-        scripts: match case.name == LINE_BY_LINE {
-            true => case.changes.lines().collect(),
-            false => vec![case.changes.as_str()],
-        },
+        scripts: vec![case.changes.as_str()],
         records,
         error_words: &case.error_words,
     };
@@ -137,7 +134,11 @@ impl Run<'_> {
             ensure!(!exit.status.success(), "it didn't stop:\n{}", exit.stderr);
             exit.explains(&self.error_words.iter().map(String::as_str).collect::<Vec<_>>())?;
         }
-        compare(&Record::parse_lines(&exit.text().replace(database.name(), "app"))?, self.records)
+        let mut found = Record::parse_lines(&exit.text().replace(database.name(), "app"))?;
+        if self.case.name == ORDERED_BY_TOPIC {
+            found.sort_by_key(Record::topic);
+        }
+        compare(&found, self.records)
     }
 
     /// Runs the connector's file, with a slot of its own, and makes the changes once it streams.

@@ -32,6 +32,10 @@ impl Record {
         lines.split_terminator('\n').map(|line| Ok(Self(serde_json::from_str(line)?))).collect()
     }
 
+    pub(super) fn topic(&self) -> String {
+        self.0["topic"].to_string()
+    }
+
     /// Gives the field at `path` these bytes. `None` makes the key or value null, or drops a header.
     pub(super) fn set(&mut self, path: &str, text: Option<&str>) -> Result<()> {
         match (&path.split('/').collect::<Vec<_>>()[..], text) {
