@@ -59,7 +59,7 @@ impl CaptureReading {
     async fn watch_source(&self, replan: &CancellationToken) -> Error {
         let (db, heartbeat) = (&self.db, self.capture.heartbeat_query());
         let (mut next_survey, mut next_heartbeat) = (Instant::now(), Instant::now());
-        let mut trouble = Trouble::new("heartbeat query");
+        let (mut trouble, mut usual_time) = (Trouble::new("heartbeat query"), WATCH_INTERVAL / 50);
         loop {
             sleep(
                 heartbeat.as_ref().map_or(WATCH_INTERVAL, |(_, every)| WATCH_INTERVAL.min(*every)),
@@ -87,8 +87,12 @@ impl CaptureReading {
                 || self.keeper.look(|ledger, _| ledger.awaits_survey());
             if now >= next_survey && (self.read.end.is_none() || goes_on) {
                 match self.survey().await {
-                    // With very many tables, the survey may take a fiftieth of the time at most.
-                    Ok(true) => next_survey = now + now.elapsed() * 50,
+                    // With very many tables, the survey may take a fiftieth of the time at most. One
+                    // that has waited for a migration's lock says nothing about that.
+                    Ok(true) => {
+                        usual_time = now.elapsed().min(usual_time * 2);
+                        next_survey = now + usual_time * 50;
+                    }
                     Err(error) if error.is_outage() => return error,
                     // The next plan finds out what the change means.
                     Ok(false) | Err(_) => replan.cancel(),

@@ -15,7 +15,7 @@ const STEPS: usize = 70;
 const SETUP: &str = "
     CREATE TABLE notes (id integer, version integer, body text); ALTER TABLE notes REPLICA IDENTITY FULL;
     CREATE TABLE logs (id integer PRIMARY KEY, version integer, body text) PARTITION BY RANGE (id);
-    CREATE TABLE logs_0 PARTITION OF logs FOR VALUES FROM (0) TO (400)";
+    CREATE TABLE logs_low PARTITION OF logs FOR VALUES FROM (0) TO (400)";
 
 struct World {
     random: fastrand::Rng,

@@ -40,6 +40,8 @@ const INCREMENTAL: Settings = &[
     ("snapshot.mode", "no_data"),
     ("signal.data.collection", "public.signals"),
     ("read.only", "true"),
+    // Debezium would read the table by the key of its records, which is not unique.
+    ("message.key.columns", "public.ticks:n"),
     ("incremental.snapshot.chunk.size", "10240"),
 ];
 

@@ -17,10 +17,10 @@ use crate::bench::measure::Sample;
 
 const TICKS_PER_SECOND: u32 = 100;
 const TICKS_BETWEEN_LOOKS: usize = 10;
-const LONGEST_RUN: Duration = Duration::from_secs(1200);
+const LONGEST_RUN: Duration = Duration::from_secs(600);
 const SETUP: &str =
     "CREATE TABLE ticks (n serial PRIMARY KEY); CREATE PUBLICATION everything FOR ALL TABLES;
-    CREATE TABLE signals (id serial PRIMARY KEY, type text, data text)";
+    CREATE TABLE signals (id text PRIMARY KEY DEFAULT gen_random_uuid(), type text, data text)";
 const SIGNAL: &str = r#"INSERT INTO signals (type, data)
     VALUES ('execute-snapshot', '{"data-collections": ["public.outbox"]}')"#;
 
