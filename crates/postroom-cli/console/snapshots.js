@@ -19,7 +19,8 @@ const STATES = {
 
 /** @param {Snapshot} snapshot */
 function line({ table, state, reason, condition, rows, estimated_rows, seconds_left, problem }) {
-  const amount = estimated_rows === null ? counted(rows, "row") : `${count(rows)} of about ${count(estimated_rows)} rows`;
+  const amount =
+    estimated_rows === null ? counted(rows, "row") : `${count(rows)} of about ${count(estimated_rows)} rows`;
   const facts = [amount, seconds_left !== null && `${seconds(seconds_left)} left`, problem ?? `because ${reason}`];
   const bar = estimated_rows !== null && element("progress");
   if (bar) {

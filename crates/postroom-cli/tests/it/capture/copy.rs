@@ -7,10 +7,12 @@ use serde_json::{Map, Value};
 use testkit::{Database, Record};
 
 type Row = Map<String, Value>;
+/// By their keys: the rows, each with its partition.
+type Rows = BTreeMap<String, Vec<(Option<i32>, Row)>>;
 
-/// By their tables: the rows, each with its key and its partition.
+/// By their tables.
 #[derive(Default)]
-pub(super) struct Copies(BTreeMap<String, BTreeMap<String, Vec<(Option<i32>, Row)>>>);
+pub(super) struct Copies(BTreeMap<String, Rows>);
 
 /// A column that a copy lacks is null.
 fn row(json: &Value) -> Row {
