@@ -36,7 +36,7 @@ async fn read_until(pipe: &mut Pipe, text: &str) -> Result<Vec<Record>> {
 #[tokio::test]
 async fn a_requested_snapshot_lets_changes_pass_and_shows_its_progress() -> Result<()> {
     let shop = Shop::new().await?;
-    shop.fill("orders", 10 * ROWS).await?;
+    shop.fill("orders", 25 * ROWS).await?;
     shop.execute("ANALYZE orders").await?;
     let run = shop.capture("orders,items").args("--start now");
     let (relay, mut pipe) = run.spawn_piped()?;
@@ -53,7 +53,7 @@ async fn a_requested_snapshot_lets_changes_pass_and_shows_its_progress() -> Resu
     relay.wait_until("progress is shown", is_shown).await?;
     assert_eq!(
         (&progress["state"], &progress["estimated_rows"]),
-        (&"reading".into(), &10_000.into())
+        (&"reading".into(), &25_000.into())
     );
     assert!(progress["seconds_left"].is_number());
     let status = postroom("status --capture orders,items").flag("--from", &shop.url);
@@ -62,10 +62,10 @@ async fn a_requested_snapshot_lets_changes_pass_and_shows_its_progress() -> Resu
     assert_eq!(shop.slots().await?.len(), 1);
     shop.execute("SET lock_timeout = '5s'; BEGIN; LOCK orders; COMMIT").await?;
 
-    shop.execute("UPDATE orders SET version = 1 WHERE id IN (1, 9999); INSERT INTO items VALUES (1, 0, 'passes')").await?;
+    shop.execute("UPDATE orders SET version = 1 WHERE id IN (1, 24999); INSERT INTO items VALUES (1, 0, 'passes')").await?;
     all.extend(read_until(&mut pipe, "passes").await?);
-    assert!(rows_in(&all) < 9 * ROWS, "{} rows came first", rows_in(&all));
-    all.extend(read_until(&mut pipe, r#"{"id":10000}"#).await?);
+    assert!(rows_in(&all) < 24 * ROWS, "{} rows came first", rows_in(&all));
+    all.extend(read_until(&mut pipe, r#"{"id":25000}"#).await?);
     relay.terminate().await?;
     assert_eq!(shop.snapshot("status").succeeds().await?.text(), "");
     Copies::of(&all)?.check(&shop.database, &["orders", "items"]).await

@@ -26,6 +26,9 @@ use crate::pipeline::Entry;
 use crate::sql::postgres::explain_replication;
 use crate::{Error, Result};
 
+/// Read while the stream has yet to pass an earlier one.
+const CHUNKS_AHEAD: usize = 4;
+
 pub(super) struct Attempt<'a> {
     reader: &'a Reader,
     pub(super) name: String,
@@ -80,7 +83,7 @@ impl<'a> Attempt<'a> {
             true => Method::Truncate,
             false => Method::Chunks,
         };
-        let ((sender, reports), leash) = (sync_channel(1), Arc::new(Leash::default()));
+        let ((sender, reports), leash) = (sync_channel(CHUNKS_AHEAD), Arc::new(Leash::default()));
         let (extent, progress, own) =
             (snapshot.extent.clone(), snapshot.progress.clone(), leash.clone());
         let work = move || {

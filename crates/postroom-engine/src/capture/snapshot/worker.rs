@@ -21,7 +21,7 @@ use crate::log::postgres::query_one;
 use crate::log::spool::{Spool, SpooledRows};
 use crate::{Error, Result};
 
-const MAX_CHUNK_BYTES: usize = 1 << 20;
+const MAX_CHUNK_BYTES: usize = 512 << 10;
 const SPOOLED_ROWS: usize = 64;
 const WRITERS_INTERVAL: Duration = Duration::from_millis(50);
 /// A wait for writers is worth a word after this long.

@@ -7,8 +7,8 @@ const FEWEST_ROWS: usize = 16;
 const MOST_ROWS: usize = 4096;
 /// A stream that is behind by itself still leaves a snapshot this share.
 const CHANGES_PER_ROW: usize = 4;
-/// One is sent while the one before it is settled.
-const MOST_UNSETTLED: usize = 2;
+/// Enough to keep a sink busy that lingers before it sends.
+const MOST_UNSETTLED: usize = 8;
 /// How much longer than the quickest one a chunk may take to settle.
 const ALLOWANCE: Duration = Duration::from_millis(25);
 
