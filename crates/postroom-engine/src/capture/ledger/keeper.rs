@@ -73,15 +73,15 @@ impl Keeper {
     }
 
     /// For an edit of the header, and of no entry but the one of this name.
-    fn edit_around<T>(&self, name: &str, edit: impl FnOnce(&mut Ledger) -> T) -> T {
+    fn edit_around<T>(&self, name: &str, edit: impl FnOnce(&mut Ledger, &Survey) -> T) -> T {
         let state = &mut *lock(&self.state);
         self.version.fetch_add(1, SeqCst);
         state.edited.iter_mut().for_each(|names| _ = names.insert(name.to_owned()));
-        edit(&mut state.ledger)
+        edit(&mut state.ledger, &state.survey)
     }
 
     pub(in crate::capture) fn edit_entry(&self, name: &str, edit: impl FnOnce(&mut Entry)) {
-        self.edit_around(name, |ledger| ledger.tables.get_mut(name).map(edit));
+        self.edit_around(name, |ledger, _| ledger.tables.get_mut(name).map(edit));
     }
 
     /// For a relation that has changes in the stream, with the name and the oid of the table that they are
@@ -105,20 +105,19 @@ impl Keeper {
             });
         }
         let Some((name, oid)) = sent_as else {
-            self.edit_around("", |ledger| ledger.header.passed_over.insert(relation.oid));
+            self.edit_around("", |ledger, _| ledger.header.passed_over.insert(relation.oid));
             return false;
         };
-        self.edit_around(name, |ledger| {
+        self.edit_around(name, |ledger, _| {
             ledger.note_sent(&self.capture, name, oid);
             ledger.tables.get(name).is_some_and(|entry| entry.is_set_apart)
         })
     }
 
     pub(in crate::capture) fn note_sighting(&self, name: &str, sighting: Sighting) {
-        let State { ledger, survey, edited } = &mut *lock(&self.state);
-        self.version.fetch_add(1, SeqCst);
-        edited.iter_mut().for_each(|names| _ = names.insert(name.to_owned()));
-        ledger.note_sighting(&self.capture, survey, name, sighting);
+        self.edit_around(name, |ledger, survey| {
+            ledger.note_sighting(&self.capture, survey, name, sighting)
+        });
     }
 
     /// For a survey that agrees with the plan's.
