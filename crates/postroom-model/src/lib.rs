@@ -5,6 +5,7 @@
 
 mod change;
 mod event;
+pub mod mysql;
 mod record;
 mod table;
 

@@ -15,11 +15,10 @@ const COPIED: [&str; 6] =
 
 pub(crate) fn archive() -> Result<()> {
     // By itself, so that it has none of the features that only testkit asks of its dependencies.
-    run(cargo().args(["build", "--release", "--locked", "--package", "postroom-cli"]))?;
-    let built = target_folder("release")?;
-    let postroom = built.join("postroom");
+    run(cargo().args(["build", "--profile", "dist", "--locked", "--package", "postroom-cli"]))?;
+    let dist = target_folder("dist")?;
+    let postroom = dist.join("postroom");
     let name = format!("postroom-{}-{ARCH}-{OS}", env!("CARGO_PKG_VERSION"));
-    let dist = built.with_file_name("dist");
     let folder = dist.join(&name);
     if folder.exists() {
         fs::remove_dir_all(&folder)?;
