@@ -13,6 +13,7 @@ mod debezium;
 mod kafka;
 mod ledger;
 mod mysql;
+mod mysql_replica;
 mod names;
 mod pgbouncer;
 mod postgres;

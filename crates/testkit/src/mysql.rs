@@ -1,6 +1,8 @@
 //! A real MariaDB or MySQL server.
 //!
 //! Tests share one, with a database each. A test needs its own to stop it or to change a setting.
+//! Every server keeps a binlog in the ROW format. The binlog's other settings are the server's
+//! defaults, so MySQL has no GTIDs and minimal row metadata, and MariaDB has no row metadata.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -23,16 +25,30 @@ skip_name_resolve
 max_connections = 300
 character_set_server = utf8mb4
 performance_schema = OFF
-skip_log_bin
+log_bin = binlog
+relay_log = relay
+binlog_format = ROW
+server_id = 1
 # Tests kill processes, not the machine, so the page cache is durable enough.
 innodb_flush_log_at_trx_commit = 2
+sync_binlog = 0
 # MySQL would open a second port, on every interface.
 loose_mysqlx = OFF
 ";
 
+/// Keeps the data folder that is copied small. A server enlarges its redo log as it starts.
+const TEMPLATE_SETTINGS: &str = "
+skip_log_bin
+loose_innodb_redo_log_capacity = 8M
+innodb_log_file_size = 8M
+";
+/// MySQL can't change it in a data folder that exists.
+const SET_AT_INITIALIZATION: &str = "lower_case_table_names";
+
 pub struct MySql {
     sandbox: Sandbox,
     server: PathBuf,
+    is_mariadb: bool,
     port: u16,
 }
 
@@ -47,9 +63,26 @@ impl MySql {
         Self::configured(|_| Ok(String::new())).await
     }
 
+    /// A private server. `settings` are lines of `my.cnf`, and override the usual ones.
+    pub async fn with_settings(settings: &str) -> Result<Self> {
+        Self::configured(|_| Ok(settings.to_owned())).await
+    }
+
+    /// Like [`Self::with_settings`], with GTIDs on. MariaDB always has them.
+    pub async fn with_gtids(settings: &str) -> Result<Self> {
+        Self::configured(|mysql| {
+            let gtids = match mysql.is_mariadb {
+                true => "log_slave_updates = ON",
+                false => "gtid_mode = ON\nenforce_gtid_consistency = ON",
+            };
+            Ok(format!("{gtids}\n{settings}"))
+        })
+        .await
+    }
+
     pub async fn without_tls() -> Result<Self> {
         Self::configured(|mysql| {
-            Ok(if mysql.is_mariadb()? { "skip_ssl" } else { "tls_version = ''" }.to_owned())
+            Ok(if mysql.is_mariadb { "skip_ssl" } else { "tls_version = ''" }.to_owned())
         })
         .await
     }
@@ -70,27 +103,66 @@ impl MySql {
     pub async fn replace_certificate(&self, own: &Identity) -> Result<()> {
         self.sandbox.write("ssl_cert", &own.certificate)?;
         self.sandbox.write("ssl_key", &own.key)?;
-        self.execute(if self.is_mariadb()? { "FLUSH SSL" } else { "ALTER INSTANCE RELOAD TLS" })
-            .await
+        self.execute(if self.is_mariadb { "FLUSH SSL" } else { "ALTER INSTANCE RELOAD TLS" }).await
     }
 
     async fn configured(more_settings: impl FnOnce(&Self) -> Result<String>) -> Result<Self> {
-        let server = std::env::var_os(SERVER_VARIABLE).unwrap_or(DEBIAN_SERVER.into()).into();
-        let mysql = Self { sandbox: Sandbox::unprivileged("mysql")?, server, port: free_port()? };
-        let (folder, port) = (mysql.sandbox.path().display(), mysql.port);
-        let settings = format!(
-            "{SETTINGS}port = {port}\ndatadir = {folder}/data\ntmpdir = {folder}\n\
-             socket = {folder}/socket\npid_file = {folder}/pid\n"
-        );
-        mysql.sandbox.write("my.cnf", settings + &more_settings(&mysql)? + "\n")?;
+        let mysql = Self::empty()?;
+        let more_settings = more_settings(&mysql)?;
+        mysql.configure(&more_settings)?;
+        // Unlogged, or each start would put a transaction into the binlog, and on a replica too.
         let account = format!(
-            "CREATE USER IF NOT EXISTS {USER}@'%' IDENTIFIED BY '{PASSWORD}';\n\
+            "SET sql_log_bin = 0;\n\
+             CREATE USER IF NOT EXISTS {USER}@'%' IDENTIFIED BY '{PASSWORD}';\n\
              GRANT ALL ON *.* TO {USER}@'%' WITH GRANT OPTION;\n"
         );
         mysql.sandbox.write("account.sql", account)?;
-        mysql.sandbox.run(&mut mysql.initializer()?).await?;
+        let mut fill = match more_settings.contains(SET_AT_INITIALIZATION) {
+            true => mysql.initializer()?,
+            false => {
+                let mut copy = mysql.sandbox.command("cp")?;
+                copy.arg("-R").arg(Self::template().await?.data_folder()).arg(".");
+                copy
+            }
+        };
+        mysql.sandbox.run(&mut fill).await?;
         mysql.start().await?;
         Ok(mysql)
+    }
+
+    /// A server that never starts. Copying its data folder is much quicker than filling another.
+    async fn template() -> Result<&'static Self> {
+        static TEMPLATE: OnceCell<MySql> = OnceCell::const_new();
+        let initialize = async || {
+            let mysql = Self::empty()?;
+            mysql.configure(TEMPLATE_SETTINGS)?;
+            mysql.sandbox.run(&mut mysql.initializer()?).await?;
+            if !mysql.is_mariadb {
+                // It holds the UUID, which no two servers may share.
+                std::fs::remove_file(mysql.data_folder().join("auto.cnf"))?;
+            }
+            Ok(mysql)
+        };
+        TEMPLATE.get_or_try_init(initialize).await
+    }
+
+    fn empty() -> Result<Self> {
+        let server = std::env::var_os(SERVER_VARIABLE).unwrap_or(DEBIAN_SERVER.into()).into();
+        let version = Command::new(&server).arg("--version").output().with_context(|| {
+            format!("no MariaDB: run `cargo xtask test`, or set {SERVER_VARIABLE}")
+        })?;
+        let is_mariadb = String::from_utf8_lossy(&version.stdout).contains("MariaDB");
+        let sandbox = Sandbox::unprivileged("mysql")?;
+        Ok(Self { sandbox, server, is_mariadb, port: free_port()? })
+    }
+
+    fn configure(&self, more_settings: &str) -> Result<()> {
+        let (folder, port) = (self.sandbox.path().display(), self.port);
+        let settings = format!(
+            "{SETTINGS}port = {port}\ndatadir = {folder}/data\ntmpdir = {folder}\n\
+             socket = {folder}/socket\npid_file = {folder}/pid\n{more_settings}\n"
+        );
+        self.sandbox.write("my.cnf", settings).map(drop)
     }
 
     /// Starts the server, on the same port each time.
@@ -119,29 +191,42 @@ impl MySql {
     pub async fn create_database(&self) -> Result<Database> {
         let name = unique_name("db");
         self.execute(&format!("CREATE DATABASE {name}")).await?;
-        Database::mysql(&name, self.url(&name))
+        self.database(&name)
+    }
+
+    /// One that exists already, as on a replica.
+    pub fn database(&self, name: &str) -> Result<Database> {
+        Database::mysql(name, self.url(name))
     }
 
     fn url(&self, database: &str) -> String {
         format!("mysql://{USER}:{PASSWORD}@127.0.0.1:{}/{database}", self.port)
     }
 
-    async fn execute(&self, sql: &str) -> Result<()> {
+    /// Runs statements on a connection of their own.
+    pub async fn execute(&self, sql: &str) -> Result<()> {
         let mut connection = MySqlConnection::connect(&self.url("mysql")).await?;
-        sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut connection).await?;
+        let done = sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut connection).await;
+        done.with_context(|| format!("in: {sql:.300}"))?;
         Ok(connection.close().await?)
     }
 
-    fn is_mariadb(&self) -> Result<bool> {
-        let version = Command::new(&self.server).arg("--version").output().with_context(|| {
-            format!("no MariaDB: run `cargo xtask test`, or set {SERVER_VARIABLE}")
-        })?;
-        Ok(String::from_utf8_lossy(&version.stdout).contains("MariaDB"))
+    pub fn is_mariadb(&self) -> bool {
+        self.is_mariadb
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.sandbox.path().join("socket")
+    }
+
+    /// Holds the binlog's files too.
+    pub fn data_folder(&self) -> PathBuf {
+        self.sandbox.path().join("data")
     }
 
     /// MySQL's server fills a data folder itself; MariaDB has a script for that.
     fn initializer(&self) -> Result<Command> {
-        let (program, flag) = match self.is_mariadb()? {
+        let (program, flag) = match self.is_mariadb {
             true => (self.server.with_file_name("../bin/mariadb-install-db"), "--skip-test-db"),
             false => (self.server.clone(), "--initialize-insecure"),
         };
