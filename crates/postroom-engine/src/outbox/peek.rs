@@ -18,6 +18,8 @@ pub(super) async fn write_rows(
     out: &mut (dyn Write + Send),
 ) -> Result<()> {
     outbox.layout.markers.iter().take(1).try_for_each(|marker| marker.check())?;
+    // The condition is the user's, and may take any time.
+    let db = &db.without_time_limit();
     let select = match outbox.any_fallen_due_sql(condition) {
         Some(any) if db.has_rows(&any).await? => {
             let mut due = format!("{condition} AND {}", outbox.is_due_sql());
@@ -47,7 +49,7 @@ pub(super) async fn write_rows(
         shown += 1;
         if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     };
-    db.without_time_limit().scan(db.reading_bytes(&select), &mut show).await?;
+    db.scan(db.reading_bytes(&select), &mut show).await?;
     let written = written.and_then(|()| {
         let mut lines = lines.into_inner()?;
         lines.rewind()?;
