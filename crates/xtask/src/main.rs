@@ -5,6 +5,7 @@
 
 mod conda;
 mod dist;
+mod failures;
 mod prerequisites;
 mod scripts;
 
@@ -14,6 +15,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
+
+use self::failures::Failures;
 
 const USAGE: &str = "\
 usage: cargo xtask TASK
@@ -41,7 +44,7 @@ const NOT_AGAIN_ON_POSTGRES_18: [&str; 4] =
     ["decoderbufs", "cutover", "recorded", "with_failover_slots"];
 const NO_FAIL_FAST: &str = "--no-fail-fast";
 
-fn main() -> Result<ExitCode> {
+fn main() -> ExitCode {
     let arguments: Vec<String> = env::args().skip(1).collect();
     let task: fn(&[String]) -> Result<()> = match arguments.first().map(String::as_str) {
         Some("test") => test,
@@ -50,19 +53,27 @@ fn main() -> Result<ExitCode> {
         Some("chaos") => |arguments| on_release_build("chaos", arguments),
         Some("record") => |arguments| testkit("dev", "record", arguments),
         Some("install") => |_| scripts::install(),
-        Some("dist") => return dist::archive().map(|()| ExitCode::SUCCESS),
+        Some("dist") => {
+            return dist::archive().map_or_else(|error| failure(&error), |()| ExitCode::SUCCESS);
+        }
         Some("help" | "--help" | "-h") => {
             println!("{USAGE}");
-            return Ok(ExitCode::SUCCESS);
+            return ExitCode::SUCCESS;
         }
         _ => {
             eprintln!("{USAGE}");
-            return Ok(ExitCode::from(2));
+            return ExitCode::from(2);
         }
     };
-    prerequisites::install()?;
-    task(&arguments[1..])?;
-    Ok(ExitCode::SUCCESS)
+    match prerequisites::install().and_then(|()| task(&arguments[1..])) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => failure(&error),
+    }
+}
+
+fn failure(error: &anyhow::Error) -> ExitCode {
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
 }
 
 fn test(arguments: &[String]) -> Result<()> {
@@ -92,7 +103,8 @@ fn test(arguments: &[String]) -> Result<()> {
         cargo
     };
 
-    let mut outcome = run(&mut tests(None));
+    let mut failures = Failures::default();
+    let mut outcome = failures.watch(&mut tests(None));
     if !arguments.iter().all(|argument| argument == NO_FAIL_FAST) {
         return outcome;
     }
@@ -106,9 +118,11 @@ fn test(arguments: &[String]) -> Result<()> {
         let goes_on = (outcome.is_ok() || !arguments.is_empty()) && env::var_os(variable).is_none();
         if let Some(value) = value.filter(|_| goes_on) {
             eprintln!("running some tests again, on {server}");
-            outcome = outcome.and(run(tests.env(variable, value)).context(format!("on {server}")));
+            let again = failures.watch(tests.env(variable, value));
+            outcome = outcome.and(again.context(format!("on {server}")));
         }
     }
+    failures.print();
     outcome
 }
 

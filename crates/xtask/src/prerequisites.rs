@@ -24,6 +24,7 @@ pub(crate) fn install() -> Result<()> {
         ("perl", output_of("perl", &["-MFindBin", "-MIPC::Cmd", "-e1"]).is_some()),
         ("openssl", has_program("openssl")),
         ("postgresql", has_postgres()),
+        ("locales", !has_program("apt-get") || Path::new("/usr/share/i18n/locales/ja_JP").exists()),
         ("mariadb-server", has_program("mariadbd")),
         ("pgbouncer", has_program("pgbouncer")),
         ("nats-server", has_program("nats-server")),
