@@ -318,6 +318,8 @@ impl<'a> Attempt<'a> {
         let progress = self.snapshot.progress.clone();
         feed.batch.checkpoint.snapshots.push(Mark { table, snapshot, progress, is_last });
         lock(&self.reader.keeper.pace).note_sent(now, std::mem::take(&mut self.streamed));
+        // The next chunk is probably ready.
+        feed.skip_wait();
         feed.hand_over()
     }
 }

@@ -50,6 +50,7 @@ pub(crate) struct Feed<'a> {
     handed_over_at: Instant,
     is_position_withheld: bool,
     is_in_a_hurry: bool,
+    skips_wait: bool,
 }
 
 impl<'a> Feed<'a> {
@@ -67,6 +68,7 @@ impl<'a> Feed<'a> {
             handed_over_at: now,
             is_position_withheld: false,
             is_in_a_hurry: false,
+            skips_wait: false,
         }
     }
 
@@ -84,7 +86,7 @@ impl<'a> Feed<'a> {
         if self.link.is_stopping() {
             return Ok(false);
         }
-        self.server.read(match is_gathering {
+        self.server.read(match std::mem::take(&mut self.skips_wait) || is_gathering {
             true => Duration::ZERO,
             false if is_midway && self.batch.len() < FEW_EVENTS => NO_TIME_TO_NAP,
             false if self.is_in_a_hurry => HURRIED_WAIT,
@@ -145,6 +147,11 @@ impl<'a> Feed<'a> {
     /// Has [`Self::read`] return soon, even if the server says nothing.
     pub(crate) fn set_hurry(&mut self, is_in_a_hurry: bool) {
         self.is_in_a_hurry = is_in_a_hurry;
+    }
+
+    /// Has the next [`Self::read`] take only what has arrived.
+    pub(crate) fn skip_wait(&mut self) {
+        self.skips_wait = true;
     }
 
     /// A server that passes over other databases' WAL says how far it is only now and then.
