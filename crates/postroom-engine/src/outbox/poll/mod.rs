@@ -171,21 +171,25 @@ impl PollSource {
         Ok(self.is_own_sql(reader, &self.open.rows.is_waiting_sql().await?))
     }
 
+    /// Done in the pause between two polls, where it delays no event.
+    async fn maintain_floor(&self, reader: &mut Reader) -> Result<()> {
+        if !self.open.rows.may_be_linked() || !reader.listed.0.is_empty() {
+            return Ok(());
+        }
+        let _turn = self.take_turn().await;
+        let exclusion = self.in_flight.lock().await.exclusion(&self.open.outbox)?;
+        reader
+            .floor
+            .maintain(&self.open, &(self.own_rows.clone() + &and(&exclusion.condition)))
+            .await
+    }
+
     /// `None` if it has listed rows instead, or has to be made again.
     async fn poll(&self, reader: &mut Reader) -> Result<Option<Page>> {
         let OpenOutbox { db, outbox, .. } = &*self.open;
         let exclusion = self.in_flight.lock().await.exclusion(outbox)?;
-        let and = |sql: &Option<String>| {
-            sql.as_ref().map(|sql| format!(" AND {sql}")).unwrap_or_default()
-        };
         // After that copy, since a row leaves the set only once its event is parked.
         let has_parked = self.open.rows.may_be_linked();
-        if has_parked {
-            reader
-                .floor
-                .maintain(&self.open, &(self.own_rows.clone() + &and(&exclusion.condition)))
-                .await?;
-        }
         let attempt = reader.floor.before_poll(&self.open).await?;
         let is_waiting = self.open.rows.is_waiting_above_sql(attempt.bottom).await?;
         let is_to_read = self.is_own_sql(reader, &is_waiting);
@@ -301,6 +305,7 @@ impl Source for PollSource {
     async fn read(&self) -> Result<Option<Batch>> {
         let reader = &mut *self.reader.lock().await;
         while !reader.exhausted {
+            self.maintain_floor(reader).await?;
             tokio::select! {
                 waited = reader.pace.wait() => waited?,
                 () = self.wake.notified() => {}
@@ -338,6 +343,11 @@ impl Source for PollSource {
     fn progress(&self) -> Progress {
         Progress { has_caught_up: self.has_caught_up.load(SeqCst), ..Progress::default() }
     }
+}
+
+/// Goes after another condition.
+fn and(condition: &Option<String>) -> String {
+    condition.as_ref().map(|sql| format!(" AND {sql}")).unwrap_or_default()
 }
 
 /// Empty if the relay holds every lane.

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use crate::Result;
 use crate::base::retry::Backoff;
 use crate::log::postgres::names;
@@ -15,7 +17,8 @@ const USUAL_LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) struct Pace {
     backoff: Backoff,
-    pause: Duration,
+    /// `None` during a backlog.
+    next_poll: Option<Instant>,
     /// Notifications only shorten a pause, so a lost one costs time and nothing else.
     listener: Option<Subscription>,
 }
@@ -28,25 +31,23 @@ impl Pace {
         };
         let backoff =
             Backoff::new(SHORTEST_PAUSE, spec.poll_interval.unwrap_or(USUAL_LONGEST_PAUSE));
-        Ok(Self { backoff, pause: Duration::ZERO, listener })
+        Ok(Self { backoff, next_poll: None, listener })
     }
 
     pub(super) fn adapt(&mut self, found_rows: bool, found_all: bool) {
         if found_rows {
             self.backoff.reset();
         }
-        self.pause = if found_all { self.backoff.next_delay() } else { Duration::ZERO };
+        self.next_poll = found_all.then(|| Instant::now() + self.backoff.next_delay());
     }
 
     pub(super) async fn wait(&mut self) -> Result<()> {
-        if self.pause.is_zero() {
-            return Ok(());
-        }
+        let Some(next_poll) = self.next_poll else { return Ok(()) };
         let Some(listener) = &mut self.listener else {
-            tokio::time::sleep(self.pause).await;
+            tokio::time::sleep_until(next_poll).await;
             return Ok(());
         };
-        _ = tokio::time::timeout(self.pause, listener.next()).await;
+        _ = tokio::time::timeout_at(next_poll, listener.next()).await;
         listener.keep_up().await
     }
 }

@@ -20,6 +20,8 @@ const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
 const SURVEY_TIME_SHARE: u32 = 20;
 /// Lets records gather, since each write waits for a disk.
 const STORING_INTERVAL: Duration = Duration::from_millis(100);
+/// The same for records that only join a chain, which nobody is waiting to see there.
+const JOINING_INTERVAL: Duration = Duration::from_millis(500);
 
 pub(super) enum StoreAnswer {
     /// With the first batch of a stream, if that was waiting for it.
@@ -115,7 +117,12 @@ impl<'a> Driver<'a> {
             self.wind_down(Err(nowhere_to_park(&records)));
             return false;
         }
-        (self.store.has_just_stored, self.store.next_storing) = (true, now + STORING_INTERVAL);
+        let only_joins = |it: &Parking| {
+            it.place.is_none() && matches!(it.cause, Cause::BehindParked | Cause::Deferred(None))
+        };
+        let interval =
+            if records.iter().all(only_joins) { JOINING_INTERVAL } else { STORING_INTERVAL };
+        (self.store.has_just_stored, self.store.next_storing) = (true, now + interval);
         self.call(now, store.park(records).map_ok(|()| StoreAnswer::Stored(stored)))
     }
 

@@ -1,10 +1,11 @@
 //! What a key that fails for good, with many events behind it, costs the other keys.
 //!
-//! Each source is measured twice on its way to a webhook: with no such key, and with its events set
-//! aside and one more of them after every hundred others. A run counts only if each of the others
-//! arrived once.
+//! Each source has two routes to a webhook: one with no such key, and one with its events set aside
+//! and one more of them after every hundred others. They take turns, so that a machine's drift falls
+//! on both. A run counts only if each of the others arrived once.
 
 use std::net::Ipv4Addr;
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -14,7 +15,7 @@ use axum::http::{HeaderMap, StatusCode};
 use rdkafka::ClientConfig;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
-use testkit::{Kafka, Postroom, Session};
+use testkit::{Database, Kafka, Postroom, Relay, Session};
 
 use super::Bench;
 use super::figures::{at_least, median};
@@ -24,51 +25,73 @@ const SOURCES: [&str; 3] = ["poll", "tail", "kafka"];
 const PARKED: &str = "postroom.postroom_parked";
 const STUCK_KEY: &str = "stuck";
 const EVENTS_PER_SECOND: u32 = 500;
-const TIMED_EVENTS: usize = 7500;
+const WARMING_EVENTS: usize = 1000;
+const TIMED_EVENTS: usize = 2500;
 const LEAST_SHARE: f64 = 0.9;
 
 /// When each event that the webhook took arrived, with its number.
 type Arrivals = Arc<Mutex<Vec<(usize, Instant)>>>;
 
+#[derive(Default)]
 struct Figures {
-    events_per_second: f64,
-    p50_ms: f64,
-    p99_ms: f64,
-    peak_rss_mb: f64,
+    events_per_second: Vec<f64>,
+    delays_ms: Vec<f64>,
+    peak_rss_mb: Vec<f64>,
+}
+
+struct Route<'a> {
+    bench: &'a Bench,
+    database: Database,
+    arguments: String,
+    writer: Writer,
+    arrivals: Arrivals,
+    /// Events whose number divides by this are the stuck key's.
+    every: usize,
+    next_number: usize,
+    figures: Figures,
 }
 
 pub(super) async fn run(bench: &Bench, runs: usize) -> Result<()> {
-    let kafka = Kafka::for_benchmarks().await?;
-    let mut all = SOURCES.map(|_| [Vec::new(), Vec::new()]);
-    for run in 1..=runs {
-        for (source, series) in SOURCES.into_iter().zip(&mut all) {
-            eprintln!("isolation: {source}, run {run} of {runs}");
-            for (stuck_events, series) in [0, bench.events].into_iter().zip(series) {
-                series.push(measure(bench, &kafka, source, stuck_events).await?);
-            }
-        }
-    }
+    let (kafka, arrivals) = (Kafka::for_benchmarks().await?, Arrivals::default());
+    let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    let to = format!("http://{}", listener.local_addr()?);
+    let app = axum::Router::new().fallback(receive).with_state(arrivals.clone());
+    let webhook = tokio::spawn(axum::serve(listener, app).into_future());
     println!(
-        "\nTo a webhook; events of 1 KB; delays at {EVENTS_PER_SECOND} events/s; medians of {runs} runs.\n"
+        "\nTo a webhook; events of 1 KB; delays at {EVENTS_PER_SECOND} events/s; {runs} runs.\n"
     );
     println!(
         "{:8}{:>14}{:>11}{:>11}{:>11}{:>14}",
         "", "stuck events", "events/s", "p50, ms", "p99, ms", "peak RSS, MB"
     );
     let mut ratios = Vec::new();
-    for (source, series) in SOURCES.into_iter().zip(&all) {
-        let [without, with] = [(0, &series[0]), (bench.events, &series[1])].map(|(stuck, runs)| {
-            let of = |figure: fn(&Figures) -> f64| median(runs.iter().map(figure));
-            let (rate, p50, p99) =
-                (of(|it| it.events_per_second), of(|it| it.p50_ms), of(|it| it.p99_ms));
-            println!(
-                "{source:8}{stuck:>14}{rate:>11.0}{p50:>11.1}{p99:>11.1}{:>14.1}",
-                of(|it| it.peak_rss_mb)
-            );
-            (rate, p50, p99)
-        });
-        ratios.push((source, [with.0 / without.0, without.1 / with.1, without.2 / with.2]));
+    for source in SOURCES {
+        let new = || Route::new(bench, &kafka, source, (&to, &arrivals));
+        let mut routes = [new().await?, new().await?];
+        routes[1].set_events_aside().await?;
+        // The first run warms the servers.
+        for run in 0..=runs {
+            for turn in [run % 2, 1 - run % 2] {
+                routes[turn].measure(run > 0).await?;
+            }
+        }
+        let mut results = Vec::new();
+        for (Route { database, writer, figures, .. }, stuck) in
+            routes.into_iter().zip([0, bench.events])
+        {
+            let Figures { events_per_second, mut delays_ms, peak_rss_mb } = figures;
+            delays_ms.sort_by(f64::total_cmp);
+            let [p50, p99] = [50, 99].map(|percent| delays_ms[delays_ms.len() * percent / 100]);
+            let [rate, memory] =
+                [events_per_second, peak_rss_mb].map(|all| median(all.into_iter()));
+            println!("{source:8}{stuck:>14}{rate:>11.0}{p50:>11.2}{p99:>11.2}{memory:>14.1}");
+            results.push([rate, 1.0 / p50, 1.0 / p99]);
+            drop(writer);
+            bench.cluster.drop_database(database).await?;
+        }
+        ratios.push((source, [0, 1, 2].map(|index| results[1][index] / results[0][index])));
     }
+    webhook.abort();
     println!();
     for (source, ratios) in ratios {
         for (what, ratio) in ["rate", "speed at p50", "speed at p99"].into_iter().zip(ratios) {
@@ -78,86 +101,107 @@ pub(super) async fn run(bench: &Bench, runs: usize) -> Result<()> {
     Ok(())
 }
 
-async fn measure(
-    bench: &Bench,
-    kafka: &Kafka,
-    source: &str,
-    stuck_events: usize,
-) -> Result<Figures> {
-    let (database, arrivals) = (bench.empty_outbox().await?, Arrivals::default());
-    let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-    let to = format!("http://{}", listener.local_addr()?);
-    let app = axum::Router::new().fallback(receive).with_state(arrivals.clone());
-    let webhook = tokio::spawn(axum::serve(listener, app).into_future());
+impl<'a> Route<'a> {
+    async fn new(
+        bench: &'a Bench,
+        kafka: &Kafka,
+        source: &str,
+        (to, arrivals): (&str, &Arrivals),
+    ) -> Result<Self> {
+        let database = bench.empty_outbox().await?;
+        let (url, name) = (database.url(), database.name());
+        let (from, writer) = match source {
+            "kafka" => {
+                kafka.create_topic(name, 4).await?;
+                let brokers = kafka.url();
+                let mut config = ClientConfig::new();
+                config
+                    .set("bootstrap.servers", brokers.trim_start_matches("kafka://"))
+                    .set("linger.ms", "0");
+                let writer = Writer::Kafka(config.create()?, name.to_owned());
+                (format!("{brokers} --subscribe {name} --group {name} --state {url}"), writer)
+            }
+            mode => (format!("{url} --mode {mode}"), Writer::Sql(database.session().await?)),
+        };
+        Ok(Self {
+            bench,
+            database,
+            arguments: format!("run --listen 127.0.0.1:0 --to {to} --from {from}"),
+            writer,
+            arrivals: arrivals.clone(),
+            every: usize::MAX,
+            next_number: 1,
+            figures: Figures::default(),
+        })
+    }
 
-    let (url, name) = (database.url(), database.name());
-    let (from, mut writer) = match source {
-        "kafka" => {
-            kafka.create_topic(name, 4).await?;
-            let brokers = kafka.url();
-            let mut config = ClientConfig::new();
-            config
-                .set("bootstrap.servers", brokers.trim_start_matches("kafka://"))
-                .set("linger.ms", "0");
-            let writer = Writer::Kafka(config.create()?, name.to_owned());
-            (format!("--from {brokers} --subscribe {name} --group {name} --state {url}"), writer)
-        }
-        mode => (format!("--from {url} --mode {mode}"), Writer::Sql(database.session().await?)),
-    };
-    let run =
-        Postroom::new(&bench.postroom).args(&format!("run --listen 127.0.0.1:0 --to {to} {from}"));
-    let relay = run.start().await?;
-    let wait_for = async |count| {
-        let have_arrived = async || Ok(arrivals.lock().is_ok_and(|all| all.len() >= count));
+    async fn start(&self) -> Result<Relay> {
+        Postroom::new(&self.bench.postroom).args(&self.arguments).start().await
+    }
+
+    /// Returns how many of them are not the stuck key's.
+    async fn write(&mut self, count: usize) -> Result<usize> {
+        let numbers = self.next_number..self.next_number + count;
+        self.next_number = numbers.end;
+        self.writer.write(numbers.clone(), self.every).await?;
+        Ok(numbers.filter(|n| n % self.every != 0).count())
+    }
+
+    async fn wait_for(&self, relay: &Relay, count: usize) -> Result<Vec<(usize, Instant)>> {
+        let have_arrived = async || Ok(self.arrivals.lock().is_ok_and(|all| all.len() >= count));
         relay.wait_until("the other keys' events arrive", have_arrived).await?;
-        let all = std::mem::take(&mut *arrivals.lock().ok().context("the webhook panicked")?);
+        let all = std::mem::take(&mut *self.arrivals.lock().ok().context("the webhook panicked")?);
         ensure!(all.len() == count, "{} events arrived, not {count}", all.len());
         Ok(all)
-    };
-    for first in (0..stuck_events).step_by(20_000) {
-        let end = stuck_events.min(first + 20_000);
-        writer.write(first..end, 1).await?;
-        writer.write(1..2, usize::MAX).await?;
-        wait_for(1).await?;
-        let are_aside = async || Ok(database.count(PARKED).await? >= end);
-        relay.wait_until("the stuck key's events are set aside", are_aside).await?;
     }
-    database.execute(&format!("VACUUM ANALYZE {PARKED}")).await?;
-    settle_down(&database).await?;
 
-    // Of 101 events, one is the stuck key's. Without that key it is simply another's.
-    let every = if stuck_events > 0 { 101 } else { usize::MAX };
-    let others = |range: std::ops::Range<usize>| range.filter(|n| n % every != 0).count();
-    let (first, mut commits) = (bench.events + 1, Vec::new());
-    let mut ticks = tokio::time::interval(Duration::from_secs(1) / EVENTS_PER_SECOND);
-    for n in first..first + TIMED_EVENTS {
-        ticks.tick().await;
-        commits.push(Instant::now());
-        writer.write(n..n + 1, every).await?;
+    async fn set_events_aside(&mut self) -> Result<()> {
+        let (relay, mut written) = (self.start().await?, 0);
+        while written < self.bench.events {
+            let count = 20_000.min(self.bench.events - written);
+            written += count;
+            for (every, count) in [(1, count), (usize::MAX, 1)] {
+                self.every = every;
+                self.write(count).await?;
+            }
+            self.wait_for(&relay, 1).await?;
+            let are_aside = async || Ok(self.database.count(PARKED).await? >= written);
+            relay.wait_until("the stuck key's events are set aside", are_aside).await?;
+        }
+        self.every = 101;
+        relay.terminate().await.map(drop)
     }
-    let timed = wait_for(others(first..first + TIMED_EVENTS)).await?;
-    let delay_ms =
-        |(n, arrived): &(usize, Instant)| (*arrived - commits[n - first]).as_secs_f64() * 1000.0;
-    let mut delays = Vec::from_iter(timed.iter().map(delay_ms));
-    delays.sort_by(f64::total_cmp);
 
-    let backlog = first + TIMED_EVENTS..first + TIMED_EVENTS + bench.events / 2;
-    writer.write(backlog.clone(), every).await?;
-    let drained = wait_for(others(backlog)).await?;
-    let seconds = (drained[drained.len() - 1].1 - drained[0].1).as_secs_f64();
+    /// Writes at a steady rate, and returns each event's delay in milliseconds.
+    async fn time(&mut self, relay: &Relay, count: usize) -> Result<Vec<f64>> {
+        let (first, mut commits, mut others) = (self.next_number, Vec::new(), 0);
+        let mut ticks = tokio::time::interval(Duration::from_secs(1) / EVENTS_PER_SECOND);
+        for _ in 0..count {
+            ticks.tick().await;
+            commits.push(Instant::now());
+            others += self.write(1).await?;
+        }
+        let arrivals = self.wait_for(relay, others).await?.into_iter();
+        Ok(arrivals.map(|(n, at)| (at - commits[n - first]).as_secs_f64() * 1000.0).collect())
+    }
 
-    let peak_rss_mb = relay.peak_memory_bytes()? as f64 / 1e6;
-    relay.terminate().await?;
-    drop(writer);
-    webhook.abort();
-    bench.cluster.drop_database(database).await?;
-    let at = |percent| delays[delays.len() * percent / 100];
-    Ok(Figures {
-        events_per_second: drained.len() as f64 / seconds,
-        p50_ms: at(50),
-        p99_ms: at(99),
-        peak_rss_mb,
-    })
+    async fn measure(&mut self, counts: bool) -> Result<()> {
+        settle_down(&self.database).await?;
+        let relay = self.start().await?;
+        for _ in 0..2 {
+            self.time(&relay, WARMING_EVENTS / 2).await?;
+        }
+        let delays_ms = if counts { self.time(&relay, TIMED_EVENTS).await? } else { Vec::new() };
+        let others = self.write(self.bench.events / 4).await?;
+        let drained = self.wait_for(&relay, others).await?;
+        if counts {
+            let seconds = (drained[others - 1].1 - drained[0].1).as_secs_f64();
+            self.figures.events_per_second.push(others as f64 / seconds);
+            self.figures.delays_ms.extend(delays_ms);
+            self.figures.peak_rss_mb.push(relay.peak_memory_bytes()? as f64 / 1e6);
+        }
+        relay.terminate().await.map(drop)
+    }
 }
 
 async fn receive(State(arrivals): State<Arrivals>, headers: HeaderMap, body: String) -> StatusCode {
@@ -183,7 +227,7 @@ enum Writer {
 
 impl Writer {
     /// Events whose number divides by `every` are the stuck key's.
-    async fn write(&mut self, numbers: std::ops::Range<usize>, every: usize) -> Result<()> {
+    async fn write(&mut self, numbers: Range<usize>, every: usize) -> Result<()> {
         match self {
             Self::Sql(session) => {
                 let key = format!(
