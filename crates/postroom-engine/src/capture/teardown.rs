@@ -7,11 +7,10 @@ use super::survey::Survey;
 use super::{Capture, publication};
 use crate::Result;
 use crate::contract::Teardown;
-use crate::log::postgres::slot;
+use crate::log::postgres::slot::{self, Peek};
 use crate::sql::Database;
 use crate::store::Store;
 
-/// The server gathers its whole answer before it gives any.
 const MESSAGES_LOOKED_AT: u32 = 1000;
 
 pub(super) async fn plan(
@@ -70,15 +69,17 @@ pub(super) async fn plan(
 async fn is_drained(db: &Database, capture: &Capture, survey: &Survey) -> Result<bool> {
     let publications =
         Vec::from_iter(survey.publications(capture).iter().map(|it| publication::quoted(it)));
-    let messages = if capture.is_plain() { "" } else { ", 'messages', 'true'" };
-    let sql = format!(
-        "SELECT count(*) < {MESSAGES_LOOKED_AT} AND count(*) FILTER (WHERE chr(get_byte(data, 0)) NOT IN ('B', 'C')) = 0
-         FROM pg_logical_slot_peek_binary_changes({}, NULL, {MESSAGES_LOOKED_AT},
-             'proto_version', '1', 'publication_names', {}{messages})",
-        db.literal(&capture.slot),
-        db.literal(&publications.join(","))
+    let peek = Peek {
+        slot: &capture.slot,
+        publications: &publications.join(","),
+        before: None,
+        most: MESSAGES_LOOKED_AT,
+        has_logical_messages: !capture.is_plain(),
+    };
+    let is_empty = format!(
+        "count(*) < {MESSAGES_LOOKED_AT} AND count(*) FILTER (WHERE kind NOT IN ('B', 'C')) = 0"
     );
-    db.is_true(sql).await
+    db.is_true(slot::peek_sql(db, &is_empty, peek)).await
 }
 
 async fn has_other_readers(db: &Database, capture: &Capture, comment: &str) -> Result<bool> {

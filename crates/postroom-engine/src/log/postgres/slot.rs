@@ -100,6 +100,33 @@ pub(crate) async fn present_position(db: &Database) -> Result<Lsn> {
     db.query_one(sql).await?.get("lsn")
 }
 
+/// A query for `columns` of the first `most` messages of pgoutput in a slot that nobody is reading. Each has
+/// its `data` and the letter of its `kind`. The server gathers them all before it gives any.
+pub(crate) fn peek_sql(db: &Database, columns: &str, peek: Peek<'_>) -> String {
+    // The plugin would convert each value to the client's encoding, which fails for some.
+    format!(
+        "SET LOCAL client_encoding = 'SQL_ASCII';
+         SELECT {columns} FROM (
+             SELECT data, chr(get_byte(data, 0)) AS kind FROM pg_logical_slot_peek_binary_changes(
+                 {}, {}, {}, 'proto_version', '1', 'publication_names', {}{})) messages",
+        db.literal(peek.slot),
+        db.optional_literal(peek.before.map(|lsn| lsn.to_string()).as_deref()),
+        peek.most,
+        db.literal(peek.publications),
+        if peek.has_logical_messages { ", 'messages', 'true'" } else { "" },
+    )
+}
+
+#[derive(Default)]
+pub(crate) struct Peek<'a> {
+    pub(crate) slot: &'a str,
+    /// Quoted, with commas between them.
+    pub(crate) publications: &'a str,
+    pub(crate) before: Option<Lsn>,
+    pub(crate) most: u32,
+    pub(crate) has_logical_messages: bool,
+}
+
 fn drop_sql(db: &Database, name: &str) -> String {
     format!(
         "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots \

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use super::publication;
 use crate::log::postgres::names;
-use crate::log::postgres::slot;
+use crate::log::postgres::slot::{self, Peek};
 use crate::outbox::Outbox;
 use crate::sql::Database;
 use crate::store::{Phase, RouteRecord, StateTables};
@@ -22,10 +22,7 @@ use crate::{Error, Result};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(200);
 const PATIENCE: Duration = Duration::from_secs(20);
-/// The server gathers its whole answer before it gives any.
 const MESSAGES_LOOKED_AT: u32 = 100_000;
-/// The plugin would convert each value to the client's encoding, which fails for some.
-const UNCONVERTED: &str = "SET LOCAL client_encoding = 'SQL_ASCII';";
 
 /// What to make of a slot that nobody is reading.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,15 +46,12 @@ pub(crate) async fn count(
     slot: &str,
     before: Option<Lsn>,
 ) -> Result<Unread> {
-    let sql = format!(
-        "{UNCONVERTED}
-         SELECT count(*) FILTER (WHERE get_byte(data, 0) = ascii('I')) AS events, count(*) < {MESSAGES_LOOKED_AT} AS is_all
-         FROM pg_logical_slot_peek_binary_changes({}, {}, {MESSAGES_LOOKED_AT},
-             'proto_version', '1', 'publication_names', '{}')",
-        db.literal(slot),
-        db.optional_literal(before.map(|lsn| lsn.to_string()).as_deref()),
-        names::of_table(table),
+    let columns = format!(
+        "count(*) FILTER (WHERE kind = 'I') AS events, count(*) < {MESSAGES_LOOKED_AT} AS is_all"
     );
+    let publications = &names::of_table(table);
+    let peek = Peek { slot, publications, before, most: MESSAGES_LOOKED_AT, ..Peek::default() };
+    let sql = slot::peek_sql(db, &columns, peek);
     let row = db.query_one(sql).await?;
     Ok(Unread { events: row.get("events")?, is_all: row.is_true("is_all")? })
 }
@@ -69,13 +63,10 @@ pub(crate) async fn has_inserts_into(
     publication: &str,
     pattern: &crate::spec::Pattern,
 ) -> Result<bool> {
-    let sql = format!(
-        "{UNCONVERTED}
-         SELECT CASE WHEN get_byte(data, 0) = ascii('R') THEN encode(substr(data, 6), 'hex') END AS names, count(*) AS messages
-         FROM pg_logical_slot_peek_binary_changes({}, NULL, {MESSAGES_LOOKED_AT},
-             'proto_version', '1', 'publication_names', '{publication}') GROUP BY 1",
-        db.literal(slot),
-    );
+    let columns = "CASE WHEN kind = 'R' THEN encode(substr(data, 6), 'hex') END AS names, count(*) AS messages";
+    let peek =
+        Peek { slot, publications: publication, most: MESSAGES_LOOKED_AT, ..Peek::default() };
+    let sql = slot::peek_sql(db, columns, peek) + " GROUP BY 1";
     let mut messages = 0;
     for row in db.query(sql).await? {
         messages += row.get::<u32>("messages")?;
