@@ -220,12 +220,13 @@ impl<'a, 'link> Streamer<'a, 'link> {
         }
     }
 
-    /// The outer `None` is for a query that failed.
+    /// The outer `None` is for a query that failed. With `is_patient`, an outage or a lock is waited out.
     fn fetch(
         &mut self,
         target: &Target,
         open: Transaction,
         condition: &str,
+        is_patient: bool,
     ) -> Result<Option<Option<Row>>> {
         let Some(candidate) = &target.candidate else { return Ok(Some(None)) };
         let (db, sql) = (
@@ -234,7 +235,7 @@ impl<'a, 'link> Streamer<'a, 'link> {
         );
         wait_for(self.reader, self.feed, async move {
             wait_until_visible(&db, &[open.xid]).await?;
-            Ok(unlogged_values::fetch(&db, sql).await.ok())
+            Ok(unlogged_values::fetch(&db, &sql, is_patient).await.ok())
         })
     }
 
@@ -243,18 +244,24 @@ impl<'a, 'link> Streamer<'a, 'link> {
         let (Some(connector), table) = (&self.reader.capture.connector, &target.table) else {
             return Ok(());
         };
-        let key = Vec::from_iter(table.key.iter().map(|index| table.columns[*index].name.clone()));
-        let place = unlogged_values::locate(&key, table, change);
-        let (Change::Insert { after } | Change::Update { after, .. }) = change else {
+        let (Change::Insert { after } | Change::Update { after, .. }) = &*change else {
             return Ok(());
         };
         let wanted = Vec::from_iter(
             (0..after.len()).filter(|it| connector.reselects(table, *it, &after[*it])),
         );
-        let Some((condition, _)) = place.filter(|_| !wanted.is_empty()) else { return Ok(()) };
-        match self.fetch(target, open, &condition)?.flatten() {
-            Some(now) => wanted.into_iter().for_each(|index| after[index] = now[index].clone()),
-            None => tracing::warn!("a row of \"{table}\" could not be selected again"),
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        let key = Vec::from_iter(table.key.iter().map(|index| table.columns[*index].name.clone()));
+        let Some((condition, _)) = unlogged_values::locate(&key, table, change) else {
+            return Ok(());
+        };
+        match (self.fetch(target, open, &condition, true)?.flatten(), change) {
+            (Some(now), Change::Insert { after } | Change::Update { after, .. }) => {
+                wanted.into_iter().for_each(|index| after[index] = now[index].clone());
+            }
+            _ => tracing::warn!("a row of \"{table}\" could not be selected again"),
         }
         Ok(())
     }
@@ -270,7 +277,7 @@ impl<'a, 'link> Streamer<'a, 'link> {
         if !has_moved && !target.is_compacted {
             return Ok(());
         }
-        match if has_moved { None } else { self.fetch(target, open, &condition)? } {
+        match if has_moved { None } else { self.fetch(target, open, &condition, false)? } {
             // If not, a later change is on its way.
             Some(now) => {
                 now.filter(|now| unlogged_values::is_as_left(change, now)).map_or(Ok(()), |row| {

@@ -3,6 +3,8 @@
 //! In postroom's own format a change must be the same on every delivery, or an inbox would take its
 //! repeat for a new event. So the values come in a snapshot row after it, and not in the change.
 
+use std::time::Duration;
+
 use postroom::Dialect;
 use postroom_model::{Change, Row, Table, Value};
 
@@ -10,8 +12,11 @@ use super::catalog::settings_sql;
 use super::snapshot::source_sql;
 use super::survey::Candidate;
 use crate::Result;
+use crate::base::retry::Trouble;
 use crate::log::chunks::key_of;
 use crate::sql::Database;
+
+const RETRY_DELAY: Duration = Duration::from_millis(200);
 
 /// Whether neither of an update's rows has some value.
 pub(super) fn are_in(change: &Change) -> bool {
@@ -50,8 +55,17 @@ pub(super) fn select_sql(candidate: &Candidate, table: &Table, condition: &str) 
     )
 }
 
-pub(super) async fn fetch(db: &Database, sql: String) -> Result<Option<Row>> {
-    Ok(db.query_optional(sql).await?.map(|row| row.into_values()))
+pub(super) async fn fetch(db: &Database, sql: &str, is_patient: bool) -> Result<Option<Row>> {
+    let mut trouble = Trouble::new("table");
+    loop {
+        match db.query_optional(sql).await {
+            Err(error) if is_patient && error.is_outage() => {
+                trouble.report(&error.context("cannot select a row again"));
+                tokio::time::sleep(RETRY_DELAY).await;
+            }
+            found => return Ok(found?.map(|row| row.into_values())),
+        }
+    }
 }
 
 /// Whether `now` is the row as that update left it, as far as the log tells.

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 use testkit::{Kafka, PASSWORD, Postgres, USER};
 
-use super::shop::{Shop, drain, outline, seen, value};
+use super::shop::{LARGE_TEXT, Shop, drain, outline, seen, value};
 use crate::fixture::postroom;
 
 #[tokio::test]
@@ -225,4 +225,29 @@ async fn convert_prints_toml_that_runs_and_holds_no_secret() -> Result<()> {
     let unsupported = [("slot.stream.params", "${env:ONLY_IN_PRODUCTION}"), ("converters", "isbn")];
     convert(&unsupported)?.exits(2).await?.explains(&["slot.stream.params", "converters"])?;
     Ok(())
+}
+
+#[tokio::test]
+async fn a_value_is_selected_again_once_a_migration_has_let_go_of_its_table() -> Result<()> {
+    let shop = Shop::new().await?;
+    shop.execute(&format!("INSERT INTO orders VALUES (1, 0, {LARGE_TEXT})")).await?;
+    let run = shop.connector(&[
+        ("table.include.list", "public.orders"),
+        ("post.processors", "again"),
+        (
+            "post.processors.again.type",
+            "io.debezium.processors.reselect.ReselectColumnsPostProcessor",
+        ),
+    ])?;
+    let relay = run.start().await?;
+    shop.wait_until_confirmed(&relay).await?;
+    let mut migration = shop.database.session().await?;
+    relay.freeze()?;
+    migration.execute("UPDATE orders SET version = 1").await?;
+    migration.execute("BEGIN; LOCK orders").await?;
+    relay.thaw()?;
+    relay.wait_for_log("cannot select a row again").await?;
+    migration.execute("ROLLBACK").await?;
+    shop.wait_until_confirmed(&relay).await?;
+    shop.check_fold(&["orders"], &seen(&relay.terminate().await?.records()?)?).await
 }

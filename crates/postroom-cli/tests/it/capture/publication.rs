@@ -184,5 +184,7 @@ async fn a_plain_snapshot_shows_what_the_publication_does() -> Result<()> {
     let seen = drain(&shop.capture("orders")).await?;
     assert_eq!(outline(&seen), "snapshot orders 3");
     assert_eq!(seen[0].after, serde_json::json!({ "id": 3, "version": 0 }));
+    let again = shop.capture("orders").arg("--once").succeeds().await?;
+    assert!(again.stderr.contains("the publication has only the rows where"));
     Ok(())
 }

@@ -190,6 +190,21 @@ async fn a_request_waits_for_a_relay_and_can_be_narrowed_or_cancelled() -> Resul
 }
 
 #[tokio::test]
+async fn cancelling_a_snapshot_that_the_route_needs_warns() -> Result<()> {
+    let shop = Shop::new().await?;
+    drain(&shop.capture("orders")).await?;
+    let mut open = shop.database.session().await?;
+    shop.execute("ALTER PUBLICATION postroom_capture ADD TABLE items").await?;
+    open.execute("BEGIN; INSERT INTO items VALUES (1)").await?;
+    let relay = shop.capture("orders,items").start().await?;
+    relay.wait_for_log("waits for the open transaction").await?;
+    let cancelled = shop.snapshot("cancel items").succeeds().await?;
+    assert!(cancelled.stderr.contains("copies of \"public.items\" stay wrong or incomplete"));
+    open.execute("ROLLBACK").await?;
+    relay.terminate().await.map(drop)
+}
+
+#[tokio::test]
 async fn an_open_transaction_holds_up_only_the_snapshot_of_its_own_table() -> Result<()> {
     let shop = Shop::new().await?;
     shop.fill("items", 2).await?;
