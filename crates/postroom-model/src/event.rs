@@ -1,14 +1,16 @@
 //! What a capture reads from a database, in order.
 //!
-//! Every value is PostgreSQL's text form under [`SESSION_SETTINGS`], whether it comes from a
-//! snapshot or from either decoding plugin. Positions (`lsn`) are byte offsets in the write-ahead
-//! log, and times count microseconds from the Unix epoch.
+//! From PostgreSQL, every value is its text form under [`SESSION_SETTINGS`], whether it comes from a
+//! snapshot or from either decoding plugin, and positions (`lsn`) are byte offsets in the write-ahead
+//! log. From MySQL, values are as [`crate::mysql`] says, and `lsn` and `xid` are numbers of the
+//! reader's choice, since [`Event::Binlog`] says where things stand. Times count microseconds from
+//! the Unix epoch.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::{Change, Row, Table};
+use crate::{BinlogPlace, Change, Row, SchemaChange, Table};
 
 /// What a reader must set on every connection that gives values or defaults: the snapshot's, the
 /// stream's and the catalog's.
@@ -41,6 +43,13 @@ pub enum Event {
     Message { prefix: String, content: Bytes, transactional: bool, lsn: u64 },
     /// Ends the open transaction. `end_lsn` is the position to confirm.
     Commit { end_lsn: u64 },
+    /// Says where in a binlog the events after it stand, until the next. Each `Change` takes the next
+    /// row's number. It precedes a snapshot, a `Begin`, each rows event, a `Truncate` and a
+    /// `SchemaChange`, and may precede a `Commit`. A binlog's truncates and schema changes need no
+    /// open transaction.
+    Binlog(Box<BinlogPlace>),
+    /// Only a binlog has these.
+    SchemaChange(Box<SchemaChange>),
     /// The reader's timer: once as streaming begins, before any change, and then at each interval.
     Heartbeat,
 }

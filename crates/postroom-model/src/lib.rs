@@ -3,12 +3,14 @@
 //!
 //! This crate is internal to postroom. Its API may change in any release.
 
+mod binlog;
 mod change;
 mod event;
 pub mod mysql;
 mod record;
 mod table;
 
+pub use binlog::{BinlogPlace, SchemaChange, TableChange};
 pub use change::{Change, Column, Relation, Row, Value};
 pub use event::{Event, SESSION_SETTINGS, Snapshot, SnapshotPlace};
 pub use record::{Header, Order, Record};

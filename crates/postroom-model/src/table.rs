@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::mysql::ColumnDefinition;
+
 /// The layout of a run of rows. A change to the table makes a new `Table`.
 ///
 /// For streamed rows, the columns' names, order and types are the stream's, since the catalog may be
@@ -36,6 +38,7 @@ pub struct TableColumn {
     pub type_modifier: i32,
     pub nullable: bool,
     /// The default's expression, from `pg_get_expr`. Generated and identity columns have none.
+    /// MySQL's is in [`TypeKind::MySql`].
     pub default: Option<String>,
     /// Whether an old row holds this column's value. In other columns its NULL means "unknown".
     pub in_replica_identity: bool,
@@ -79,4 +82,6 @@ pub enum TypeKind {
     Enum { labels: Vec<String> },
     /// `type_modifier` is `typtypmod`, which applies to `base`.
     Domain { base: Arc<Type>, type_modifier: i32 },
+    /// In MySQL and MariaDB, each column declares a type of its own.
+    MySql(Box<ColumnDefinition>),
 }

@@ -14,6 +14,7 @@ fn is_money(data_type: &Type) -> bool {
             is_money(inner)
         }
         TypeKind::Base | TypeKind::Enum { .. } => data_type.oid == MONEY_OID,
+        TypeKind::MySql(_) => false,
     }
 }
 

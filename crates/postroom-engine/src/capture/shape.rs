@@ -147,7 +147,11 @@ impl Shaper {
                     (place.change, place.index) = (lsn, 0);
                 }
             }
-            Event::Read { .. } | Event::Origin { .. } | Event::Heartbeat => return false,
+            Event::Read { .. }
+            | Event::Origin { .. }
+            | Event::Binlog(_)
+            | Event::SchemaChange(_)
+            | Event::Heartbeat => return false,
         }
         true
     }
