@@ -4,6 +4,8 @@
 //! 2. [`Connector::new`] resolves their placeholders and checks every option.
 //! 3. [`Connector::shaper`] gives the [`Shaper`], which turns events into records.
 //!
+//! A connector for MySQL or MariaDB has [`Connector::binlog`], and its stored position is an [`Offset`].
+//!
 //! This crate is internal to postroom. Its API may change in any release.
 
 mod config;
@@ -12,6 +14,7 @@ mod converter;
 mod envelope;
 mod error;
 mod java;
+mod offset;
 mod shaper;
 #[cfg(test)]
 mod tests;
@@ -19,9 +22,10 @@ mod transform;
 mod types;
 
 pub use config::{
-    Connector, Database, IdentityChoice, Lookup, Plugin, Properties, PublicationMode, Signal,
-    SignalTopic, SnapshotMode, TableChoice, TopicCreation, VERSION_OPTION, holds_secret, is_secret,
-    read_config,
+    Binlog, Connector, Database, FirstStart, IdentityChoice, Lookup, OffsetStore, Plugin,
+    Properties, PublicationMode, Signal, SignalTopic, SnapshotMode, TableChoice, TopicCreation,
+    VERSION_OPTION, holds_secret, is_secret, read_config,
 };
 pub use error::Error;
+pub use offset::Offset;
 pub use shaper::{Shaped, Shaper};

@@ -5,7 +5,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::mysql::{ColumnDefinition, TableDefinition};
-use crate::{ReplicaIdentity, Table, TableColumn, Type, TypeKind};
+use crate::{ReplicaIdentity, SnapshotPlace, Table, TableColumn, Type, TypeKind};
+
+/// In the text of a streamed JSON value, a reader may put this before each double, time, datetime and
+/// binary string. Debezium spells those in its own way, and the text alone doesn't tell them from
+/// decimals and strings. To JSON it is white space, which the server never writes.
+pub const JSON_TYPE_MARK: u8 = b'\t';
 
 /// Where in a binlog an event begins. A snapshot's has only its file, its position and its time.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -37,7 +42,9 @@ pub struct SchemaChange {
     pub statement: String,
     /// In the statement's order, captured or not.
     pub tables: Vec<TableChange>,
-    pub is_snapshot: bool,
+    /// Of a made-up one. It is `last` if the snapshot has no rows and this is its last statement, and
+    /// has no other flag.
+    pub snapshot: Option<SnapshotPlace>,
 }
 
 /// A definition is the table's after the change.

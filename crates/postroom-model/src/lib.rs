@@ -10,7 +10,7 @@ pub mod mysql;
 mod record;
 mod table;
 
-pub use binlog::{BinlogPlace, SchemaChange, TableChange};
+pub use binlog::{BinlogPlace, JSON_TYPE_MARK, SchemaChange, TableChange};
 pub use change::{Change, Column, Relation, Row, Value};
 pub use event::{Event, SESSION_SETTINGS, Snapshot, SnapshotPlace};
 pub use record::{Header, Order, Record};

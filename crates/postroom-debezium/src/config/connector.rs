@@ -4,12 +4,15 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use postroom_model::mysql::Flavor;
+
+use super::binlog::{self, Binlog};
 use super::options::{Options, Scope, Version};
 use super::placeholders::{LookUp, resolve};
 use super::reselect::Reselect;
 use super::signals::{self, SignalTopic};
 use super::tables::Tables;
-use super::{Lookup, Properties, RENAMED, TopicCreation, VERSION_OPTION, leftovers};
+use super::{Database, Lookup, Properties, RENAMED, TopicCreation, VERSION_OPTION, leftovers};
 use crate::converter::Converters;
 use crate::envelope::{Envelopes, Settings};
 use crate::error::Result;
@@ -23,6 +26,9 @@ pub struct Connector {
     /// `name`, or else the topic prefix.
     pub name: String,
     pub database: Database,
+    /// `None` for PostgreSQL. With it, a schema is a database, and the fields about slots and
+    /// publications mean nothing.
+    pub binlog: Option<Binlog>,
     /// `slot.name`.
     pub slot: String,
     /// `slot.drop.on.stop`.
@@ -41,7 +47,7 @@ pub struct Connector {
     /// rows of those partitions that aren't captured themselves.
     pub publishes_via_partition_root: bool,
     pub snapshot_mode: SnapshotMode,
-    /// `snapshot.mode=when_needed`: a lost slot is made good by a snapshot.
+    /// `snapshot.mode=when_needed`: a lost slot or a purged binlog is made good by a snapshot.
     pub snapshots_when_needed: bool,
     /// The schema and name of `signal.data.collection`, if its channel is enabled.
     pub signal_table: Option<(String, String)>,
@@ -69,19 +75,11 @@ pub struct Connector {
     pub(super) reselects: Vec<Reselect>,
     /// By `schema.table`.
     snapshot_selects: Properties,
-    pub(super) settings: Arc<Settings>,
+    pub(crate) settings: Arc<Settings>,
+    /// The name under which its offsets are stored.
+    pub(crate) offset_name: String,
     chain: Chain,
     formats: Converters,
-}
-
-/// The `database.*` options. Any may be missing, since `--from` replaces them.
-#[derive(Clone, Default)]
-pub struct Database {
-    /// Under libpq's names: `host`, `port`, `user`, `password`, `dbname`, `sslmode`, `sslrootcert`,
-    /// `sslcert` and `sslkey`.
-    pub parameters: Vec<(&'static str, String)>,
-    /// `database.initial.statements`, for each SQL connection, before the session's own settings.
-    pub initial_statements: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -122,12 +120,15 @@ impl Connector {
     ) -> Result<Self> {
         let options = prepare(properties, lookup)?;
         let mut connector = Self::read(&options.all())?;
-        leftovers::review(&options)?;
+        leftovers::review(&options, connector.binlog.is_some())?;
         connector.warnings = options.into_warnings();
+        let has_binlog = connector.binlog.is_some();
         let is_filter = |name: &str| {
-            name.starts_with("table.")
-                || name.starts_with("schema.")
-                || name == "signal.data.collection"
+            let is_of_schemas = match has_binlog {
+                true => name.starts_with("database.") && name.ends_with("list"),
+                false => name.starts_with("schema."),
+            };
+            name.starts_with("table.") || is_of_schemas || name == "signal.data.collection"
         };
         let mut filters: Vec<_> = properties.iter().filter(|(name, _)| is_filter(name)).collect();
         filters.sort();
@@ -139,15 +140,16 @@ impl Connector {
     }
 
     fn read(options: &Scope<'_>) -> Result<Self> {
-        let classes =
-            ["io.debezium.connector.postgresql.PostgresConnector", "PostgresConnector", "Postgres"];
-        options.choice("connector.class", &classes.map(|class| (class, ())))?;
+        let flavor = read_flavor(options)?;
         // Debezium runs one task whatever this says.
         options.get("tasks.max");
         if let Some(sink) = options.get("debezium.sink.type").filter(|sink| *sink != "kafka") {
             options.warn(format!("the settings of Debezium Server's {sink} sink are not read: --to says where records go"));
         }
-        let settings = Settings::read(options)?;
+        let binlog = flavor.map(|flavor| Binlog::read(options, flavor)).transpose()?;
+        let chain = Chain::read(options)?;
+        let settings = Settings::read(options, binlog.clone(), chain.has_outbox())?;
+        let name = options.get("name").unwrap_or(&settings.prefix);
         let formats = Converters::read(options)?;
         let mut producer: Properties = options
             .under("producer.override.")
@@ -161,32 +163,29 @@ impl Connector {
             ("disabled", PublicationMode::Disabled),
             ("no_tables", PublicationMode::NoTables),
         ];
-        let snapshot_modes = [
-            ("initial", SnapshotMode::Initial),
-            ("when_needed", SnapshotMode::Initial),
-            ("exported", SnapshotMode::Initial),
-            ("always", SnapshotMode::Always),
-            ("initial_only", SnapshotMode::InitialOnly),
-            ("no_data", SnapshotMode::NoData),
-            ("never", SnapshotMode::NoData),
-            ("schema_only", SnapshotMode::NoData),
-        ];
+        let (snapshot_mode, snapshots_when_needed) = match flavor {
+            Some(_) => binlog::read_snapshot_mode(options).map(|(mode, _, when)| (mode, when))?,
+            None => read_snapshot_mode(options)?,
+        };
+        let postgres = &options.only_if(flavor.is_none());
         let has_source_channel = signals::has_channel(options, "source")?;
         let heartbeat_ms =
             options.number("heartbeat.interval.ms")?.filter(|interval_ms| *interval_ms > 0);
         Ok(Self {
-            name: options.get("name").unwrap_or(&settings.prefix).to_owned(),
-            database: Database::read(options)?,
-            slot: read_slot(options)?,
-            drops_slot_on_stop: options.flag("slot.drop.on.stop", false)?,
-            failover_slot: options.flag("slot.failover", true)?,
-            plugin: options.choice("plugin.name", &plugins)?,
-            publication: options.get("publication.name").unwrap_or("dbz_publication").to_owned(),
-            publication_mode: options.choice("publication.autocreate.mode", &publication_modes)?,
-            publishes_via_partition_root: options.flag("publish.via.partition.root", false)?,
-            snapshot_mode: options.first_or("snapshot.mode", &snapshot_modes)?,
-            snapshots_when_needed: (options.get("snapshot.mode"))
-                .is_some_and(|mode| mode.eq_ignore_ascii_case("when_needed")),
+            name: name.to_owned(),
+            // Debezium Server names its connector after its sink.
+            offset_name: options.get("debezium.sink.type").unwrap_or(name).to_owned(),
+            database: Database::read(options, flavor)?,
+            binlog,
+            slot: read_slot(postgres)?,
+            drops_slot_on_stop: postgres.flag("slot.drop.on.stop", false)?,
+            failover_slot: postgres.flag("slot.failover", true)?,
+            plugin: postgres.choice("plugin.name", &plugins)?,
+            publication: postgres.get("publication.name").unwrap_or("dbz_publication").to_owned(),
+            publication_mode: postgres.choice("publication.autocreate.mode", &publication_modes)?,
+            publishes_via_partition_root: postgres.flag("publish.via.partition.root", false)?,
+            snapshot_mode,
+            snapshots_when_needed,
             signal_table: signals::read_table(options)?.filter(|_| has_source_channel),
             signal_topic: SignalTopic::read(options, &settings.prefix)?,
             heartbeat_interval: heartbeat_ms.map(Duration::from_millis),
@@ -199,11 +198,11 @@ impl Connector {
             converters: formats.summary.clone(),
             warnings: Vec::new(),
             table_filters: String::new(),
-            tables: Tables::read(options)?,
+            tables: Tables::read(options, flavor.is_some())?,
             reselects: Reselect::read_all(options)?,
             snapshot_selects: read_selects(options)?,
             settings: settings.into(),
-            chain: Chain::read(options)?,
+            chain,
             formats,
         })
     }
@@ -219,9 +218,9 @@ impl Connector {
         self.chain.needs_only_inserts() && !self.settings.has_transactions
     }
 
-    /// `database` is the name that records give as their source.
+    /// `database` is the name that PostgreSQL's records give as their source. A binlog's give their table's.
     pub fn shaper(&self, database: &str) -> Shaper {
-        let envelopes = Envelopes::new(self.settings.clone(), database);
+        let envelopes = Envelopes::new(self.settings.clone(), &self.tables, database);
         Shaper::new(envelopes, self.chain.clone(), self.formats.clone(), self.skips_rejected)
     }
 }
@@ -264,6 +263,36 @@ fn prepare(properties: &Properties, look_up: LookUp<'_>) -> Result<Options> {
     Ok(options)
 }
 
+/// `None` for PostgreSQL.
+fn read_flavor(options: &Scope<'_>) -> Result<Option<Flavor>> {
+    let option = "connector.class";
+    let postgres =
+        ["io.debezium.connector.postgresql.PostgresConnector", "PostgresConnector", "Postgres"];
+    let class = options.get(option).unwrap_or("Postgres");
+    match binlog::flavor_of(class) {
+        None if !postgres.iter().any(|known| known.eq_ignore_ascii_case(class)) => {
+            let why = "postroom runs only Debezium's PostgresConnector, MySqlConnector and MariaDbConnector";
+            Err(options.invalid(option, why))
+        }
+        flavor => Ok(flavor),
+    }
+}
+
+/// Also says whether it is `when_needed`.
+fn read_snapshot_mode(options: &Scope<'_>) -> Result<(SnapshotMode, bool)> {
+    let modes = [
+        ("initial", (SnapshotMode::Initial, false)),
+        ("when_needed", (SnapshotMode::Initial, true)),
+        ("exported", (SnapshotMode::Initial, false)),
+        ("always", (SnapshotMode::Always, false)),
+        ("initial_only", (SnapshotMode::InitialOnly, false)),
+        ("no_data", (SnapshotMode::NoData, false)),
+        ("never", (SnapshotMode::NoData, false)),
+        ("schema_only", (SnapshotMode::NoData, false)),
+    ];
+    options.first_or("snapshot.mode", &modes)
+}
+
 fn read_slot(options: &Scope<'_>) -> Result<String> {
     let slot = options.get("slot.name").unwrap_or("debezium");
     let is_legal = slot.len() <= 63
@@ -277,36 +306,7 @@ fn read_selects(options: &Scope<'_>) -> Result<Properties> {
     let option = "snapshot.select.statement.overrides";
     let select = |table: &str| {
         let select = options.required(&format!("{option}.{table}"))?;
-        Ok((table.replace('"', ""), select.to_owned()))
+        Ok((table.replace(['"', '`'], ""), select.to_owned()))
     };
     options.list(option).into_iter().map(select).collect()
-}
-
-impl Database {
-    fn read(options: &Scope<'_>) -> Result<Self> {
-        let options = options.scope("database");
-        options.number::<u16>("port")?;
-        let modes = ["disable", "allow", "prefer", "require", "verify-ca", "verify-full"];
-        let mode = options.choice("sslmode", &modes.map(|mode| (mode, mode)))?;
-        let mut parameters = vec![
-            ("host", options.get("hostname")),
-            ("password", options.raw("password")),
-            ("sslmode", mode),
-        ];
-        parameters.extend(
-            ["port", "user", "dbname", "sslrootcert", "sslcert", "sslkey"]
-                .map(|name| (name, options.get(name))),
-        );
-        // Two semicolons stand for one inside a statement.
-        let statements = options.get("initial.statements").unwrap_or_default().replace(";;", "\0");
-        let statements =
-            statements.split(';').map(str::trim).filter(|statement| !statement.is_empty());
-        Ok(Self {
-            parameters: parameters
-                .into_iter()
-                .filter_map(|(name, value)| Some((name, value?.to_owned())))
-                .collect(),
-            initial_statements: statements.map(|statement| statement.replace('\0', ";")).collect(),
-        })
-    }
 }

@@ -1,6 +1,8 @@
 //! Reading and checking a connector's config.
 
+mod binlog;
 mod connector;
+mod database;
 mod forms;
 mod leftovers;
 mod options;
@@ -16,11 +18,14 @@ mod unresolved;
 mod worker;
 mod yaml_limits;
 
-pub use connector::{Connector, Database, Plugin, PublicationMode, SnapshotMode};
+pub use binlog::{Binlog, FirstStart, OffsetStore};
+pub use connector::{Connector, Plugin, PublicationMode, SnapshotMode};
+pub use database::Database;
 pub(crate) use options::{Scope, Version};
 pub use secrets::{holds_secret, is_secret};
 pub use signals::{Signal, SignalTopic, TableChoice};
 pub use tables::IdentityChoice;
+pub(crate) use tables::Tables;
 pub use topics::TopicCreation;
 
 use crate::error::Result;
@@ -30,6 +35,8 @@ pub type Properties = indexmap::IndexMap<String, String>;
 
 /// Among a connector's options, postroom's own: the major version of the Debezium that ran them.
 pub const VERSION_OPTION: &str = "postroom.debezium.version";
+
+const ONLY_CAPTURED_TABLES: &str = "schema.history.internal.store.only.captured.tables.ddl";
 
 /// The options of Debezium 1 that have only changed their names.
 const RENAMED: &[(&str, &str)] = &[
@@ -43,6 +50,11 @@ const RENAMED: &[(&str, &str)] = &[
     ("heartbeat.topics.prefix", "topic.heartbeat.prefix"),
     ("toasted.value.placeholder", "unavailable.value.placeholder"),
     ("slot.drop_on_stop", "slot.drop.on.stop"),
+    ("database.whitelist", "database.include.list"),
+    ("database.blacklist", "database.exclude.list"),
+    ("database.history.kafka.topic", "schema.history.internal.kafka.topic"),
+    ("database.history.store.only.captured.tables.ddl", ONLY_CAPTURED_TABLES),
+    ("database.history.store.only.monitored.tables.ddl", ONLY_CAPTURED_TABLES),
 ];
 
 /// What a placeholder asks the caller for.

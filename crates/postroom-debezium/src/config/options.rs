@@ -30,6 +30,8 @@ pub(crate) struct Options {
 pub(crate) struct Scope<'a> {
     options: &'a Options,
     prefix: String,
+    /// Whether these are another connector's, and so all unset and left unread.
+    is_foreign: bool,
 }
 
 impl Options {
@@ -42,7 +44,7 @@ impl Options {
     }
 
     pub(super) fn all(&self) -> Scope<'_> {
-        Scope { options: self, prefix: String::new() }
+        Scope { options: self, prefix: String::new(), is_foreign: false }
     }
 
     /// The option that this unknown one may be a misspelling of.
@@ -60,7 +62,12 @@ impl Options {
 
 impl<'a> Scope<'a> {
     pub(crate) fn scope(&self, name: &str) -> Self {
-        Self { options: self.options, prefix: format!("{}{name}.", self.prefix) }
+        Self { prefix: format!("{}{name}.", self.prefix), ..*self }
+    }
+
+    /// For options that only some connectors have.
+    pub(crate) fn only_if(&self, applies: bool) -> Self {
+        Self { prefix: self.prefix.clone(), is_foreign: !applies, ..*self }
     }
 
     /// Whether the config is from Debezium 1.
@@ -80,6 +87,9 @@ impl<'a> Scope<'a> {
 
     /// The value as it was written.
     pub(crate) fn raw(&self, option: &str) -> Option<&'a str> {
+        if self.is_foreign {
+            return None;
+        }
         let name = format!("{}{option}", self.prefix);
         let value = self.options.values.get(&name);
         self.options.asked.borrow_mut().insert(name);

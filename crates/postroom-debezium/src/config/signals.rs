@@ -11,6 +11,8 @@ use crate::envelope::is_legal_topic;
 use crate::error::Result;
 use crate::java::Pattern;
 
+const QUOTES: [char; 2] = ['"', '`'];
+
 /// The Kafka channel. It has no `Debug`: it may hold secrets.
 #[derive(Clone)]
 pub struct SignalTopic {
@@ -87,7 +89,7 @@ impl TableChoice {
 
 /// A blocking snapshot's filter is a whole statement. Its order is of no account to a consumer.
 fn condition_of_select(select: &str) -> Result<&str> {
-    let form = r#"(?is)\Aselect\s+\*\s+from\s+[^\s;]+(?:\s+where\s+(.+?))?(?:\s+order\s+by\s+[\w\s,."]+)?\s*;?\z"#;
+    let form = r#"(?is)\Aselect\s+\*\s+from\s+[^\s;]+(?:\s+where\s+(.+?))?(?:\s+order\s+by\s+[\w\s,."`]+)?\s*;?\z"#;
     let found = Regex::new(form).ok().and_then(|form| form.captures(select).ok()?);
     found.map(|found| found.get(1).map_or("", |condition| condition.as_str())).ok_or_else(|| {
         Error::new("the filter of a blocking snapshot is not of a form that postroom can run")
@@ -100,8 +102,8 @@ impl Collection {
         let name = name.ok_or_else(|| malformed("a collection's name is no string"))?.trim();
         let pattern = Pattern::ignoring_case(name);
         match pattern {
-            Err(why) if !name.contains('"') => Err(malformed(&format!("{name:?}: {why}"))),
-            _ => Ok(Self { pattern: pattern.ok(), name: name.replace('"', "") }),
+            Err(why) if !name.contains(QUOTES) => Err(malformed(&format!("{name:?}: {why}"))),
+            _ => Ok(Self { pattern: pattern.ok(), name: name.replace(QUOTES, "") }),
         }
     }
 
@@ -170,10 +172,10 @@ pub(super) fn read_table(options: &Scope<'_>) -> Result<Option<(String, String)>
     let Some(name) = options.get(option) else { return Ok(None) };
     let mut is_quoted = false;
     let parts = name.split(|c| {
-        is_quoted ^= c == '"';
+        is_quoted ^= QUOTES.contains(&c);
         c == '.' && !is_quoted
     });
-    match parts.map(|part| part.trim_matches('"')).collect::<Vec<_>>()[..] {
+    match parts.map(|part| part.trim_matches(QUOTES)).collect::<Vec<_>>()[..] {
         [schema, table] if !schema.is_empty() && !table.is_empty() && !name.contains(',') => {
             Ok(Some((schema.to_owned(), table.to_owned())))
         }

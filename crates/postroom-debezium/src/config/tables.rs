@@ -1,6 +1,6 @@
 //! Which tables a connector captures, in what order, and with what replica identity.
 
-use super::{Connector, Scope};
+use super::{Binlog, Connector, Scope};
 use crate::Error;
 use crate::envelope::NameFilter;
 use crate::error::Result;
@@ -17,7 +17,8 @@ pub enum IdentityChoice {
 }
 
 #[derive(Clone)]
-pub(super) struct Tables {
+pub(crate) struct Tables {
+    built_in: BuiltIn,
     schemas: NameFilter,
     tables: NameFilter,
     /// `signal.data.collection`, which is captured whatever the filters say.
@@ -26,19 +27,64 @@ pub(super) struct Tables {
     identities: Vec<(Pattern, IdentityChoice)>,
 }
 
+/// The server's own tables, which are left out.
+#[derive(Clone, Copy)]
+enum BuiltIn {
+    OfPostgres,
+    OfMySql,
+    None,
+}
+
 const IDENTITIES: &str = "replica.identity.autoset.values";
 
 impl Tables {
-    pub(super) fn read(options: &Scope<'_>) -> Result<Self> {
-        let identities = split_patterns(options.get(IDENTITIES).unwrap_or_default());
+    pub(super) fn read(options: &Scope<'_>, has_binlog: bool) -> Result<Self> {
+        let identities = options.only_if(!has_binlog).get(IDENTITIES);
+        let identities = split_patterns(identities.unwrap_or_default());
         let identities = identities.into_iter().map(read_identity).collect::<Result<_, _>>();
         Ok(Self {
-            schemas: NameFilter::read(options, "schema")?,
+            built_in: match has_binlog {
+                false => BuiltIn::OfPostgres,
+                true if options.flag("table.ignore.builtin", true)? => BuiltIn::OfMySql,
+                true => BuiltIn::None,
+            },
+            schemas: NameFilter::read(options, if has_binlog { "database" } else { "schema" })?,
             tables: NameFilter::read(options, "table")?,
             signals: super::signals::read_table(options)?,
             in_snapshot: options.patterns("snapshot.include.collection.list")?,
             identities: identities.map_err(|why| options.invalid(IDENTITIES, why))?,
         })
+    }
+
+    pub(crate) fn has_schema(&self, schema: &str) -> Result<bool> {
+        self.schemas.passes(schema)
+    }
+
+    pub(crate) fn captures(&self, schema: &str, table: &str) -> Result<bool> {
+        let Self { schemas, tables, signals, in_snapshot, .. } = self;
+        let holds_signals = signals.as_ref().is_some_and(|(s, t)| s == schema && t == table);
+        let name = format!("{schema}.{table}");
+        if self.is_built_in(schema, table)
+            || !(holds_signals || schemas.passes(schema)? && tables.passes(&name)?)
+        {
+            return Ok(false);
+        }
+        let in_snapshot = Pattern::any_matches(in_snapshot, &name);
+        in_snapshot.map(|_| true).map_err(|error| error.within("snapshot.include.collection.list"))
+    }
+
+    fn is_built_in(&self, schema: &str, table: &str) -> bool {
+        match self.built_in {
+            BuiltIn::OfPostgres => {
+                schema == "information_schema"
+                    || schema.starts_with("pg_")
+                    || table == "spatial_ref_sys"
+            }
+            BuiltIn::OfMySql => ["mysql", "performance_schema", "sys", "information_schema"]
+                .iter()
+                .any(|name| name.eq_ignore_ascii_case(schema)),
+            BuiltIn::None => false,
+        }
     }
 }
 
@@ -61,17 +107,28 @@ impl Connector {
     /// Whether the table's rows are sent: it passes the filters, or is the table of signals. System
     /// schemas never pass. Fails if a pattern, even of the snapshot's, can't tell whether it matches.
     pub fn captures(&self, schema: &str, table: &str) -> Result<bool> {
-        let Tables { schemas, tables, signals, in_snapshot, .. } = &self.tables;
-        let is_system = schema == "information_schema"
-            || schema.starts_with("pg_")
-            || table == "spatial_ref_sys";
-        let holds_signals = signals.as_ref().is_some_and(|(s, t)| s == schema && t == table);
-        let name = format!("{schema}.{table}");
-        if is_system || !(holds_signals || schemas.passes(schema)? && tables.passes(&name)?) {
-            return Ok(false);
+        self.tables.captures(schema, table)
+    }
+
+    /// Whether a snapshot's schema changes tell of this table. By default they tell of every table
+    /// but the server's own, whatever the filters say.
+    pub fn describes(&self, database: &str, table: &str) -> Result<bool> {
+        match &self.binlog {
+            Some(binlog)
+                if binlog.sends_schema_changes && !self.tables.is_built_in(database, table) =>
+            {
+                match binlog {
+                    Binlog { describes_only_captured_tables: true, .. } => {
+                        self.captures(database, table)
+                    }
+                    Binlog { describes_only_captured_databases: true, .. } => {
+                        self.tables.has_schema(database)
+                    }
+                    _ => Ok(true),
+                }
+            }
+            _ => Ok(false),
         }
-        let in_snapshot = Pattern::any_matches(in_snapshot, &name);
-        in_snapshot.map(|_| true).map_err(|error| error.within("snapshot.include.collection.list"))
     }
 
     /// Whether a captured table is in the snapshot (`snapshot.include.collection.list`).

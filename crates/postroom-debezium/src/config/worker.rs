@@ -9,6 +9,10 @@ const PROVIDERS: [(&str, &str); 3] = [
     ("DirectoryConfigProvider", "dir"),
 ];
 
+/// Where a binlog's connector has its position. PostgreSQL's has a slot.
+const OFFSETS: [&str; 3] =
+    ["offset.storage.topic", "offset.storage.file.filename", "bootstrap.servers"];
+
 /// The connector's own options win.
 pub(super) fn merge(connector: &mut Properties, worker: &Properties) {
     let producers =
@@ -22,12 +26,15 @@ pub(super) fn merge(connector: &mut Properties, worker: &Properties) {
     for (name, value) in producers.chain(shared) {
         connector.entry(format!("producer.override.{name}")).or_insert_with(|| value.clone());
     }
+    let class = connector.get("connector.class");
+    let has_binlog = class.is_some_and(|class| super::binlog::flavor_of(class).is_some());
     for (name, value) in worker {
         let converter = ["key.converter", "value.converter", "header.converter"]
             .into_iter()
             .find(|c| name.starts_with(c));
         if converter.is_some_and(|converter| !connector.contains_key(converter))
             || name == "topic.creation.enable"
+            || has_binlog && OFFSETS.contains(&name.as_str())
         {
             connector.insert(format!("worker.{name}"), value.clone());
         }

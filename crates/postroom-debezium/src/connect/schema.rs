@@ -16,7 +16,7 @@ pub(crate) struct Schema {
     pub(crate) optional: bool,
     pub(crate) name: Option<Cow<'static, str>>,
     pub(crate) version: Option<i32>,
-    pub(crate) doc: Option<&'static str>,
+    pub(crate) doc: Option<Cow<'static, str>>,
     pub(crate) parameters: Vec<(&'static str, String)>,
     pub(crate) default: Option<Datum>,
     /// Stands in where Connect has no schema at all, as for a tombstone's value.
@@ -116,7 +116,7 @@ impl Kind {
         Schema { version: Some(1), ..self.required().named(name) }
     }
 
-    pub(crate) fn of_fields<const N: usize>(fields: [(&str, Schema); N]) -> Self {
+    pub(crate) fn of_fields<'a>(fields: impl IntoIterator<Item = (&'a str, Schema)>) -> Self {
         Self::Struct(fields.into_iter().map(|(name, schema)| Field::new(name, schema)).collect())
     }
 
@@ -158,7 +158,7 @@ impl Schema {
         Self {
             name: self.name.clone(),
             version: self.version,
-            doc: self.doc,
+            doc: self.doc.clone(),
             parameters: self.parameters.clone(),
             is_absent: self.is_absent,
             ..kind.required()

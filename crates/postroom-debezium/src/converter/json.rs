@@ -84,7 +84,7 @@ impl Json {
             member("version", out);
             write_scalar(&Datum::Int(version.into()), out);
         }
-        if let Some(doc) = schema.doc {
+        if let Some(doc) = &schema.doc {
             member("doc", out);
             write_string(doc.as_bytes(), true, out);
         }

@@ -7,7 +7,7 @@
 
 use std::sync::Arc;
 
-use postroom_model::{Row, Table, Value};
+use postroom_model::{Row, Table, TypeKind, Value};
 
 use super::names::sanitize_topic;
 use super::{Settings, schemas};
@@ -27,6 +27,7 @@ pub(super) struct Layout {
     row: Vec<Column>,
     /// Of the key, the row and the envelope.
     schema_names: [String; 3],
+    source_schema: Schema,
     usual: Schemas,
     /// The last exception, which is likely to come again.
     loosened: Option<(Vec<usize>, Schemas)>,
@@ -91,7 +92,8 @@ impl Layout {
             topic: topic.into(),
             names: [Datum::text(&table.schema), Datum::text(&table.name)],
             collection,
-            usual: Schemas::new(&schema_names, &key, &row, &[]),
+            usual: Schemas::new(&schema_names, &settings.source_schema, [&key, &row], &[]),
+            source_schema: settings.source_schema.clone(),
             loosened: None,
             schema_names,
             key,
@@ -155,7 +157,9 @@ impl Layout {
             _ if loose.is_empty() => &self.usual,
             Some((columns, schemas)) if *columns == loose => schemas,
             last => {
-                let schemas = Schemas::new(&self.schema_names, &self.key, &self.row, &loose);
+                let columns = [&self.key[..], &self.row];
+                let schemas =
+                    Schemas::new(&self.schema_names, &self.source_schema, columns, &loose);
                 &last.insert((loose, schemas)).1
             }
         };
@@ -199,8 +203,22 @@ impl Column {
     ) -> Result<Option<Self>> {
         let column = &table.columns[index];
         let name = format!("{table}.{}", column.name);
-        let Some((codec, mut schema)) = settings.modes.map(&column.data_type, column.type_modifier)
-        else {
+        let (mapped, declared) = match (&column.data_type.kind, &settings.mysql_modes) {
+            (TypeKind::MySql(definition), Some(modes)) => {
+                let mapped = modes.map(&settings.modes, (&name, definition), is_snapshot)?;
+                (Some(mapped), Some(modes.declared(definition)))
+            }
+            _ => {
+                let mapped = settings.modes.map(&column.data_type, column.type_modifier);
+                let with_default = |(codec, schema)| {
+                    let default = default_of(column, &codec);
+                    (codec, Schema { default, ..schema })
+                };
+                (mapped.map(with_default), None)
+            }
+        };
+        let declared = declared.as_ref();
+        let Some((codec, mut schema)) = mapped else {
             if is_key {
                 return Err(Error::new(format!("a key can't hold the type {}", column.data_type.name))
                     .with_help("set include.unknown.datatypes=true, or name another key in message.key.columns"));
@@ -211,15 +229,18 @@ impl Column {
             );
             return Ok(None);
         };
-        let mask = if is_key { None } else { settings.masks.of(&name, column, &mut schema)? };
+        let mask = if is_key {
+            None
+        } else {
+            settings.masks.of(&name, (column, declared), &mut schema)?
+        };
         // Debezium gives a column only the first of these treatments that names it.
         if !is_key && settings.masks.rule(&name)?.is_none() {
-            settings.source_types.note((table, column), is_snapshot, &mut schema)?;
+            settings.source_types.note((table, column), declared, is_snapshot, &mut schema)?;
         }
         schema.optional |= column.nullable;
-        schema.default = default_of(column, &codec);
         let invented = if column.nullable {
-            Datum::Null
+            codec.null()
         } else {
             schema.default.clone().unwrap_or_else(|| codec.zero())
         };
@@ -242,7 +263,7 @@ impl Column {
         let value = match row.get(self.index).ok_or_else(|| failure("is missing from the row"))? {
             Value::Text(text) | Value::Binary(text) => decode(text)?,
             Value::Null if invents => self.invented.clone(),
-            Value::Null => Datum::Null,
+            Value::Null => self.codec.null(),
             Value::UnchangedToast => match old.and_then(|old| old.get(self.index)?.bytes()) {
                 Some(text) => decode(text)?,
                 None => self.placeholder.clone(),
@@ -259,12 +280,21 @@ impl Column {
 }
 
 impl Schemas {
-    fn new(names: &[String; 3], key: &[Column], row: &[Column], loose: &[usize]) -> Self {
+    fn new(
+        names: &[String; 3],
+        source: &Schema,
+        [key, row]: [&[Column]; 2],
+        loose: &[usize],
+    ) -> Self {
         let field = |column: &Column| {
             let mut field = column.field.clone();
             if loose.contains(&column.index) {
-                field.schema =
-                    Schema { default: None, optional: true, ..widened(&field.schema) }.into();
+                field.schema = Schema {
+                    default: None,
+                    optional: true,
+                    ..widened(&field.schema, &column.codec)
+                }
+                .into();
             }
             field
         };
@@ -272,8 +302,12 @@ impl Schemas {
         let [key_name, row_name, envelope_name] = names.clone();
         Self {
             key: (!key.is_empty()).then(|| fields(key).required().named(key_name).into()),
-            envelope: schemas::envelope(envelope_name, fields(row).optional().named(row_name))
-                .into(),
+            envelope: schemas::envelope(
+                envelope_name,
+                fields(row).optional().named(row_name),
+                source.clone(),
+            )
+            .into(),
         }
     }
 

@@ -1,10 +1,12 @@
 //! The records that the connector itself makes of events, before any transform.
 
+mod binlog;
 mod layout;
 mod names;
 mod schemas;
 mod settings;
 mod source;
+mod wal;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,8 +17,10 @@ use postroom_model::{Change, Event, Row, Table};
 pub(crate) use names::{Adjustment, is_legal_topic};
 pub(crate) use settings::{NameFilter, Settings};
 
+use crate::config::Tables;
 use crate::connect::{Datum, Draft, Schema, Typed};
 use crate::error::Result;
+use binlog::{SchemaChanges, connector_name};
 use layout::{Layout, Rows};
 use source::{Source, now_ns};
 
@@ -28,6 +32,7 @@ pub(crate) struct Envelopes {
     /// By oid, and whether it is of a snapshot, which may run beside the table's changes.
     layouts: HashMap<(u32, bool), Layout>,
     writer: Writer,
+    schema_changes: Option<SchemaChanges>,
 }
 
 /// All that is the same for every table.
@@ -38,16 +43,23 @@ struct Writer {
 }
 
 impl Envelopes {
-    pub(crate) fn new(settings: Arc<Settings>, database: &str) -> Self {
+    pub(crate) fn new(settings: Arc<Settings>, tables: &Tables, database: &str) -> Self {
+        let connector =
+            settings.binlog.as_ref().map_or("postgresql", |it| connector_name(it.flavor));
         let mut context = vec![
             ("__debezium.context.connectorLogicalName", Typed::text(&settings.prefix)),
             ("__debezium.context.taskId", Typed::text("0")),
-            ("__debezium.context.connectorName", Typed::text("postgresql")),
+            ("__debezium.context.connectorName", Typed::text(connector)),
             ("__debezium.context.runId", Typed::text(&uuid::Uuid::now_v7().to_string())),
         ];
         context.retain(|_| settings.has_context_headers);
         let source = Source::new(&settings, database);
-        Self { layouts: HashMap::new(), writer: Writer { settings, source, context } }
+        let schema_changes = SchemaChanges::new(&settings, tables);
+        Self {
+            layouts: HashMap::new(),
+            writer: Writer { settings, source, context },
+            schema_changes,
+        }
     }
 
     /// The record of an insert of zeros, to find out whether the table's rows can be sent.
@@ -60,8 +72,8 @@ impl Envelopes {
     }
 
     pub(crate) fn write(&mut self, event: &Event, out: &mut Vec<Draft>) -> Result<()> {
-        let Self { layouts, writer } = self;
-        let Writer { settings, source, .. } = writer;
+        let Self { layouts, writer, schema_changes } = self;
+        let Writer { settings, source, context } = writer;
         match event {
             Event::Read { table, row, snapshot, place } => {
                 let layout = layout_of(layouts, table, settings, true)?;
@@ -75,6 +87,9 @@ impl Envelopes {
                 out.push(writer.draft(layout, "r", rows.new_key, &rows.schema, parts, None));
             }
             Event::Change { table, change, lsn } => {
+                if !source.next_change() || is_skipped_whole(settings, change) {
+                    return Ok(());
+                }
                 let layout = layout_of(layouts, table, settings, false)?;
                 let (before, after): (Option<&Row>, Option<&Row>) = match change {
                     Change::Insert { after } => (None, Some(after)),
@@ -86,14 +101,26 @@ impl Envelopes {
             }
             Event::Truncate { table, lsn } => {
                 let layout = layout_of(layouts, table, settings, false)?;
-                let step = Step { layout, schema: layout.schema(), lsn: *lsn };
-                out.extend(writer.streamed(
-                    step,
-                    "t",
-                    Typed::nothing(),
-                    [Datum::Null, Datum::Null],
-                    None,
-                ));
+                if !settings.skipped.contains(&"t") {
+                    let transaction = source.count(&layout.collection, *lsn);
+                    let parts =
+                        [Datum::Null, Datum::Null, source.of_truncate(layout, *lsn), transaction];
+                    out.push(writer.draft(
+                        layout,
+                        "t",
+                        Typed::nothing(),
+                        layout.schema(),
+                        parts,
+                        None,
+                    ));
+                }
+            }
+            Event::Binlog(place) => source.move_to(place)?,
+            Event::SchemaChange(change) => {
+                if let Some(schema_changes) = schema_changes {
+                    let drafts = schema_changes.drafts(change, source)?.into_iter();
+                    out.extend(drafts.map(|draft| Draft { headers: context.clone(), ..draft }));
+                }
             }
             Event::Begin { xid, lsn, commit_time_us, .. } => {
                 source.begin(*xid, *commit_time_us);
@@ -122,6 +149,16 @@ impl Envelopes {
         }
         Ok(())
     }
+}
+
+/// A binlog's connectors skip an operation before they turn a change of key into a delete and an insert.
+fn is_skipped_whole(settings: &Settings, change: &Change) -> bool {
+    let op = match change {
+        Change::Insert { .. } => "c",
+        Change::Update { .. } => "u",
+        Change::Delete { .. } => "d",
+    };
+    settings.binlog.is_some() && settings.skipped.contains(&op)
 }
 
 fn layout_of<'a>(
@@ -206,7 +243,7 @@ impl Writer {
         [before, after]: [Datum; 2],
         header: Option<(&'static str, Typed)>,
     ) -> Option<Draft> {
-        if self.settings.skipped.contains(&op) {
+        if self.settings.binlog.is_none() && self.settings.skipped.contains(&op) {
             return None;
         }
         let transaction = self.source.count(&layout.collection, lsn);

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::{Adjustment, is_legal_topic, schemas};
-use crate::Error;
 use crate::config::{Scope, Version};
 use crate::connect::Schema;
 use crate::error::Result;
 use crate::java::{Pattern, split_patterns};
-use crate::types::{Masks, Modes, SourceTypes};
+use crate::types::{Masks, Modes, MySqlModes, SourceTypes};
+use crate::{Binlog, Error};
 
 pub(crate) struct Settings {
     pub(crate) prefix: String,
@@ -24,6 +24,11 @@ pub(crate) struct Settings {
     pub(super) masks: Masks,
     pub(super) source_types: SourceTypes,
     pub(super) modes: Modes,
+    /// These two are `None` for PostgreSQL.
+    pub(super) mysql_modes: Option<MySqlModes>,
+    pub(super) binlog: Option<Binlog>,
+    /// Of the `source` block.
+    pub(super) source_schema: Schema,
     pub(super) schema_names: Adjustment,
     pub(super) field_names: Adjustment,
     pub(super) skipped: Vec<&'static str>,
@@ -68,7 +73,12 @@ impl NameFilter {
 }
 
 impl Settings {
-    pub(crate) fn read(options: &Scope<'_>) -> Result<Self> {
+    pub(crate) fn read(
+        options: &Scope<'_>,
+        binlog: Option<Binlog>,
+        has_outbox: bool,
+    ) -> Result<Self> {
+        let flavor = binlog.as_ref().map(|binlog| binlog.flavor);
         let named_by = if options.get("topic.prefix").is_some() { "topic.prefix" } else { "name" };
         let prefix = options.get(named_by).ok_or_else(|| {
             Error::new("the config has no topic.prefix")
@@ -88,7 +98,7 @@ impl Settings {
         let message_topic = topic("topic.delimiter", &[prefix, "message"])?;
         let heartbeats = options.get("topic.heartbeat.prefix").unwrap_or("__debezium-heartbeat");
         let transactions = options.get("topic.transaction").unwrap_or("transaction");
-        let modes = Modes::read(options)?;
+        let modes = Modes::read(options, flavor.is_some())?;
         Ok(Self {
             prefix: prefix.to_owned(),
             delimiter: delimiter.to_owned(),
@@ -104,12 +114,15 @@ impl Settings {
             },
             message_topic,
             message_schemas: schemas::message(modes.binary.schema()),
-            messages: NameFilter::read(options, "message.prefix")?,
+            messages: NameFilter::read(&options.only_if(flavor.is_none()), "message.prefix")?,
             columns: NameFilter::read(options, "column")?,
             keys: read_keys(options)?,
             masks: Masks::read(options)?,
             source_types: SourceTypes::read(options)?,
             modes,
+            mysql_modes: flavor.map(|it| MySqlModes::read(options, it, has_outbox)).transpose()?,
+            binlog,
+            source_schema: schemas::source(flavor),
             schema_names: Adjustment::read(options, "schema.name.adjustment.mode")?,
             field_names: match options.old("sanitize.field.names") {
                 Some(_) if options.flag("sanitize.field.names", false)? => Adjustment::Avro,

@@ -105,7 +105,7 @@ fn a_snapshot_can_be_narrowed() {
 #[test]
 fn a_bad_or_unsupported_option_is_refused_by_name() {
     for line in [
-        "connector.class=io.debezium.connector.mysql.MySqlConnector",
+        "connector.class=io.debezium.connector.oracle.OracleConnector",
         "topic.prefix=my shop",
         "slot.name=Orders",
         "database.port=65536",

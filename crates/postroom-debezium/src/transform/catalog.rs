@@ -13,7 +13,7 @@ use super::unwrap::Unwrap;
 use super::values::ValueTransform;
 use super::{Outcome, STOCK_PACKAGE};
 use crate::config::Scope;
-use crate::connect::Draft;
+use crate::connect::{Datum, Draft, Typed};
 use crate::error::Result;
 
 #[derive(Clone)]
@@ -34,6 +34,7 @@ pub(super) enum Transform {
     HeaderFrom(HeaderFrom),
     HeaderToValue(HeaderToValue),
     ChangedColumns(ChangedColumns),
+    ReadToInsert,
     Filter,
 }
 
@@ -71,6 +72,7 @@ impl Transform {
             "io.debezium.transforms.ExtractChangedRecordState" => {
                 Self::ChangedColumns(ChangedColumns::read(options))
             }
+            "io.debezium.connector.mysql.transforms.ReadToInsertEvent" => Self::ReadToInsert,
             "RegexRouter" => Self::Regex(RegexRouter::read(options)?.into()),
             "TimestampRouter" => Self::TimestampRouter(TimestampRouter::read(options)?),
             "Flatten$Key" | "Flatten$Value" => Self::Flatten(Flatten::read(options, on_key)),
@@ -89,8 +91,8 @@ impl Transform {
                     options.invalid("type", "postroom has no such transform").with_help(
                         "it has all of Kafka Connect's own, and Debezium's EventRouter, \
                          ExtractNewRecordState, ExtractChangedRecordState, ByLogicalTableRouter, \
-                         DecodeLogicalDecodingMessageContent, HeaderToValue, PartitionRouting and \
-                         TimezoneConverter",
+                         DecodeLogicalDecodingMessageContent, HeaderToValue, PartitionRouting, \
+                         ReadToInsertEvent and TimezoneConverter",
                     )
                 })?),
             },
@@ -102,6 +104,7 @@ impl Transform {
             Self::Outbox(router) => return router.apply(draft),
             Self::Unwrap(unwrap) => return unwrap.apply(draft),
             Self::Filter => return Ok(Outcome::Drop),
+            Self::ReadToInsert => read_to_insert(draft),
             Self::Message(decode) => decode.apply(draft)?,
             Self::Regex(router) => router.apply(draft)?,
             Self::LogicalTable(router) => router.apply(draft)?,
@@ -133,9 +136,20 @@ impl Transform {
             Self::Message(_) | Self::Partition(_) | Self::Timezone(_) | Self::ChangedColumns(_) => {
                 true
             }
+            Self::ReadToInsert => true,
             Self::Regex(_) | Self::LogicalTable(_) => !has_rerouted,
             Self::HeaderToValue(transform) => !transform.moves(),
             _ => false,
         }
+    }
+}
+
+/// A snapshot's row, as if it had been inserted.
+fn read_to_insert(draft: &mut Draft) {
+    let Typed { schema, datum: Datum::Struct(fields) } = &mut draft.value else { return };
+    let op =
+        schema.position("op").filter(|_| schema.is_envelope()).and_then(|at| fields.get_mut(at));
+    if let Some(op) = op.filter(|op| **op == Datum::literal("r")) {
+        *op = Datum::literal("c");
     }
 }

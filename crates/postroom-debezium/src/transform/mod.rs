@@ -85,6 +85,10 @@ impl Chain {
         )
     }
 
+    pub(crate) fn has_outbox(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step.transform, Transform::Outbox(_)))
+    }
+
     pub(crate) fn apply(&mut self, draft: &mut Draft) -> Result<Outcome> {
         draft.headers.append(&mut self.for_tombstone);
         let mut shares_headers = draft.has_tombstone;

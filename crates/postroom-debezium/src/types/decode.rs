@@ -25,6 +25,7 @@ impl Codec {
     pub(crate) fn decode(&self, bytes: &Bytes) -> Option<Datum> {
         let text = || str::from_utf8(bytes).ok();
         Some(match self {
+            Self::MySql(codec) => codec.decode(bytes)?,
             Self::Text => Datum::Text(bytes.clone()),
             Self::Bool => Datum::Bool(bytes.starts_with(b"t")),
             Self::Int => Datum::Int(text()?.parse().ok()?),

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use postroom_model::{TableColumn, TypeKind};
 use sha2::Digest;
 
-use super::{HEADER_BYTES, base_of};
+use super::{Declared, HEADER_BYTES, base_of};
 use crate::Error;
 use crate::config::Scope;
 use crate::connect::{Datum, Kind, Schema};
@@ -74,19 +74,17 @@ impl Masks {
     pub(crate) fn of(
         &self,
         name: &str,
-        column: &TableColumn,
+        (column, declared): (&TableColumn, Option<&Declared>),
         schema: &mut Schema,
     ) -> Result<Option<Mask>> {
         let Some(mask) = self.rule(name)? else { return Ok(None) };
-        let (data_type, modifier) = base_of(&column.data_type, column.type_modifier);
-        let length = match data_type.name.as_str() {
-            "varchar" | "bpchar" => usize::try_from(modifier - HEADER_BYTES).unwrap_or(usize::MAX),
-            "char" | "bool" => 1,
-            "int2" => 5,
-            "int4" => 10,
-            "int8" => 19,
-            _ => usize::MAX,
-        };
+        let (length, is_text) = declared.map_or_else(
+            || measure(column),
+            |declared| {
+                let length = declared.length.and_then(|length| usize::try_from(length).ok());
+                (length.unwrap_or(usize::MAX), declared.is_text())
+            },
+        );
         if let Mask::Truncate(chars) = mask {
             let is_text = matches!(schema.kind, Kind::String | Kind::Bytes);
             if length == usize::MAX && !is_text {
@@ -101,9 +99,6 @@ impl Masks {
             return Ok(Some(mask.clone()));
         }
         schema.parameters.push(("masked", "true".to_owned()));
-        let is_text = ["text", "varchar", "bpchar", "char", "name"]
-            .contains(&data_type.name.as_str())
-            || matches!(data_type.kind, TypeKind::Enum { .. });
         if !is_text {
             tracing::warn!("column {name} is not masked: as in Debezium, masks apply only to text");
             return Ok(None);
@@ -114,6 +109,22 @@ impl Masks {
         }
         Ok(Some(mask))
     }
+}
+
+/// The length that PostgreSQL's driver gives a column, and whether it holds characters.
+fn measure(column: &TableColumn) -> (usize, bool) {
+    let (data_type, modifier) = base_of(&column.data_type, column.type_modifier);
+    let length = match data_type.name.as_str() {
+        "varchar" | "bpchar" => usize::try_from(modifier - HEADER_BYTES).unwrap_or(usize::MAX),
+        "char" | "bool" => 1,
+        "int2" => 5,
+        "int4" => 10,
+        "int8" => 19,
+        _ => usize::MAX,
+    };
+    let is_text = ["text", "varchar", "bpchar", "char", "name"].contains(&data_type.name.as_str())
+        || matches!(data_type.kind, TypeKind::Enum { .. });
+    (length, is_text)
 }
 
 impl Mask {

@@ -1,4 +1,5 @@
-//! PostgreSQL's types as Debezium maps them. This file chooses a column's codec and schema.
+//! PostgreSQL's types as Debezium maps them. This file chooses a column's codec and schema, and
+//! [`mysql`] does so for MySQL's.
 
 mod decimal;
 mod decode;
@@ -6,6 +7,7 @@ mod default;
 mod literal;
 mod mask;
 mod modes;
+mod mysql;
 mod source_type;
 mod sparse;
 mod stand_ins;
@@ -16,10 +18,12 @@ use postroom_model::{Type, TypeKind};
 
 pub(crate) use default::default_of;
 pub(crate) use mask::{Mask, Masks};
+pub(crate) use mysql::{Declared, MySqlModes, default_expression, quoted_label};
 pub(crate) use source_type::SourceTypes;
 pub(crate) use stand_ins::{outgrows, widened};
 
 use crate::connect::{Kind, Schema, logical};
+use mysql::MySqlCodec;
 use time::Unit;
 
 /// Types from here on were made by an extension or a user.
@@ -114,6 +118,7 @@ pub(crate) enum Codec {
         element: Box<Codec>,
         separator: u8,
     },
+    MySql(MySqlCodec),
 }
 
 impl Modes {
@@ -182,10 +187,7 @@ impl Modes {
         let vector = |codec: Codec, items: Kind, name| {
             (Codec::Vector(codec.into()), Kind::Array(items.required().into()).logical(name))
         };
-        let spatial = |name, doc| {
-            let fields = [("wkb", Kind::Bytes.required()), ("srid", Kind::Int32.optional())];
-            (Codec::Geometry, Schema { doc: Some(doc), ..Kind::of_fields(fields).logical(name) })
-        };
+        let spatial = |name, doc| (Codec::Geometry, geometry_schema(name, doc));
         if data_type.oid < FIRST_USER_OID {
             return self.built_in(&data_type.name, modifier);
         }
@@ -255,16 +257,7 @@ impl Modes {
                 let schema = Kind::Int64.logical("io.debezium.time.MicroDuration");
                 (Codec::Interval { as_text: false }, schema)
             }
-            "point" => {
-                let fields = Kind::of_fields([
-                    ("x", Kind::Double.required()),
-                    ("y", Kind::Double.required()),
-                    ("wkb", Kind::Bytes.optional()),
-                    ("srid", Kind::Int32.optional()),
-                ]);
-                let schema = fields.logical("io.debezium.data.geometry.Point");
-                (Codec::Point, Schema { doc: Some("Geometry (POINT)"), ..schema })
-            }
+            "point" => (Codec::Point, point_schema()),
             _ => return None,
         })
     }
@@ -283,11 +276,29 @@ impl Modes {
         let schema = if mode == Decimals::Precise {
             let fields = [("scale", Kind::Int32.required()), ("value", Kind::Bytes.required())];
             let schema = Kind::of_fields(fields).logical("io.debezium.data.VariableScaleDecimal");
-            Schema { doc: Some("Variable scaled decimal"), ..schema }
+            Schema { doc: Some("Variable scaled decimal".into()), ..schema }
         } else {
             mode.schema(0, None)
         };
         (Codec::Decimal { mode, scale: None }, schema)
+    }
+}
+
+fn geometry_schema(name: &'static str, doc: &'static str) -> Schema {
+    let fields = [("wkb", Kind::Bytes.required()), ("srid", Kind::Int32.optional())];
+    Schema { doc: Some(doc.into()), ..Kind::of_fields(fields).logical(name) }
+}
+
+fn point_schema() -> Schema {
+    let fields = Kind::of_fields([
+        ("x", Kind::Double.required()),
+        ("y", Kind::Double.required()),
+        ("wkb", Kind::Bytes.optional()),
+        ("srid", Kind::Int32.optional()),
+    ]);
+    Schema {
+        doc: Some("Geometry (POINT)".into()),
+        ..fields.logical("io.debezium.data.geometry.Point")
     }
 }
 

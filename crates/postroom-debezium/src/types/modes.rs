@@ -6,7 +6,8 @@ use crate::config::Scope;
 use crate::error::Result;
 
 impl Modes {
-    pub(crate) fn read(options: &Scope<'_>) -> Result<Self> {
+    pub(crate) fn read(options: &Scope<'_>, has_binlog: bool) -> Result<Self> {
+        let postgres = options.only_if(!has_binlog);
         let decimals = [
             ("precise", Decimals::Precise),
             ("double", Decimals::Double),
@@ -34,13 +35,14 @@ impl Modes {
         };
         Ok(Self {
             decimals: options.first_or("decimal.handling.mode", &decimals)?,
-            times: options.first_or("time.precision.mode", &times)?,
-            intervals_as_text: options
+            // A binlog's connectors lack the first.
+            times: options.first_or("time.precision.mode", &times[usize::from(has_binlog)..])?,
+            intervals_as_text: postgres
                 .first_or("interval.handling.mode", &[("numeric", false), ("string", true)])?,
-            hstore_as_map: options
+            hstore_as_map: postgres
                 .first_or("hstore.handling.mode", &[("json", false), ("map", true)])?,
             binary: options.first_or("binary.handling.mode", &binary)?,
-            includes_unknown: options.flag("include.unknown.datatypes", false)?,
+            includes_unknown: postgres.flag("include.unknown.datatypes", false)?,
             placeholder: placeholder.into(),
         })
     }

@@ -1,9 +1,9 @@
 //! `column.propagate.source.type` and `datatype.propagate.source.type`: a column's type, length and
-//! scale in its schema, as the JDBC driver reports them.
+//! scale in its schema, as PostgreSQL's JDBC driver or MySQL's DDL gives them.
 
 use postroom_model::{Table, TableColumn, TypeKind};
 
-use super::{FIRST_USER_OID, HEADER_BYTES, base_of};
+use super::{Declared, FIRST_USER_OID, HEADER_BYTES, base_of};
 use crate::config::Scope;
 use crate::connect::Schema;
 use crate::error::Result;
@@ -31,6 +31,7 @@ impl SourceTypes {
     pub(crate) fn note(
         &self,
         (table, column): (&Table, &TableColumn),
+        declared: Option<&Declared>,
         is_snapshot: bool,
         schema: &mut Schema,
     ) -> Result<()> {
@@ -40,7 +41,7 @@ impl SourceTypes {
             "int2" if counts => "smallserial",
             "int4" if counts => "serial",
             "int8" if counts => "bigserial",
-            name => name,
+            name => declared.map_or(name, |declared| &declared.type_name),
         };
         let matches = |option: &str, patterns: &[Pattern], last: &str| {
             Pattern::any_matches(patterns, &format!("{table}.{last}")).map_err(|e| e.within(option))
@@ -48,17 +49,20 @@ impl SourceTypes {
         if !matches(COLUMNS, &self.columns, &column.name)? && !matches(TYPES, &self.types, name)? {
             return Ok(());
         }
-        let (length, scale) = match name {
-            "numeric" if is_snapshot && column.type_modifier < 0 => (0, None),
+        let (length, scale) = match (declared, name) {
+            (Some(declared), _) => (declared.length, declared.scale),
+            (_, "numeric") if is_snapshot && column.type_modifier < 0 => (Some(0), None),
             _ => {
                 let (length, scale) = size_of(column);
-                (length, Some(scale))
+                (Some(length), Some(scale))
             }
         };
+        let comment = declared.and_then(|it| it.comment.clone()).filter(|it| !it.is_empty());
         let parameters = &mut schema.parameters;
         parameters.push(("__debezium.source.column.type", name.to_uppercase()));
-        parameters.push(("__debezium.source.column.length", length.to_string()));
+        parameters.extend(length.map(|it| ("__debezium.source.column.length", it.to_string())));
         parameters.extend(scale.map(|scale| ("__debezium.source.column.scale", scale.to_string())));
+        parameters.extend(comment.map(|comment| ("__debezium.source.column.comment", comment)));
         parameters.push(("__debezium.source.column.name", column.name.clone()));
         Ok(())
     }

@@ -11,7 +11,7 @@ pub(super) fn schema(index: Kind) -> Schema {
     let keys = index.clone().required().into();
     let vector = Kind::NumberedMap { keys, values: Kind::Double.required().into() };
     let fields = Kind::of_fields([("dimensions", index.required()), ("vector", vector.required())]);
-    Schema { doc: Some("Sparse double vector"), ..fields.logical(NAME) }
+    Schema { doc: Some("Sparse double vector".into()), ..fields.logical(NAME) }
 }
 
 /// From `{1:0.5,7:2}/9`. The entries are in the order of a `HashMap` that was made for as many.

@@ -6,13 +6,17 @@ use num_bigint::BigInt;
 use postroom_model::{Type, TypeKind};
 
 use super::decode::hstore;
-use super::{Binary, Codec, Decimals, Modes, sparse};
-use crate::connect::{Datum, Decimal, Kind, Schema};
+use super::{Binary, Codec, Decimals, Modes, MySqlCodec, sparse};
+use crate::connect::{Datum, Decimal, Kind, Schema, logical};
+
+/// The most that Connect reads as a time of day. MySQL's `time` is a duration.
+const DAY_MS: i64 = 86_400_000;
 
 impl Codec {
     /// What Debezium invents for a NOT NULL column that an old row doesn't hold.
     pub(crate) fn zero(&self) -> Datum {
         let text = match self {
+            Self::MySql(codec) => return codec.zero(),
             Self::Text | Self::Bool | Self::Bit | Self::Bits | Self::Unknown { .. } => "",
             Self::Hstore { .. } | Self::Vector(_) => "",
             Self::Int | Self::Float | Self::Double | Self::Decimal { .. } | Self::Money(_) => "0",
@@ -29,6 +33,11 @@ impl Codec {
             Self::Array { .. } => "{}",
         };
         self.decode(&Bytes::from_static(text.as_bytes())).unwrap_or_default()
+    }
+
+    /// What a NULL becomes.
+    pub(crate) fn null(&self) -> Datum {
+        if let Self::MySql(codec) = self { codec.null() } else { Datum::Null }
     }
 
     /// What stands for a large value that an update left alone. Debezium has none for some types,
@@ -72,6 +81,7 @@ impl Codec {
             ),
             Self::Bytea(Binary::Bytes)
             | Self::Unknown { binary: Binary::Bytes, .. }
+            | Self::MySql(MySqlCodec::Binary(Binary::Bytes))
             | Self::Bits => Datum::Bytes(bytes.clone()),
             _ if matches!(self.zero(), Datum::Text(_)) => Datum::text(text),
             _ => Datum::Null,
@@ -88,15 +98,21 @@ pub(crate) fn outgrows(schema: &Schema, value: &Datum) -> bool {
         (Kind::Struct(_), _) if schema.name.as_deref() == Some(sparse::NAME) => {
             value.field(0).as_int() > Some(i16::MAX.into())
         }
+        (Kind::Int32, Datum::Int(time_ms)) if schema.name.as_deref() == Some(logical::TIME) => {
+            !(0..=DAY_MS).contains(time_ms)
+        }
         _ => false,
     }
 }
 
 /// The schema, made fit for any value that [`outgrows`] it.
-pub(crate) fn widened(schema: &Schema) -> Schema {
+pub(crate) fn widened(schema: &Schema, codec: &Codec) -> Schema {
     let kind = match &schema.kind {
+        Kind::Int32 if matches!(codec, Codec::MySql(MySqlCodec::Time(_))) => {
+            return Kind::Int64.required();
+        }
         Kind::Array(items) if schema.name.is_none() => {
-            Kind::Array(widened(items).optional().into())
+            Kind::Array(widened(items, codec).optional().into())
         }
         _ if schema.name.as_deref() == Some(sparse::NAME) => sparse::schema(Kind::Int32).kind,
         other => other.clone(),

@@ -1,4 +1,4 @@
-//! Dates, times and intervals, from PostgreSQL's ISO text in UTC.
+//! Dates, times and intervals, from the ISO text in UTC that PostgreSQL and MySQL write.
 //!
 //! PostgreSQL's years run to six digits and jiff's to four, so dates are moved by whole 400-year
 //! cycles, in which the calendar repeats.
@@ -87,6 +87,19 @@ pub(super) fn time(text: &str, unit: Unit, step_us: i64) -> Option<Datum> {
     })
 }
 
+/// MySQL's `time`, which may be negative and have three digits of hours.
+pub(super) fn duration(text: &str, unit: Unit) -> Option<Datum> {
+    let (sign, text) = text.strip_prefix('-').map_or((1, text), |text| (-1, text));
+    let (hours, rest) = text.split_once(':').unwrap_or((text, "0"));
+    let hours_us = i64::from(hours.parse::<u16>().ok()?) * 3600 * SECOND_US;
+    let time_us = hours_us + parse_clock(rest, &[60, 1])?;
+    Some(match unit {
+        Unit::Iso if sign < 0 => Datum::text(format!("-{}", format_time(time_us, 0))),
+        Unit::Iso => Datum::text(format_time(time_us, 0)),
+        _ => unit.count((sign * time_us).into()),
+    })
+}
+
 pub(super) fn zoned_time(text: &str, step_us: i64) -> Option<Datum> {
     Some(Datum::text(format_time(parse_time(text)?.rem_euclid(DAY_US) / step_us * step_us, 0)))
 }
@@ -128,17 +141,20 @@ fn parse_moment(text: &str) -> Option<(i64, i64)> {
 
 /// Microseconds since midnight, less the offset if there is one.
 fn parse_time(text: &str) -> Option<i64> {
-    let clock = |text: &str| {
-        let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
-        let part = |(part, unit): (&str, i64)| Some(i64::from(part.parse::<u8>().ok()?) * unit);
-        let seconds: i64 = whole.split(':').zip([3600, 60, 1]).map(part).sum::<Option<_>>()?;
-        Some(seconds * SECOND_US + parse_fraction_us(fraction)?)
-    };
+    let clock = |text| parse_clock(text, &[3600, 60, 1]);
     match (text.split_once('+'), text.split_once('-')) {
         (Some((time, offset)), _) => Some(clock(time)? - clock(offset)?),
         (_, Some((time, offset))) => Some(clock(time)? + clock(offset)?),
         _ => clock(text),
     }
+}
+
+/// `units` are the seconds that each of its parts counts.
+fn parse_clock(text: &str, units: &[i64]) -> Option<i64> {
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let part = |(part, unit): (&str, &i64)| Some(i64::from(part.parse::<u8>().ok()?) * unit);
+    let seconds: i64 = whole.split(':').zip(units).map(part).sum::<Option<_>>()?;
+    Some(seconds * SECOND_US + parse_fraction_us(fraction)?)
 }
 
 fn parse_fraction_us(digits: &str) -> Option<i64> {

@@ -41,6 +41,10 @@ impl ConnectorConfig {
         let connector = Connector::new(properties, &|lookup| {
             look_up(lookup).inspect(|value| digest.borrow_mut().update(format!("{value:?}")))
         })?;
+        if connector.binlog.is_some() {
+            return Err(Error::config("postroom can't run MySqlConnector or MariaDbConnector")
+                .with_fix("for an outbox, poll it with --from mysql://USER@HOST/DATABASE"));
+        }
         let digest = digest.into_inner().finalize().into();
         let filters = hex::encode(&Sha256::digest(&connector.table_filters)[..8]);
         Ok(Self { connector: Arc::new(connector), filters, digest })
