@@ -87,6 +87,8 @@ pub struct Index {
     /// MariaDB enforces it through a hidden column that holds a hash.
     pub is_long_unique: bool,
     pub origin: IndexOrigin,
+    /// The server chose the name, and it may end in another number or in none.
+    pub is_name_doubtful: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
