@@ -44,7 +44,7 @@ pub enum Event {
     /// Ends the open transaction. `end_lsn` is the position to confirm.
     Commit { end_lsn: u64 },
     /// Says where in a binlog the events after it stand, until the next. Each `Change` takes the next
-    /// row's number. It precedes a snapshot, a `Begin`, each rows event, a `Truncate` and a
+    /// row's number. It precedes a first snapshot, a `Begin`, each rows event, a `Truncate` and a
     /// `SchemaChange`, and may precede a `Commit`. A binlog's truncates and schema changes need no
     /// open transaction.
     Binlog(Box<BinlogPlace>),

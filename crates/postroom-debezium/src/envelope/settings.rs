@@ -120,7 +120,10 @@ impl Settings {
             masks: Masks::read(options)?,
             source_types: SourceTypes::read(options)?,
             modes,
-            mysql_modes: flavor.map(|it| MySqlModes::read(options, it, has_outbox)).transpose()?,
+            mysql_modes: binlog
+                .as_ref()
+                .map(|it| MySqlModes::read(options, it, has_outbox))
+                .transpose()?,
             binlog,
             source_schema: schemas::source(flavor),
             schema_names: Adjustment::read(options, "schema.name.adjustment.mode")?,

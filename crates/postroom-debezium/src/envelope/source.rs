@@ -139,6 +139,9 @@ impl Source {
         let names = self.names(layout.names.clone());
         match &self.log {
             Log::Wal(wal) => wal.of_snapshot(names, marker(place), snapshot, place.is_incremental),
+            Log::Binlog(binlog) if place.is_incremental => {
+                binlog.streamed(names, marker(place), snapshot.time_us)
+            }
             Log::Binlog(binlog) => binlog.of_snapshot(names, marker(place), snapshot.time_us),
         }
     }
@@ -166,7 +169,7 @@ impl Source {
                 binlog.of_snapshot(self.names(names), marker(place), now_ns() / 1000)
             }
             (Log::Binlog(binlog), None) => {
-                binlog.streamed(self.names(names), binlog.time_us() / 1000 * 1000)
+                binlog.streamed(self.names(names), Datum::Null, binlog.time_us() / 1000 * 1000)
             }
         }
     }
@@ -174,7 +177,7 @@ impl Source {
     fn streamed(&self, names: [Datum; 2], lsn: u64) -> Datum {
         let names = self.names(names);
         match (&self.log, &self.open) {
-            (Log::Binlog(binlog), _) => binlog.streamed(names, binlog.time_us()),
+            (Log::Binlog(binlog), _) => binlog.streamed(names, Datum::Null, binlog.time_us()),
             (Log::Wal(wal), Some(open)) => wal.streamed(names, open.time_us, Some(open.xid), lsn),
             (Log::Wal(wal), None) => wal.streamed(names, now_ns() / 1000, None, lsn),
         }

@@ -7,6 +7,7 @@ mod config_forms;
 mod converters;
 mod envelope;
 mod fixture;
+mod mysql;
 mod options;
 mod outbox;
 mod patterns;

@@ -18,7 +18,7 @@ use postroom_model::{Type, TypeKind};
 
 pub(crate) use default::default_of;
 pub(crate) use mask::{Mask, Masks};
-pub(crate) use mysql::{Declared, MySqlModes, default_expression, quoted_label};
+pub(crate) use mysql::{Declared, MySqlModes, escaped};
 pub(crate) use source_type::SourceTypes;
 pub(crate) use stand_ins::{outgrows, widened};
 

@@ -81,17 +81,18 @@ impl BinlogSource {
         self.place.time_us
     }
 
-    /// `names` are the connector's, the database's and the table's.
-    pub(super) fn streamed(&self, names: [Datum; 3], time_us: i64) -> Datum {
+    /// `names` are the connector's, the database's and the table's. The row of an incremental snapshot
+    /// has a marker, and stands where the stream does.
+    pub(super) fn streamed(&self, names: [Datum; 3], marker: Datum, time_us: i64) -> Datum {
         let thread = self.place.thread.filter(|_| self.options.flavor == Flavor::MySql);
         let origin = [
             Datum::Int(self.place.server_id.into()),
             self.gtid.clone(),
             Datum::Int(self.row.into()),
             thread.map_or(Datum::Null, |thread| Datum::Int(thread.into())),
-            self.query.clone(),
+            if marker.is_null() { self.query.clone() } else { Datum::Null },
         ];
-        self.block(names, Datum::Null, time_us, origin)
+        self.block(names, marker, time_us, origin)
     }
 
     pub(super) fn of_snapshot(&self, names: [Datum; 3], marker: Datum, time_us: i64) -> Datum {

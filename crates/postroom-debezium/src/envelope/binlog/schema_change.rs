@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use postroom_model::mysql::{ColumnDefinition, TableDefinition};
+use postroom_model::mysql::{ColumnDefinition, Flavor, TableDefinition};
 use postroom_model::{SchemaChange, TableChange};
 
 use super::statement::Statement;
@@ -14,7 +14,7 @@ use crate::envelope::source::{Source, now_ns};
 use crate::envelope::{Settings, schemas};
 use crate::error::Result;
 use crate::java::sort_as_hash_map;
-use crate::types::{MySqlModes, default_expression, quoted_label};
+use crate::types::{MySqlModes, escaped};
 
 pub(in crate::envelope) struct SchemaChanges {
     topic: Arc<str>,
@@ -94,30 +94,36 @@ impl SchemaChanges {
         {
             return Ok(alone(None, statement.bare()));
         }
-        if is_of_database || change.tables.is_empty() || !self.heeds(&statement, &change.tables)? {
+        // `ALTER TABLE` may alter and then rename its one table, and `CREATE OR REPLACE` drops it first.
+        let has_list = statement.starts_with(&["DROP"]) || statement.starts_with(&["RENAME"]);
+        let changes = match &change.tables[..] {
+            [.., last] if !has_list => std::slice::from_ref(last),
+            all => all,
+        };
+        if is_of_database || changes.is_empty() || !self.heeds(&statement, changes)? {
             let parts = (!only_captured).then(|| alone(Some(String::new()), statement.whole()));
             return Ok(parts.unwrap_or_default());
         }
         let renames = statement.starts_with(&["RENAME"]).then(|| statement.renames());
-        let renames = renames.filter(|renames| renames.len() == change.tables.len());
+        let renames = renames.filter(|renames| renames.len() == changes.len());
+        let lists = changes.chunk_by(|one, next| name_of(one).0 == name_of(next).0);
+        let lists = lists.flat_map(|run| std::iter::repeat_n(table_list(run), run.len()));
         let mut parts = Vec::new();
-        for (index, table) in change.tables.iter().enumerate() {
+        for (index, (table, list)) in changes.iter().zip(lists).enumerate() {
             let (database, name) = name_of(table);
             if only_captured && !self.tables.captures(database, name)? {
                 continue;
             }
             // Debezium describes tables as the whole statement leaves them.
-            let is_gone = change.tables[index + 1..].iter().any(|later| {
+            let is_gone = changes[index + 1..].iter().any(|later| {
                 matches!(later, TableChange::Renamed { old_database, old_name, .. }
                     if old_database == database && old_name == name)
             });
             parts.push(Part {
                 database,
-                tables: Some(table_list(&change.tables, database)),
+                tables: Some(list),
                 statement: match (table, &renames) {
-                    (TableChange::Dropped { .. }, _) if statement.starts_with(&["DROP"]) => {
-                        statement.drop_of(database, name)
-                    }
+                    (TableChange::Dropped { .. }, _) => statement.drop_of(database, name),
                     (_, Some(renames)) => renames[index].clone(),
                     _ => statement.bare().to_owned(),
                 },
@@ -157,7 +163,7 @@ impl SchemaChanges {
     fn table(&self, table: &TableDefinition) -> Datum {
         let key = table.key().into_iter().map(|index| Datum::text(&table.columns[index].name));
         let columns = table.columns.iter().zip(1..).map(|(column, at)| self.column(column, at));
-        let comment = table.comment.as_ref().filter(|_| self.modes.has_comments);
+        let comment = table.comment.as_deref().filter(|_| self.modes.has_comments).map(escaped);
         Datum::Struct(vec![
             Datum::text(&table.charset),
             Datum::Array(key.collect()),
@@ -169,10 +175,16 @@ impl SchemaChanges {
     fn column(&self, column: &ColumnDefinition, position: i64) -> Datum {
         let declared = self.modes.declared(column);
         let number = |number: Option<i32>| number.map_or(Datum::Null, |it| Datum::Int(it.into()));
-        let labels = column.data_type.labels.iter().map(|label| Datum::text(quoted_label(label)));
+        let labels = column
+            .data_type
+            .labels
+            .iter()
+            .map(|label| Datum::text(format!("'{}'", escaped(label))));
         let labels: Vec<_> = labels.collect();
-        let is_set_by_server =
-            Datum::Bool(column.is_auto_increment || column.on_update_current_timestamp);
+        // MariaDB's connector takes `ON UPDATE` for a part of the default before it.
+        let is_stamped = column.on_update_current_timestamp
+            && (self.options.flavor == Flavor::MySql || column.default.is_none());
+        let is_set_by_server = Datum::Bool(column.is_auto_increment || is_stamped);
         Datum::Struct(vec![
             Datum::text(&column.name),
             Datum::Int(declared.jdbc_type.into()),
@@ -187,7 +199,7 @@ impl SchemaChanges {
             is_set_by_server.clone(),
             is_set_by_server,
             declared.comment.map(Datum::text).unwrap_or_default(),
-            default_expression(column).map(Datum::text).unwrap_or_default(),
+            declared.default.map(Datum::text).unwrap_or_default(),
             if labels.is_empty() { Datum::Null } else { Datum::Array(labels) },
         ])
     }
@@ -203,11 +215,10 @@ fn name_of(change: &TableChange) -> (&str, &str) {
     }
 }
 
-/// Those in this database, in the order of a `HashSet`.
-fn table_list(changes: &[TableChange], database: &str) -> String {
-    let names = changes.iter().map(name_of).filter(|(of, _)| *of == database);
-    let names: indexmap::IndexMap<_, _> =
-        names.map(|(_, name)| (format!("{database}.{name}"), name)).collect();
+/// In the order of a `HashSet`.
+fn table_list(changes: &[TableChange]) -> String {
+    let entry = |(database, name)| (format!("{database}.{name}"), name);
+    let names: indexmap::IndexMap<_, &str> = changes.iter().map(name_of).map(entry).collect();
     let mut names: Vec<_> = names.into_iter().collect();
     sort_as_hash_map(&mut names);
     names.into_iter().map(|(_, name)| name).collect::<Vec<_>>().join(",")

@@ -71,12 +71,15 @@ impl Converters {
             let mapped =
                 converter.map(name, column, declared).map_err(|e| e.within("converters"))?;
             if let Some((codec, schema)) = mapped {
-                let default = match &codec {
-                    _ if default.is_none() => None,
-                    Codec::MySql(dated @ MySqlCodec::Calendar(_)) => {
+                let default = match (&codec, default) {
+                    (_, None) => None,
+                    (Codec::MySql(MySqlCodec::WidenedFloat), Some(Datum::Float(number))) => {
+                        Some(Datum::Double((*number).into()))
+                    }
+                    (Codec::MySql(dated @ MySqlCodec::Calendar(_)), _) => {
                         Some(dated.null()).filter(|fallback| !fallback.is_null())
                     }
-                    _ => super::default::default_of(column, &codec),
+                    _ => super::default::default_of(column, declared, &codec),
                 };
                 return Ok(Some((codec, Schema { default, ..schema })));
             }

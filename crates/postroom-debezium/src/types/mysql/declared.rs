@@ -22,13 +22,13 @@ pub(crate) struct Declared {
     pub(crate) length: Option<i32>,
     pub(crate) scale: Option<i32>,
     pub(crate) charset: Option<String>,
-    /// Only with `include.schema.comments`.
+    /// A literal without its quotes and its prefix, but with its escapes.
+    pub(crate) default: Option<String>,
     pub(crate) comment: Option<String>,
 }
 
 impl Declared {
     pub(super) fn of(column: &ColumnDefinition, flavor: Flavor, has_comments: bool) -> Self {
-        let _ = flavor;
         let data_type = &column.data_type;
         let word = match data_type.synonym.as_deref() {
             None | Some("SERIAL") => data_type.name.to_ascii_uppercase(),
@@ -85,7 +85,8 @@ impl Declared {
                 CHAR | VARCHAR => data_type.charset.clone(),
                 _ => None,
             },
-            comment: column.comment.clone().filter(|_| has_comments),
+            default: default_expression(column, flavor).map(str::to_owned),
+            comment: column.comment.as_deref().filter(|_| has_comments).map(escaped),
         }
     }
 
@@ -94,9 +95,12 @@ impl Declared {
     }
 }
 
-/// A literal without its quotes and its prefix, but with its escapes.
-pub(crate) fn default_expression(column: &ColumnDefinition) -> Option<&str> {
+fn default_expression(column: &ColumnDefinition, flavor: Flavor) -> Option<&str> {
+    let is_hex = |literal: &str| ["0x", "x'", "X'"].iter().any(|it| literal.starts_with(it));
     let literal = match column.default.as_ref()? {
+        ColumnDefault::Literal(literal) if flavor == Flavor::MariaDb && is_hex(literal) => {
+            return None;
+        }
         ColumnDefault::Literal(literal) if !literal.eq_ignore_ascii_case("NULL") => literal,
         ColumnDefault::CurrentTimestamp => return Some(EPOCH),
         _ => return None,
@@ -105,7 +109,7 @@ pub(crate) fn default_expression(column: &ColumnDefinition) -> Option<&str> {
     Some(quoted.or(literal.strip_prefix("0x")).or(literal.strip_prefix("0b")).unwrap_or(literal))
 }
 
-/// As `SHOW CREATE TABLE` writes it.
-pub(crate) fn quoted_label(label: &str) -> String {
-    format!("'{}'", label.replace('\\', r"\\").replace('\'', "''"))
+/// A label or a comment as `SHOW CREATE TABLE` writes it between quotes, which is how Debezium keeps it.
+pub(crate) fn escaped(text: &str) -> String {
+    text.replace('\\', r"\\").replace('\'', "''").replace('\n', r"\n")
 }

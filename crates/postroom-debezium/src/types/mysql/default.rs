@@ -2,17 +2,21 @@
 
 use bytes::Bytes;
 use num_bigint::{BigInt, BigUint};
-use postroom_model::mysql::{ColumnDefault, ColumnDefinition};
+use postroom_model::mysql::ColumnDefinition;
 
 use super::MySqlCodec;
-use super::declared::{EPOCH, default_expression};
+use super::declared::{Declared, EPOCH};
 use super::decode::Moment;
 use crate::connect::Datum;
 use crate::types::Codec;
 
 /// `codec` is the column's in the stream. An expression gives none, nor does a literal that can't be read.
-pub(super) fn default_of(column: &ColumnDefinition, codec: &Codec) -> Option<Datum> {
-    let expression = default_expression(column)?;
+pub(super) fn default_of(
+    column: &ColumnDefinition,
+    declared: &Declared,
+    codec: &Codec,
+) -> Option<Datum> {
+    let expression = declared.default.as_deref()?;
     let number = match expression.trim().trim_start_matches('+') {
         word if word.eq_ignore_ascii_case("true") => "1",
         word if word.eq_ignore_ascii_case("false") => "0",
@@ -44,27 +48,12 @@ pub(super) fn default_of(column: &ColumnDefinition, codec: &Codec) -> Option<Dat
             let epoch = (!column.nullable).then(|| calendar.moment.epoch());
             value.filter(|value| !value.is_null()).or(epoch)
         }
-        MySqlCodec::Binary(binary) => {
-            let mut bytes =
-                if is_hex(column) { hex::decode(expression).ok()? } else { expression.into() };
-            if column.data_type.name == "binary" {
-                bytes.resize(
-                    bytes.len().max(column.data_type.length.unwrap_or(0).min(255) as usize),
-                    0,
-                );
-            }
-            Some(binary.encode(bytes.into()))
-        }
+        MySqlCodec::Binary(_) => decode(expression),
         MySqlCodec::Point | MySqlCodec::Geometry | MySqlCodec::Vector => None,
         MySqlCodec::NonZero | MySqlCodec::Positive { .. } | MySqlCodec::Wrapped => {
             decode(&rounded(number, 0)?)
         }
     }
-}
-
-fn is_hex(column: &ColumnDefinition) -> bool {
-    let Some(ColumnDefault::Literal(literal)) = &column.default else { return false };
-    ["0x", "x'", "X'"].iter().any(|prefix| literal.starts_with(prefix))
 }
 
 /// With `scale` digits after its point, and a half rounded away from zero.

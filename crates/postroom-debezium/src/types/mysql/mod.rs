@@ -8,12 +8,12 @@ mod json;
 
 use postroom_model::mysql::{ColumnDefinition, Flavor};
 
-pub(crate) use declared::{Declared, default_expression, quoted_label};
+pub(crate) use declared::{Declared, escaped};
 pub(crate) use decode::MySqlCodec;
 
 use super::time::Unit;
-use super::{Codec, Decimals, Modes, Times, geometry_schema, point_schema};
-use crate::config::Scope;
+use super::{Codec, Decimals, Modes, Times, geometry_schema, outgrows, point_schema};
+use crate::config::{Binlog, Scope};
 use crate::connect::{Datum, Kind, Schema};
 use crate::error::Result;
 use converters::Converters;
@@ -27,7 +27,7 @@ pub(crate) struct MySqlModes {
     wraps_unsigned: bool,
     /// `enable.time.adjuster`.
     adjusts_years: bool,
-    /// `include.schema.comments`.
+    /// `include.schema.comments`. MariaDB's connector goes by `include.schema.changes` instead.
     pub(crate) has_comments: bool,
     /// Whether rows may go to an outbox router, whose payloads must keep their numbers.
     keeps_json_numbers: bool,
@@ -35,13 +35,17 @@ pub(crate) struct MySqlModes {
 }
 
 impl MySqlModes {
-    pub(crate) fn read(options: &Scope<'_>, flavor: Flavor, has_outbox: bool) -> Result<Self> {
+    pub(crate) fn read(options: &Scope<'_>, binlog: &Binlog, has_outbox: bool) -> Result<Self> {
+        let has_comments = options.flag("include.schema.comments", false)?;
         let unsigned = [("long", true), ("precise", false)];
         Ok(Self {
-            flavor,
+            flavor: binlog.flavor,
             wraps_unsigned: options.first_or("bigint.unsigned.handling.mode", &unsigned)?,
             adjusts_years: options.flag("enable.time.adjuster", true)?,
-            has_comments: options.flag("include.schema.comments", false)?,
+            has_comments: match binlog.flavor {
+                Flavor::MySql => has_comments,
+                Flavor::MariaDb => binlog.sends_schema_changes,
+            },
             keeps_json_numbers: has_outbox,
             converters: Converters::read(options)?,
         })
@@ -60,8 +64,9 @@ impl MySqlModes {
     ) -> Result<(Codec, Schema)> {
         let declared = self.declared(column);
         // A default is read alike in both.
-        let (streamed, _) = self.usual(modes, column, &declared, false);
-        let default = default::default_of(column, &streamed);
+        let (streamed, schema) = self.usual(modes, column, &declared, false);
+        let default =
+            default::default_of(column, &declared, &streamed).filter(|it| !outgrows(&schema, it));
         let (codec, schema) = match self.converters.map(name, column, &declared, &default)? {
             Some(converted) => converted,
             None => {
@@ -91,8 +96,8 @@ impl MySqlModes {
         let text = |name| (Codec::Text, Kind::String.logical(name));
         let integer = |kind: Kind| (Codec::Int, kind.required());
         let labels = |name| {
-            let escaped = |label: &String| label.replace('\\', r"\\").replace(',', r"\,");
-            let labels: Vec<_> = data_type.labels.iter().map(escaped).collect();
+            let listed = |label: &String| label.replace('\\', r"\\").replace(',', r"\,");
+            let labels: Vec<_> = data_type.labels.iter().map(listed).collect();
             Kind::String.logical(name).with_parameter("allowed", labels.join(","))
         };
         let digits = data_type.length.map_or(0, |digits| digits.min(6) as usize);
@@ -125,7 +130,9 @@ impl MySqlModes {
                 let (mode, scale) = (modes.decimals, declared.scale.unwrap_or(0));
                 own(MySqlCodec::Decimal { mode, scale }, mode.schema(scale, declared.length))
             }
-            "float" if data_type.scale.is_none() => (Codec::Float, Kind::Float.required()),
+            "float" if data_type.scale.is_none() && !declared.type_name.starts_with("FLOAT4") => {
+                (Codec::Float, Kind::Float.required())
+            }
             "float" => own(MySqlCodec::WidenedFloat, Kind::Double.required()),
             "double" => (Codec::Double, Kind::Double.required()),
             "bit" => match data_type.length.unwrap_or(1).min(64) {
