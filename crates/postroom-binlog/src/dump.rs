@@ -1,0 +1,221 @@
+//! Asking a server for its binlog, and what its refusals mean.
+
+use std::time::Duration;
+
+use postroom_model::mysql::Flavor;
+
+use crate::error::Result;
+use crate::event::{FIRST_OFFSET, Source};
+use crate::query::texts;
+use crate::{
+    Connection, Error, FilePosition, Gtids, MariaDbGtid, Position, PositionFault, ServerError,
+    Stream,
+};
+
+const COM_BINLOG_DUMP: u8 = 0x12;
+const COM_BINLOG_DUMP_GTID: u8 = 0x1e;
+const SEND_ANNOTATE_ROWS: u16 = 0x02;
+const THROUGH_GTID: u16 = 0x04;
+/// How long the server waits for a reader whose destination is stalled. Its default is a minute.
+const STALL_LIMIT_SECONDS: u32 = 3600;
+
+const CANNOT_READ_BINLOG: u16 = 1236;
+/// MariaDB's own numbers: no such GTID, a GTID in a hole, a reader that has diverged.
+const GTID_NOT_IN_BINLOG: [u16; 3] = [1945, 1951, 1955];
+const SAME_SERVER_ID: u16 = 4052;
+
+#[derive(Debug, Clone)]
+pub struct DumpOptions {
+    /// A dump ends any other of the same id. The default is drawn from the upper two thousand million.
+    pub server_id: u32,
+    /// How long an idle server waits before it says so.
+    pub heartbeat: Duration,
+    /// How long the server may send nothing. It sends no heartbeat while it looks for a GTID.
+    pub silence_limit: Duration,
+    /// Whether [`Rows::query`](crate::Rows::query) is wanted.
+    pub with_queries: bool,
+}
+
+impl Default for DumpOptions {
+    fn default() -> Self {
+        Self {
+            server_id: fastrand::u32(1 << 31..),
+            heartbeat: Duration::from_secs(1),
+            silence_limit: Duration::from_secs(60),
+            with_queries: false,
+        }
+    }
+}
+
+impl Connection {
+    /// Starts to read the binlog, by GTID if `from` has them. It needs `REPLICATION SLAVE`.
+    ///
+    /// A position without GTIDs gains them at the next file, if the server has them. `wanted` is
+    /// given a database and a table, and its answer is remembered. The server has accepted the
+    /// position when this returns, though a wrong offset may show only in the first event.
+    pub fn dump(
+        mut self,
+        from: &Position,
+        options: &DumpOptions,
+        wanted: impl FnMut(&str, &str) -> bool + Send + 'static,
+    ) -> Result<Stream> {
+        self.limit_silence(Some(options.silence_limit))?;
+        if self.global("log_bin")? == "0" {
+            return Err(Error::NoBinlog);
+        }
+        let (mut from, has_gtids) = (from.clone(), self.has_gtids()?);
+        let is_mariadb = self.server.flavor() == Flavor::MariaDb;
+        if let Some(read) = &from.read.gtids {
+            self.require_all_of(read, has_gtids)?;
+        }
+        let mut start = from.oldest_needed().clone();
+        start.gtids.take_if(|_| from.read.gtids.is_none());
+        if start.gtids.is_none() && start.file.offset > u32::MAX.into() {
+            // The command has no room for such an offset.
+            start.file.offset = FIRST_OFFSET;
+        }
+        from.replay_from = Some(start.clone()).filter(|start| *start != from.read);
+
+        // Naming any checksum says that they are understood. Each file then states its own.
+        let heartbeat_ns = options.heartbeat.as_nanos().max(1_000_000);
+        self.rows(&format!(
+            "SET @master_binlog_checksum = 'NONE', @source_binlog_checksum = 'NONE', \
+             @master_heartbeat_period = {heartbeat_ns}, @source_heartbeat_period = {heartbeat_ns}, \
+             @mariadb_slave_capability = 4, net_write_timeout = {STALL_LIMIT_SECONDS}"
+        ))?;
+        // With an id of 0, the server would end the dump at the binlog's end.
+        let server_id = options.server_id.max(1);
+        let flags = if is_mariadb && options.with_queries { SEND_ANNOTATE_ROWS } else { 0 };
+        let (command, arguments) = match &start.gtids {
+            Some(gtids) if is_mariadb => {
+                self.rows(&format!(
+                    "SET @slave_connect_state = '{gtids}', @slave_gtid_strict_mode = 1"
+                ))?;
+                by_file(&FilePosition::new("", FIRST_OFFSET), flags, server_id)
+            }
+            Some(gtids) => by_gtids(gtids, server_id),
+            None => {
+                self.require_file(&from.read.file)?;
+                by_file(&start.file, flags, server_id)
+            }
+        };
+        self.session.wire.send_command(command, &arguments)?;
+        let source = Source::Dump { session: self.session, server_id };
+        let mut stream = Stream::new(source, self.server, from, has_gtids, options.with_queries);
+        stream.set_wanted(wanted);
+        stream.read_first_event()?;
+        Ok(stream)
+    }
+
+    /// MySQL would accept GTIDs that it lacks, unless they are its own. MariaDB would accept an
+    /// unknown domain. And neither is told of what was read after `replay_from`.
+    fn require_all_of(&mut self, read: &Gtids, has_gtids: bool) -> Result<()> {
+        let refuse = |fault, detail: String| Err(Error::Position { fault, detail });
+        let is_mariadb = self.server.flavor() == Flavor::MariaDb;
+        if !has_gtids {
+            return refuse(PositionFault::Invalid, "it has GTIDs, but gtid_mode is not ON".into());
+        }
+        if !read.is_empty() && read.domains().is_empty() == is_mariadb {
+            return refuse(PositionFault::Invalid, format!("{read} is of another kind of server"));
+        }
+        let (has_all, known) = if is_mariadb {
+            // The state has each server's last GTID in each domain.
+            let known =
+                [self.global("gtid_binlog_state")?, self.global("gtid_slave_pos")?].join(",");
+            let lasts: Vec<MariaDbGtid> = known.split(',').flat_map(str::parse).collect();
+            let is_known = |gtid: &MariaDbGtid| {
+                lasts.iter().any(|last| {
+                    (last.domain, last.server_id) == (gtid.domain, gtid.server_id)
+                        && last.sequence >= gtid.sequence
+                })
+            };
+            (read.domains().iter().all(is_known), known)
+        } else {
+            // A transaction is in the binlog a moment before it counts as executed. Until then it
+            // is listed as owned, with `#` and its thread.
+            let owned = self.global("gtid_owned")?;
+            let mut pieces = owned.split('#');
+            let first = pieces.next().unwrap_or_default();
+            let rest = pieces.map(|piece| piece.trim_start_matches(|c: char| c.is_ascii_digit()));
+            let owned: String = [first].into_iter().chain(rest).collect();
+            let executed = self.gtids("gtid_executed")?;
+            let both = format!("{executed},{owned}").parse::<Gtids>();
+            (both.as_ref().unwrap_or(&executed).covers(read), executed.to_string())
+        };
+        let known = known.trim_matches(',');
+        if has_all {
+            return Ok(());
+        }
+        refuse(PositionFault::Ahead, format!("[{read}] was read, and the server has [{known}]"))
+    }
+
+    /// A dump has one error for a file that is gone and for one that is yet to come.
+    fn require_file(&mut self, read: &FilePosition) -> Result<()> {
+        let files = match self.rows("SHOW BINARY LOGS") {
+            // Without REPLICATION CLIENT, the dump's own error has to do.
+            Err(Error::Server(ServerError { number: 1227, .. })) => return Ok(()),
+            files => files?,
+        };
+        let Some([name, size]) = files.last().map(texts) else { return Err(Error::NoBinlog) };
+        let end = FilePosition::new(&name, size.parse().unwrap_or(u64::MAX));
+        let fault = match read.partial_cmp(&end) {
+            Some(order) if order.is_le() => return Ok(()),
+            Some(_) => PositionFault::Ahead,
+            None => PositionFault::Invalid,
+        };
+        Err(Error::Position {
+            fault,
+            detail: format!("{read} was read, and the binlog ends at {end}"),
+        })
+    }
+}
+
+fn by_file(start: &FilePosition, flags: u16, server_id: u32) -> (u8, Vec<u8>) {
+    let offset = (start.offset as u32).to_le_bytes();
+    let name = start.name.as_bytes();
+    (COM_BINLOG_DUMP, [&offset[..], &flags.to_le_bytes(), &server_id.to_le_bytes(), name].concat())
+}
+
+fn by_gtids(gtids: &Gtids, server_id: u32) -> (u8, Vec<u8>) {
+    let (name_length, set) = (0_u32, gtids.encode());
+    let arguments = [
+        &THROUGH_GTID.to_le_bytes()[..],
+        &server_id.to_le_bytes(),
+        &name_length.to_le_bytes(),
+        &FIRST_OFFSET.to_le_bytes(),
+        &(set.len() as u32).to_le_bytes(),
+        &set,
+    ];
+    (COM_BINLOG_DUMP_GTID, arguments.concat())
+}
+
+/// Nearly every way in which a dump can fail has one number, and only the text differs.
+pub(crate) fn explain(error: ServerError, server_id: u32) -> Error {
+    let says = |phrases: &[&str]| {
+        error.number == CANNOT_READ_BINLOG && phrases.iter().any(|it| error.message.contains(it))
+    };
+    if error.number == SAME_SERVER_ID || says(&["same server_uuid/server_id"]) {
+        return Error::Displaced { server_id };
+    }
+    let fault = if says(&["purged", "Could not find first log file", "could not find next log"]) {
+        PositionFault::Purged
+    } else if GTID_NOT_IN_BINLOG.contains(&error.number)
+        || says(&["more GTIDs than", "not in the master's binlog", "is missing the GTID"])
+    {
+        PositionFault::Ahead
+    } else if says(&[
+        "impossible position",
+        "position > file size",
+        "position < 4",
+        "bogus data",
+        "truncated in the middle",
+        "exceeded max_allowed_packet",
+        "anonymous transaction",
+        "GTID-transaction",
+    ]) {
+        PositionFault::Invalid
+    } else {
+        return error.into();
+    };
+    Error::Position { fault, detail: error.message }
+}

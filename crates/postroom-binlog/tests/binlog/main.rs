@@ -1,0 +1,4 @@
+//! The tests in `mysql` use a real server, and run on both MariaDB and MySQL.
+
+mod mysql;
+mod positions;

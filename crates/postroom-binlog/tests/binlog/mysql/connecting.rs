@@ -1,0 +1,112 @@
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use postroom_binlog::{Address, ConnectConfig, Connection, DumpOptions, Error};
+use postroom_model::Value;
+use testkit::{MySql, Proxy};
+
+use super::{Db, config, failure, text};
+
+#[tokio::test]
+async fn every_kind_of_account_can_log_in() -> Result<()> {
+    let mut db = Db::start("loose_mysql_native_password = ON").await?;
+    let plugins: &[&str] = match db.is_mariadb() {
+        true => &["mysql_native_password"],
+        false => &["mysql_native_password", "caching_sha2_password", "sha256_password"],
+    };
+    let tcp = config(&db.server);
+    for (plugin, password) in
+        plugins.iter().flat_map(|it| [(it, ""), (it, "é is longer than the nonce of twenty")])
+    {
+        let how = if db.is_mariadb() { String::new() } else { format!("WITH {plugin}") };
+        db.run(&format!("DROP USER IF EXISTS u; CREATE USER u IDENTIFIED {how} BY '{password}'"))?;
+        // The first login fills caching_sha2_password's cache, and the second uses it. The third
+        // finds it empty again.
+        for address in [tcp.address.clone(), tcp.address.clone(), Address::Unix(db.server.socket())]
+        {
+            if matches!(address, Address::Unix(_)) {
+                db.run("FLUSH PRIVILEGES")?;
+            }
+            let login = |password: &str| {
+                let (address, user, password) = (address.clone(), "u".into(), password.into());
+                Connection::connect(&ConnectConfig { address, user, password, ..tcp.clone() })
+            };
+            let mut connection =
+                login(password).with_context(|| format!("{plugin} at {address}"))?;
+            assert_eq!(text(&connection.rows("SELECT CURRENT_USER()")?[0][0]), "u@%");
+            // MySQL may let any password into an account that has none.
+            if password.is_empty() {
+                continue;
+            }
+            let error = login("wrong")
+                .err()
+                .with_context(|| format!("{plugin} with {password:?} at {address}"))?;
+            assert!(
+                matches!(&error, Error::Server(it) if it.number == 1045) && !error.is_outage(),
+                "{error}"
+            );
+        }
+    }
+
+    // One grant is enough to read.
+    db.run("CREATE USER reader")?;
+    let (reader, head) =
+        (ConnectConfig { user: "reader".into(), password: "".into(), ..tcp }, db.head()?);
+    let dump = || Connection::connect(&reader)?.dump(&head, &DumpOptions::default(), |_, _| true);
+    assert!(matches!(failure(dump()), error @ Error::Server(_) if !error.is_outage()));
+    db.run("GRANT REPLICATION SLAVE ON *.* TO reader")?;
+    assert!(dump()?.next_event()?.position().covers(&head));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_query_may_fail_or_be_left_unread() -> Result<()> {
+    let mut connection = Connection::connect(&config(MySql::shared().await?))?;
+    let mut rows = connection.query(
+        "SELECT 1 a, x'ff' b, NULL c, 'é' COLLATE utf8mb4_bin d UNION SELECT 2, x'', 3, ''",
+    )?;
+    assert_eq!(rows.column_names(), ["a", "b", "c", "d"]);
+    let expected = [
+        Value::Text("1".into()),
+        Value::Binary(vec![0xff].into()),
+        Value::Null,
+        Value::Text("é".into()),
+    ];
+    assert_eq!(rows.next().context("no row")??, expected);
+    let fails_late = "SELECT (SELECT 1 UNION SELECT n) FROM (SELECT 1 n UNION SELECT 2) t";
+    assert!(matches!(connection.rows(fails_late), Err(Error::Server(it)) if it.number == 1242));
+    assert_eq!(connection.rows("SELECT ''")?, [[Value::Text("".into())]]);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn the_end_of_a_dump_has_its_cause() -> Result<()> {
+    let server = MySql::shared().await?;
+    let head = Connection::connect(&config(server))?.head()?;
+    let dump = |config: &ConnectConfig, options: &DumpOptions| {
+        Connection::connect(config)?.dump(&head, options, |_, _| true)
+    };
+    let quick = || DumpOptions { heartbeat: Duration::from_millis(20), ..Default::default() };
+
+    let (options, mut bystander) = (quick(), dump(&config(server), &quick())?);
+    let (first, _second) = (dump(&config(server), &options), dump(&config(server), &options)?);
+    assert!(
+        matches!(failure(first), Error::Displaced { server_id } if server_id == options.server_id)
+    );
+    bystander.next_event()?;
+
+    let interrupter = bystander.interrupter().context("no interrupter")?;
+    let reading = std::thread::spawn(|| failure(Ok(bystander)));
+    interrupter.interrupt();
+    assert!(matches!(reading.join(), Ok(Error::Io(_))));
+
+    let proxy = Proxy::start(server.port()).await?;
+    let address = Address::Tcp { host: "127.0.0.1".into(), port: proxy.port() };
+    let impatient = DumpOptions { silence_limit: Duration::from_secs(1), ..quick() };
+    let stream = dump(&ConnectConfig { address, ..config(server) }, &impatient);
+    proxy.black_hole();
+    assert!(
+        matches!(failure(stream), Error::Io(error) if error.kind() == std::io::ErrorKind::TimedOut)
+    );
+    Ok(())
+}
