@@ -16,6 +16,9 @@ use tokio::time::sleep;
 /// Between reports while a console is open, and what is added to that while none is.
 const PAUSE: Duration = Duration::from_secs(1);
 const PAUSE_UNWATCHED: Duration = Duration::from_secs(4);
+/// Counting a large backlog slows the events that pass it, so with no console open that is done seldom.
+const PAUSE_BESIDE_BACKLOG: Duration = Duration::from_secs(45);
+const LARGE_BACKLOG: u64 = 50_000;
 /// A large backlog is slow to count, which may take a tenth of the time, up to this pause.
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// A report that takes longer says nothing good of the database, and the last one is old by then.
@@ -110,9 +113,11 @@ impl Watched {
             if !self.is_relaying() {
                 self.inspector.verify(&mut report, &Limits::default()).await;
             }
+            let is_large = report.backlog.as_ref().is_some_and(|it| it.events >= LARGE_BACKLOG);
+            let unwatched = if is_large { PAUSE_BESIDE_BACKLOG } else { PAUSE_UNWATCHED };
             self.record(report);
             sleep(rest.clamp(PAUSE, LONGEST_PAUSE)).await;
-            tokio::select! { () = sleep(PAUSE_UNWATCHED) => {}, () = self.wanted.notified() => {} }
+            tokio::select! { () = sleep(unwatched) => {}, () = self.wanted.notified() => {} }
         }
     }
 

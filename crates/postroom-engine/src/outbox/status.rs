@@ -88,11 +88,11 @@ pub(super) async fn topics(View { db, outbox, rows, .. }: &View<'_>) -> Result<V
     let order = |way| seq.as_ref().map(|seq| format!("ORDER BY {seq} {way}")).unwrap_or_default();
     let mut topics = indexmap::IndexSet::new();
     for sample in [
-        format!("WHERE {} AND {}", rows.is_waiting_sql().await?, outbox.is_untimed_sql()),
+        format!("WHERE {} AND {}", rows.is_backlog_sql().await?.0, outbox.is_untimed_sql()),
         format!("WHERE {} {}", outbox.filter_sql().as_deref().unwrap_or("1 = 1"), order("DESC")),
     ] {
         let sql = format!("SELECT {columns} FROM {table} {sample} LIMIT {ROWS_SAMPLED_FOR_TOPICS}");
-        let rows = db.query(sql).await?.into_iter().map(Fields::into_values);
+        let rows = db.query(db.reading_bytes(&sql)).await?.into_iter().map(Fields::into_values);
         topics.extend(rows.filter_map(|row| outbox.shape.topic_of(&row, is_plain)));
     }
     Ok(topics.into_iter().take(MAX_TOPICS_CHECKED).collect())

@@ -110,11 +110,13 @@ impl Outbox {
     }
 
     pub(super) async fn has_rows(&self, db: &Database, condition: &str) -> Result<bool> {
-        db.has_rows(format!("SELECT 1 FROM {} WHERE {condition} LIMIT 1", self.quoted_name())).await
+        let sql = format!("SELECT 1 FROM {} WHERE {condition} LIMIT 1", self.quoted_name());
+        db.has_rows(db.reading_bytes(&sql)).await
     }
 
     pub(super) async fn count(&self, db: &Database, condition: &str) -> Result<u64> {
-        db.value(format!("SELECT count(*) FROM {} WHERE {condition}", self.quoted_name())).await
+        let sql = format!("SELECT count(*) FROM {} WHERE {condition}", self.quoted_name());
+        db.value(db.reading_bytes(&sql)).await
     }
 
     pub(crate) fn dialect(&self) -> Dialect {

@@ -23,6 +23,7 @@ use crate::sql::{Column, Database, Fields, Kind};
 use crate::store::{Deferred, ParkedTable, RowLink, SourceRows};
 
 const MAX_LINKS_LISTED: usize = 50;
+const MANY_ROWS: usize = 20_000;
 
 pub(super) struct ParkedRows {
     db: Database,
@@ -178,6 +179,11 @@ impl ParkedRows {
             true => Ok((self.is_waiting_sql().await?, true)),
             false => Ok((self.outbox.to_send_sql(), false)),
         }
+    }
+
+    /// Whether passing over them is most of the work of reading the table.
+    pub(super) async fn are_many(&self) -> Result<bool> {
+        Ok(self.may_be_linked() && self.parked.has_more_than(MANY_ROWS).await?)
     }
 
     pub(super) async fn deferred(&self) -> Result<Deferred> {

@@ -107,7 +107,7 @@ impl Floor {
                 outbox.is_untimed_sql(),
                 outbox.untimed_order_terms().join(" DESC, "),
             );
-            let highest = db.optional_value(sql).await?;
+            let highest = db.optional_value(db.reading_bytes(&sql)).await?;
             self.highest_seen = self.highest_seen.max(highest);
             self.holes.iter_mut().zip(highest).for_each(|((_, holes), it)| holes.note_drawn(it));
             return Ok(());

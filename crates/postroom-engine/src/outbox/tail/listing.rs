@@ -1,6 +1,7 @@
 //! One look at the unsent rows of a tailed table.
 
 use std::collections::HashSet;
+use std::time::{Duration, Instant};
 
 use postroom_pgwal::Lsn;
 
@@ -12,6 +13,11 @@ use crate::sql::Fields;
 
 /// Beyond the rows that are on their way.
 const ROWS_LISTED: usize = 5000;
+/// Looks get one part in this many of the time, since without an index each reads the whole table.
+const TIME_SHARE: u32 = 30;
+/// The same while they wade through a stuck key's rows, which the other keys' delay would show.
+const TIME_SHARE_BESIDE_STUCK: u32 = 300;
+const QUICK: Duration = Duration::from_millis(30);
 
 pub(super) struct ListedRow {
     pub(super) locator: String,
@@ -36,12 +42,15 @@ pub(super) struct Listing {
     pub(super) next_due: Option<f64>,
     /// Any insert of a listed row was committed before this.
     pub(super) barrier: Lsn,
+    /// How long the next look should wait, unless something calls for it.
+    pub(super) rest: Duration,
 }
 
 impl Listing {
     /// A row leaves `on_its_way` only once it is marked or parked, so that is copied beforehand.
     pub(super) async fn take(open: &OpenOutbox, on_its_way: HashSet<String>) -> Result<Self> {
         let OpenOutbox { db, outbox, rows, .. } = open;
+        let began = Instant::now();
         let (table, limit) = (outbox.quoted_name(), on_its_way.len() + ROWS_LISTED);
         let (is_waiting, due) = (rows.is_waiting_sql().await?, outbox.due_seconds_sql());
         let place = outbox.layout.seq.as_ref().map(|seq| outbox.quote(seq));
@@ -117,7 +126,10 @@ SELECT * FROM ({} OFFSET 0) timed ORDER BY postroom_place, postroom_handle LIMIT
             rows.retain(|row| !on_its_way.contains(&row.locator));
         }
         let is_empty = ordinary.is_empty() && delayed.is_empty();
+        let took = began.elapsed();
+        let has_waded = took > QUICK && rows.are_many().await?;
         Ok(Self {
+            rest: took * if has_waded { TIME_SHARE_BESIDE_STUCK } else { TIME_SHARE },
             now: time("now")?.unwrap_or_default(),
             next_due: last_delayed.or(time("next")?),
             has_more_delayed: last_delayed.is_some(),

@@ -24,11 +24,9 @@ use crate::log::postgres::feed::Feed;
 use crate::outbox::row_queue::RowQueue;
 
 const SHORTEST_REST: Duration = Duration::from_secs(1);
-/// Looks get one part in this many of the time, since without an index each reads the whole table.
-const LOOK_TIME_SHARE: u32 = 30;
 
 /// A look that is under way, and the rows that the stream has sent since it began.
-type Look = (Errand<(Listing, Duration)>, HashSet<String>);
+type Look = (Errand<Listing>, HashSet<String>);
 
 pub(super) struct TableRows<'a> {
     reader: &'a Reader,
@@ -191,10 +189,7 @@ impl<'a> TableRows<'a> {
 
     fn begin_look(&mut self) {
         let (open, on_its_way) = (self.reader.open.clone(), self.reader.on_its_way.copy());
-        let look = async move {
-            let began = Instant::now();
-            Ok((Listing::take(&open, on_its_way).await?, began.elapsed()))
-        };
+        let look = async move { Listing::take(&open, on_its_way).await };
         self.look = Some((Errand::start(&self.reader.runtime, look), HashSet::new()));
         self.due_before_look = self.first_due();
         (self.ordinary, self.unsent, self.delayed, self.next_due) = Default::default();
@@ -202,7 +197,7 @@ impl<'a> TableRows<'a> {
 
     fn finish_look(&mut self, feed: &mut Feed<'_>) -> Result<()> {
         let Some((errand, sent)) = self.look.take() else { return Ok(()) };
-        let (listing, took) = errand.wait(feed)?;
+        let listing = errand.wait(feed)?;
         let locators = listing.ordinary.iter().map(|row| &row.locator);
         self.unsent = locators.filter(|locator| !sent.contains(*locator)).cloned().collect();
         (self.ordinary, self.delayed) = (listing.ordinary.into(), listing.delayed.into());
@@ -211,7 +206,7 @@ impl<'a> TableRows<'a> {
         (self.barrier, self.looked_at) = (listing.barrier, (listing.now, Instant::now()));
         let expected = std::mem::replace(&mut self.next_due, listing.next_due);
         expected.into_iter().for_each(|due| self.expect(due));
-        self.next_look = Instant::now() + SHORTEST_REST.max(took * LOOK_TIME_SHARE);
+        self.next_look = Instant::now() + SHORTEST_REST.max(listing.rest);
         self.has_found_rows = false;
         Ok(())
     }

@@ -35,8 +35,6 @@ use crate::pipeline::{Batch, Checkpoint, Proof, RowRef, Source, StreamId};
 use crate::{Error, Result};
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(5);
-/// Looks get one part in this many of the time.
-const LOOK_TIME_SHARE: u32 = 30;
 /// Nothing tells their size beforehand.
 const MAX_LARGE_OBJECTS_EVALUATED: usize = 16;
 const LONGEST_WAIT: Duration = Duration::from_millis(250);
@@ -128,7 +126,6 @@ impl TenantSource {
     }
 
     async fn look(&self, reader: &mut Reader) -> Result<()> {
-        let began = Instant::now();
         let listing = Listing::take(&self.member.open, self.on_its_way.copy()).await?;
         let Listing { ordinary, delayed, .. } = &listing;
         self.stream.until_past(listing.barrier).await;
@@ -163,7 +160,7 @@ impl TenantSource {
         reader.must_look = listing.listed_up_to.is_some() && !reader.rows.is_empty();
         (reader.delayed, reader.next_due) = (listing.delayed.into(), listing.next_due);
         reader.looked_at = (listing.now, Instant::now(), reader.cursor);
-        reader.next_look = Instant::now() + LOOK_INTERVAL.max(began.elapsed() * LOOK_TIME_SHARE);
+        reader.next_look = Instant::now() + LOOK_INTERVAL.max(listing.rest);
         Ok(())
     }
 

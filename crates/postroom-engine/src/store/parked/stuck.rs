@@ -42,6 +42,11 @@ impl ParkedTable {
         self.db.has_rows(format!("{by_index}SELECT 1 {own} AND deferred_by IS NULL LIMIT 1")).await
     }
 
+    pub(crate) async fn has_more_than(&self, count: usize) -> Result<bool> {
+        let (by_index, own) = (self.tables.sql().in_index_order(), self.own_sql());
+        self.db.has_rows(format!("{by_index}SELECT 1 {own} LIMIT 1 OFFSET {count}")).await
+    }
+
     fn age_sql(&self) -> (String, String) {
         let (syntax, name) = (self.db.syntax(), "parked_at".to_owned());
         let stored = syntax.age_seconds(&Column { name, kind: Kind::Time, ..Column::default() });

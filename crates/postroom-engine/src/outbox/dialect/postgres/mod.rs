@@ -118,11 +118,12 @@ impl OutboxDialect for Postgres {
 
     /// A deadlock is looked for after a second. A deferred trigger that undoes marks must show too.
     fn before_settling(&self, _: &Outbox, _: &str) -> String {
-        "SET LOCAL lock_timeout = '200ms'; SET CONSTRAINTS ALL IMMEDIATE;".to_owned()
+        "SET LOCAL lock_timeout = '200ms'; SET LOCAL jit = off; SET CONSTRAINTS ALL IMMEDIATE;"
+            .to_owned()
     }
 
     fn before_polling(&self) -> &'static str {
-        "SET LOCAL enable_sort = off; SET LOCAL jit = off;"
+        "SET LOCAL enable_sort = off;"
     }
 
     fn handle_sql(&self, column: &str, _: Kind) -> String {

@@ -111,8 +111,9 @@ impl Syntax for Postgres {
         ))
     }
 
+    /// With no statistics, a look into the parked table seems dear enough to compile, which takes far longer.
     fn before_reading_bytes(&self) -> &'static str {
-        "SET LOCAL bytea_output = hex;"
+        "SET LOCAL bytea_output = hex; SET LOCAL jit = off;"
     }
 
     fn read_bytes(&self, value: &Bytes) -> Result<Bytes> {
