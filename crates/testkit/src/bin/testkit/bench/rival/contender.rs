@@ -42,7 +42,6 @@ const INCREMENTAL: Settings = &[
     ("read.only", "true"),
     // Debezium would read the table by the key of its records, which is not unique.
     ("message.key.columns", "public.ticks:n"),
-    ("incremental.snapshot.chunk.size", "10240"),
 ];
 
 const FOR_RATE: Settings = &[
@@ -50,6 +49,7 @@ const FOR_RATE: Settings = &[
     ("max.queue.size", "32768"),
     ("poll.interval.ms", "10"),
     ("snapshot.fetch.size", "10240"),
+    ("incremental.snapshot.chunk.size", "10240"),
     ("producer.override.batch.size", "524288"),
     ("producer.override.linger.ms", "20"),
     ("producer.override.compression.type", "lz4"),

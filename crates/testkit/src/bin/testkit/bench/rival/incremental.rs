@@ -35,6 +35,7 @@ struct Figures {
 
 pub(crate) async fn run(bench: &Bench, runs: usize) -> Result<()> {
     let contenders = [
+        ("Debezium, stock", Contender::Debezium(Job::Incremental, Tuning::Stock)),
         ("Debezium, tuned", Contender::Debezium(Job::Incremental, Tuning::Rate)),
         ("postroom, that config", Contender::Connector(Job::Incremental)),
     ];
@@ -56,7 +57,7 @@ pub(crate) async fn run(bench: &Bench, runs: usize) -> Result<()> {
         "{:24}{:>9}{:>10}{:>10}{:>22}{:>14}",
         "", "rows/s", "p50, ms", "p99, ms", "RSS at a quarter, MB", "peak RSS, MB"
     );
-    let [debezium, postroom] = std::array::from_fn(|index| {
+    let [stock, tuned, postroom] = std::array::from_fn(|index| {
         let of = |figure: fn(&Figures) -> f64| median(all[index].iter().map(figure));
         let (rows_per_second, p50_ms, p99_ms) =
             (of(|it| it.rows_per_second), of(|it| it.p50_ms), of(|it| it.p99_ms));
@@ -68,7 +69,10 @@ pub(crate) async fn run(bench: &Bench, runs: usize) -> Result<()> {
         Figures { rows_per_second, p50_ms, p99_ms, early_peak_mb, peak_mb }
     });
     println!();
-    at_least("times Debezium's rate", postroom.rows_per_second / debezium.rows_per_second, 3.0);
+    for (name, debezium) in [("stock", stock), ("tuned", tuned)] {
+        let ratio = postroom.rows_per_second / debezium.rows_per_second;
+        at_least(&format!("times {name} Debezium's rate"), ratio, 3.0);
+    }
     at_most("the other table's p99, ms", postroom.p99_ms, 100.0);
     at_most(
         "times the memory at a quarter",
