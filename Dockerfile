@@ -1,7 +1,7 @@
 FROM rust:1-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN cargo install --locked --path crates/postroom-cli --root /usr/local
+RUN cargo install --locked --profile dist --path crates/postroom-cli --root /usr/local
 
 FROM debian:bookworm-slim
 RUN apt-get update \
