@@ -6,10 +6,10 @@ use postroom_model::mysql::Flavor;
 
 use crate::error::Result;
 use crate::event::{FIRST_OFFSET, Source};
-use crate::query::texts;
+use crate::query::{Session, texts};
 use crate::{
-    Connection, Error, FilePosition, Gtids, MariaDbGtid, Position, PositionFault, ServerError,
-    Stream,
+    Connection, Error, FilePosition, Gtids, MariaDbGtid, Point, Position, PositionFault, Server,
+    ServerError, Stream,
 };
 
 const COM_BINLOG_DUMP: u8 = 0x12;
@@ -23,6 +23,7 @@ const CANNOT_READ_BINLOG: u16 = 1236;
 /// MariaDB's own numbers: no such GTID, a GTID in a hole, a reader that has diverged.
 const GTID_NOT_IN_BINLOG: [u16; 3] = [1945, 1951, 1955];
 const SAME_SERVER_ID: u16 = 4052;
+const TORN_FILE: &str = "truncated in the middle";
 
 #[derive(Debug, Clone)]
 pub struct DumpOptions {
@@ -34,6 +35,12 @@ pub struct DumpOptions {
     pub silence_limit: Duration,
     /// Whether [`Rows::query`](crate::Rows::query) is wanted.
     pub with_queries: bool,
+}
+
+/// A connection that has asked for the binlog.
+pub(crate) struct Dump {
+    pub(crate) session: Session,
+    pub(crate) options: DumpOptions,
 }
 
 impl Default for DumpOptions {
@@ -64,7 +71,6 @@ impl Connection {
             return Err(Error::NoBinlog);
         }
         let (mut from, has_gtids) = (from.clone(), self.has_gtids()?);
-        let is_mariadb = self.server.flavor() == Flavor::MariaDb;
         if let Some(read) = &from.read.gtids {
             self.require_all_of(read, has_gtids)?;
         }
@@ -76,32 +82,16 @@ impl Connection {
         }
         from.replay_from = Some(start.clone()).filter(|start| *start != from.read);
 
-        // Naming any checksum says that they are understood. Each file then states its own.
-        let heartbeat_ns = options.heartbeat.as_nanos().max(1_000_000);
-        self.rows(&format!(
-            "SET @master_binlog_checksum = 'NONE', @source_binlog_checksum = 'NONE', \
-             @master_heartbeat_period = {heartbeat_ns}, @source_heartbeat_period = {heartbeat_ns}, \
-             @mariadb_slave_capability = 4, net_write_timeout = {STALL_LIMIT_SECONDS}"
-        ))?;
+        if start.gtids.is_none() {
+            self.require_file(&from.read.file)?;
+        }
         // With an id of 0, the server would end the dump at the binlog's end.
-        let server_id = options.server_id.max(1);
-        let flags = if is_mariadb && options.with_queries { SEND_ANNOTATE_ROWS } else { 0 };
-        let (command, arguments) = match &start.gtids {
-            Some(gtids) if is_mariadb => {
-                self.rows(&format!(
-                    "SET @slave_connect_state = '{gtids}', @slave_gtid_strict_mode = 1"
-                ))?;
-                by_file(&FilePosition::new("", FIRST_OFFSET), flags, server_id)
-            }
-            Some(gtids) => by_gtids(gtids, server_id),
-            None => {
-                self.require_file(&from.read.file)?;
-                by_file(&start.file, flags, server_id)
-            }
-        };
-        self.session.wire.send_command(command, &arguments)?;
-        let source = Source::Dump { session: self.session, server_id };
-        let mut stream = Stream::new(source, self.server, from, has_gtids, options.with_queries);
+        let options = DumpOptions { server_id: options.server_id.max(1), ..options.clone() };
+        let with_queries = options.with_queries;
+        let mut dump = Dump { session: self.session, options };
+        dump.request(&self.server, &start)?;
+        let mut stream =
+            Stream::new(Source::Dump(dump), self.server, from, has_gtids, with_queries);
         stream.set_wanted(wanted);
         stream.read_first_event()?;
         Ok(stream)
@@ -170,6 +160,46 @@ impl Connection {
     }
 }
 
+impl Dump {
+    fn request(&mut self, server: &Server, start: &Point) -> Result<()> {
+        let DumpOptions { server_id, heartbeat, with_queries, .. } = self.options;
+        // Naming any checksum says that they are understood. Each file then states its own.
+        let heartbeat_ns = heartbeat.as_nanos().max(1_000_000);
+        self.session.rows(&format!(
+            "SET @master_binlog_checksum = 'NONE', @source_binlog_checksum = 'NONE', \
+             @master_heartbeat_period = {heartbeat_ns}, @source_heartbeat_period = {heartbeat_ns}, \
+             @mariadb_slave_capability = 4, net_write_timeout = {STALL_LIMIT_SECONDS}"
+        ))?;
+        let is_mariadb = server.flavor() == Flavor::MariaDb;
+        let flags = if is_mariadb && with_queries { SEND_ANNOTATE_ROWS } else { 0 };
+        let (command, arguments) = match &start.gtids {
+            Some(gtids) if is_mariadb => {
+                let set =
+                    format!("SET @slave_connect_state = '{gtids}', @slave_gtid_strict_mode = 1");
+                self.session.rows(&set)?;
+                by_file(&FilePosition::new("", FIRST_OFFSET), flags, server_id)
+            }
+            Some(gtids) => by_gtids(gtids, server_id),
+            None => by_file(&start.file, flags, server_id),
+        };
+        self.session.wire.send_command(command, &arguments)
+    }
+
+    /// Goes on from `start`, on a new connection.
+    pub(crate) fn restart(&mut self, server: &Server, start: &Point) -> Result<()> {
+        let mut session = server.ask()?;
+        session.wire.succeed(&self.session.wire);
+        session.wire.limit_silence(Some(self.options.silence_limit))?;
+        self.session = session;
+        self.request(server, start)
+    }
+}
+
+/// MariaDB leaves a file that ends within an event after a crash, and no dump gets past that place.
+pub(crate) fn is_torn_file(error: &Error) -> bool {
+    matches!(error, Error::Position { detail, .. } if detail.contains(TORN_FILE))
+}
+
 fn by_file(start: &FilePosition, flags: u16, server_id: u32) -> (u8, Vec<u8>) {
     let offset = (start.offset as u32).to_le_bytes();
     let name = start.name.as_bytes();
@@ -208,7 +238,7 @@ pub(crate) fn explain(error: ServerError, server_id: u32) -> Error {
         "position > file size",
         "position < 4",
         "bogus data",
-        "truncated in the middle",
+        TORN_FILE,
         "exceeded max_allowed_packet",
         "anonymous transaction",
         "GTID-transaction",

@@ -136,7 +136,7 @@ impl Server {
         Ok(self.ask()?.texts(&sql)?.is_some_and(|[same]| same == "1"))
     }
 
-    fn ask(&self) -> Result<Session> {
+    pub(crate) fn ask(&self) -> Result<Session> {
         let offline = || Error::Unsupported("only a server can interpret this text".into());
         Session::open(self.config.as_ref().ok_or_else(offline)?)
     }

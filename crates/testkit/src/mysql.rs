@@ -40,7 +40,7 @@ loose_mysqlx = OFF
 const TEMPLATE_SETTINGS: &str = "
 skip_log_bin
 loose_innodb_redo_log_capacity = 8M
-innodb_log_file_size = 8M
+loose_innodb_log_file_size = 8M
 ";
 /// MySQL can't change it in a data folder that exists.
 const SET_AT_INITIALIZATION: &str = "lower_case_table_names";

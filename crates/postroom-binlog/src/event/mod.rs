@@ -8,14 +8,14 @@ mod source;
 
 pub(crate) use gtid::{GroupStart, mariadb_gtid_list};
 pub(crate) use payload::Payload;
-pub(crate) use query::{Control, Query, StatementKind};
+pub(crate) use query::{Control, Origin, Query, StatementKind};
 pub use query::{Statement, Xid};
 pub(crate) use rows::RowsHeader;
 pub use rows::{Rows, RowsKind};
 pub(crate) use source::{EventReader, Source};
 
 use crate::Malformed;
-use crate::cursor::{Cursor, Parsed};
+use crate::cursor::{Cursor, Parsed, lossy};
 
 /// Where a file's first event starts.
 pub(crate) const FIRST_OFFSET: u64 = 4;
@@ -71,6 +71,14 @@ pub(crate) mod code {
     pub(crate) const COMPRESSED_DELETE_ROWS: u8 = 171;
 }
 
+/// The version of the server that wrote a file, from its format description: 80402, 101106.
+pub(crate) fn server_version(description: &[u8]) -> Parsed<u32> {
+    let mut description = Cursor(description);
+    let (_format, text) = (description.u16()?, lossy(description.take(50)?));
+    let numbers = text.split(|c: char| !c.is_ascii_digit()).take(3);
+    Ok(numbers.fold(0, |version, number| version * 100 + number.parse::<u8>().map_or(0, u32::from)))
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Header {
     pub(crate) time_seconds: u32,
@@ -80,7 +88,7 @@ pub(crate) struct Header {
     pub(crate) size_bytes: u32,
     /// The low half of the offset at which the event ends, or 0.
     pub(crate) end_offset: u32,
-    flags: u16,
+    pub(crate) flags: u16,
 }
 
 impl Header {

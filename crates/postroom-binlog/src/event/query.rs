@@ -15,6 +15,8 @@ use crate::{FilePosition, Malformed, Server};
 const LOAD_FIELDS_BYTES: usize = 13;
 /// Among MariaDB's session flags, from 10.10 on.
 const EXPLICIT_DEFAULTS_FLAG: u32 = 1 << 24;
+/// Among an event's flags.
+const THREAD_SPECIFIC_FLAG: u16 = 0x04;
 /// Stands for a list of databases that was too long to log.
 const MANY_DATABASES: u8 = 254;
 
@@ -37,6 +39,10 @@ pub struct Statement {
     pub error_number: u16,
     /// It was rolled back, which leaves its effect on temporary and non-transactional tables.
     pub is_rolled_back: bool,
+    /// A name in it may mean a temporary table of its session.
+    pub is_thread_specific: bool,
+    /// Of the server that logged it, as in a versioned comment: 80402, 101106.
+    pub server_version: u32,
     pub thread: u32,
     /// When it started.
     pub time_us: i64,
@@ -50,6 +56,14 @@ pub struct Xid {
     pub format: u32,
     pub gtrid: Vec<u8>,
     pub bqual: Vec<u8>,
+}
+
+/// What a statement's event doesn't say in its body.
+pub(crate) struct Origin {
+    pub(crate) at: FilePosition,
+    pub(crate) time_seconds: u32,
+    pub(crate) flags: u16,
+    pub(crate) server_version: u32,
 }
 
 pub(crate) struct Query<'e> {
@@ -141,8 +155,7 @@ impl<'e> Query<'e> {
         &self,
         kind: StatementKind,
         server: &Server,
-        time_seconds: u32,
-        at: FilePosition,
+        Origin { at, time_seconds, flags, server_version }: Origin,
     ) -> Result<Statement, Fault> {
         let mut statement = Statement {
             text: String::new(),
@@ -153,6 +166,8 @@ impl<'e> Query<'e> {
             time_zone: None,
             error_number: self.error_number,
             is_rolled_back: false,
+            is_thread_specific: flags & THREAD_SPECIFIC_FLAG != 0,
+            server_version,
             thread: self.thread,
             time_us: i64::from(time_seconds) * 1_000_000,
             at,
@@ -174,7 +189,7 @@ impl<'e> Query<'e> {
             match rest.u8()? {
                 0 => {
                     let flags = rest.u32()?;
-                    if server.flavor() == Flavor::MariaDb && server.version() >= (10, 10, 0) {
+                    if server.flavor() == Flavor::MariaDb && statement.server_version >= 10_10_00 {
                         statement.explicit_defaults_for_timestamp =
                             Some(flags & EXPLICIT_DEFAULTS_FLAG != 0);
                     }

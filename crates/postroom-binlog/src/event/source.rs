@@ -5,10 +5,11 @@ use std::io::{BufRead, BufReader, Read};
 use crc32fast::Hasher;
 
 use super::{HEADER_BYTES, Header, code};
+use crate::dump::{self, Dump};
 use crate::error::{Fault, Result};
 use crate::net::{END, ERROR, OK, server_error};
 use crate::query::Session;
-use crate::{Error, Interrupter, Malformed, dump};
+use crate::{Error, Interrupter, Malformed, Point, Server};
 
 const CHECKSUM_BYTES: usize = 4;
 const WRONG_CHECKSUM: Malformed = Malformed("an event's checksum is wrong");
@@ -17,7 +18,7 @@ const WRONG_LENGTH: Malformed = Malformed("an event is not as long as it says");
 const IN_USE_FLAG: u8 = 0x01;
 
 pub(crate) enum Source {
-    Dump { session: Session, server_id: u32 },
+    Dump(Dump),
     File(BufReader<Box<dyn Read + Send>>),
 }
 
@@ -32,7 +33,7 @@ pub(crate) struct EventReader {
 
 impl Source {
     fn begin_event(&mut self) -> Result<()> {
-        let Self::Dump { session: Session { wire, .. }, server_id } = self else {
+        let Self::Dump(Dump { session: Session { wire, .. }, options }) = self else {
             let is_at_end = self.peek()?.is_empty();
             return if is_at_end { Err(Error::closed("the file has ended")) } else { Ok(()) };
         };
@@ -41,7 +42,9 @@ impl Source {
         wire.consume(first.iter().len());
         match first {
             Some(OK) => Ok(()),
-            Some(ERROR) => Err(dump::explain(server_error(&wire.rest_of_message()?), *server_id)),
+            Some(ERROR) => {
+                Err(dump::explain(server_error(&wire.rest_of_message()?), options.server_id))
+            }
             Some(END) => Err(Error::closed("the server ended the dump")),
             _ => Err(Error::Protocol("a dump holds something other than events".into())),
         }
@@ -49,7 +52,7 @@ impl Source {
 
     fn peek(&mut self) -> Result<&[u8]> {
         match self {
-            Self::Dump { session, .. } => session.wire.peek(),
+            Self::Dump(dump) => dump.session.wire.peek(),
             Self::File(file) => Ok(file.fill_buf()?),
         }
     }
@@ -63,7 +66,7 @@ impl Source {
         }
         use_piece(&piece[..count]);
         match self {
-            Self::Dump { session, .. } => session.wire.consume(count),
+            Self::Dump(dump) => dump.session.wire.consume(count),
             Self::File(file) => file.consume(count),
         }
         Ok(count)
@@ -79,7 +82,7 @@ impl Source {
     }
 
     fn end_event(&mut self) -> Result<(), Fault> {
-        let has_more = matches!(self, Self::Dump { .. }) && !self.peek()?.is_empty();
+        let has_more = matches!(self, Self::Dump(_)) && !self.peek()?.is_empty();
         if has_more { Err(WRONG_LENGTH.into()) } else { Ok(()) }
     }
 }
@@ -92,14 +95,22 @@ impl EventReader {
 
     pub(crate) fn interrupter(&self) -> Option<Interrupter> {
         match &self.source {
-            Source::Dump { session, .. } => Some(session.wire.interrupter()),
+            Source::Dump(dump) => Some(dump.session.wire.interrupter()),
             Source::File(_) => None,
+        }
+    }
+
+    pub(crate) fn restart(&mut self, server: &Server, start: &Point) -> Result<()> {
+        self.has_checksums = false;
+        match &mut self.source {
+            Source::Dump(dump) => dump.restart(server, start),
+            Source::File(_) => Err(Error::closed("the file has ended")),
         }
     }
 
     pub(crate) fn has_buffered(&self) -> bool {
         match &self.source {
-            Source::Dump { session, .. } => session.wire.has_buffered(),
+            Source::Dump(dump) => dump.session.wire.has_buffered(),
             Source::File(_) => true,
         }
     }

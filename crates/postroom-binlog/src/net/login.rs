@@ -1,7 +1,7 @@
 //! The handshake, with `mysql_native_password`, `caching_sha2_password` and `sha256_password`.
 //!
-//! The password itself leaves only under the server's RSA key. Behind the engine's TLS tunnel the
-//! server's request for it never arrives, because the tunnel answers that.
+//! The password itself leaves only under the server's RSA key, or through the server's own socket.
+//! Behind the engine's TLS tunnel the request for it never arrives, because the tunnel answers that.
 
 use aws_lc_rs::digest::{Algorithm, SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
 use aws_lc_rs::rsa::{OAEP_SHA1_MGF1SHA1, OaepPublicEncryptingKey, PublicEncryptingKey};
@@ -9,7 +9,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use secrecy::ExposeSecret;
 
-use super::{ConnectConfig, OK, Wire};
+use super::{Address, ConnectConfig, OK, Wire};
 use crate::cursor::{Cursor, lossy};
 use crate::error::Fault;
 use crate::{Error, Malformed};
@@ -35,6 +35,7 @@ const SHA256_PASSWORD: &[u8] = b"sha256_password";
 /// Returns the connection's id.
 pub(crate) fn log_in(wire: &mut Wire, config: &ConnectConfig) -> Result<u32, Fault> {
     let password = config.password.expose_secret().as_bytes();
+    let is_local = config.is_servers_own_socket && matches!(config.address, Address::Unix(_));
     let greeting = wire.receive()?;
     let mut greeting = Cursor(&greeting);
     if greeting.u8()? != PROTOCOL_VERSION {
@@ -66,6 +67,7 @@ pub(crate) fn log_in(wire: &mut Wire, config: &ConnectConfig) -> Result<u32, Fau
                 first_answer(plugin, password, &nonce)?
             }
             [MORE_DATA, FOUND_IN_CACHE] => continue,
+            [MORE_DATA, WANTS_PASSWORD] if is_local => [password, &[0]].concat(),
             [MORE_DATA, WANTS_PASSWORD] => vec![CACHING_SHA2_KEY_REQUEST],
             [MORE_DATA, key @ ..] => encrypt(password, &nonce, key).ok_or_else(|| {
                 Error::Auth("the server's RSA key can't carry the password".into())

@@ -2,7 +2,7 @@
 
 use std::net::{Shutdown, ToSocketAddrs};
 use std::path::PathBuf;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -30,17 +30,31 @@ pub struct ConnectConfig {
     pub address: Address,
     pub user: String,
     pub password: SecretString,
+    /// Set it if `address` is the server's own Unix socket, and not a tunnel's. There,
+    /// `caching_sha2_password` takes the password only unencrypted.
+    pub is_servers_own_socket: bool,
     /// Limits connecting, and each answer during the login and before a dump.
     pub timeout: Duration,
 }
 
 /// A handle on a connection, and on the stream that it may become. It does not keep them open.
 #[derive(Clone)]
-pub struct Interrupter(Weak<Socket>);
+pub struct Interrupter(Arc<Mutex<Target>>);
+
+struct Target {
+    socket: Weak<Socket>,
+    is_interrupted: bool,
+}
 
 impl ConnectConfig {
     pub fn new(address: Address, user: &str, password: SecretString) -> Self {
-        Self { address, user: user.to_owned(), password, timeout: Duration::from_secs(10) }
+        Self {
+            address,
+            user: user.to_owned(),
+            password,
+            is_servers_own_socket: false,
+            timeout: Duration::from_secs(10),
+        }
     }
 
     pub(super) fn open_socket(&self) -> io::Result<Socket> {
@@ -86,12 +100,23 @@ impl fmt::Display for Address {
 
 impl Interrupter {
     pub(super) fn of(socket: &Arc<Socket>) -> Self {
-        Self(Arc::downgrade(socket))
+        Self(Arc::new(Mutex::new(Target { socket: Arc::downgrade(socket), is_interrupted: false })))
     }
 
     /// Shuts the socket down, so that a blocked call returns [`Error::Io`](crate::Error::Io).
     pub fn interrupt(&self) {
-        if let Some(socket) = self.0.upgrade() {
+        self.update(|target| target.is_interrupted = true);
+    }
+
+    /// Makes this and its clones stand for another socket.
+    pub(super) fn move_to(&self, socket: &Arc<Socket>) {
+        self.update(|target| target.socket = Arc::downgrade(socket));
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Target)) {
+        let mut target = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        change(&mut target);
+        if let Some(socket) = target.socket.upgrade().filter(|_| target.is_interrupted) {
             // This fails only on a socket that is already disconnected.
             let _ = socket.shutdown(Shutdown::Both);
         }

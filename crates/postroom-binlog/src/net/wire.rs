@@ -30,6 +30,7 @@ impl Read for SharedSocket {
 
 pub(crate) struct Wire {
     reader: BufReader<SharedSocket>,
+    interrupter: Interrupter,
     /// For the next packet sent. Those received are not checked, since a TLS tunnel shifts them.
     sequence: u8,
     left_in_packet: usize,
@@ -39,14 +40,22 @@ pub(crate) struct Wire {
 impl Wire {
     pub(crate) fn open(config: &ConnectConfig) -> Result<Self> {
         let socket = SharedSocket(Arc::new(config.open_socket()?));
+        let interrupter = Interrupter::of(&socket.0);
         let reader = BufReader::with_capacity(BUFFER_BYTES, socket);
-        let wire = Self { reader, sequence: 0, left_in_packet: 0, has_more_packets: false };
+        let wire =
+            Self { reader, interrupter, sequence: 0, left_in_packet: 0, has_more_packets: false };
         wire.limit_silence(Some(config.timeout))?;
         Ok(wire)
     }
 
     pub(crate) fn interrupter(&self) -> Interrupter {
-        Interrupter::of(&self.reader.get_ref().0)
+        self.interrupter.clone()
+    }
+
+    /// Takes over the interrupter of a connection that this one replaces.
+    pub(crate) fn succeed(&mut self, old: &Self) {
+        self.interrupter = old.interrupter();
+        self.interrupter.move_to(&self.reader.get_ref().0);
     }
 
     pub(crate) fn limit_silence(&self, limit: Option<Duration>) -> Result<()> {

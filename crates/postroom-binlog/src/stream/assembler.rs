@@ -8,7 +8,9 @@ use super::tables::Tables;
 use super::{Event, Prepare, Transaction};
 use crate::cursor::{Cursor, lossy};
 use crate::error::Fault;
-use crate::event::{Control, GroupStart, Header, Query, RowsHeader, code, mariadb_gtid_list};
+use crate::event::{
+    Control, GroupStart, Header, Query, RowsHeader, code, mariadb_gtid_list, server_version,
+};
 use crate::{
     Error, FilePosition, Gtid, Gtids, Malformed, Point, Position, PositionFault, RowsKind, Server,
     Xid,
@@ -22,7 +24,9 @@ const NO_TABLE: u64 = 0x00ff_ffff;
 pub(super) struct Assembler {
     pub(super) progress: Progress,
     pub(super) tables: Tables,
-    server: Arc<Server>,
+    pub(super) server: Arc<Server>,
+    /// Of the server that wrote the current file.
+    server_version: u32,
     with_queries: bool,
     group: Option<Group>,
     has_seen_group: bool,
@@ -68,6 +72,7 @@ impl Assembler {
             progress: Progress::new(from, has_gtids),
             tables: Tables::new(),
             server,
+            server_version: 0,
             with_queries,
             group: None,
             has_seen_group: false,
@@ -108,8 +113,11 @@ impl Assembler {
                 let prepare = Verdict::Prepare { xid, before: self.progress.cursor().clone() };
                 return Ok(Some(if is_one_phase { Verdict::Commit } else { prepare }));
             }
-            // No group spans two files. One that a crash cut short was never committed.
-            FORMAT_DESCRIPTION => self.group = None,
+            FORMAT_DESCRIPTION => {
+                // No group spans two files. One that a crash cut short was never committed.
+                self.group = None;
+                self.server_version = server_version(body)?;
+            }
             HEARTBEAT if self.group.is_none() => self.progress.settle(),
             PREVIOUS_GTIDS => self.progress.learn_gtids(|| Gtids::decode(Cursor(body)))?,
             GTID_LIST if !header.is_artificial() => {
@@ -280,7 +288,7 @@ impl Assembler {
             original_commit_time_us: start.original_commit_time_us,
             prepare,
             position: self.position(),
-            parts: held.into_parts(file, self.server.clone())?,
+            parts: held.into_parts(file, self.server.clone(), self.server_version)?,
         })))
     }
 

@@ -11,7 +11,7 @@ use super::Part;
 use super::spool::{Spool, SpoolReader};
 use crate::cursor::{Cursor, Parsed, lossy};
 use crate::error::{Fault, Result};
-use crate::event::{Header, Query, StatementKind};
+use crate::event::{Header, Origin, Query, StatementKind};
 use crate::{Error, FilePosition, Malformed, Rows, Server, TableMap};
 
 /// The kinds of records.
@@ -23,7 +23,7 @@ const SAVEPOINT: u8 = 2;
 const INNER_STATEMENT: u8 = 3;
 const LONE_STATEMENT: u8 = 4;
 
-const RECORD_BYTES: usize = 26;
+const RECORD_BYTES: usize = 28;
 const NO_SAVEPOINT: u64 = u64::MAX;
 
 /// What precedes each body in the spool.
@@ -37,6 +37,7 @@ struct Record {
     offset: u64,
     table: u64,
     body_bytes: u32,
+    flags: u16,
 }
 
 #[derive(Default)]
@@ -59,17 +60,13 @@ pub struct Parts {
     query: Option<Bytes>,
     at: FilePosition,
     server: Arc<Server>,
+    server_version: u32,
 }
 
 impl Record {
     fn of(kind: u8, header: &Header, offset: u64) -> Self {
-        Self {
-            kind,
-            code: header.code,
-            time_seconds: header.time_seconds,
-            offset,
-            ..Self::default()
-        }
+        let Header { code, time_seconds, flags, .. } = *header;
+        Self { kind, code, time_seconds, offset, flags, ..Self::default() }
     }
 
     fn encode(&self) -> [u8; RECORD_BYTES] {
@@ -78,7 +75,8 @@ impl Record {
         bytes[2..6].copy_from_slice(&self.time_seconds.to_le_bytes());
         bytes[6..14].copy_from_slice(&self.offset.to_le_bytes());
         bytes[14..22].copy_from_slice(&self.table.to_le_bytes());
-        bytes[22..].copy_from_slice(&self.body_bytes.to_le_bytes());
+        bytes[22..26].copy_from_slice(&self.body_bytes.to_le_bytes());
+        bytes[26..].copy_from_slice(&self.flags.to_le_bytes());
         bytes
     }
 
@@ -86,7 +84,7 @@ impl Record {
         let mut bytes = Cursor(bytes);
         let (kind, code, time_seconds) = (bytes.u8()?, bytes.u8()?, bytes.u32()?);
         let (offset, table, body_bytes) = (bytes.u64()?, bytes.u64()?, bytes.u32()?);
-        Ok(Self { kind, code, time_seconds, offset, table, body_bytes })
+        Ok(Self { kind, code, time_seconds, offset, table, body_bytes, flags: bytes.u16()? })
     }
 }
 
@@ -179,7 +177,12 @@ impl Held {
     }
 
     /// `file` is any place in the file that holds the events.
-    pub(super) fn into_parts(self, file: FilePosition, server: Arc<Server>) -> Result<Parts> {
+    pub(super) fn into_parts(
+        self,
+        file: FilePosition,
+        server: Arc<Server>,
+        server_version: u32,
+    ) -> Result<Parts> {
         let reader = self.spool.into_reader().map_err(Error::TemporaryFile)?;
         Ok(Parts {
             reader,
@@ -188,6 +191,7 @@ impl Held {
             query: None,
             at: file,
             server,
+            server_version,
         })
     }
 }
@@ -228,8 +232,10 @@ impl Parts {
                     LONE_STATEMENT => StatementKind::Definition,
                     _ => query.kind_within_transaction(),
                 };
-                let mut statement =
-                    query.statement(kind, &self.server, record.time_seconds, self.at.clone())?;
+                let Record { time_seconds, flags, .. } = record;
+                let (at, server_version) = (self.at.clone(), self.server_version);
+                let origin = Origin { at, time_seconds, flags, server_version };
+                let mut statement = query.statement(kind, &self.server, origin)?;
                 statement.is_rolled_back = is_undone;
                 Ok(Some(match kind {
                     StatementKind::Write => Part::StatementWrite(statement),

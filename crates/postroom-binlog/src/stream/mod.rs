@@ -19,9 +19,10 @@ pub use held::Parts;
 pub use transaction::{Event, Part, Prepare, Transaction};
 
 use self::assembler::Assembler;
+use crate::dump::is_torn_file;
 use crate::error::{Fault, Result};
 use crate::event::{EventReader, FIRST_OFFSET, Payload, Source, code};
-use crate::{Error, FilePosition, Interrupter, Malformed, Point, Position, Server};
+use crate::{Error, FilePosition, Gtids, Interrupter, Malformed, Point, Position, Server};
 
 const MAGIC: [u8; 4] = *b"\xfebin";
 /// A buffer that one large event has grown beyond this is given back.
@@ -32,6 +33,7 @@ pub struct Stream {
     payload: Payload,
     body: Vec<u8>,
     assembler: Assembler,
+    restarted_at: Option<Gtids>,
     has_failed: bool,
 }
 
@@ -48,6 +50,7 @@ impl Stream {
             payload: Payload::default(),
             body: Vec::new(),
             assembler: Assembler::new(server, from, has_gtids, with_queries),
+            restarted_at: None,
             has_failed: false,
         }
     }
@@ -115,11 +118,23 @@ impl Stream {
         }
         let event =
             self.read_event().map_err(|fault| fault.at(self.assembler.progress.event_start()));
+        let event = event.or_else(|error| self.skip_torn_end(error).map(|()| None));
         self.has_failed = event.is_err();
         if self.body.capacity() > KEPT_BUFFER_BYTES {
             self.body = Vec::new();
         }
         event
+    }
+
+    /// Asked for the GTIDs that precede the torn end of a file, the server starts with the next file.
+    /// The caller couldn't do that itself without losing the transactions that are prepared.
+    fn skip_torn_end(&mut self, error: Error) -> Result<()> {
+        let cursor = self.assembler.progress.cursor();
+        if !is_torn_file(&error) || cursor.gtids.is_none() || cursor.gtids == self.restarted_at {
+            return Err(error);
+        }
+        self.restarted_at.clone_from(&cursor.gtids);
+        self.reader.restart(&self.assembler.server, cursor)
     }
 
     fn read_event(&mut self) -> Result<Option<Event>, Fault> {

@@ -12,9 +12,12 @@ async fn every_kind_of_account_can_log_in() -> Result<()> {
     let mut db = Db::start("loose_mysql_native_password = ON").await?;
     let plugins: &[&str] = match db.is_mariadb() {
         true => &["mysql_native_password"],
+        false if db.session.server().version() >= (9, 0, 0) => {
+            &["caching_sha2_password", "sha256_password"]
+        }
         false => &["mysql_native_password", "caching_sha2_password", "sha256_password"],
     };
-    let tcp = config(&db.server);
+    let tcp = ConnectConfig { is_servers_own_socket: true, ..config(&db.server) };
     for (plugin, password) in
         plugins.iter().flat_map(|it| [(it, ""), (it, "é is longer than the nonce of twenty")])
     {
@@ -108,5 +111,26 @@ async fn the_end_of_a_dump_has_its_cause() -> Result<()> {
     assert!(
         matches!(failure(stream), Error::Io(error) if error.kind() == std::io::ErrorKind::TimedOut)
     );
+    Ok(())
+}
+
+/// The engine's tunnel listens like this, and reports so that it can't reach the server.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_tunnel_is_reached_at_an_abstract_socket() -> Result<()> {
+    use std::io::Write;
+    use std::os::linux::net::SocketAddrExt;
+    use std::os::unix::net::{SocketAddr, UnixListener};
+
+    let name = format!("postroom-test-{:x}/mysql", fastrand::u64(..));
+    let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
+    std::thread::spawn(move || listener.accept()?.0.write_all(b"\x0d\0\0\0\xff\xd3\x07#HY000down"));
+    let address = Address::Unix(format!("\0{name}").into());
+    let config = ConnectConfig {
+        timeout: Duration::from_secs(120),
+        ..ConnectConfig::new(address, "u", "".into())
+    };
+    let error = Connection::connect(&config).err().context("connected")?;
+    assert_eq!((error.to_string(), error.is_outage()), ("down (error 2003)".into(), true));
     Ok(())
 }

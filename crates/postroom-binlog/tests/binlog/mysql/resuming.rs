@@ -1,5 +1,7 @@
 //! Positions: going on from each, across files and servers, and those that a server can't serve.
 
+use std::fs::File;
+
 use anyhow::{Context, Result};
 use postroom_binlog::{Connection, Error, Event, Point, Position, PositionFault};
 
@@ -85,19 +87,38 @@ async fn every_position_loses_and_repeats_nothing() -> Result<()> {
         );
     }
 
-    // A prepared transaction outlives a crash of the server.
-    let from = db.head()?;
-    let _open = prepare(&db, "z", 8)?;
-    db.run("INSERT INTO t VALUES (9)")?;
-    let stored = db.events(&from)?.pop().context("no event")?.position().clone();
-    let stream = db.dump(&stored);
-    db.server.crash().await?;
-    assert!(failure(stream).is_outage());
-    assert!(failure(db.dump(&stored)).is_outage());
-    db.server.start().await?;
-    db.session = db.connect()?;
-    db.run("XA COMMIT 'z'")?;
-    assert_eq!(summary(db.events(&stored)?)?, "8");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_crash_keeps_what_was_prepared_and_drops_what_was_half_written() -> Result<()> {
+    let mut db = Db::start(FULL).await?;
+    db.run("CREATE TABLE t (id int)")?;
+    // The file ends before the last transaction's rows, and then within them.
+    for torn_bytes in [0, 25] {
+        let from = db.head()?;
+        let _open = prepare(&db, "z", 2)?;
+        db.run("INSERT INTO t VALUES (1)")?;
+        let stored = db.events(&from)?.pop().context("no event")?.position().clone();
+        let lost = db.rows("INSERT INTO t VALUES (99)")?.remove(0).at;
+        let stream = db.dump(&stored);
+        db.server.crash().await?;
+        assert!(failure(stream).is_outage());
+        assert!(failure(db.dump(&stored)).is_outage());
+        let file = File::options().write(true).open(db.server.data_folder().join(&*lost.name))?;
+        file.set_len(lost.offset + torn_bytes)?;
+        db.server.start().await?;
+        db.session = db.connect()?;
+        db.run("XA COMMIT 'z'; INSERT INTO t VALUES (3)")?;
+        assert_eq!(summary(db.events(&stored)?)?, "2 3");
+        assert_eq!(summary(db.events(&from)?)?, "1 2 3");
+
+        let (head, mut stream) = (db.head()?, db.dump(&from)?);
+        let interrupter = stream.interrupter().context("no interrupter")?;
+        while !stream.next_event()?.position().covers(&head) {}
+        interrupter.interrupt();
+        assert!(matches!(failure(Ok(stream)), Error::Io(_)));
+    }
     Ok(())
 }
 

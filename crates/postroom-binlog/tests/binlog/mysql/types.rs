@@ -147,7 +147,7 @@ fn times(most_digits: u8) -> Columns {
     columns
 }
 
-fn strings(is_mariadb: bool) -> Columns {
+fn strings(is_mariadb: bool, version: (u32, u32, u32)) -> Columns {
     let mut columns = Columns::default();
     let edges = "''|' '|'a  '|'  a'|'a\\0'|REPEAT('😀', 300)|REPEAT('é', 70000)";
     let characters = |it: &mut Rng| {
@@ -177,6 +177,11 @@ fn strings(is_mariadb: bool) -> Columns {
     // Among the strings, since MariaDB lists a collation for it and MySQL doesn't.
     let shapes = "POINT(1, -2.5)|ST_GeomFromText('POLYGON((0 0,1 0,1 1,0 0))', 4326)";
     columns.add(["geometry"], shapes, |it| format!("POINT({}, 2)", it.i32(..)));
+    if version >= if is_mariadb { (11, 7, 0) } else { (9, 0, 0) } {
+        columns.add(["vector(2)"], "x'0000803f00000000'", |it| {
+            format!("x'{}3f0000803f'", bytes(it, 3))
+        });
+    }
     columns.add(["point"], "POINT(0, 0)", |it| format!("POINT(1, {})", it.i32(..)));
     columns.add(
         ["geometrycollection"],
@@ -271,12 +276,12 @@ async fn every_type_is_decoded_as_select_gives_it() -> Result<()> {
     let mut db = Db::start("default_time_zone = '+05:30'\ninnodb_strict_mode = OFF").await?;
     let mut random =
         Rng::with_seed(std::env::var("TESTKIT_SEED").map_or(Ok(1), |seed| seed.parse())?);
-    let is_mariadb = db.is_mariadb();
+    let (is_mariadb, version) = (db.is_mariadb(), db.session.server().version());
     let levels = ["FULL", "MINIMAL", "NO_LOG"];
     for metadata in &levels[..if is_mariadb { 3 } else { 2 }] {
         db.run(&format!("SET GLOBAL binlog_row_metadata = {metadata}"))?;
         for (table, columns) in
-            [("numbers", numbers()), ("times", times(6)), ("strings", strings(is_mariadb))]
+            [("numbers", numbers()), ("times", times(6)), ("strings", strings(is_mariadb, version))]
         {
             exercise(&mut db, table, &columns, &mut random)
                 .with_context(|| format!("{table}, {metadata}"))?;

@@ -147,6 +147,10 @@ async fn statements_come_with_their_session() -> Result<()> {
         (Some("utf8mb4"), db.session.id())
     );
 
+    let (major, minor, patch) = db.session.server().version();
+    assert_eq!(statement.server_version, major * 10_000 + minor * 100 + patch);
+    assert!(!statement.is_thread_specific);
+
     // The server takes the two bytes of `é` for two characters, and writes some statements itself.
     for (charset, name) in [("latin1", "Ã©"), ("cp1251", "Г©")] {
         let script = format!(
@@ -187,5 +191,7 @@ async fn statements_come_with_their_session() -> Result<()> {
         "write INSERT true",
     ];
     assert_eq!(Vec::from_iter(parts.iter().map(describe)), expected);
+    let temporary = db.statements("CREATE TEMPORARY TABLE t (n int); ALTER TABLE t ADD m int")?;
+    assert_eq!(Vec::from_iter(temporary.iter().map(|it| it.is_thread_specific)), [true, true]);
     Ok(())
 }
