@@ -37,6 +37,7 @@ pub struct TableDefinition {
     pub periods: Vec<Period>,
     /// MariaDB keeps a sequence as a table of one row.
     pub is_sequence: bool,
+    pub is_partitioned: bool,
 }
 
 impl TableDefinition {
@@ -68,12 +69,20 @@ impl TableDefinition {
         self.periods.iter().find(|period| period.name.eq_ignore_ascii_case("system_time"))
     }
 
-    /// Whether the key is the `my_row_id` of MySQL's `sql_generate_invisible_primary_key`.
+    /// Whether the key is like the one of MySQL's `sql_generate_invisible_primary_key`. MySQL too
+    /// goes by its looks.
     pub fn has_generated_primary_key(&self) -> bool {
-        self.primary_key == ["my_row_id"]
-            && self.columns.first().is_some_and(|first| {
-                first.name == "my_row_id" && first.is_invisible && first.is_auto_increment
-            })
+        let is_row_id = |first: &ColumnDefinition| {
+            first.name.eq_ignore_ascii_case("my_row_id")
+                && self.primary_key == [first.name.as_str()]
+                && first.is_auto_increment
+                && first.is_invisible
+                && first.data_type.name == "bigint"
+                && first.data_type.is_unsigned
+        };
+        self.engine == "innodb"
+            && !self.is_partitioned
+            && self.columns.first().is_some_and(is_row_id)
     }
 }
 
@@ -110,7 +119,7 @@ pub enum IndexOrigin {
     #[default]
     Declared,
     ForeignKey,
-    /// Either of those: the catalog doesn't tell.
+    /// Either of those: the catalog doesn't tell, and some alterations make a server forget.
     Unknown,
     /// It was unknown when another index came to serve, so the server may have dropped it.
     PerhapsDropped,
@@ -123,6 +132,7 @@ pub struct KeyPart {
     pub column: Option<String>,
     /// In characters, or in bytes of a binary string.
     pub prefix_length: Option<u32>,
+    pub is_descending: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -126,7 +126,7 @@ impl Run<'_> {
         existing: Existing,
         charset: Result<Option<CharsetOption>>,
     ) {
-        if existing == Existing::IsKept && !self.set.is_database_surely_free(name) {
+        if existing == Existing::Keep && !self.set.is_database_surely_free(name) {
             self.set.database_charset_mut(name);
             return;
         }
@@ -147,13 +147,13 @@ impl Run<'_> {
     fn create(&mut self, name: &TableName, existing: Existing, body: Result<Body>) {
         match existing {
             _ if self.set.is_surely_free(name) => {}
-            Existing::IsKept if self.set.held(name).is_some() => return,
-            Existing::IsKept => {
+            Existing::Keep if self.set.held(name).is_some() => return,
+            Existing::Keep => {
                 return self
                     .give_up(name, &NotUnderstood::new("the table may have existed already"));
             }
-            Existing::IsReplaced => self.drop(name),
-            Existing::IsAnError => {}
+            Existing::Replace => self.drop(name),
+            Existing::Refuse => {}
         }
         let definition = body.and_then(|body| match body {
             Body::Like(source) => {
@@ -189,7 +189,9 @@ impl Run<'_> {
                 self.report(other, Change::RowsAdded { by: "EXCHANGE PARTITION" });
             }
             Some(parse::Partner::SplitOff(other)) => {
-                self.set.put(other, self.set.held(name).map(|source| table::like(source, other)));
+                let like = self.set.held(name).map(|source| table::like(source, other));
+                self.set
+                    .put(other, like.map(|like| TableDefinition { is_partitioned: false, ..like }));
                 self.report(other, Change::Created);
                 self.report(other, Change::RowsAdded { by: "CONVERT PARTITION" });
             }

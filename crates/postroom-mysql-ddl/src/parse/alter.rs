@@ -8,8 +8,7 @@ use crate::cursor::Cursor;
 use crate::{Change, Result, TableName};
 
 /// The clauses that take no argument and change nothing of a definition.
-const IDLE_CLAUSES: [&str; 7] = [
-    "FORCE",
+const IDLE_CLAUSES: [&str; 6] = [
     "ENABLE KEYS",
     "DISABLE KEYS",
     "WITH VALIDATION",
@@ -91,6 +90,8 @@ fn clause(cursor: &mut Cursor, table: &TableName, alteration: &mut Alteration) -
         }
     } else if cursor.eat("ORDER BY") {
         cursor.list(|cursor| column::name(cursor).map(|_| cursor.eat_any("ASC DESC")))?;
+    } else if cursor.eat_first(&["FORCE", "ALGORITHM = COPY", "ALGORITHM COPY"]).is_some() {
+        alteration.rebuilds = true;
     } else {
         return Ok(cursor.eat_first(&IDLE_CLAUSES).is_some() || skip_algorithm_or_lock(cursor));
     }

@@ -103,7 +103,7 @@ fn attribute(
         column.nullable = false;
     } else if cursor.eat("NULL") {
         (column.nullable, clause.says_null) = (true, true);
-    } else if cursor.eat("DEFAULT") {
+    } else if column.default.is_none() && cursor.eat("DEFAULT") {
         column.default = Some(default(cursor)?);
     } else if cursor.eat("ON UPDATE") {
         if !eat_current_timestamp(cursor)? {

@@ -39,6 +39,7 @@ pub(super) fn body(cursor: &mut Cursor, table: &TableName) -> Result<Body> {
     }
     if cursor.eat("PARTITION BY") {
         partition::skip_scheme(cursor)?;
+        elements.is_partitioned = Some(true);
     }
     cursor.expect_end()?;
     Ok(Body::Elements(Box::new(elements)))

@@ -56,7 +56,9 @@ pub(super) fn parts(cursor: &mut Cursor, clause: &mut KeyClause) -> Result<()> {
                 cursor.expect(")")?;
             }
         }
-        cursor.eat_any("ASC DESC");
+        let context = cursor.context;
+        part.is_descending = cursor.eat_first(&["ASC", "DESC"]) == Some("DESC")
+            && (context.is_mysql_since(80000) || context.is_mariadb_since(100_800));
         Ok(part)
     })?;
     Ok(())

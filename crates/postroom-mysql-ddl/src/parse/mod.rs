@@ -149,9 +149,9 @@ fn classify(cursor: &mut Cursor) -> Result<(StatementKind, Statement)> {
 fn create(cursor: &mut Cursor) -> Result<(StatementKind, Statement)> {
     let or_replace = cursor.eat("OR REPLACE");
     let existing = |cursor: &mut Cursor| match cursor.eat("IF NOT EXISTS") {
-        true => Existing::IsKept,
-        false if or_replace => Existing::IsReplaced,
-        false => Existing::IsAnError,
+        true => Existing::Keep,
+        false if or_replace => Existing::Replace,
+        false => Existing::Refuse,
     };
     if cursor.eat("TEMPORARY") {
         Ok((StatementKind::TemporaryTable, Statement::Nothing))

@@ -30,6 +30,9 @@ pub(super) fn clause(cursor: &mut Cursor, alteration: &mut Alteration) -> Result
     let changes = &mut alteration.row_changes;
     if cursor.eat("PARTITION BY") {
         skip_scheme(cursor)?;
+        alteration.is_partitioned = Some(true);
+    } else if cursor.eat("REMOVE PARTITIONING") {
+        alteration.is_partitioned = Some(false);
     } else if let Some(by) = cursor.eat_first(&["DROP PARTITION", "TRUNCATE PARTITION"]) {
         cursor.eat("IF EXISTS");
         cursor.list(Cursor::identifier)?;
@@ -65,7 +68,7 @@ pub(super) fn clause(cursor: &mut Cursor, alteration: &mut Alteration) -> Result
     {
         skip_arguments(cursor);
     } else {
-        return Ok(cursor.eat_first(&["REMOVE PARTITIONING", "UPGRADE PARTITIONING"]).is_some());
+        return Ok(cursor.eat("UPGRADE PARTITIONING"));
     }
     Ok(true)
 }

@@ -83,9 +83,9 @@ impl Statement {
 /// What `CREATE` does about a name that is taken.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Existing {
-    IsAnError,
-    IsKept,
-    IsReplaced,
+    Refuse,
+    Keep,
+    Replace,
 }
 
 pub(crate) enum Body {
@@ -117,8 +117,11 @@ pub(crate) struct Alteration {
     pub(crate) comment: Option<String>,
     pub(crate) is_system_versioned: Option<bool>,
     pub(crate) is_sequence: Option<bool>,
+    pub(crate) is_partitioned: Option<bool>,
     /// `ALTER IGNORE`, which drops duplicates and cuts values to fit.
     pub(crate) ignores_errors: bool,
+    /// `ALGORITHM=COPY` or `FORCE`.
+    pub(crate) rebuilds: bool,
     pub(crate) new_name: Option<TableName>,
     pub(crate) row_changes: Vec<Change>,
     pub(crate) partner: Option<Partner>,
@@ -127,6 +130,12 @@ pub(crate) struct Alteration {
 impl Alteration {
     pub(crate) fn drops(&self, kind: Droppable, name: &str) -> bool {
         self.drops.iter().any(|drop| drop.kind == kind && is_same_name(&drop.name, name))
+    }
+
+    pub(crate) fn only_drops_constraints(&self) -> bool {
+        let is_constraint = |drop: &&DropClause| drop.kind == Droppable::Constraint;
+        let drops = self.drops.iter().filter(is_constraint).cloned().collect();
+        *self == Self { drops, ..Self::default() }
     }
 
     pub(crate) fn only_renames(&self) -> bool {
@@ -149,7 +158,7 @@ impl Partner {
     }
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct DropClause {
     pub(crate) kind: Droppable,
     pub(crate) name: String,
@@ -221,7 +230,7 @@ pub(crate) struct KeyClause {
 
 impl KeyClause {
     pub(crate) fn on_columns(kind: IndexKind, columns: &[String]) -> Self {
-        let part = |name: &String| KeyPart { column: Some(name.clone()), prefix_length: None };
+        let part = |name: &String| KeyPart { column: Some(name.clone()), ..KeyPart::default() };
         let index = Index { kind, parts: columns.iter().map(part).collect(), ..Index::default() };
         Self { index, ..Self::default() }
     }

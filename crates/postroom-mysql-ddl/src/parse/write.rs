@@ -57,24 +57,22 @@ fn table_references(references: Cursor) -> Result<Vec<TableName>> {
         let is_name = place.is_at(".") || place.peek().is_some_and(Token::is_identifier);
         let is_table = may_be_table && is_name && !is_keyword;
         may_be_table = place.is_at_any(", ( FROM JOIN STRAIGHT_JOIN USING OJ");
-        if is_table {
-            let start = place;
-            let first = place.table_name();
-            // In `t.*`, the name before the dot is a table's. Without a default database, a name
-            // alone is an alias or a column.
-            let table = match first {
-                Ok(table) => table,
-                Err(reason) if start.rest.iter().take(3).any(is_undecoded) => return Err(reason),
-                Err(_) => match (Cursor { rest: start.rest.get(..1).unwrap_or_default(), ..start })
-                    .table_name()
-                {
-                    Ok(table) => table,
-                    Err(_) => continue,
-                },
-            };
-            if seen.insert(table.clone()) {
-                tables.push(table);
-            }
+        if !is_table {
+            continue;
+        }
+        // In `t.*`, the name before the dot is the table's.
+        if let [name, dot, star, ..] = place.rest
+            && dot.is(".")
+            && star.is("*")
+        {
+            place.rest = std::slice::from_ref(name);
+        }
+        let is_undecoded = place.rest.iter().take(3).any(is_undecoded);
+        match place.table_name() {
+            Ok(table) if seen.insert(table.clone()) => tables.push(table),
+            Err(reason) if is_undecoded => return Err(reason),
+            // Without a default database, a name alone is an alias or a column.
+            _ => {}
         }
     }
     if tables.is_empty() { Err(references.unexpected()) } else { Ok(tables) }

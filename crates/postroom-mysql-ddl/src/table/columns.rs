@@ -42,6 +42,9 @@ impl Columns {
             let mut definition = clause.column.clone();
             types::resolve(&mut definition.data_type, &clause.labels, charset, convert_to, rules)?;
             imply_timestamp_not_null(&mut definition, clause, rules)?;
+            if definition.is_auto_increment && definition.nullable && !rules.is_catalog {
+                return Err(NotUnderstood::new("versions differ on AUTO_INCREMENT NULL"));
+            }
             // MySQL then sizes it by the old column, and not by the clause.
             let is_blob = matches!(Class::of(&definition.data_type), Class::Blob { .. });
             if is_blob && convert_to.is_some() && clause.old_name.is_some() {
@@ -106,7 +109,21 @@ impl Columns {
             return Err(missing("column", &left.name));
         }
         columns.refuse_duplicates()?;
+        if rules.context.is_mysql_since(80030) && old.has_generated_primary_key() {
+            columns.keep_row_id_first(alteration);
+        }
         Ok(columns)
+    }
+
+    /// `FIRST` means second in a table with MySQL's generated key, while the table can have one.
+    fn keep_row_id_first(&mut self, alteration: &Alteration) {
+        let at = self.0.iter().position(|column| is_some_name(&column.old_name, "my_row_id"));
+        if alteration.engine.as_deref().is_none_or(|engine| engine == "innodb")
+            && alteration.is_partitioned != Some(true)
+            && let Some(leading) = at.and_then(|at| self.0.get_mut(..=at))
+        {
+            leading.rotate_right(1);
+        }
     }
 
     fn refuse_duplicates(&self) -> Result<()> {
@@ -117,6 +134,33 @@ impl Columns {
             None if self.0.is_empty() => Err(NotUnderstood::new("it would have no column")),
             None => Ok(()),
         }
+    }
+
+    /// Adds what follows for the table's columns, which are these, from the rest of it.
+    pub(super) fn imply_attributes(
+        &self,
+        table: &mut TableDefinition,
+        rules: &Rules,
+    ) -> Result<()> {
+        let mut is_first_timestamp = true;
+        for (column, source) in table.columns.iter_mut().zip(&self.0) {
+            let name = &column.name;
+            if table.primary_key.contains(name)
+                || table.periods.iter().any(|period| period.start == *name || period.end == *name)
+            {
+                column.nullable = false;
+            }
+            if !column.nullable {
+                column.default.take_if(|default| {
+                    matches!(default, ColumnDefault::Literal(text) if text.eq_ignore_ascii_case("NULL"))
+                });
+            }
+            if column.data_type.name == "timestamp" {
+                imply_timestamp_default(column, is_first_timestamp, source.is_redefined, rules)?;
+                is_first_timestamp = false;
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn definitions(&self) -> Vec<ColumnDefinition> {
@@ -135,10 +179,14 @@ impl Columns {
 
     /// The column that takes an old one's place in keys. It may be a new one of the same name.
     pub(super) fn successor(&self, old_name: &str) -> Option<&ColumnDefinition> {
+        self.succeeding(old_name).map(|column| &column.definition)
+    }
+
+    pub(super) fn succeeding(&self, old_name: &str) -> Option<&Column> {
         let succeeds = |column: &&Column| {
             is_same_name(column.old_name.as_ref().unwrap_or(&column.definition.name), old_name)
         };
-        self.0.iter().find(succeeds).map(|column| &column.definition)
+        self.0.iter().find(succeeds)
     }
 }
 
@@ -170,6 +218,7 @@ fn edit(column: &mut ColumnDefinition, edits: &mut Vec<&ColumnEdit>) -> Result<(
         [] => {}
         [only] => match &only.edit {
             Edit::Rename(name) => column.name = name.clone(),
+            Edit::Default(_) if column.is_generated => {}
             Edit::Default(default) => column.default = default.clone(),
             Edit::IsInvisible(is_invisible) => column.is_invisible = *is_invisible,
         },
@@ -195,29 +244,26 @@ fn imply_timestamp_not_null(
     Ok(())
 }
 
-/// Adds what follows for columns from the rest of the table.
-pub(super) fn imply_attributes(table: &mut TableDefinition, rules: &Rules) -> Result<()> {
-    let mut is_first_timestamp = true;
-    for column in &mut table.columns {
-        let name = &column.name;
-        if table.primary_key.contains(name)
-            || table.periods.iter().any(|period| period.start == *name || period.end == *name)
-        {
-            column.nullable = false;
+fn imply_timestamp_default(
+    column: &mut ColumnDefinition,
+    is_first: bool,
+    is_redefined: bool,
+    rules: &Rules,
+) -> Result<()> {
+    let lacks_default = !column.nullable && column.default.is_none() && !column.is_generated;
+    // An event has the setting only if the statement depends on it.
+    let is_concerned = is_redefined || rules.context.explicit_defaults_for_timestamp.is_some();
+    if is_concerned && lacks_default && !has_explicit_defaults(rules)? {
+        if !is_redefined && rules.context.is_mariadb() {
+            let reason = format!("the timestamp {:.64} may have gained a default", column.name);
+            return Err(NotUnderstood::new(reason));
         }
-        if column.data_type.name != "timestamp" {
-            continue;
-        }
-        let lacks_default = !column.nullable && column.default.is_none() && !column.is_generated;
-        if lacks_default && !has_explicit_defaults(rules)? {
-            let is_promoted = is_first_timestamp && !column.on_update_current_timestamp;
-            column.on_update_current_timestamp |= is_promoted;
-            column.default = Some(match is_promoted {
-                true => ColumnDefault::CurrentTimestamp,
-                false => ColumnDefault::Literal("'0000-00-00 00:00:00'".to_owned()),
-            });
-        }
-        is_first_timestamp = false;
+        let is_promoted = is_first && !column.on_update_current_timestamp;
+        column.on_update_current_timestamp |= is_promoted;
+        column.default = Some(match is_promoted {
+            true => ColumnDefault::CurrentTimestamp,
+            false => ColumnDefault::Literal("'0000-00-00 00:00:00'".to_owned()),
+        });
     }
     Ok(())
 }

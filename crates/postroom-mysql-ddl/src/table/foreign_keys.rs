@@ -4,11 +4,26 @@ use postroom_model::mysql::{ForeignKey, TableDefinition};
 
 use super::{Columns, Dropped, Rules, has_name, missing};
 use crate::parse::{Alteration, Edit, KeyClause};
-use crate::{Result, TableName, is_same_name};
+use crate::{Context, NotUnderstood, Result, TableName, is_same_name};
 
 /// Other engines read a foreign key, make its index and forget it.
 pub(super) fn are_kept_by(engine: &str) -> bool {
     matches!(engine, "innodb" | "ndbcluster")
+}
+
+/// When MariaDB copies the table, its `DROP CONSTRAINT` may succeed and leave the foreign key.
+pub(super) fn refuse_unsure_drop(
+    table: &TableDefinition,
+    alteration: &Alteration,
+    context: &Context,
+) -> Result<()> {
+    let is_done_in_place = alteration.only_drops_constraints()
+        && table.hidden_columns().is_empty()
+        && !table.columns.iter().any(|column| column.is_generated);
+    match context.is_mariadb() && !is_done_in_place {
+        true => Err(NotUnderstood::new("DROP CONSTRAINT may have left the foreign key")),
+        false => Ok(()),
+    }
 }
 
 pub(super) fn build(

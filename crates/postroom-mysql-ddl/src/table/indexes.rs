@@ -4,12 +4,15 @@ use postroom_model::mysql::{
     ColumnDefinition, Index, IndexKind, IndexOrigin, KeyPart, TableDefinition, UniqueKey,
 };
 
+use super::index_names::{
+    PRIMARY, choose_name, claim_name, exists, name_to_check, refuse_doubtful_name,
+};
 use super::types::{self, Class};
 use super::{Columns, Dropped, Rules, has_name, missing};
+use crate::compare::are_types_alike;
 use crate::parse::{Alteration, KeyClause};
 use crate::{NotUnderstood, Result, is_same_name};
 
-const PRIMARY: &str = "PRIMARY";
 /// Far more than either server allows. It bounds the work that a statement can cause.
 const MAX_KEYS: usize = 512;
 
@@ -52,45 +55,6 @@ pub(super) fn added_keys<'a>(
     Ok(keys)
 }
 
-fn name_to_check(index: &Index) -> &str {
-    match index.parts.first().and_then(|part| part.column.as_ref()) {
-        _ if index.kind == IndexKind::Primary => PRIMARY,
-        Some(column) if index.name.is_empty() => column,
-        _ => &index.name,
-    }
-}
-
-/// Whether `IF NOT EXISTS` finds the name. For a plain index, a doubt has no consequence.
-fn exists(indexes: &[Index], name: &str, new: &Index) -> Result<bool> {
-    refuse_doubtful_name(indexes, name)?;
-    match is_unique(new) && is_in_doubt(indexes, name) {
-        true => Err(NotUnderstood::new(format!("it isn't known whether {name:.64} is an index"))),
-        false => Ok(indexes.iter().any(|index| is_same_name(&index.name, name))),
-    }
-}
-
-/// Whether it is unknown if an index has that name.
-fn is_in_doubt(indexes: &[Index], name: &str) -> bool {
-    indexes.iter().any(|index| {
-        index.origin == IndexOrigin::PerhapsDropped && is_same_name(&index.name, name)
-            || may_be_named(index, name)
-    })
-}
-
-fn may_be_named(index: &Index, name: &str) -> bool {
-    let stem =
-        |name: &str| name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_').to_owned();
-    index.is_name_doubtful && is_same_name(&stem(&index.name), &stem(name))
-}
-
-/// To confuse plain indexes does no harm, but a unique one may key the rows.
-pub(super) fn refuse_doubtful_name(indexes: &[Index], name: &str) -> Result<()> {
-    match indexes.iter().any(|index| is_unique(index) && may_be_named(index, name)) {
-        true => Err(NotUnderstood::new(format!("it isn't known which index is {name:.64}"))),
-        false => Ok(()),
-    }
-}
-
 pub(super) fn build(
     old: &TableDefinition,
     new: &mut TableDefinition,
@@ -100,7 +64,7 @@ pub(super) fn build(
     columns: &Columns,
     rules: &Rules,
 ) -> Result<()> {
-    let mut indexes = kept(old, alteration, dropped, columns)?;
+    let mut indexes = kept(old, alteration, dropped, columns, rules)?;
     for clause in keys.iter().filter(|clause| !(rules.is_catalog && clause.foreign_key.is_some())) {
         let mut index = Index { is_long_unique: clause.uses_hash, ..clause.index.clone() };
         for name in index.parts.iter_mut().filter_map(|part| part.column.as_mut()) {
@@ -109,10 +73,11 @@ pub(super) fn build(
         if let Some(period) = new.system_time().filter(|_| is_unique(&index))
             && !index.parts.iter().any(|part| part.column.as_ref() == Some(&period.end))
         {
-            index.parts.push(KeyPart { column: Some(period.end.clone()), prefix_length: None });
+            index.parts.push(KeyPart { column: Some(period.end.clone()), ..KeyPart::default() });
         }
         indexes.push(index);
     }
+    indexes.iter_mut().try_for_each(|index| fit_to_engine(index, new, columns, rules))?;
     drop_needless(&mut indexes);
     for mut index in indexes {
         if index.kind == IndexKind::Primary {
@@ -124,10 +89,9 @@ pub(super) fn build(
         }
         for part in &mut index.parts {
             if let Some(name) = &part.column {
-                *part = part_on(columns.named(name)?, part.prefix_length);
+                *part = part_on(columns.named(name)?, part);
             }
         }
-        fit_to_engine(&mut index, new, columns, rules)?;
         // The catalog shows an index that was made for a foreign key, even a dropped one, like any.
         if rules.is_catalog && index.kind == IndexKind::Plain {
             index.origin = IndexOrigin::Unknown;
@@ -146,6 +110,7 @@ fn kept(
     alteration: &Alteration,
     dropped: &Dropped,
     columns: &Columns,
+    rules: &Rules,
 ) -> Result<Vec<Index>> {
     let is_old = |name: &str| old.indexes.iter().any(|index| is_same_name(&index.name, name));
     let renames = &alteration.index_renames;
@@ -155,18 +120,18 @@ fn kept(
     renames.iter().try_for_each(|rename| refuse_doubtful_name(&old.indexes, &rename.from))?;
     let mut indexes = Vec::new();
     for index in old.indexes.iter().filter(|index| !has_name(&dropped.indexes, &index.name)) {
-        let carry_over = |part: &KeyPart| match &part.column {
-            Some(name) => Some(part_on(columns.successor(name)?, part.prefix_length)),
-            None => Some(part.clone()),
-        };
-        let parts = index.parts.iter().filter_map(carry_over).collect();
+        let parts = index
+            .parts
+            .iter()
+            .filter_map(|part| carry_over(part, index, old, columns, rules).transpose());
+        let parts = parts.collect::<Result<_>>()?;
         let mut index = Index { parts, is_long_unique: false, ..index.clone() };
         if let Some(rename) = renames.iter().find(|rename| is_same_name(&rename.from, &index.name))
         {
             index.name = rename.to.clone();
-            if !(rename.if_exists && index.origin == IndexOrigin::PerhapsDropped) {
-                index.origin = IndexOrigin::Declared;
-            }
+        }
+        if index.origin == IndexOrigin::ForeignKey {
+            index.origin = IndexOrigin::Unknown;
         }
         if !index.parts.is_empty() {
             indexes.push(index);
@@ -175,77 +140,85 @@ fn kept(
     Ok(indexes)
 }
 
+/// None if the part's column is dropped.
+fn carry_over(
+    part: &KeyPart,
+    index: &Index,
+    old: &TableDefinition,
+    columns: &Columns,
+    rules: &Rules,
+) -> Result<Option<KeyPart>> {
+    let Some(name) = &part.column else { return Ok(Some(part.clone())) };
+    let Some(column) = columns.succeeding(name) else { return Ok(None) };
+    let data_type = &column.definition.data_type;
+    let is_same_type =
+        |old: &ColumnDefinition| old.name == *name && are_types_alike(&old.data_type, data_type);
+    // In these cases, the bytes that the old column took may become a prefix of the new one.
+    let is_namesake = column.old_name.is_none() && !old.columns.iter().any(is_same_type);
+    let may_gain_prefix = match Class::of(data_type) {
+        Class::Fixed | Class::Varying => is_namesake,
+        Class::Blob { .. } => {
+            is_namesake || part.prefix_length.is_none() && !rules.context.is_mariadb()
+        }
+        _ => false,
+    };
+    if may_gain_prefix && index.kind <= IndexKind::Plain {
+        return Err(NotUnderstood::new(format!("the index {:.64} may gain a prefix", index.name)));
+    }
+    Ok(Some(part_on(&column.definition, part)))
+}
+
 /// A prefix counts only if it is shorter than the column.
-fn part_on(column: &ColumnDefinition, prefix_length: Option<u32>) -> KeyPart {
+fn part_on(column: &ColumnDefinition, part: &KeyPart) -> KeyPart {
     let is_prefix = |length: &u32| match Class::of(&column.data_type) {
         Class::Fixed | Class::Varying => Some(*length) < column.data_type.length,
         Class::Blob { .. } | Class::Spatial => true,
         _ => false,
     };
-    KeyPart { column: Some(column.name.clone()), prefix_length: prefix_length.filter(is_prefix) }
+    KeyPart {
+        column: Some(column.name.clone()),
+        prefix_length: part.prefix_length.filter(is_prefix),
+        ..*part
+    }
 }
 
-fn serves(index: &Index, in_place_of: &Index) -> bool {
-    index.kind <= IndexKind::Plain && index.parts.starts_with(&in_place_of.parts)
+fn may_serve(index: &Index, in_place_of: &Index) -> bool {
+    let leading = index.parts.iter().take(in_place_of.parts.len());
+    index.kind <= IndexKind::Plain
+        && leading.map(|part| &part.column).eq(in_place_of.parts.iter().map(|part| &part.column))
 }
 
-/// Drops each index that was made for a foreign key and that another can serve for. Of two equal
-/// ones that were both made so, the later stays.
+/// Drops each index that was made for a foreign key and that another serves for. Of two equal ones
+/// that were both made so, the later stays. Servers differ on prefixes, order and hashes.
 fn drop_needless(indexes: &mut Vec<Index>) {
     let all = indexes.clone();
     let mut places = 0..;
     indexes.retain_mut(|index| {
         let place = places.next();
-        let replaces = |(other_place, other): (usize, &Index)| {
-            let is_equal_and_made =
-                other.parts == index.parts && other.origin != IndexOrigin::Declared;
-            Some(other_place) != place
-                && serves(other, index)
-                && (!is_equal_and_made || Some(other_place) > place)
-        };
-        let has_unknown_twin = |other: &Index| {
-            matches!(other.origin, IndexOrigin::Unknown | IndexOrigin::PerhapsDropped)
-                && other.parts == index.parts
-        };
-        let is_served = all.iter().enumerate().any(replaces);
+        let (mut is_served, mut may_be_served) = (false, false);
+        for (other_place, other) in all.iter().enumerate() {
+            let is_earlier_twin =
+                Some(other_place) < place && other.parts.len() == index.parts.len();
+            if Some(other_place) == place
+                || !may_serve(other, index)
+                || is_earlier_twin && other.origin == IndexOrigin::ForeignKey
+            {
+                continue;
+            }
+            may_be_served = true;
+            is_served |= other.parts.starts_with(&index.parts)
+                && !other.is_long_unique
+                && (!is_earlier_twin || other.origin == IndexOrigin::Declared);
+        }
         match index.origin {
             IndexOrigin::ForeignKey if is_served => return false,
-            IndexOrigin::ForeignKey if all.iter().any(has_unknown_twin) => {
+            IndexOrigin::ForeignKey | IndexOrigin::Unknown if may_be_served => {
                 index.origin = IndexOrigin::PerhapsDropped;
             }
-            IndexOrigin::Unknown if is_served => index.origin = IndexOrigin::PerhapsDropped,
             _ => {}
         }
         true
     });
-}
-
-/// An unnamed index takes its first column's name, with a number if an earlier index has that.
-fn choose_name(index: &mut Index, earlier: &[Index]) {
-    let stem = index.parts.first().and_then(|part| part.column.as_deref());
-    let stem = stem.unwrap_or("functional_index");
-    let numbered = (2_u32..).map(|number| format!("{stem:.60}_{number}"));
-    for name in [stem.to_owned()].into_iter().chain(numbered) {
-        index.is_name_doubtful |= is_in_doubt(earlier, &name);
-        let mut taken = earlier.iter().map(|other| other.name.as_str()).chain([PRIMARY]);
-        if !taken.any(|taken| is_same_name(taken, &name)) {
-            index.name = name;
-            return;
-        }
-    }
-}
-
-/// No two indexes share a name, which settles a doubt. Returns false if it is this one that is gone.
-fn claim_name(index: &Index, earlier: &mut Vec<Index>) -> Result<bool> {
-    let is_namesake = |other: &Index| is_same_name(&other.name, &index.name);
-    if index.origin == IndexOrigin::PerhapsDropped {
-        return Ok(!earlier.iter().any(is_namesake));
-    }
-    earlier.retain(|other| !(other.origin == IndexOrigin::PerhapsDropped && is_namesake(other)));
-    match earlier.iter().any(is_namesake) {
-        true => Err(NotUnderstood::new(format!("it would have two indexes {:.64}", index.name))),
-        false => Ok(true),
-    }
 }
 
 /// For a key that is too long, a server shortens a plain index, and MariaDB hashes a unique one.
@@ -261,8 +234,8 @@ fn fit_to_engine(
         _ => 3072,
     };
     // The hidden `row_end` of system versioning is part of every unique key.
-    let mut total_bytes: u64 =
-        if table.hidden_columns().iter().any(|c| c.name == "row_end") { 7 } else { 0 };
+    let has_row_end = table.is_system_versioned && table.system_time().is_none();
+    let mut total_bytes: u64 = if has_row_end { 7 } else { 0 };
     for part in &mut index.parts {
         let Some(name) = &part.column else { continue };
         let data_type = &columns.named(name)?.data_type;

@@ -6,6 +6,7 @@
 
 mod columns;
 mod foreign_keys;
+mod index_names;
 mod indexes;
 mod types;
 mod values;
@@ -127,8 +128,7 @@ fn build(
         (None, Some(to)) => to.clone(),
         (None, None) if !old.charset.is_empty() => old.charset.clone(),
         // MariaDB shows none for a sequence, which has no characters.
-        (None, None) if alteration.is_sequence == Some(true) => String::new(),
-        (None, None) if old.is_sequence => String::new(),
+        (None, None) if alteration.is_sequence.unwrap_or(old.is_sequence) => String::new(),
         (None, None) => rules.inherited_charset()?,
     };
     let columns = Columns::build(old, alteration, &charset, convert_to.as_deref(), rules)?;
@@ -141,6 +141,7 @@ fn build(
         comment: alteration.comment.clone().or(old.comment.clone()).filter(|text| !text.is_empty()),
         is_system_versioned: alteration.is_system_versioned.unwrap_or(old.is_system_versioned),
         is_sequence: alteration.is_sequence.unwrap_or(old.is_sequence),
+        is_partitioned: alteration.is_partitioned.unwrap_or(old.is_partitioned),
         periods: periods(old, alteration, &columns)?,
         ..TableDefinition::default()
     };
@@ -156,7 +157,7 @@ fn build(
     new.foreign_keys =
         foreign_keys::build(old, &new, alteration, &keys, &dropped, &columns, rules)?;
     indexes::build(old, &mut new, alteration, &keys, &dropped, &columns, rules)?;
-    columns::imply_attributes(&mut new, rules)?;
+    columns.imply_attributes(&mut new, rules)?;
     Ok((new, columns))
 }
 
@@ -200,7 +201,7 @@ impl Dropped {
         for drop in &alteration.drops {
             let name = &drop.name;
             if matches!(drop.kind, Droppable::Index | Droppable::Constraint) {
-                indexes::refuse_doubtful_name(&old.indexes, name)?;
+                index_names::refuse_doubtful_name(&old.indexes, name)?;
             }
             let index = old.indexes.iter().find(|index| is_same_name(&index.name, name));
             let is_foreign_key = old.foreign_keys.iter().any(|key| is_same_name(&key.name, name));
@@ -214,7 +215,13 @@ impl Dropped {
                 Droppable::ForeignKey => return Err(missing("foreign key", name)),
                 Droppable::Check => &mut dropped.checks,
                 Droppable::Constraint if has_name(&old.checks, name) => &mut dropped.checks,
-                Droppable::Constraint if is_foreign_key => &mut dropped.foreign_keys,
+                Droppable::Constraint if is_foreign_key => {
+                    foreign_keys::refuse_unsure_drop(old, alteration, context)?;
+                    &mut dropped.foreign_keys
+                }
+                Droppable::Constraint if index.is_some_and(|index| index.is_long_unique) => {
+                    return Err(NotUnderstood::new("DROP CONSTRAINT may have left the unique key"));
+                }
                 Droppable::Constraint if index.is_some_and(indexes::is_unique) => {
                     &mut dropped.indexes
                 }

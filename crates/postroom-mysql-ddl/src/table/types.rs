@@ -167,15 +167,18 @@ fn rename(data_type: &mut DataType, name: String) {
 
 /// How many bytes of an index a column takes. None if that has no bound.
 pub(super) fn key_bytes(data_type: &DataType, prefix_length: Option<u32>) -> Result<Option<u64>> {
-    let length = u64::from(prefix_length.or(data_type.length).unwrap_or(0));
+    let has_prefixes = matches!(
+        Class::of(data_type),
+        Class::Fixed | Class::Varying | Class::Blob { .. } | Class::Spatial
+    );
+    let length =
+        u64::from(prefix_length.filter(|_| has_prefixes).or(data_type.length).unwrap_or(0));
     let packed = |digits: u64| digits / 9 * 4 + (digits % 9).div_ceil(2);
     let scale = u64::from(data_type.scale.unwrap_or(0));
     Ok(Some(match (Class::of(data_type), data_type.name.as_str()) {
         (_, "point") => 25,
         (Class::Blob { .. } | Class::Spatial, _) if prefix_length.is_none() => return Ok(None),
-        (Class::Fixed | Class::Varying | Class::Blob { .. } | Class::Spatial, _) => {
-            length * bytes_per_character(data_type)?
-        }
+        _ if has_prefixes => length * bytes_per_character(data_type)?,
         (Class::Integer { bytes }, _) => bytes,
         (Class::Decimal, _) => packed(length.saturating_sub(scale)) + packed(scale),
         (_, "enum") => 1 + u64::from(data_type.labels.len() > 255),

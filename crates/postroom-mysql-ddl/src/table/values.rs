@@ -4,7 +4,7 @@
 //! also safe if the only danger is one that strict mode makes an error of, since the statement
 //! succeeded. Rounding and the loss of trailing spaces are no such errors.
 
-use postroom_model::mysql::{ColumnDefinition, DataType, TableDefinition};
+use postroom_model::mysql::{ColumnDefinition, DataType, IndexKind, TableDefinition};
 
 use super::{Class, Columns};
 use crate::parse::Alteration;
@@ -15,10 +15,7 @@ pub(crate) fn worst_change(alteration: &Alteration) -> Change {
     Change::Altered {
         may_change_values: alteration.convert_to.is_some()
             || alteration.columns.iter().any(|clause| clause.old_name.is_some())
-            || alteration
-                .keys
-                .iter()
-                .any(|key| key.index.kind == postroom_model::mysql::IndexKind::Primary),
+            || alteration.keys.iter().any(|key| key.index.kind == IndexKind::Primary),
         adds_columns: alteration.columns.iter().any(|clause| clause.old_name.is_none()),
     }
 }

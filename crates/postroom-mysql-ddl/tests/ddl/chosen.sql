@@ -11,7 +11,7 @@ CREATE TABLE shapes (a GEOMETRY, b POINT NOT NULL, c LINESTRING, d POLYGON, e MU
   g MULTIPOLYGON, h GEOMETRYCOLLECTION, SPATIAL KEY (b))
 CREATE TABLE labels (a ENUM('x  ', ' y', 'it''s', "q""q", 'b\\s', 'n\nl', '50\%', x'6162', 0x63, b'1100100'),
   b SET('é', 'ü ') CHARSET latin1, c ENUM(0xE9) CHARSET latin1, d ENUM(0xC3A9), e ENUM('a ', 'b') CHARSET binary)
-mysql: CREATE TABLE faces (a ENUM('😀', 'b'))
+CREATE TABLE faces (a ENUM('😀', 'b'))
 unclear: CREATE TABLE cyrillic (a ENUM('да', 'нет') CHARSET cp1251)
 CREATE TABLE defaults (a INT DEFAULT -1, b INT DEFAULT '07', c DECIMAL(5,2) DEFAULT +.5, d CHAR(9) DEFAULT 'a' 'b',
   e CHAR(3) DEFAULT _latin1'x', f CHAR(3) DEFAULT N'x', g DATETIME DEFAULT '2020-01-01 01:02:03', h BINARY(2) DEFAULT 0x6162,
@@ -109,9 +109,11 @@ CREATE EVENT e ON SCHEDULE EVERY 1 YEAR DISABLE DO TRUNCATE users
 ALTER VIEW v AS SELECT 2
 OPTIMIZE TABLE users
 ANALYZE TABLE users
-CREATE TEMPORARY TABLE users (other INT)
-ALTER TABLE users ADD more INT
-DROP TABLE users
+CREATE TEMPORARY TABLE users (other INT); ALTER TABLE users ADD more INT; DROP TABLE users
+SET binlog_format = STATEMENT
+ALTER TABLE users ADD name TEXT, ALGORITHM = COPY
+unclear: CREATE TEMPORARY TABLE Post LIKE users; ALTER TABLE Post ADD more INT; DROP TABLE Post
+SET binlog_format = ROW
 
 -- Foreign keys
 CREATE TABLE child (id INT, a BIGINT, b BIGINT, c BIGINT REFERENCES users (id) ON DELETE CASCADE,
@@ -123,7 +125,12 @@ ALTER TABLE kid RENAME COLUMN a TO aa
 CREATE TABLE orphan LIKE kid
 CREATE TABLE unchecked (a BIGINT, FOREIGN KEY (a) REFERENCES people (uid)) ENGINE=MyISAM
 ALTER TABLE Post DROP FOREIGN KEY Post_authorId_fkey
-DROP TABLE kid, orphan, unchecked, Post, people, DATABASECHANGELOGLOCK, flyway_schema_history
+ALTER TABLE kid DROP CONSTRAINT kid_ibfk_1
+mariadb: unclear: ALTER TABLE kid DROP CONSTRAINT named, ALGORITHM = COPY
+CREATE TABLE twins (a BIGINT, FOREIGN KEY (a) REFERENCES people (uid), UNIQUE (a), b BIGINT, FOREIGN KEY (b) REFERENCES people (uid))
+ALTER TABLE twins ADD UNIQUE (b), ADD KEY other (b)
+unclear: ALTER TABLE twins DROP INDEX b
+DROP TABLE twins, kid, orphan, unchecked, Post, people, DATABASECHANGELOGLOCK, flyway_schema_history
 
 -- Partitions
 CREATE TABLE parts (id INT PRIMARY KEY, n INT) PARTITION BY RANGE COLUMNS (id)
@@ -140,6 +147,27 @@ ALTER TABLE parts DROP m REMOVE PARTITIONING
 ALTER TABLE loose DISCARD TABLESPACE
 DROP TABLE parts, loose
 
+-- MySQL's generated key
+mysql: SET sql_generate_invisible_primary_key = OFF
+mysql: CREATE TABLE keyless (a INT)
+mysql: SET sql_generate_invisible_primary_key = ON
+mysql: CREATE TABLE keyed (a INT)
+mysql: CREATE TABLE keyed_like LIKE keyed
+mysql: CREATE TABLE keyless_like LIKE keyless
+mysql: CREATE TABLE keyed_selected SELECT 1 AS a
+mysql: ALTER TABLE keyless ADD b INT, ENGINE = InnoDB
+mysql: ALTER TABLE keyed ADD b INT FIRST
+mysql: SET sql_generate_invisible_primary_key = OFF
+mysql: ALTER TABLE keyed ADD c INT FIRST, MODIFY a INT FIRST
+mysql: ALTER TABLE keyed ALTER my_row_id SET VISIBLE, ADD d INT FIRST
+mysql: ALTER TABLE keyed ADD e INT FIRST
+mysql: ALTER TABLE keyed_like ADD b INT FIRST, ENGINE = MyISAM
+mysql: CREATE TABLE lookalike (My_Row_Id BIGINT UNSIGNED AUTO_INCREMENT KEY INVISIBLE, a INT) PARTITION BY KEY ()
+mysql: ALTER TABLE lookalike ADD b INT FIRST
+mysql: ALTER TABLE lookalike DROP b REMOVE PARTITIONING
+mysql: ALTER TABLE lookalike ADD b INT FIRST
+mysql: ALTER TABLE keyed DROP PRIMARY KEY, DROP my_row_id, ADD PRIMARY KEY (a)
+
 -- What only MariaDB has
 mariadb: CREATE TABLE m (id INT KEY, a TEXT COMPRESSED, b VARCHAR(99) COMPRESSED=zlib CHARSET latin1, c UUID DEFAULT uuid(),
   d INET6, e LONGTEXT CHECK (json_valid(e)), f JSON CHECK (f <> ''), g INT DEFAULT id, h CHAR(1) COLLATE uca1400_ai_ci,
@@ -153,6 +181,8 @@ mariadb: CREATE TABLE history (id INT PRIMARY KEY, s TIMESTAMP(6) GENERATED ALWA
   e TIMESTAMP(6) AS ROW END, n INT WITHOUT SYSTEM VERSIONING, PERIOD FOR SYSTEM_TIME (s, e)) WITH SYSTEM VERSIONING
   PARTITION BY SYSTEM_TIME INTERVAL 1 WEEK (PARTITION old HISTORY, PARTITION now CURRENT)
 mariadb: SET system_versioning_alter_history = KEEP
+mariadb: CREATE TABLE implicit (a INT WITH SYSTEM VERSIONING, b TEXT UNIQUE)
+mariadb: ALTER TABLE implicit ADD c DATE
 mariadb: ALTER TABLE history ADD m INT UNIQUE
 mariadb: CREATE TABLE stays (room INT, s DATE, e DATE, PERIOD FOR stay (s, e), UNIQUE (room, stay WITHOUT OVERLAPS))
 mariadb: ALTER TABLE stays MODIFY s DATE

@@ -9,14 +9,19 @@ use postroom_mysql_ddl::{
 };
 use testkit::{MySql, Session};
 
+use crate::log::{Event, Log};
+
+const LONGLONG: u8 = 8;
+const TIMESTAMP2: u8 = 17;
+
 pub(crate) struct Follower {
     pub(crate) session: Session,
     pub(crate) set: Definitions,
     context: Context,
     /// The default one. `$db` in a statement stands for it, so `$db_2` names another.
     pub(crate) database: String,
-    log_file: String,
-    log_position: String,
+    log: Log,
+    pub(crate) table_maps_compared: usize,
 }
 
 impl Follower {
@@ -26,17 +31,13 @@ impl Follower {
         let mut context = Context::for_server(&database.value("SELECT version()").await?).unwrap();
         context.default_database = Some(database.name().to_owned());
         context.server_charset = Some("utf8mb4".to_owned());
-        let end = match context.flavor {
-            Flavor::MySql => session.rows("SHOW BINARY LOG STATUS").await?.remove(0),
-            Flavor::MariaDb => session.rows("SHOW MASTER STATUS").await?.remove(0),
-        };
+        let log = Log::open(&mut session, context.flavor == Flavor::MariaDb).await?;
         let mut set = Definitions::default();
         set.list_databases([database.name().to_owned()]);
         set.list_tables(database.name(), []);
         set.set_database_charset(database.name(), "utf8mb4");
-        let (log_file, log_position) = (end[0].clone(), end[1].clone());
         let database = database.name().to_owned();
-        let mut follower = Self { session, set, context, database, log_file, log_position };
+        let mut follower = Self { session, set, context, database, log, table_maps_compared: 0 };
         follower.run("SET sql_mode = 'STRICT_TRANS_TABLES', time_zone = '+00:00'").await??;
         Ok(follower)
     }
@@ -50,34 +51,19 @@ impl Follower {
         let statement = statement.replace("$db", &self.database);
         let answer = self.session.execute(&statement).await;
         let mut events = Vec::new();
-        for logged in self.read_log(&statement).await? {
-            events.extend(self.set.apply(&logged, &self.context).events);
+        for logged in self.log.read()? {
+            if let Event::Query { database, text, is_thread_specific } = logged {
+                let default_database = Some(database);
+                let context =
+                    Context { default_database, is_thread_specific, ..self.context.clone() };
+                events.extend(self.set.apply(&text, &context).events);
+            }
         }
+        ensure!(answer.is_ok() || events.is_empty(), "logged in spite of {answer:?}");
         if statement.starts_with("SET ") {
             self.read_settings().await?;
         }
         Ok(answer.map(|()| events))
-    }
-
-    /// The query events of this test, among those of the others.
-    async fn read_log(&mut self, statement: &str) -> Result<Vec<String>> {
-        let show = format!("SHOW BINLOG EVENTS IN '{}' FROM {}", self.log_file, self.log_position);
-        let mut logged = Vec::new();
-        for event in self.session.rows(&show).await? {
-            self.log_position.clone_from(&event[4]);
-            let is_for_default_database =
-                statement.starts_with("ALTER DATABASE") && event[5].starts_with(statement);
-            if event[2] == "Query" && (self.is_named_in(&event[5]) || is_for_default_database) {
-                let prefixes = ["`", "\""].map(|q| format!("use {q}{}{q}; ", self.database));
-                let text = prefixes.iter().find_map(|prefix| event[5].strip_prefix(prefix));
-                logged.push(text.unwrap_or(&event[5]).to_owned());
-            }
-        }
-        Ok(logged)
-    }
-
-    fn is_named_in(&self, text: &str) -> bool {
-        text.split(|c: char| !c.is_alphanumeric()).any(|word| word == self.database)
     }
 
     async fn read_settings(&mut self) -> Result<()> {
@@ -143,8 +129,36 @@ impl Follower {
                     let shown = self.catalog(&name).await?;
                     compare_with_shown(&held, &shown)?;
                     self.compare_with_information_schema(&held).await?;
+                    self.compare_with_table_map(&held).await?;
                 }
                 Some(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// For the tables that have columns which no catalog shows. MySQL logs none of its own.
+    async fn compare_with_table_map(&mut self, table: &TableDefinition) -> Result<()> {
+        let hidden = table.hidden_columns();
+        let mut parts = table.indexes.iter().flat_map(|index| &index.parts);
+        if hidden.is_empty() && parts.all(|part| part.column.is_some()) {
+            return Ok(());
+        }
+        let name = TableName::of(table);
+        // A random table may refuse its own defaults, and then logs nothing.
+        let write = format!("INSERT IGNORE INTO {name} () VALUES (); DELETE FROM {name}");
+        self.session.execute(&write).await.ok();
+        for event in self.log.read()? {
+            if let Event::TableMap { database, table: name, column_types } = event
+                && (&database, &name) == (&table.database, &table.name)
+            {
+                let code = |name: &str| if name == "timestamp" { TIMESTAMP2 } else { LONGLONG };
+                let expected: Vec<_> = hidden.iter().map(|c| code(&c.data_type.name)).collect();
+                ensure!(
+                    column_types.get(table.columns.len()..) == Some(&expected),
+                    "{column_types:?}"
+                );
+                self.table_maps_compared += 1;
             }
         }
         Ok(())
@@ -222,7 +236,8 @@ fn compare_with_shown(held: &TableDefinition, shown: &TableDefinition) -> Result
         |index: &Index| index.origin == IndexOrigin::PerhapsDropped || index.is_name_doubtful;
     let has_doubts = held.indexes.iter().any(is_doubtful);
     let details = |table: &TableDefinition| {
-        let mut details = vec![format!("{} {:?}", table.engine, table.comment)];
+        let mut details =
+            vec![format!("{} {:?} {}", table.engine, table.comment, table.is_partitioned)];
         for index in table.indexes.iter().filter(|i| !has_doubts || i.kind != IndexKind::Plain) {
             let part = |part: &KeyPart| {
                 // How far a server shortens a plain index also depends on the row format.

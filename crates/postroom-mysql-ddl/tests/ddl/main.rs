@@ -2,6 +2,7 @@
 
 mod events;
 mod follower;
+mod log;
 mod mutations;
 mod mysql_chosen;
 mod mysql_random;

@@ -28,6 +28,7 @@ async fn follow(script: &str) -> Result<()> {
         }
     }
     ensure!(failures.is_empty(), "{}", failures.join("\n"));
+    ensure!(follower.table_maps_compared > 0);
     Ok(())
 }
 

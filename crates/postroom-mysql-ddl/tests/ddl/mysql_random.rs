@@ -25,7 +25,17 @@ async fn random_statements_give_the_servers_definitions() -> Result<()> {
             let table = follower.set.get(&follower.database, "t").cloned();
             let statement = RandomSql { rng: &mut rng, is_mariadb, table }.statement();
             let before = follower.session.rows("SHOW CREATE TABLE t").await.unwrap_or_default();
-            let Ok(events) = follower.run(&statement).await? else { continue };
+            let Ok(events) = follower.run(&statement).await? else {
+                // MariaDB can lose a foreign key to a statement that fails, which no log shows.
+                if is_mariadb
+                    && follower.session.rows("SHOW CREATE TABLE t").await.unwrap_or_default()
+                        != before
+                {
+                    println!("failed, and yet changed the table: {statement}");
+                    follower.start_from_catalog().await?;
+                }
+                continue;
+            };
             match events.first().map(|event| &event.change) {
                 Some(Change::NotUnderstood(reason)) => {
                     unclear.push(format!("{reason}: {statement}"))

@@ -74,7 +74,9 @@ impl RandomSql<'_> {
         } else {
             String::new()
         };
-        let nullability = self.rarely(2, "NULL|NOT NULL|NOT NULL|DEFAULT NULL");
+        let is_settled = attributes.contains("DEFAULT") || attributes.contains("AUTO_INCREMENT");
+        let nullability =
+            self.rarely(2, if is_settled { "NOT NULL" } else { "NULL|NOT NULL|DEFAULT NULL" });
         let more = self.rarely(5, "UNIQUE|UNIQUE KEY|PRIMARY KEY|COMMENT 'c'|INVISIBLE");
         text += &format!(" {attributes} {nullability} {more}");
         text
@@ -154,7 +156,7 @@ impl RandomSql<'_> {
             ),
             19 => format!(
                 "DROP {} {if_exists} {}",
-                self.pick("FOREIGN KEY|CONSTRAINT"),
+                self.pick("FOREIGN KEY|FOREIGN KEY|FOREIGN KEY|CONSTRAINT"),
                 self.old_foreign_key()
             ),
             20 => format!("RENAME INDEX {} TO {}", self.old_index(), self.pick(INDEXES)),
