@@ -169,3 +169,47 @@ tests:
             exp_annotations:
               summary: The slot of route orders holds back over 1 GiB of WAL that it has read.
               action: End the oldest open transaction.
+
+  - interval: 1m
+    input_series:
+      - series: postroom_binlog_lag_seconds{route="orders"}
+        values: 0x9 600x10
+    alert_rule_test:
+      - { alertname: PostroomBinlogLag, eval_time: 9m }
+      - alertname: PostroomBinlogLag
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { route: orders, severity: page }
+            exp_annotations:
+              summary: Route orders is more than five minutes behind the binlog.
+              action: Get the route flowing before the server purges what it has yet to read.
+
+  - interval: 1m
+    input_series:
+      - series: postroom_binlog_headroom_seconds{route="orders"}
+        values: 900x9 100x10
+      - series: postroom_binlog_retention_seconds{route="orders"}
+        values: 1000x19
+    alert_rule_test:
+      - { alertname: PostroomBinlogHeadroom, eval_time: 9m }
+      - alertname: PostroomBinlogHeadroom
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { route: orders, severity: page }
+            exp_annotations:
+              summary: Route orders has used three quarters of the binlog's retention.
+              action: Get the route flowing, or have the server keep its binlog for longer.
+
+  - interval: 1m
+    input_series:
+      - series: postroom_binlog_lost{route="orders"}
+        values: 0x9 1x10
+    alert_rule_test:
+      - { alertname: PostroomBinlogLost, eval_time: 9m }
+      - alertname: PostroomBinlogLost
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { route: orders, severity: page }
+            exp_annotations:
+              summary: Route orders has lost its place in the binlog.
+              action: Run `postroom check`, which names the gap.

@@ -101,3 +101,27 @@ groups:
         annotations:
           summary: The slot of route {{ $labels.route }} is lost.
           action: Run `postroom check`, which names the gap.
+
+      - alert: PostroomBinlogLag
+        expr: max by (route) (postroom_binlog_lag_seconds) > 300
+        for: 5m
+        labels: { severity: page }
+        annotations:
+          summary: Route {{ $labels.route }} is more than five minutes behind the binlog.
+          action: Get the route flowing before the server purges what it has yet to read.
+
+      - alert: PostroomBinlogHeadroom
+        expr: min by (route) (postroom_binlog_headroom_seconds / postroom_binlog_retention_seconds) < 0.25
+        for: 1m
+        labels: { severity: page }
+        annotations:
+          summary: Route {{ $labels.route }} has used three quarters of the binlog's retention.
+          action: Get the route flowing, or have the server keep its binlog for longer.
+
+      - alert: PostroomBinlogLost
+        expr: max by (route) (postroom_binlog_lost) > 0
+        for: 1m
+        labels: { severity: page }
+        annotations:
+          summary: Route {{ $labels.route }} has lost its place in the binlog.
+          action: Run `postroom check`, which names the gap.

@@ -14,6 +14,7 @@
  * @property {{events: number, is_estimate: boolean, oldest_age_seconds: number | null} | null} backlog
  * @property {{rejected: number, waiting: number} | null} parked
  * @property {{name: string, is_lost: boolean, headroom_bytes: number | null} | null} slot
+ * @property {{is_lost: boolean, lag_seconds: number, headroom_seconds: number | null} | null} binlog
  * @property {StuckEvent[]} stuck
  * @property {Inbox | null} inbox
  * @property {Snapshot[]} snapshots
@@ -55,7 +56,7 @@
  * @property {number | null} retry_in_seconds
  * @property {string | null} last_error
  *
- * @typedef {"events_per_second" | "delay_seconds" | "backlog_events" | "wal_bytes"} Measure
+ * @typedef {"events_per_second" | "delay_seconds" | "backlog_events" | "wal_bytes" | "binlog_bytes"} Measure
  * @typedef {{at_ms: number} & Record<Measure, number | null>} Sample
  *
  * @typedef {object} Route

@@ -67,7 +67,7 @@ export class Chart {
     const endMs = this.#samples.at(-1)?.at_ms ?? 0;
     const spanMs = Math.max(endMs - (this.#samples[0]?.at_ms ?? 0), SHORTEST_SPAN_MS);
     const values = this.#samples.flatMap((sample) => sample[this.measure] ?? []);
-    const top = roundUp(Math.max(this.leastTop, ...values), this.measure === "wal_bytes");
+    const top = roundUp(Math.max(this.leastTop, ...values), this.measure.endsWith("_bytes"));
     /** @param {Sample} sample */
     const along = (sample) => 1 - (endMs - sample.at_ms) / spanMs;
 

@@ -25,7 +25,7 @@ const CONDITIONS = {
 };
 
 /** @type {Record<string, string | undefined>} */
-const MODES = { poll: "polling", tail: "tailing the WAL", capture: "capturing changes", consume: "consuming" };
+const MODES = { poll: "polling", tail: "tailing the log", capture: "capturing changes", consume: "consuming" };
 
 /** @type {Record<string, string | undefined>} */
 const SYSTEMS = {
@@ -115,6 +115,7 @@ class Details {
   #delay = new Chart("Delay", "delay_seconds", seconds, 0.05);
   #backlog = new Chart("Backlog", "backlog_events", count, 100);
   #wal = new Chart("WAL held back", "wal_bytes", bytes, 16 * 1024 * 1024);
+  #binlog = new Chart("Binlog lag", "binlog_bytes", bytes, 16 * 1024 * 1024);
   #stuck = element("section", "panel stuck");
   #inbox = element("section", "panel inbox");
   #snapshots = element("section", "panel snapshots");
@@ -125,7 +126,7 @@ class Details {
     this.#parked = new ParkedPanel(name);
     this.#link.append(this.#linkLabel, element("i"));
     const flow = element("div", "flow", this.#source, this.#link, this.#sink);
-    const charts = [this.#rate, this.#delay, this.#backlog, this.#wal].map((chart) => chart.root);
+    const charts = [this.#rate, this.#delay, this.#backlog, this.#wal, this.#binlog].map((chart) => chart.root);
     const panels = [this.#snapshots, this.#stuck, this.#parked.root, this.#inbox];
     this.root = element("div", "details", flow, this.#findings, element("div", "charts", ...charts), ...panels);
   }
@@ -152,6 +153,10 @@ class Details {
     this.#delay.update(this.#history, describeDelay(route, this.#history.at(-1)));
     this.#backlog.update(this.#history, describeBacklog(report));
     this.#wal.update(this.#history, describeSlot(report));
+    this.#binlog.update(this.#history, describeBinlog(report));
+    const hasBinlog = report.binlog !== null || this.#history.some((sample) => sample.binlog_bytes !== null);
+    this.#wal.root.hidden = hasBinlog;
+    this.#binlog.root.hidden = !hasBinlog;
     this.#parked.update(report.parked);
     refill(this.#snapshots, ...pendingSnapshots(report));
     refill(this.#stuck, ...stuckEvents(report));
@@ -199,13 +204,21 @@ function describeRelays({ relays }, activity) {
 /** @param {Report} report */
 function describeBacklog({ backlog, mode, parked }) {
   if (!backlog)
-    return mode === "consume" ? "Kafka's tools show the lag" : mode === "capture" ? "see the WAL" : "not known";
+    return mode === "consume" ? "Kafka's tools show the lag" : mode === "capture" ? "see the log" : "not known";
   if (backlog.events === 0)
     return parked?.rejected || parked?.waiting ? "but for the parked events" : "nothing is waiting";
   const events = backlog.is_estimate ? "unsent, roughly" : "unsent";
   return backlog.oldest_age_seconds === null
     ? events
     : `${events}, the oldest for ${seconds(backlog.oldest_age_seconds)}`;
+}
+
+/** @param {Report} report */
+function describeBinlog({ binlog }) {
+  if (!binlog) return "not known";
+  if (binlog.is_lost) return "the route's place is lost";
+  const lag = binlog.lag_seconds === 0 ? "up to date" : `${seconds(binlog.lag_seconds)} behind`;
+  return binlog.headroom_seconds === null ? lag : `${lag}, ${seconds(binlog.headroom_seconds)} of headroom`;
 }
 
 /** @param {Report} report */

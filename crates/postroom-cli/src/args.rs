@@ -149,7 +149,7 @@ pub(crate) struct RouteArgs {
     /// A setting of the sink, such as any librdkafka property; may be repeated
     #[arg(long, value_name = "K=V", env = "POSTROOM_TO_OPTION", hide_env_values = true)]
     to_option: Vec<String>,
-    /// Poll the table, or tail PostgreSQL's WAL [default: as the route last ran, else poll]
+    /// Poll the table, or tail the WAL or binlog [default: as the route last ran; else tail on MySQL, and poll elsewhere]
     #[arg(long, value_name = "poll|tail", env = "POSTROOM_MODE")]
     mode: Option<String>,
     /// Such as orders.{event_type} [default: outbox.event.{aggregate_type}]

@@ -10,8 +10,8 @@ use clap::builder::BoolishValueParser;
 use futures_util::future::join_all;
 use postroom_engine::Route;
 use postroom_engine::cli::{
-    Backlog, Condition, InboxHealth, Inspector, Limits, Relays, Report, SlotHealth, StuckEvent,
-    format_bytes, format_seconds,
+    Backlog, BinlogHealth, Condition, InboxHealth, Inspector, Limits, Relays, Report, SlotHealth,
+    StuckEvent, format_bytes, format_seconds,
 };
 
 use crate::args::RouteArgs;
@@ -97,6 +97,7 @@ fn describe(report: &Report) -> String {
         ("parked", parked),
         ("inbox", report.inbox.as_ref().map(inbox)),
         ("slot", report.slot.as_ref().map(slot)),
+        ("binlog", report.binlog.as_ref().map(binlog)),
     ];
     let facts =
         facts.into_iter().chain(report.stuck.iter().map(|event| ("stuck", Some(stuck(event)))));
@@ -155,6 +156,19 @@ fn stuck(event: &StuckEvent) -> String {
         event.waiting,
         event.answer.as_deref().unwrap_or("no failure, but slow"),
     ))
+}
+
+fn binlog(binlog: &BinlogHealth) -> String {
+    let position = plain(&binlog.position);
+    if binlog.is_lost {
+        return format!("{position}: lost");
+    }
+    let bytes = binlog.lag_bytes.map(|lag| format_bytes(lag) + " and ").unwrap_or_default();
+    let headroom = match binlog.headroom_seconds {
+        Some(left) => format!("kept for {} more", format_seconds(left as f64)),
+        None => "no known expiry".to_owned(),
+    };
+    format!("{position}: lag {bytes}{}, {headroom}", format_seconds(binlog.lag_seconds))
 }
 
 fn slot(slot: &SlotHealth) -> String {

@@ -15,7 +15,7 @@ pub(crate) struct TeardownArgs {
     /// Remove what is shown
     #[arg(long)]
     yes: bool,
-    /// Go on even if events are parked, or unread in the slot
+    /// Go on even if events are parked, or unread in the slot or the binlog
     #[arg(long)]
     discard_events: bool,
     #[command(flatten)]

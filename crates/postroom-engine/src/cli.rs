@@ -12,6 +12,7 @@ pub use crate::contract::{
 pub use crate::contract::{
     InboxEvent, InboxEventState, InboxHealth, InboxPage, InboxRecord, InboxSelection,
 };
+pub use crate::log::mysql::BinlogHealth;
 pub use crate::log::postgres::SlotHealth;
 pub use crate::ops::{Admin, Checked, InboxAdmin, Init, Inspector, Parked, Replayed};
 pub use crate::spec::look_up;

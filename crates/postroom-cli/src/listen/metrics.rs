@@ -80,6 +80,16 @@ const OF_THE_DATABASE: &[Metric<Report>] = &[
         |r| Some(r.slot.as_ref()?.cap_bytes? as f64)),
     ("postroom_slot_headroom_bytes", Gauge, "WAL that can be written before the slot may be lost.",
         |r| Some(r.slot.as_ref()?.headroom_bytes? as f64)),
+    ("postroom_binlog_lost", Gauge, "1 if the binlog no longer has all that follows the route's position.",
+        |r| flag(r.binlog.as_ref()?.is_lost)),
+    ("postroom_binlog_lag_bytes", Gauge, "Binlog that the route has yet to settle.",
+        |r| Some(r.binlog.as_ref()?.lag_bytes? as f64)),
+    ("postroom_binlog_lag_seconds", Gauge, "Age of the route's position; 0 if little or nothing follows it.",
+        |r| Some(r.binlog.as_ref()?.lag_seconds)),
+    ("postroom_binlog_retention_seconds", Gauge, "For how long the server keeps a binlog file, if it purges them.",
+        |r| Some(r.binlog.as_ref()?.retention_seconds? as f64)),
+    ("postroom_binlog_headroom_seconds", Gauge, "For how long it will keep the one that the route needs, at the least.",
+        |r| Some(r.binlog.as_ref()?.headroom_seconds? as f64)),
 ];
 
 /// In Prometheus's own text format, which differs from the library's OpenMetrics only in that a

@@ -62,6 +62,7 @@ pub(super) struct Sample {
     delay_seconds: Option<f64>,
     backlog_events: Option<u64>,
     wal_bytes: Option<u64>,
+    binlog_bytes: Option<u64>,
 }
 
 pub(super) struct Watched {
@@ -164,6 +165,7 @@ impl Watched {
             delay_seconds: oldest.into_iter().chain(mean_delay).reduce(f64::max),
             backlog_events: report.backlog.as_ref().map(|backlog| backlog.events),
             wal_bytes: report.slot.as_ref().filter(|s| !s.is_lost).map(|slot| slot.retained_bytes),
+            binlog_bytes: report.binlog.as_ref().and_then(|binlog| binlog.lag_bytes),
         });
         known.report = Some(report);
     }

@@ -12,6 +12,10 @@ from_every_source!(
     a_time_in_seconds_or_milliseconds_delays_too,
     many_events_fall_due_at_once_and_keep_their_order,
 );
+also_from_a_binlog!(
+    an_event_waits_for_its_time_and_holds_nothing_up,
+    a_backlog_has_the_order_that_a_running_relay_would_have_given
+);
 in_both_modes!(
     a_column_that_is_always_filled_keeps_the_order_of_writing,
     exactly_once_sends_a_delayed_event_once
@@ -21,7 +25,9 @@ in_both_modes!(
 fn after(outbox: &Outbox, seconds: f64) -> String {
     match outbox.source {
         Source::Poll | Source::Tail => format!("now() + interval '{seconds} s'"),
-        Source::MySql => format!("UTC_TIMESTAMP(6) + INTERVAL {} MICROSECOND", seconds * 1e6),
+        Source::MySql | Source::Binlog => {
+            format!("UTC_TIMESTAMP(6) + INTERVAL {} MICROSECOND", seconds * 1e6)
+        }
         Source::Sqlite => format!("strftime('%Y-%m-%dT%H:%M:%fZ', 'now', '{seconds} seconds')"),
     }
 }

@@ -14,6 +14,7 @@ from_every_source!(
     peek_shows_unsent_events_and_consumes_none,
     a_closed_stdout_settles_nothing_more,
 );
+also_from_a_binlog!(once_ends_though_writers_go_on);
 
 async fn once_delivers_what_was_committed_and_marks_it(source: Source) -> Result<()> {
     let mut outbox = Outbox::new(source).await?;

@@ -6,6 +6,10 @@ use testkit::{Kafka, Postgres, Postroom};
 use crate::fixture::{BARE_COLUMNS, Outbox, Source};
 
 from_every_source!(kills_under_concurrent_writers_repeat_nothing);
+also_from_a_binlog!(
+    kills_under_concurrent_writers_repeat_nothing,
+    a_kill_in_a_backlog_of_many_batches_repeats_nothing
+);
 with_sources!(other_events_under_old_ids_arrive: poll Poll, tail Tail, mysql MySql);
 in_both_modes!(
     events_that_were_committed_but_not_marked_are_not_sent_again,
@@ -92,12 +96,19 @@ async fn a_kill_in_a_backlog_of_many_batches_repeats_nothing(source: Source) -> 
     let kafka = outbox.kafka().await?;
     for _ in 0..2 {
         let rows: Vec<_> = outbox.rows(700).into_iter().map(|row| row.with_size(60_000)).collect();
-        outbox.commit(&rows).await?;
+        // One statement would be too large for MySQL.
+        let mut session = outbox.database.session().await?;
+        session.execute("BEGIN").await?;
+        for rows in rows.chunks(100) {
+            session.execute(&testkit::insert_sql("outbox", rows)).await?;
+        }
+        session.execute("COMMIT").await?;
+        outbox.ledger.commit(&rows);
         let (sent, relay) = (outbox.sent().await?, run(&outbox, kafka).spawn()?);
         relay.wait_until("rows are marked", async || Ok(outbox.sent().await? > sent)).await?;
         relay.kill().await?;
         outbox.write(10).await?;
-        if source == Source::Tail {
+        if source.tails() {
             outbox.write_and_delete().await?;
         }
         run(&outbox, kafka).arg("--once").succeeds().await?;

@@ -25,6 +25,20 @@ macro_rules! on_every_database {
     };
 }
 
+/// Makes `mysql_binlog::NAME` of each, for those few that tailing a binlog has its own way to fail.
+macro_rules! also_from_a_binlog {
+    ($($test:ident),+ $(,)?) => {
+        mod mysql_binlog {
+            $(
+                #[tokio::test]
+                async fn $test() -> anyhow::Result<()> {
+                    super::$test($crate::fixture::Source::Binlog).await
+                }
+            )+
+        }
+    };
+}
+
 macro_rules! with_sources {
     ($test:ident: $($name:ident $source:ident),+) => {
         mod $test {
@@ -54,7 +68,10 @@ pub(crate) enum Source {
     Poll,
     /// PostgreSQL, tailed.
     Tail,
+    /// MySQL or MariaDB, polled.
     MySql,
+    /// The same, tailed.
+    Binlog,
     Sqlite,
 }
 
@@ -90,14 +107,18 @@ pub(crate) fn ledger_of<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Ledger {
 
 impl Source {
     pub(crate) fn mode(self) -> &'static str {
-        if self == Self::Tail { "tail" } else { "poll" }
+        if self.tails() { "tail" } else { "poll" }
+    }
+
+    pub(crate) fn tails(self) -> bool {
+        matches!(self, Self::Tail | Self::Binlog)
     }
 
     /// A new, empty database of this kind.
     pub(crate) async fn database(self) -> Result<Database> {
         match self {
             Self::Poll | Self::Tail => Postgres::shared().await?.create_database().await,
-            Self::MySql => MySql::shared().await?.create_database().await,
+            Self::MySql | Self::Binlog => MySql::shared().await?.create_database().await,
             Self::Sqlite => Database::sqlite(),
         }
     }
@@ -205,7 +226,7 @@ impl Outbox {
         self.commit(&self.rows(count)).await
     }
 
-    /// Commits an event that only the WAL has.
+    /// Commits an event that only the log has.
     pub(crate) async fn write_and_delete(&mut self) -> Result<()> {
         let rows = [self.row("fleeting")];
         let delete = format!("DELETE FROM {} WHERE id = '{}'", self.table, rows[0].id);

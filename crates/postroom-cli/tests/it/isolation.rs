@@ -58,6 +58,7 @@ from_every_source!(
     a_failing_key_holds_up_no_other_and_catches_up,
     a_stuck_event_can_be_parked_edited_or_deleted
 );
+also_from_a_binlog!(a_failing_key_holds_up_no_other_and_catches_up);
 
 async fn a_failing_key_holds_up_no_other_and_catches_up(source: Source) -> Result<()> {
     let (mut outbox, webhook) = (Outbox::new(source).await?, failing_webhook(SICK).await?);

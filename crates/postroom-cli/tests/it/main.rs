@@ -27,6 +27,8 @@ mod limits;
 mod manual;
 mod modes;
 mod mysql;
+#[path = "binlog/mod.rs"]
+mod mysql_binlog;
 mod neighbours;
 mod order;
 mod outages;

@@ -12,6 +12,7 @@ from_every_source!(
     with_pass_a_key_goes_on_without_its_parked_event,
     with_stop_nothing_is_parked,
 );
+also_from_a_binlog!(an_oversized_event_is_parked_with_its_key_until_the_limit_is_raised);
 
 on_every_database!(
     the_commands_show_and_select_parked_events,

@@ -52,7 +52,7 @@ async fn a_route_works_with_two_connections(source: Source) -> Result<()> {
     // Whatever reads the table now waits, with every connection that it can get.
     let mut migration = outbox.database.session().await?;
     let (lock, unlock) = match source {
-        Source::MySql => ("LOCK TABLES outbox WRITE", "UNLOCK TABLES"),
+        Source::MySql | Source::Binlog => ("LOCK TABLES outbox WRITE", "UNLOCK TABLES"),
         _ => ("BEGIN; LOCK TABLE outbox", "COMMIT"),
     };
     migration.execute(lock).await?;

@@ -6,6 +6,7 @@ use testkit::{PgBouncer, Postgres, Postroom, Relay};
 use crate::fixture::{Outbox, Source};
 
 from_every_source!(a_standby_takes_over_from_a_stopped_leader_and_from_a_killed_one);
+also_from_a_binlog!(a_standby_takes_over_from_a_stopped_leader_and_from_a_killed_one);
 in_both_modes!(a_frozen_leader_that_wakes_causes_repeats_at_worst);
 on_every_database!(lanes_are_shared_out_as_relays_come_and_go);
 

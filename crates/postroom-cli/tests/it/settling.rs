@@ -72,7 +72,7 @@ async fn rows_under_restarted_numbers_are_sent_in_order(source: Source) -> Resul
     gate.wait_for_a_try(&relay).await?;
     let restart = match source {
         Source::Poll | Source::Tail => "TRUNCATE outbox RESTART IDENTITY",
-        Source::MySql => "TRUNCATE outbox",
+        Source::MySql | Source::Binlog => "TRUNCATE outbox",
         Source::Sqlite => "DELETE FROM outbox",
     };
     outbox.database.execute(restart).await?;
@@ -126,7 +126,7 @@ async fn undo_marks(outbox: &Outbox) -> Result<()> {
             "CREATE FUNCTION undo() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN OLD; END';
              CREATE TRIGGER undo BEFORE UPDATE ON outbox FOR EACH ROW EXECUTE FUNCTION undo()"
         }
-        Source::MySql => {
+        Source::MySql | Source::Binlog => {
             "CREATE TRIGGER undo_marks BEFORE UPDATE ON outbox FOR EACH ROW SET NEW.published_at = NULL"
         }
         Source::Sqlite => {

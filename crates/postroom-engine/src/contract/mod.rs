@@ -1,5 +1,6 @@
 //! What a route needs of its two ends. Sources and sinks know this, and nothing of each other.
 
+mod bookmark;
 mod destination;
 mod inbox;
 mod origin;
@@ -10,6 +11,7 @@ mod report;
 mod snapshot;
 mod tenant;
 
+pub(crate) use self::bookmark::{BookmarkKeeper, KeptBookmark};
 pub(crate) use self::destination::{
     CLEANUP_BATCH_ROWS, Destination, DestinationTraits, Hazard, Maintenance, Opened,
 };

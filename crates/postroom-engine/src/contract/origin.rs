@@ -17,6 +17,7 @@ use super::{
     SharedByTenants, Snapshots, Teardown, TenantContext,
 };
 use crate::client::url::share_a_host;
+use crate::log::mysql::BinlogHealth;
 use crate::log::postgres::SlotHealth;
 use crate::pipeline::{Ending, SinkCheckpoint, Source};
 use crate::spec::{RouteSpec, Scope, Settings, Tenancy};
@@ -200,6 +201,14 @@ pub(crate) trait Origin: fmt::Display + Send + Sync {
     }
 
     async fn slot_health(&self, _now: Outlook<'_>) -> Result<Option<SlotHealth>> {
+        Ok(None)
+    }
+
+    fn may_read_a_binlog(&self) -> bool {
+        false
+    }
+
+    async fn binlog_health(&self, _now: Outlook<'_>) -> Result<Option<BinlogHealth>> {
         Ok(None)
     }
 

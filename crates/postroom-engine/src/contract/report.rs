@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::{InboxHealth, Plan, SnapshotReport};
 use crate::base::{StuckEvent, format_bytes, format_seconds};
+use crate::log::mysql::BinlogHealth;
 use crate::log::postgres::SlotHealth;
 use crate::store::ParkedSummary;
 use crate::{Finding, Severity};
@@ -106,6 +107,7 @@ pub struct Report {
     /// The oldest of the events that a relay keeps trying, each the first of its key or its topic.
     pub stuck: Vec<StuckEvent>,
     pub slot: Option<SlotHealth>,
+    pub binlog: Option<BinlogHealth>,
     /// Of a route that stores events for the application's workers.
     pub inbox: Option<InboxHealth>,
     /// Those of a capture that are not finished.
@@ -147,6 +149,7 @@ impl Report {
             parked: None,
             stuck: Vec::new(),
             slot: None,
+            binlog: None,
             inbox: None,
             snapshots: Vec::new(),
             findings: Vec::new(),
@@ -172,7 +175,7 @@ impl Report {
 
     /// Causes come before their effects.
     pub(crate) fn judge(&mut self, limits: &Limits) {
-        let slot = self.slot.as_ref();
+        let (slot, binlog) = (self.slot.as_ref(), self.binlog.as_ref());
         let severity = if limits.allows_down { Severity::Warning } else { Severity::Failure };
         let unled = self.relays.as_ref().and_then(|relays| relays.finding(slot));
         let (inbox, max_inbox_age) =
@@ -188,6 +191,8 @@ impl Report {
             ),
             (Condition::Attention, inbox.and_then(|inbox| inbox.late(max_inbox_age))),
             (Condition::Ok, inbox.and_then(InboxHealth::failures)),
+            (Condition::Behind, binlog.and_then(|binlog| lagging(binlog, limits))),
+            (Condition::Attention, binlog.and_then(BinlogHealth::danger)),
             (Condition::Attention, slot.and_then(|slot| slot.danger(limits.max_wal_bytes))),
             (
                 Condition::Ok,
@@ -227,6 +232,20 @@ fn late(backlog: &Backlog, limits: &Limits) -> Option<Finding> {
     };
     let fix = "if the backlog is shrinking, wait; otherwise fix any other failure that is shown, or add --lanes or a faster sink";
     Some(Finding::failure(message, fix))
+}
+
+/// Between the runs of a route that may be down, other tables' commits are expected to pile up.
+fn lagging(binlog: &BinlogHealth, limits: &Limits) -> Option<Finding> {
+    let is_late = binlog.lag_seconds > limits.max_age.as_secs_f64() && !limits.allows_down;
+    (is_late && !binlog.is_lost).then(|| {
+        Finding::failure(
+            format!(
+                "the route's place in the binlog is {} old",
+                format_seconds(binlog.lag_seconds)
+            ),
+            "if the lag is shrinking, wait; otherwise fix any other failure that is shown",
+        )
+    })
 }
 
 fn stuck_finding(event: &StuckEvent) -> Finding {

@@ -89,6 +89,8 @@ async fn present_troubles(route: &ResolvedRoute) -> Vec<Finding> {
     let slot = report.slot.as_ref();
     let unled = report.relays.as_ref().filter(|_| slot.is_none()).and_then(|r| r.finding(None));
     let lost = slot.filter(|slot| slot.is_lost).and_then(|slot| slot.danger(0));
+    let binlog = report.binlog.as_ref().filter(|binlog| binlog.is_lost);
+    let lost = lost.or(binlog.and_then(|binlog| binlog.danger()));
     let is_known = report.condition != Condition::Unknown;
     report.findings.retain(|found| is_known && ![&unled, &lost].contains(&&Some(found.clone())));
     report.findings.into_iter().map(Finding::into_warning).collect()

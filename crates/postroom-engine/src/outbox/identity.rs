@@ -6,7 +6,7 @@
 //! and behind a pooler no connection need break. So a row is read with a witness: its id if that is
 //! a UUID, and otherwise a digest of its content. The statement that settles it asks for both.
 //!
-//! The WAL has no witness, and has a `seq` that the order trigger may have replaced. A row from
+//! A log has no witness, and the WAL has a `seq` that the order trigger may have replaced. A row from
 //! there is looked up again unless its handle and its UUID find it.
 
 use std::collections::HashMap;
@@ -14,9 +14,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use postroom_model::Record;
 
-use super::{Outbox, OutboxRow};
+use super::{Outbox, OutboxRow, tail};
 use crate::Result;
-use crate::log::postgres::wait_until_visible;
 use crate::pipeline::{Proof, RowRef};
 use crate::sql::{Column, Database, Kind};
 
@@ -87,7 +86,8 @@ impl Outbox {
     /// Whether the WAL may have another handle for a row than the table.
     pub(super) fn has_moving_handle(&self) -> bool {
         let layout = &self.layout;
-        self.has_seq_as_handle()
+        self.sql().may_renumber()
+            && self.has_seq_as_handle()
             && layout.handle.as_ref().is_some_and(|handle| handle.name != layout.id.name)
     }
 
@@ -115,7 +115,7 @@ impl Outbox {
             return Ok(found);
         }
         xids.dedup();
-        wait_until_visible(db, &xids).await?;
+        tail::log_of(db)?.wait_until_visible(db, &xids).await?;
 
         let handles = || logged.values().flatten().map(|(row, ..)| &row.0);
         let mut candidates = self.is_among(handles())?;

@@ -180,6 +180,7 @@ pub(super) mod tests {
             unique_keys: Vec::new(),
             is_partitioned: false,
             has_rowid: false,
+            keeps_no_rows: false,
         }
     }
 

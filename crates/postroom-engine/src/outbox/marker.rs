@@ -232,13 +232,21 @@ impl Marker {
         Some(format!("{column} NOT IN ({})", Vec::from_iter(known).join(", ")))
     }
 
-    /// Whether a value from PostgreSQL's WAL says that the row is to be sent.
-    pub(crate) fn says_unsent(&self, value: &Value) -> bool {
-        value.as_str().is_none_or(|text| match &self.style {
-            Style::Flag => matches!(text, "f" | "0"),
-            Style::Time => false,
-            Style::Status { unsent: None, sent } => sent.as_deref() != Some(text.trim_end()),
-            Style::Status { .. } => self.unsent_statuses().contains(&text.trim_end()),
+    /// Whether a value from the database's log says that the row is to be sent.
+    pub(crate) fn says_unsent(&self, dialect: Dialect, value: &Value) -> bool {
+        let ignores_case = dialect::of(dialect).ignores_case();
+        value.as_str().is_none_or(|text| {
+            let is = |status: &str| match ignores_case {
+                true => status.eq_ignore_ascii_case(text.trim_end()),
+                false => status == text.trim_end(),
+            };
+            match &self.style {
+                // MySQL gives a `bit` as bytes.
+                Style::Flag => text == "f" || text.bytes().all(|byte| byte == b'0' || byte == 0),
+                Style::Time => false,
+                Style::Status { unsent: None, sent } => !sent.as_deref().is_some_and(is),
+                Style::Status { .. } => self.unsent_statuses().into_iter().any(is),
+            }
         })
     }
 }

@@ -43,4 +43,4 @@ pub(crate) use self::spec::OutboxSpec;
 use self::sql::{Handle, OutboxRow};
 pub(crate) use self::start::{doubts, order};
 pub(crate) use self::table::Outbox;
-pub(crate) use self::tail::publication;
+pub(crate) use self::tail::wal::publication;

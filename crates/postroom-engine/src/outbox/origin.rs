@@ -8,11 +8,13 @@ use async_trait::async_trait;
 use postroom::TableName;
 
 use super::parked_rows::ParkedRows;
+use super::tail::{binlog, wal};
 use super::{Outbox, OutboxSpec, peek, replay, search, start, status, teardown, tenants};
 use crate::contract::{
     EventRows, Origin, OriginKind, OriginTraits, Outlook, Parent, Plan, PlanContext, Prepared,
     Replay, ReplayFilter, Report, StoreSearch, Teardown,
 };
+use crate::log::mysql::BinlogHealth;
 use crate::log::postgres::{SlotHealth, names, slot};
 use crate::spec::{OnSent, Risk, RouteSpec, Scope};
 use crate::sql::search::Found;
@@ -198,7 +200,16 @@ impl Origin for OutboxOrigin {
     }
 
     async fn slot_health(&self, now: Outlook<'_>) -> Result<Option<SlotHealth>> {
-        status::slot_health(&self.db.get().await?, now.record).await
+        wal::slot_health(&self.db.get().await?, now.record).await
+    }
+
+    fn may_read_a_binlog(&self) -> bool {
+        self.db.address.has_readable_log() && !self.may_have_a_slot()
+    }
+
+    async fn binlog_health(&self, now: Outlook<'_>) -> Result<Option<BinlogHealth>> {
+        let Some((state, record)) = now.tables().zip(now.record) else { return Ok(None) };
+        binlog::health(&self.db.get().await?, state, record).await
     }
 
     async fn status(&self, now: Outlook<'_>, report: &mut Report) -> Result<()> {

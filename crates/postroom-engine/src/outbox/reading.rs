@@ -11,11 +11,11 @@ use super::maintenance::Cleanup;
 use super::parked_rows::ParkedRows;
 use super::poll::PollSource;
 use super::tail::tenant::TenantSource;
-use super::tail::{TailSource, attached, publication};
+use super::tail::wal::attached;
+use super::tail::{self, Recorded, TailSource};
 use super::tenants::Member;
 use super::{Outbox, OutboxSpec};
 use crate::contract::{Maintenance, Next, OpenContext, Opener, Reading};
-use crate::log::postgres::slot;
 use crate::pipeline::{Ending, Source};
 use crate::spec::{Mode, OnSent, RouteSpec};
 use crate::sql::{Database, Fields};
@@ -60,7 +60,7 @@ impl OpenOutbox {
         Ok(signature(&self.db, &self.outbox).await? != self.signature)
     }
 
-    /// The WAL shows a change of the table before the catalog does. Reading the table waits for it.
+    /// A log shows a change of the table before the catalog does. Reading the table waits for it.
     async fn explains_a_failure(&self) -> bool {
         _ = self.outbox.has_rows(&self.db, "1 = 0").await;
         self.has_changed().await == Ok(true)
@@ -110,11 +110,12 @@ impl Opener for OutboxOpener {
             }
             (Some(slot), _) => {
                 let (once, earlier) = (route.once || is_leaving, context.earlier_checkpoints);
+                let OpenContext { recorder, delivered, .. } = context;
                 let source =
-                    TailSource::open(&open, context.recorder, context.delivered, once, earlier)
-                        .await?;
+                    TailSource::open(&open, &route, recorder, delivered, once, earlier).await?;
                 let until = if is_leaving { " to its end, before polling" } else { "" };
-                (Box::new(source), format!("tailing slot \"{slot}\"{until}"))
+                let log = tail::log_of(&open.db)?.describe(slot);
+                (Box::new(source), format!("tailing {log}{until}"))
             }
             (None, None) => {
                 let source = PollSource::open(&open, &spec, lanes, route.once, context.wake)
@@ -157,21 +158,19 @@ impl OutboxReading {
         {
             replan.cancel();
         }
-        match publication::inspect(db, outbox).await {
-            Ok(published) if published == slot.published => Ok(()),
-            Err(error) if error.is_outage() => Err(error),
-            _ => Err(Error::outage("the table or its publication was changed")),
-        }
+        tail::log_of(db)?.require_unchanged(db, outbox, &slot).await
     }
 
     /// In this order, a crash leaves a polling route that knows of a slot to drop.
     async fn give_up_slot(&self) -> Result<()> {
-        let Some(slot) = self.recorder.record().await.slot else { return Ok(()) };
+        let (OpenOutbox { db, state, .. }, record) = (&*self.open, self.recorder.record().await);
+        let Some(route) = Recorded::new(db, state, &record) else { return Ok(()) };
         self.recorder
             .update(|record| record.outbox.iter_mut().for_each(|o| o.mode = Mode::Poll))
             .await?;
-        slot::drop(&self.open.db, &slot.name).await?;
-        tracing::info!("dropped slot \"{}\"", slot.name);
+        let log = tail::log_of(db)?;
+        log.release(route).await?;
+        tracing::info!("let go of {}", log.describe(&route.slot.name));
         self.recorder.update(|record| record.slot = None).await
     }
 }

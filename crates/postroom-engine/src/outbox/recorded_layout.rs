@@ -30,7 +30,7 @@ pub(super) struct RecordedLayout {
     columns: Columns,
     unsent_status: Option<String>,
     sent_status: Option<String>,
-    /// Oldest first. The WAL has each row as the table was when it was written.
+    /// Oldest first. A log has each row as the table was when it was written.
     former: Vec<Columns>,
     /// All the table's columns in their order, where they have no numbers.
     #[serde(default)]
@@ -50,7 +50,7 @@ pub(super) struct RecordedLayout {
     /// Whether tailing has seen the application delete a row before it was sent.
     #[serde(default)]
     pub(super) loses_unsent_rows: bool,
-    /// Rows up to this position in the WAL were marked before the slot had given them all.
+    /// Rows up to this position in the log were marked before the slot had given them all.
     #[serde(default)]
     pub(super) marked_ahead_to: Option<u64>,
 }
@@ -68,6 +68,7 @@ type Columns = BTreeMap<String, RecordedColumn>;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct RecordedColumn {
     pub(super) name: String,
+    /// Where columns have no numbers, its place in the table.
     pub(super) number: i16,
     type_oid: u32,
     kind: Kind,
@@ -87,7 +88,10 @@ impl RecordedLayout {
         let record = |column: &Column, role: Option<Role>| RecordedColumn {
             member: role.and_then(|role| layout.place(role)?.1.cloned()),
             name: column.name.clone(),
-            number: column.number,
+            number: match table.oid {
+                0 => table.place_of(column),
+                _ => column.number,
+            },
             type_oid: column.type_oid,
             kind: column.kind,
             default: column
@@ -102,7 +106,7 @@ impl RecordedLayout {
         let handle = layout.handle.iter().map(|column| (HANDLE.to_owned(), record(column, None)));
         let columns: Columns = roles.chain(handle).collect();
         let mut former = Vec::new();
-        if let Some(earlier) = earlier.filter(|earlier| earlier.is_of(table)) {
+        if let Some(earlier) = earlier.filter(|earlier| earlier.table_oid == table.oid) {
             former.extend(earlier.former.iter().chain([&earlier.columns]).cloned());
             former.retain(|old| *old != columns);
             former.drain(..former.len().saturating_sub(MAX_FORMER_LAYOUTS));
@@ -126,7 +130,8 @@ impl RecordedLayout {
                 .filter(|old| old.is_of(table))
                 .and_then(|old| old.partitions.clone()),
             marked_ahead_to: earlier.and_then(|old| old.marked_ahead_to),
-            loses_unsent_rows: earlier.is_some_and(|old| old.loses_unsent_rows),
+            loses_unsent_rows: table.keeps_no_rows
+                || earlier.is_some_and(|old| old.loses_unsent_rows),
             columns,
             unsent_status,
             sent_status,

@@ -19,7 +19,7 @@ use postroom_model::Record;
 use tokio::sync::Mutex;
 
 use super::origin::View;
-use super::tail::unread::{self, IdleSlot};
+use super::tail::delivered::{self, IdleSlot};
 use super::{Handle, Outbox, OutboxRow};
 use crate::contract::{Replay, ReplayFilter};
 use crate::pipeline::{BATCH_BYTES, Batch, Checkpoint, Source, StreamId};
@@ -166,7 +166,7 @@ impl Retained {
         let after_seq = last.optional("postroom_number")?.filter(|_| rows.len() == ROWS_PER_LIST);
 
         if !self.is_owner {
-            unread::wait_until_settled(db, outbox, &self.state, &self.key, IdleSlot::LookInto)
+            delivered::wait_until_settled(db, outbox, &self.state, &self.key, IdleSlot::LookInto)
                 .await?;
         }
         let undelivered = self.state.parked(&self.key).parked_or_dropped().await?;

@@ -57,13 +57,14 @@ impl OutboxSpec {
 
     pub(super) fn require_possible_at(&self, address: &Address) -> Result<()> {
         self.require_fit_for(self.mode)?;
-        let can_tail = address.replication().is_some();
+        let can_tail = address.has_readable_log();
         let can_notify = super::dialect::of(address.dialect()).can_notify();
-        if !can_tail && self.mode == Some(Mode::Tail) || self.notify && !can_notify {
-            return Err(Error::config(
-                "tailing and NOTIFY need PostgreSQL, and tailing needs its URL",
-            )
-            .with_fix("leave out --mode tail and --notify"));
+        if !can_tail && self.mode == Some(Mode::Tail) {
+            return Err(Error::config("tailing needs the URL of PostgreSQL, MySQL or MariaDB")
+                .with_fix("leave out --mode tail"));
+        }
+        if self.notify && !can_notify {
+            return Err(Error::config("NOTIFY needs PostgreSQL").with_fix("leave out --notify"));
         }
         if self.on_sent == Some(OnSent::Keep) && (self.mode == Some(Mode::Poll) || !can_tail) {
             return Err(polling_cannot_keep());
@@ -85,12 +86,18 @@ impl OutboxSpec {
                 "leave out --lanes; further relays stand by",
             ),
             _ if has_lanes && tails => (
-                "the WAL is one stream, so only polling has lanes".to_owned(),
+                "a log is one stream, so only polling has lanes".to_owned(),
                 "pass --mode poll, or leave out --lanes",
             ),
             _ => return Ok(()),
         };
         Err(Error::config(problem).with_fix(fix))
+    }
+
+    /// Whether no setting says that it polls, or that it tails.
+    pub(super) fn leaves_mode_open(&self) -> bool {
+        let is_for_polling = self.poll_interval.is_some() || self.lanes > Some(1) || self.notify;
+        self.mode.is_none() && !is_for_polling && self.tenancy.is_none()
     }
 
     /// Whether its inserts come from a slot that it shares with other tenants.
@@ -105,5 +112,5 @@ impl OutboxSpec {
 
 pub(super) fn polling_cannot_keep() -> Error {
     Error::config("polling with --on-sent keep would send the same rows for ever")
-        .with_fix("use --on-sent mark or delete, or --mode tail on PostgreSQL")
+        .with_fix("use --on-sent mark or delete, or --mode tail")
 }

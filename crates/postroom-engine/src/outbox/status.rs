@@ -2,11 +2,11 @@
 
 use super::backlog;
 use super::origin::{OutboxOrigin, View};
-use super::tail::continuity::Continuity;
+use super::tail::continuity::{Continuity, Purpose};
+use super::tail::{self, Recorded};
 use crate::contract::{Condition, Outlook, Plan, Report};
-use crate::log::postgres::SlotHealth;
 use crate::spec::{Mode, OnSent, Risk};
-use crate::sql::{Database, Fields};
+use crate::sql::Fields;
 use crate::store::{Phase, RouteRecord};
 use crate::{Error, Finding, Result};
 
@@ -24,14 +24,18 @@ pub(super) async fn fill(
     let is_tailed_tenant = spec.tenancy.as_ref().is_some_and(|tenancy| tenancy.is_tailed);
     report.mode =
         is_tailed_tenant.then_some(Mode::Tail).or(mode).or(spec.mode).map(|mode| mode.to_string());
-    report.slot = slot_health(db, now.record).await?;
+    if let Some(route) = now.record.and_then(|record| Recorded::new(db, state, record)) {
+        tail::log_of(db)?.report(route, report).await?;
+    }
     if let Some(before) = now.record.filter(|_| mode == Some(Mode::Tail)) {
         let record =
             &RouteRecord { server: db.catalog().server_identity(db).await?, ..before.clone() };
+        let (route, mode, before, purpose) =
+            (&origin.route, Mode::Tail, now.record, Purpose::Status);
         let continuity =
-            Continuity { db, state, spec, outbox, record, mode: Mode::Tail, before: now.record };
+            Continuity { db, state, route, spec, outbox, record, mode, before, purpose };
         let mut plan = Plan::new(&origin.route);
-        continuity.plan(Phase::Drain, &mut plan).await?;
+        tail::log_of(db)?.plan(&continuity, Phase::Drain, &mut plan).await?;
         report.note_plan(&plan);
     }
     // A report on a route that doesn't exist would hide the state of the one that does.
@@ -65,16 +69,6 @@ pub(super) async fn fill(
         report.backlog = Some(backlog::measure(&view).await?);
     }
     Ok(())
-}
-
-pub(super) async fn slot_health(
-    db: &Database,
-    record: Option<&RouteRecord>,
-) -> Result<Option<SlotHealth>> {
-    let Some(slot) = record.and_then(|record| record.slot.as_ref()) else { return Ok(None) };
-    // A slot is recorded before it is created.
-    let gone = (slot.phase == Phase::Stream).then(|| SlotHealth::gone(&slot.name));
-    Ok(SlotHealth::read(db, &slot.name).await?.or(gone))
 }
 
 /// The topics that the outbox's next and latest events go to.

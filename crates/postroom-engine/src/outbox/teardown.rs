@@ -3,10 +3,11 @@
 use postroom::{Dialect, TableName, order_trigger};
 
 use super::origin::OutboxOrigin;
-use super::tail::unread;
+use super::tail::wal::unread;
+use super::tail::{self, Recorded};
 use super::{dialect, roles, state_pointer, tenants};
 use crate::contract::{Outlook, Parent, Teardown};
-use crate::log::postgres::{names, slot};
+use crate::log::postgres::names;
 use crate::sql::Database;
 use crate::sql::postgres::briefly_locking;
 use crate::store::RouteRecord;
@@ -51,12 +52,11 @@ pub(super) async fn plan(
     if state.are_with_own_table() {
         state_pointer::require_none(origin, table).await?;
     }
-    let slot = match now.record.and_then(|record| record.slot.as_ref()) {
-        Some(slot) => Some(slot.name.clone()),
-        None => origin.forgotten_slot(db, table, state).await?,
-    };
-    if let Some(name) = &slot {
-        plan_slot(db, table, name, now.record.is_some_and(RouteRecord::is_owner), plan).await?;
+    if let Some(route) = now.record.and_then(|record| Recorded::new(db, state, record)) {
+        tail::log_of(db)?.plan_teardown(route, table, plan).await?;
+    } else if let Some(name) = origin.forgotten_slot(db, table, state).await? {
+        let is_owner = now.record.is_some_and(RouteRecord::is_owner);
+        unread::plan_removal(db, table, &name, is_owner, plan).await?;
     }
     if co_reader.is_none() && !state.are_with_own_table() {
         state_pointer::plan_removal(origin, table, plan).await?;
@@ -95,35 +95,6 @@ async fn plan_changes(Parent { tables, key, schema }: Parent, plan: &mut Teardow
     ));
     let remove = async move { changes.remove_up_to(&schema, stored.last).await };
     plan.remove("the events from the slot that wait for this tenant", Teardown::OWNER, remove);
-    Ok(())
-}
-
-async fn plan_slot(
-    db: &Database,
-    table: &TableName,
-    name: &str,
-    is_owner: bool,
-    plan: &mut Teardown,
-) -> Result<()> {
-    let Some(found) = slot::find(db, name).await? else { return Ok(()) };
-    plan.remove_slot(db, found)?;
-    let also = match is_owner {
-        true => "; those whose rows the application has deleted are nowhere else",
-        false => "",
-    };
-    // A slot that is too broken to read is the one that most needs to be dropped.
-    match unread::count(db, table, name, None).await {
-        Ok(unread) if unread.events == 0 && unread.is_all => {}
-        Ok(unread) => plan.losses.push(format!(
-            "unread events in the slot ({}{}){also}",
-            if unread.is_all { "" } else { "at least " },
-            unread.events
-        )),
-        Err(error) => plan.losses.push(format!(
-            "any unread events in the slot, which can't be read: {}",
-            error.message()
-        )),
-    }
     Ok(())
 }
 

@@ -15,12 +15,12 @@ use crate::{Finding, Severity, State};
 const FIRST_LOOK: Duration = Duration::from_secs(1);
 /// By then the route has said for itself whatever stops its events.
 const TIME_TO_MEET_A_FAILURE: Duration = Duration::from_secs(3);
-const SLOT_INTERVAL: Duration = Duration::from_secs(10);
+const LOG_INTERVAL: Duration = Duration::from_secs(10);
 const LOOK_TIME_LIMIT: Duration = Duration::from_secs(15);
 
 pub(super) async fn keep_checking(run: &Run<'_>) -> Infallible {
     if !run.route.spec.once {
-        tokio::join!(check_destination(run), watch_slot(run));
+        tokio::join!(check_destination(run), watch_log(run));
     }
     std::future::pending().await
 }
@@ -41,24 +41,29 @@ async fn check_destination(Run { route, destination, monitor, .. }: &Run<'_>) {
     }
 }
 
-/// Says when the slot comes into danger, when that gets grave, and when it is over.
-async fn watch_slot(Run { route, .. }: &Run<'_>) {
-    let (mut pause, mut said) = (FIRST_LOOK, None::<Severity>);
-    while route.origin.may_have_a_slot() {
-        sleep(std::mem::replace(&mut pause, SLOT_INTERVAL)).await;
-        let look =
-            async { route.origin.slot_health(route.find_state_with(None).await?.outlook()).await };
-        // The session reports a lost slot, and a lost database.
-        let Ok(Ok(Some(slot))) = timeout(LOOK_TIME_LIMIT, look).await else { continue };
-        match slot.danger(Limits::default().max_wal_bytes) {
-            _ if slot.is_lost => {}
-            Some(danger) if Some(danger.severity) > said => {
+/// Says when the route's place in its log comes into danger, when that gets grave, and when it is over.
+async fn watch_log(Run { route, .. }: &Run<'_>) {
+    let (origin, mut pause, mut said) = (&route.origin, FIRST_LOOK, None::<Severity>);
+    while origin.may_have_a_slot() || origin.may_read_a_binlog() {
+        sleep(std::mem::replace(&mut pause, LOG_INTERVAL)).await;
+        // The session reports a lost place, and a lost database.
+        let look = async {
+            let state = route.find_state_with(None).await.ok()?;
+            if origin.may_read_a_binlog() {
+                let binlog =
+                    origin.binlog_health(state.outlook()).await.ok()?.filter(|it| !it.is_lost)?;
+                return Some((binlog.danger(), "the route is near the binlog's end again".into()));
+            }
+            let slot = origin.slot_health(state.outlook()).await.ok()?.filter(|it| !it.is_lost)?;
+            let relief = format!("slot \"{}\" has recovered, and holds back little WAL", slot.name);
+            Some((slot.danger(Limits::default().max_wal_bytes), relief))
+        };
+        match timeout(LOOK_TIME_LIMIT, look).await {
+            Ok(Some((Some(danger), _))) if Some(danger.severity) > said => {
                 said = Some(danger.severity);
                 danger.warn();
             }
-            None if said.take().is_some() => {
-                tracing::info!("slot \"{}\" has recovered, and holds back little WAL", slot.name);
-            }
+            Ok(Some((None, relief))) if said.take().is_some() => tracing::info!("{relief}"),
             _ => {}
         }
     }

@@ -53,7 +53,7 @@ pub(crate) struct RouteSpec {
     /// Whether a rejected record that can't be parked is dropped, as a connector's config may ask.
     pub(crate) drops_rejected: bool,
     /// The gaps that the route may pass over, as its origin names them.
-    accepted_gaps: Vec<String>,
+    pub(crate) accepted_gaps: Vec<String>,
     pub(crate) accepted_risks: Vec<String>,
     /// The database for its state, if that isn't left to its origin.
     pub(crate) state: Option<Address>,

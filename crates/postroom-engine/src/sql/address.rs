@@ -83,6 +83,11 @@ impl Address {
         }
     }
 
+    /// Whether a connection can be made to it that streams its log.
+    pub(crate) fn has_readable_log(&self) -> bool {
+        matches!(self, Self::Postgres(_) | Self::MySql(_))
+    }
+
     /// Whether it is a file that [`Database::connect_or_create`](super::Database) would create.
     pub(crate) fn is_missing_file(&self) -> bool {
         matches!(self, Self::Sqlite(file) if !file.exists())

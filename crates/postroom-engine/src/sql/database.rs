@@ -79,6 +79,7 @@ pub(crate) struct Database {
     /// A pool that the service lent is not postroom's to close.
     is_own: bool,
     server: Option<Arc<ConnectConfig>>,
+    binlog_server: Option<Arc<postroom_binlog::ConnectConfig>>,
     time_limit: Duration,
     /// What its sorts have turned out to need, or zero.
     sort_memory_bytes: Arc<AtomicUsize>,
@@ -96,18 +97,21 @@ impl Database {
     }
 
     async fn open(address: &Address, create: bool) -> Result<Self> {
-        let mut server = None;
+        let (mut server, mut binlog_server) = (None, None);
         let pool = match address {
             Address::Postgres(config) => postgres::connect(config).await.map(|(pool, chosen)| {
                 server = Some(chosen.into());
                 Pool::Postgres(pool)
             }),
-            Address::MySql(config) => config.connect().await.map(Pool::MySql),
+            Address::MySql(config) => config.connect().await.map(|(pool, for_binlog)| {
+                binlog_server = Some(for_binlog.into());
+                Pool::MySql(pool)
+            }),
             Address::Pool(pool) => return Ok(Self::on(pool.clone())),
             Address::Sqlite(path) => sqlite::connect(path, create).await.map(Pool::Sqlite),
         };
         let pool = pool.map_err(|e| e.context(format_args!("cannot connect to {address}")))?;
-        let mut db = Self { is_own: true, server, ..Self::on(pool.clone()) };
+        let mut db = Self { is_own: true, server, binlog_server, ..Self::on(pool.clone()) };
         db.connections = match pool {
             Pool::Postgres(pool) => Connections::Postgres(share(pool, address).await),
             Pool::MySql(pool) => Connections::MySql(share(pool, address).await),
@@ -134,6 +138,7 @@ impl Database {
             need: Need::Query,
             is_own: false,
             server: None,
+            binlog_server: None,
             time_limit: DEFAULT_TIME_LIMIT,
             sort_memory_bytes: Arc::default(),
             file,
@@ -157,6 +162,11 @@ impl Database {
     /// Which of a PostgreSQL URL's hosts this is. A replication connection must go to the same.
     pub(crate) fn server(&self) -> Option<&ConnectConfig> {
         self.server.as_deref()
+    }
+
+    /// How to reach a MySQL URL's server for its binlog, with the same TLS.
+    pub(crate) fn binlog_server(&self) -> Option<&Arc<postroom_binlog::ConnectConfig>> {
+        self.binlog_server.as_ref()
     }
 
     pub(crate) fn dialect(&self) -> Dialect {

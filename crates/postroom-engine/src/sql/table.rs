@@ -22,6 +22,8 @@ pub(crate) struct Table {
     pub(crate) is_partitioned: bool,
     /// Whether SQLite numbers its rows.
     pub(crate) has_rowid: bool,
+    /// Whether its rows are only ever in the log, as with BLACKHOLE.
+    pub(crate) keeps_no_rows: bool,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -91,6 +93,14 @@ impl Table {
         let named =
             |same: fn(&str, &str) -> bool| self.columns.iter().find(|c| same(&c.name, name));
         named(|a, b| a == b).or_else(|| named(str::eq_ignore_ascii_case))
+    }
+
+    /// Counts from 1.
+    pub(crate) fn place_of(&self, column: &Column) -> i16 {
+        (1..=i16::MAX)
+            .zip(&self.columns)
+            .find(|(_, own)| own.name == column.name)
+            .map_or(0, |it| it.0)
     }
 
     pub(crate) fn column_names(&self) -> impl Iterator<Item = &str> {

@@ -3,7 +3,7 @@
 use postroom::TableName;
 
 use super::record::Columns;
-use super::schema::{DROPPED, PARKED, POSITIONS, ROUTES, table_names, written_tables};
+use super::schema::{DOCUMENTS, DROPPED, PARKED, POSITIONS, ROUTES, table_names, written_tables};
 use super::{RouteRecord, StateTables};
 use crate::sql::{Column, Fields, Kind};
 use crate::{Error, Result};
@@ -138,7 +138,14 @@ impl StateTables {
                     format!("UPDATE {} SET route = {to} WHERE route = {from};", self.quoted(table))
                 };
                 let delete = format!("DELETE FROM {} WHERE name = {from};", self.quoted(ROUTES));
-                delete + &[PARKED, DROPPED].map(hand_over).concat()
+                let mut script = delete + &[PARKED, DROPPED].map(hand_over).concat();
+                // Its place in a binlog is among them.
+                if owner.slot.is_some() {
+                    let documents = self.quoted(DOCUMENTS);
+                    script += &format!("DELETE FROM {documents} WHERE route = {to};");
+                    script += &hand_over(DOCUMENTS);
+                }
+                script
             }
         };
         script += &self.save_sql(before, now);

@@ -23,7 +23,7 @@ pub(super) const POSITIONS: &str = "postroom_positions";
 pub(super) const WRITERS: &str = "postroom_writers";
 /// Inserts from a slot that many tenants share, which their own tenant has yet to take.
 pub(super) const CHANGES: &str = "postroom_changes";
-/// What a capture knows of its tables and their snapshots.
+/// What a capture knows of its tables and their snapshots, and a route's place in a binlog.
 pub(super) const DOCUMENTS: &str = "postroom_documents";
 
 const MIGRATIONS: [&[Change]; 2] = [MIGRATION_1, MIGRATION_2];

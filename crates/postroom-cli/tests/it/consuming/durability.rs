@@ -78,7 +78,7 @@ async fn a_statement_that_reaches_a_weak_table_is_refused(source: Source) -> Res
     let (mut outbox, kitchen) = (Outbox::new(Source::Sqlite).await?, Kitchen::new(source).await?);
     outbox.write(1).await?;
     let (setup, call, trigger) = match source {
-        Source::MySql => (
+        Source::MySql | Source::Binlog => (
             "CREATE TABLE tally (dish text) ENGINE = MyISAM;
              CREATE PROCEDURE count_it() INSERT INTO tally VALUES ('x')",
             "CALL count_it()",

@@ -42,7 +42,7 @@ async fn it_runs_on_the_services_pool_and_leaves_it_open(source: Source) -> Resu
     }
     let outbox = Outbox::new(source).await?;
     match source {
-        Source::MySql => run::<sqlx::MySql>(outbox).await,
+        Source::MySql | Source::Binlog => run::<sqlx::MySql>(outbox).await,
         Source::Sqlite => run::<sqlx::Sqlite>(outbox).await,
         _ => run::<sqlx::Postgres>(outbox).await,
     }

@@ -25,7 +25,7 @@ enum Server {
 impl Server {
     async fn new(source: Source) -> Result<Self> {
         Ok(match source {
-            Source::MySql => Self::MySql(MySql::private().await?),
+            Source::MySql | Source::Binlog => Self::MySql(MySql::private().await?),
             Source::Sqlite => Self::Sqlite,
             _ => Self::Postgres(Postgres::private().await?),
         })
@@ -161,7 +161,9 @@ async fn a_long_lock_is_waited_out_and_parks_nothing(source: Source) -> Result<(
     let cook = outbox.run_to(kitchen.database.url()).flag("--apply", super::COOK);
     let relay = cook.args("--attempts 2").start().await?;
     let (lock, complaint) = match source {
-        Source::MySql => ("LOCK TABLES meals WRITE", "the inbox's database: Lock wait timeout"),
+        Source::MySql | Source::Binlog => {
+            ("LOCK TABLES meals WRITE", "the inbox's database: Lock wait timeout")
+        }
         _ => ("BEGIN; LOCK meals", "the inbox's database: handling it took over 60 s"),
     };
     let mut migration = kitchen.database.session().await?;

@@ -118,7 +118,7 @@ async fn an_inbox_that_would_merge_claims_is_refused(source: Source) -> Result<(
     ];
     let short = ("TABLE inbox (message_id varchar(20) PRIMARY KEY)", "36 characters");
     tables.extend(match source {
-        Source::MySql => {
+        Source::MySql | Source::Binlog => {
             vec![short, ("TABLE inbox (message_id text, UNIQUE (message_id(8)))", "prefix")]
         }
         Source::Sqlite => Vec::new(),

@@ -25,7 +25,9 @@ async fn the_plain_claim_lets_one_of_two_through(source: Source) -> Result<()> {
                 documented(PAGE, "Claim", source)?.replace(":event_id", &format!("'{}'", row.id));
             let returned = session.rows(&sql.replace(":fingerprint", &fingerprint)).await?;
             claimed += match source {
-                Source::MySql => session.rows("SELECT row_count()").await?[0][0].parse()?,
+                Source::MySql | Source::Binlog => {
+                    session.rows("SELECT row_count()").await?[0][0].parse()?
+                }
                 _ => returned.iter().filter(|returned| returned[0] == row.id).count(),
             };
             session.execute("COMMIT").await?;

@@ -63,7 +63,7 @@ async fn cost_of(database: &Database, source: Source, step: &str) -> Result<(Str
     let count = match source {
         Source::Sqlite => return sqlite_steps(database, take, then).await,
         // A condition that InnoDB tests by itself would hide the rows that fail it.
-        Source::MySql => {
+        Source::MySql | Source::Binlog => {
             "SET optimizer_switch = 'index_condition_pushdown=off';
                           SHOW SESSION STATUS LIKE 'Handler_read%'"
         }

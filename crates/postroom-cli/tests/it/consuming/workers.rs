@@ -24,7 +24,7 @@ with_sources!(the_printed_sql_lets_the_application_work: postgres Poll, mysql My
 /// The block whose first line names the step and the database.
 pub(super) fn documented(page: &'static str, step: &str, source: Source) -> Result<&'static str> {
     let database = match source {
-        Source::MySql => "MySQL",
+        Source::MySql | Source::Binlog => "MySQL",
         Source::Sqlite => "SQLite",
         _ => "PostgreSQL",
     };
@@ -212,7 +212,7 @@ async fn init_gives_a_released_inbox_its_calls(source: Source) -> Result<()> {
 async fn the_printed_sql_lets_the_application_work(source: Source) -> Result<()> {
     let database = Kitchen::without_inbox(source.database().await?).await?.database;
     let role = match source {
-        Source::MySql => unique_name("app"),
+        Source::MySql | Source::Binlog => unique_name("app"),
         _ => Postgres::shared().await?.create_role("app").await?,
     };
     let print = postroom("init --inbox --print").arg(database.url()).flag("--app-role", &role);

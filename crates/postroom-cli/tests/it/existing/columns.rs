@@ -8,6 +8,7 @@ from_every_source!(
     a_condition_leaves_other_rows_alone_and_is_remembered,
     a_key_and_a_type_come_from_headers_and_headers_from_columns,
 );
+also_from_a_binlog!(a_condition_leaves_other_rows_alone_and_is_remembered);
 on_every_database!(a_column_that_may_say_whether_or_when_is_refused_until_it_is_explained);
 in_both_modes!(a_large_object_is_sent_as_its_content);
 

@@ -22,7 +22,7 @@ impl Application {
         let (mut session, seconds) = (self.database.session().await?, LOCK_TIMEOUT_SECONDS);
         let limit = match self.source {
             Source::Poll | Source::Tail => format!("SET lock_timeout = '{seconds}s'"),
-            Source::MySql => {
+            Source::MySql | Source::Binlog => {
                 format!("SET lock_wait_timeout = {seconds}, innodb_lock_wait_timeout = {seconds}")
             }
             Source::Sqlite => format!("PRAGMA busy_timeout = {seconds}000"),
@@ -36,7 +36,7 @@ impl Application {
         let (concurrently, on_table) = match self.source {
             // This waits for every older snapshot in the database.
             Source::Poll | Source::Tail => ("CONCURRENTLY", String::new()),
-            Source::MySql => ("", format!("ON {table}")),
+            Source::MySql | Source::Binlog => ("", format!("ON {table}")),
             Source::Sqlite => ("", String::new()),
         };
         for step in [

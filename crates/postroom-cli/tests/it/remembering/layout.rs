@@ -127,7 +127,7 @@ async fn disconnect(outbox: &Outbox, relay: &Relay) -> Result<()> {
                          WHERE datname = current_database() AND application_name = 'postroom'";
             outbox.database.execute(evict).await
         }
-        Source::MySql => {
+        Source::MySql | Source::Binlog => {
             let others = "SELECT id FROM information_schema.processlist
                           WHERE db = DATABASE() AND id <> CONNECTION_ID()";
             for id in outbox.database.column(others).await? {

@@ -30,7 +30,7 @@ impl Tenants {
     /// MySQL's are the whole server's, which other tests use too.
     fn schema(&self, name: &str) -> String {
         match self.source {
-            Source::MySql => format!("{}_{name}", self.database.name()),
+            Source::MySql | Source::Binlog => format!("{}_{name}", self.database.name()),
             _ => name.to_owned(),
         }
     }

@@ -23,7 +23,9 @@ async fn tenants_come_go_and_fail_by_themselves(source: Source) -> Result<()> {
     // By now the others doze.
     let mut migration = tenants.database.session().await?;
     let (lock, unlock, cascade) = match source {
-        Source::MySql => (format!("LOCK TABLES {locked}.outbox WRITE"), "UNLOCK TABLES", ""),
+        Source::MySql | Source::Binlog => {
+            (format!("LOCK TABLES {locked}.outbox WRITE"), "UNLOCK TABLES", "")
+        }
         _ => (format!("BEGIN; LOCK TABLE {locked}.outbox"), "COMMIT", "CASCADE"),
     };
     migration.execute(&lock).await?;

@@ -37,7 +37,7 @@ fn browser(scene: &str, address: &str, words: &[&str]) -> Postroom {
     words.iter().fold(Postroom::new("node").arg(script).arg(scene).arg(address), Postroom::arg)
 }
 
-async fn browse(scene: &str, address: &str, words: &[&str]) -> Result<()> {
+pub(crate) async fn browse(scene: &str, address: &str, words: &[&str]) -> Result<()> {
     browser(scene, address, words).succeeds().await.map(drop)
 }
 

@@ -1,30 +1,25 @@
-//! The two ends of the link between the reader's thread and the route.
-//!
-//! The reader has a thread of its own because wake-ups cost more than bytes: a socket in an event
-//! loop wakes it for every packet, and the server sends one for each message.
+//! The [link](crate::log::link) of a slot's reader, which also carries the positions to confirm.
 
+use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use postroom_pgwal::{Connection, Interrupter, Lsn, Silence};
 use tokio::runtime::Handle;
-use tokio::sync::mpsc::error::TrySendError;
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 use tracing::Instrument;
 
 use super::synchronous;
 use crate::Result;
 use crate::base::retry::Trouble;
-use crate::base::threads;
-use crate::pipeline::{Batch, ReaderChannel, ReaderMessage};
+use crate::log::link::{Link, ReaderThread, WAKE_INTERVAL};
+use crate::pipeline::Batch;
 use crate::sql::Database;
 
 /// How long the server gets to take the last position and release the slot.
 pub(super) const FINISH_TIME_LIMIT: Duration = Duration::from_secs(3);
-/// The longest that the reader goes without looking up from a wait.
-pub(super) const WAKE_INTERVAL: Duration = Duration::from_millis(100);
 const QUICK_QUERY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -34,12 +29,11 @@ struct Shared {
     /// As much of what is confirmed as [may be reported](synchronous) to the server.
     cleared: AtomicU64,
     streaming: AtomicBool,
-    stopping: AtomicBool,
 }
 
 /// The reader's end.
 pub(crate) struct ReaderLink {
-    reports: mpsc::Sender<ReaderMessage>,
+    link: Link,
     shared: Arc<Shared>,
     delivered: Arc<AtomicU64>,
     pub(super) db: Database,
@@ -48,7 +42,7 @@ pub(crate) struct ReaderLink {
 
 /// The route's end. Dropping it cuts the connection.
 pub(crate) struct ReaderHandle {
-    reports: ReaderChannel,
+    thread: ReaderThread,
     shared: Arc<Shared>,
     interrupter: Interrupter,
     db: Database,
@@ -81,25 +75,15 @@ impl Shared {
     }
 }
 
-impl ReaderLink {
-    /// Hands over a report, calling `meanwhile` as long as the route has no room for it. Once the
-    /// route is stopping, the report is dropped.
-    pub(crate) fn report(
-        &self,
-        mut report: ReaderMessage,
-        mut meanwhile: impl FnMut() -> Result<()>,
-    ) -> Result<()> {
-        while !self.is_stopping() {
-            match self.reports.try_send(report) {
-                Err(TrySendError::Full(returned)) => report = returned,
-                Ok(()) | Err(TrySendError::Closed(_)) => break,
-            }
-            meanwhile()?;
-            std::thread::park_timeout(WAKE_INTERVAL);
-        }
-        Ok(())
-    }
+impl Deref for ReaderLink {
+    type Target = Link;
 
+    fn deref(&self) -> &Link {
+        &self.link
+    }
+}
+
+impl ReaderLink {
     pub(crate) fn confirmed(&self) -> Lsn {
         Lsn(self.shared.confirmed.load(SeqCst))
     }
@@ -118,10 +102,6 @@ impl ReaderLink {
         self.shared.cleared.fetch_max(position.0, SeqCst);
         self.shared.confirmed.fetch_max(position.0, SeqCst);
         self.shared.streaming.store(true, SeqCst);
-    }
-
-    pub(crate) fn is_stopping(&self) -> bool {
-        self.shared.stopping.load(SeqCst)
     }
 }
 
@@ -149,25 +129,15 @@ impl ReaderHandle {
     ) -> Result<Self> {
         let (interrupter, silence) = (connection.interrupter(), connection.silence());
         let backend_pid = connection.backend_pid();
-        let (sender, reports) = mpsc::channel(1);
         let shared = Arc::new(Shared::default());
-        let link = ReaderLink {
-            reports: sender,
-            shared: shared.clone(),
-            delivered: delivered.clone(),
-            db: db.clone(),
-            runtime: Handle::current(),
-        };
-        let run = move || {
-            if let Err(error) = read(connection, &link) {
-                _ = link.report(ReaderMessage::Failure(error), || Ok(()));
-            }
-        };
-        let thread = threads::spawn("wal-reader", run)?;
-        let reports = ReaderChannel::new(reports, thread);
+        let parts = (shared.clone(), delivered.clone(), db.clone(), Handle::current());
+        let thread = ReaderThread::spawn("wal-reader", move |link| {
+            let (shared, delivered, db, runtime) = parts;
+            read(connection, &ReaderLink { link, shared, delivered, db, runtime })
+        })?;
         let clearing = shared.clone().keep_clearing(db.clone()).in_current_span();
         let clearing = tokio::spawn(clearing).abort_handle();
-        Ok(Self { reports, shared, interrupter, db: db.clone(), backend_pid, silence, clearing })
+        Ok(Self { thread, shared, interrupter, db: db.clone(), backend_pid, silence, clearing })
     }
 
     /// Waits for the reader's first report.
@@ -190,7 +160,7 @@ impl ReaderHandle {
     pub(crate) async fn next_batch(&self) -> Result<Option<Batch>> {
         tokio::select! {
             biased;
-            report = self.reports.next() => report,
+            report = self.thread.next_batch() => report,
             lost = super::silence::until_lost(&self.db, self.backend_pid, &self.silence) => Err(lost),
         }
     }
@@ -214,22 +184,17 @@ impl ReaderHandle {
         {
             cleared.fetch_max(position, SeqCst);
         }
-        self.stop();
+        self.thread.stop();
         if self.shared.streaming.load(SeqCst) {
-            self.reports.wait_for_end(FINISH_TIME_LIMIT + WAKE_INTERVAL).await;
+            self.thread.wait_for_end(FINISH_TIME_LIMIT + WAKE_INTERVAL).await;
         }
         self.interrupter.interrupt();
-    }
-
-    fn stop(&self) {
-        self.shared.stopping.store(true, SeqCst);
-        self.reports.wake();
     }
 }
 
 impl Drop for ReaderHandle {
     fn drop(&mut self) {
-        self.stop();
+        self.thread.stop();
         self.interrupter.interrupt();
         self.clearing.abort();
     }

@@ -20,8 +20,9 @@ use std::time::{Duration, Instant};
 use postroom_model::{Row, Value};
 use postroom_pgwal::Connection;
 
-use super::link::{ReaderLink, WAKE_INTERVAL};
+use super::link::ReaderLink;
 use crate::base::threads::{self, lock};
+use crate::log::link::WAKE_INTERVAL;
 use crate::log::spool::{Spool, SpooledRows};
 use crate::sql::Database;
 use crate::{Error, Result};

@@ -4,6 +4,7 @@ use postroom::{Dialect, TableName, ddl};
 
 use crate::outbox::Outbox;
 use crate::outbox::dialect::sqlite::index_term;
+use crate::sql::postgres::do_block;
 
 pub(super) fn of(dialect: Dialect) -> &'static InitDialect {
     dialect.pick(&POSTGRES, &MYSQL, &SQLITE)
@@ -11,8 +12,10 @@ pub(super) fn of(dialect: Dialect) -> &'static InitDialect {
 
 pub(super) struct InitDialect {
     pub(super) roles: Roles,
-    /// Whether it has what tailing, NOTIFY and daily partitions need, and sequences as objects.
+    /// Whether it has publications, NOTIFY, daily partitions, and sequences as objects.
     pub(super) has_postgres_features: bool,
+    /// Lets a role, which is quoted, read the database's log. `None` if it has none.
+    pub(super) log_grant: Option<Grant>,
     /// The table for the library's per-key lock, where the server has no lock to offer.
     pub(super) key_locks: Option<fn(&TableName) -> String>,
     /// Takes a table and a column, both quoted.
@@ -27,6 +30,9 @@ pub(super) struct InitDialect {
     pub(super) has_if_not_exists: bool,
     pub(super) inbox_calls: InboxCalls,
 }
+
+/// Its purpose, and its statement for a role.
+pub(super) type Grant = (&'static str, fn(&str) -> String);
 
 pub(super) struct InboxCalls {
     /// What GRANT calls them, where they are routines.
@@ -49,6 +55,15 @@ pub(super) enum Roles {
 const POSTGRES: InitDialect = InitDialect {
     roles: Roles::Named,
     has_postgres_features: true,
+    // Amazon RDS lets nobody give the attribute, and has a role for it.
+    log_grant: Some(("let the relay read the WAL, which only --mode tail needs", |role| {
+        do_block(&format!(
+            "ALTER ROLE {role} REPLICATION;
+EXCEPTION WHEN insufficient_privilege THEN
+    IF to_regrole('rds_replication') IS NULL THEN RAISE; END IF;
+    GRANT rds_replication TO {role};"
+        ))
+    })),
     key_locks: None,
     add_marker: |table, column| {
         format!("ALTER TABLE {table} ADD COLUMN IF NOT EXISTS {column} timestamptz;")
@@ -82,6 +97,10 @@ const POSTGRES: InitDialect = InitDialect {
 const MYSQL: InitDialect = InitDialect {
     roles: Roles::Accounts,
     has_postgres_features: false,
+    log_grant: Some((
+        "let the relay read every database's binlog, which --mode poll can do without",
+        |role| format!("GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {role};"),
+    )),
     key_locks: Some(ddl::mysql_key_locks),
     // An invisible column is no part of an insert that names no columns.
     add_marker: |table, column| {
@@ -128,6 +147,7 @@ const MYSQL: InitDialect = InitDialect {
 const SQLITE: InitDialect = InitDialect {
     roles: Roles::None,
     has_postgres_features: false,
+    log_grant: None,
     key_locks: None,
     add_marker: |table, column| format!("ALTER TABLE {table} ADD COLUMN {column} TEXT;"),
     add_not_before: |table, _| {

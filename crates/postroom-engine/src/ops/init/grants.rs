@@ -8,7 +8,6 @@ use super::plan::Site;
 use super::step::SqlStep;
 use crate::outbox::{Outbox, partitions};
 use crate::spec::Mode;
-use crate::sql::postgres::do_block;
 use crate::sql::{Database, Table};
 use crate::{Error, Result};
 
@@ -64,11 +63,14 @@ pub(super) fn require_settings_apply(init: &Init, dialect: Dialect) -> Result<()
         return Err(Error::config("only an outbox on PostgreSQL can have partitions")
             .with_fix("leave out --partition; old rows are then deleted in batches"));
     }
-    if (!dialect.has_postgres_features || init.inbox)
-        && (spec.notify || spec.mode == Some(Mode::Tail))
-    {
-        return Err(Error::config("NOTIFY and tailing need an outbox on PostgreSQL")
-            .with_fix("leave out --notify and --mode tail"));
+    if spec.notify && (!dialect.has_postgres_features || init.inbox) {
+        return Err(
+            Error::config("NOTIFY needs an outbox on PostgreSQL").with_fix("leave out --notify")
+        );
+    }
+    if spec.mode == Some(Mode::Tail) && (dialect.log_grant.is_none() || init.inbox) {
+        return Err(Error::config("tailing needs an outbox on PostgreSQL, MySQL or MariaDB")
+            .with_fix("leave out --mode tail"));
     }
     Ok(())
 }
@@ -89,16 +91,6 @@ pub(super) async fn require_roles_exist(init: &Init, db: &Database) -> Result<()
         }
     }
     Ok(())
-}
-
-/// Amazon RDS lets nobody give the attribute, and has a role for it.
-fn replication_sql(role: &str) -> String {
-    do_block(&format!(
-        "ALTER ROLE {role} REPLICATION;
-EXCEPTION WHEN insufficient_privilege THEN
-    IF to_regrole('rds_replication') IS NULL THEN RAISE; END IF;
-    GRANT rds_replication TO {role};"
-    ))
 }
 
 fn usage_of(sequences: &[String]) -> impl Iterator<Item = String> {
@@ -153,14 +145,13 @@ impl<'a> Grants<'a> {
             "relay_role",
             &relaying,
         ));
-        steps.extend(may_tail.then(|| self.for_replication(init)));
+        steps.extend(self.for_replication(init).filter(|_| may_tail));
         steps
     }
 
-    pub(super) fn for_replication(&self, init: &Init) -> SqlStep {
-        let purpose = "let the relay read the WAL, which only --mode tail needs";
-        self.for_role(purpose, init.relay_role.as_deref(), "relay_role", replication_sql)
-            .for_tailing()
+    pub(super) fn for_replication(&self, init: &Init) -> Option<SqlStep> {
+        let (purpose, sql) = dialect::of(self.dialect).log_grant?;
+        Some(self.for_role(purpose, init.relay_role.as_deref(), "relay_role", sql).for_tailing())
     }
 
     /// The application may be the consumer itself, so both roles get the same.

@@ -79,10 +79,14 @@ fn complete(
     present: &Present,
 ) -> Vec<SqlStep> {
     let spec = init.spec();
-    let may_tail = dialect::of(site.dialect).has_postgres_features && spec.mode != Some(Mode::Poll);
+    // Only a publication lets many tenants share a log.
+    let has_publications = dialect::of(site.dialect).has_postgres_features;
+    let may_tail = spec.mode != Some(Mode::Poll)
+        && (has_publications || init.route.settings.tenancy.is_none());
+    let may_publish = may_tail && has_publications;
     steps
         .extend(spec.notify.then(|| SqlStep { is_done: present.trigger, ..notify_trigger(table) }));
-    steps.extend(may_tail.then(|| SqlStep { is_done: present.publication, ..publish(table) }));
+    steps.extend(may_publish.then(|| SqlStep { is_done: present.publication, ..publish(table) }));
     steps.extend(Grants::new(site, Some(table)).for_outbox(init, table, &rights, may_tail));
     steps.extend(super::tenants::sequence_grant(init, site, table));
     steps

@@ -57,7 +57,7 @@ pub(super) async fn shared_steps(
         let purpose = "publish all tables' inserts, which only --mode tail needs";
         let is_done = slot::inspect(db, pattern).await?.is_some();
         steps.push(SqlStep { is_done, ..SqlStep::new(purpose, do_block(&body)).for_tailing() });
-        steps.push(grants.for_replication(init));
+        steps.extend(grants.for_replication(init));
     }
     Ok(steps)
 }

@@ -9,8 +9,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use postroom::Dialect;
+use postroom_model::Row;
 use postroom_pgwal::Charset;
 
+use super::tail::OutboxLog;
 use super::{Handle, Marker, Outbox, OutboxSpec};
 use crate::Result;
 use crate::contract::Plan;
@@ -29,6 +31,37 @@ pub(super) const PREPARED: &str = "prepared";
 pub(super) trait OutboxDialect: Sync {
     fn can_notify(&self) -> bool {
         false
+    }
+
+    /// `None` if it can't be tailed.
+    fn log(&self) -> Option<&'static dyn OutboxLog> {
+        None
+    }
+
+    /// A table of these rows of the log, numbered in `postroom_place`, under the outbox's name and with its
+    /// columns' types and collations. Only a database that has a log is asked.
+    fn logged_rows_sql(&self, _: &Database, outbox: &Outbox, _: &[&Column], _: &[Row]) -> String {
+        outbox.quoted_name()
+    }
+
+    /// The [`Handle`] for a value from the log.
+    fn logged_handle(&self, value: &[u8], _: Kind) -> Option<Handle> {
+        str::from_utf8(value).ok().map(str::to_owned)
+    }
+
+    /// Whether a commit can give a row another number than its insert did.
+    fn may_renumber(&self) -> bool {
+        false
+    }
+
+    /// Whether texts usually compare without regard to case.
+    fn ignores_case(&self) -> bool {
+        false
+    }
+
+    /// Ends a subquery, so that it is planned by itself.
+    fn subquery_fence(&self) -> &'static str {
+        "LIMIT 9223372036854775807"
     }
 
     fn unsent_sql(&self, marker: &Marker) -> String;

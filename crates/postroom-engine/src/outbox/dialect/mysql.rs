@@ -2,12 +2,15 @@
 
 use async_trait::async_trait;
 use postroom::Dialect;
+use postroom_model::Row;
 
 use super::{Advice, OrderFault, OutboxDialect};
 use crate::Result;
-use crate::outbox::{Marker, Outbox};
+use crate::outbox::tail::OutboxLog;
+use crate::outbox::tail::binlog::Binlog;
+use crate::outbox::{Handle, Marker, Outbox};
 use crate::spec::Risk;
-use crate::sql::{Database, Kind};
+use crate::sql::{Column, Database, Kind};
 
 pub(super) struct MySql;
 
@@ -21,8 +24,73 @@ fn exact(text: &str) -> String {
     format!("CONVERT({text} USING utf8mb4) COLLATE utf8mb4_bin")
 }
 
+/// A value of the binlog, so that a union with its column keeps that column's type.
+fn typed_literal(db: &Database, value: &[u8], column: &Column) -> String {
+    let text = String::from_utf8_lossy(value);
+    let cast = |type_name: &str| format!("CAST({} AS {type_name})", db.literal(&text));
+    let is_number = text.bytes().all(|byte| byte.is_ascii_digit() || b"+-.e".contains(&byte));
+    match (column.kind, column.type_name.split(['(', ' ']).next().unwrap_or_default()) {
+        (Kind::Bytes, _) => db.bytes_literal(Some(value)),
+        (Kind::Bit, _) => {
+            value.iter().fold(0, |bits, byte| bits << 8 | u64::from(*byte)).to_string()
+        }
+        (Kind::Integer, _) | (_, "decimal" | "float" | "double" | "year")
+            if is_number && text.parse::<f64>().is_ok() =>
+        {
+            text.into_owned()
+        }
+        (_, "datetime" | "timestamp") => cast("DATETIME(6)"),
+        (_, "time") => cast("TIME(6)"),
+        (_, name @ ("date" | "json" | "uuid" | "inet4" | "inet6")) => cast(name),
+        _ => db.literal(&text),
+    }
+}
+
 #[async_trait]
 impl OutboxDialect for MySql {
+    fn log(&self) -> Option<&'static dyn OutboxLog> {
+        Some(&Binlog)
+    }
+
+    fn logged_rows_sql(
+        &self,
+        db: &Database,
+        outbox: &Outbox,
+        columns: &[&Column],
+        rows: &[Row],
+    ) -> String {
+        let select = |(place, row): (usize, &Row)| {
+            let values = row.iter().zip(columns).map(|(value, column)| {
+                let literal = value.bytes().map(|bytes| typed_literal(db, bytes, column));
+                format!(", {}", literal.as_deref().unwrap_or("NULL"))
+            });
+            format!(" UNION ALL SELECT {place}{}", values.collect::<String>())
+        };
+        let own = |column: &&Column| match (outbox.quote(column), column.kind) {
+            (name, Kind::Bit) => format!(", {name} + 0 AS {name}"),
+            (name, _) => format!(", {name}"),
+        };
+        format!(
+            "(SELECT 0 AS postroom_place{} FROM {} WHERE false{}) AS {}",
+            columns.iter().map(own).collect::<String>(),
+            outbox.quoted_name(),
+            rows.iter().enumerate().map(select).collect::<String>(),
+            Dialect::MySql.identifier(outbox.table.name.name()),
+        )
+    }
+
+    fn logged_handle(&self, value: &[u8], kind: Kind) -> Option<Handle> {
+        Some(match kind {
+            Kind::Integer => str::from_utf8(value).ok()?.to_owned(),
+            Kind::Bytes => format!("x'{}'", hex::encode_upper(value)),
+            _ => format!("_utf8mb4 x'{}'", hex::encode_upper(value)),
+        })
+    }
+
+    fn ignores_case(&self) -> bool {
+        true
+    }
+
     fn unsent_sql(&self, marker: &Marker) -> String {
         marker.typed_unsent_sql(Dialect::MySql)
     }
@@ -119,14 +187,14 @@ impl OutboxDialect for MySql {
         Ok(Some(match outbox.layout.seq {
             Some(_) => OrderFault {
                 cause: "MySQL numbers a row at its insert, which an ORM may flush before it locks the entity".to_owned(),
-                fix: "neither `postroom init` nor --mode tail can change that on MySQL, so first \
-                      have each writer update or lock the entity's row before it inserts the event",
+                fix: "use --mode tail, which reads the binlog, or first have each writer update or \
+                      lock the entity's row before it inserts the event",
                 cure: None,
             },
             None => OrderFault {
                 cause: "it has no sequence column".to_owned(),
-                fix: "add a column `seq BIGINT AUTO_INCREMENT UNIQUE`, which writers wait for, and \
-                      have each writer update or lock the entity's row before it inserts the event",
+                fix: "use --mode tail, which reads the binlog, or add a column `seq BIGINT AUTO_INCREMENT \
+                      UNIQUE`, which writers wait for, and have each writer update or lock the entity's row before it inserts the event",
                 cure: None,
             },
         }))

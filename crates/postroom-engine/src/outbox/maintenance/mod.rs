@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use self::partitions::Partitions;
 use self::purge::Purge;
 use super::reading::OpenOutbox;
-use super::tail::unread::IdleSlot;
+use super::tail::delivered::IdleSlot;
 use super::{Outbox, OutboxSpec};
 use crate::Result;
 use crate::contract::Maintenance;

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use crate::contract::CLEANUP_BATCH_ROWS as BATCH_ROWS;
 use crate::outbox::reading::OpenOutbox;
-use crate::outbox::tail::unread::{self, IdleSlot};
+use crate::outbox::tail::delivered::{self, IdleSlot};
 use crate::outbox::{Handle, Listed, Outbox};
 use crate::spec::OnSent;
 use crate::store::{Phase, RouteRecord};
@@ -142,7 +142,8 @@ impl Purge<'_> {
             let readers = state.readers_of(table).await?;
             is_allowed(self.key, false, &readers)?;
             for reader in readers {
-                unread::wait_until_settled(db, outbox, state, &reader.key, self.idle_slot).await?;
+                delivered::wait_until_settled(db, outbox, state, &reader.key, self.idle_slot)
+                    .await?;
             }
         }
         let parked = state.parked_from(table).await?;

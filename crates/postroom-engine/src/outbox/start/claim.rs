@@ -13,8 +13,8 @@ pub(super) struct Wish<'a> {
     pub(super) spec: &'a OutboxSpec,
     pub(super) outbox: &'a str,
     pub(super) has_marker: bool,
-    /// Whether the route's slot exists, though it may have lost its record.
-    pub(super) has_slot: bool,
+    /// Whether it tails if nothing says otherwise, as when it has a slot and has lost its record.
+    pub(super) usually_tails: bool,
     pub(super) take_over: bool,
     /// If not, the relay is reconnecting, and its flags must not undo what others have done since.
     pub(super) is_starting: bool,
@@ -45,7 +45,7 @@ impl Claim {
         self.displaced.is_none() && self.before.as_ref().is_none_or(begins_to_settle)
     }
 
-    /// A row that was inserted and deleted in one transaction exists only in the WAL. So a route
+    /// A row that was inserted and deleted in one transaction exists only in the log. So a route
     /// that is leaving tail mode still streams, up to the present.
     pub(super) fn reads_a_slot(&self) -> bool {
         let before = self.before.as_ref().filter(|before| before.slot.is_some());
@@ -85,7 +85,7 @@ pub(super) fn decide(wish: &Wish<'_>, recorded: &[RouteRecord]) -> Result<Claim>
     let owner = recorded.iter().filter(is_rival).find(|other| other.is_owner());
     let heir_of = owner.filter(|_| take_over && spec.on_sent != Some(OnSent::Keep));
     let before = own.or(heir_of);
-    let usual = if wish.has_slot { Mode::Tail } else { Mode::Poll };
+    let usual = if wish.usually_tails { Mode::Tail } else { Mode::Poll };
     let mode = spec.mode.or(before.and_then(|b| Some(b.outbox.as_ref()?.mode))).unwrap_or(usual);
     let on_sent = choose_on_sent(wish, mode, own_outbox.map(|own| own.on_sent))?;
     let displaced = owner.filter(|_| on_sent != OnSent::Keep);
@@ -149,7 +149,7 @@ mod tests {
             spec: &OutboxSpec::resolve(&settings),
             outbox: "outbox",
             has_marker: true,
-            has_slot: false,
+            usually_tails: false,
             take_over: settings.is_on(keys::TAKE_OVER),
             is_starting,
         };

@@ -5,7 +5,7 @@ use super::claim::Claim;
 use crate::contract::Plan;
 use crate::log::postgres::{names, slot};
 use crate::outbox::roles::has_own_columns;
-use crate::outbox::tail::attached;
+use crate::outbox::tail::wal::attached;
 use crate::outbox::{Outbox, OutboxSpec};
 use crate::spec::{self, Mode, OnSent, Risk};
 use crate::sql::Database;
@@ -89,7 +89,8 @@ impl Start<'_> {
             return Ok(false);
         }
         let slot = names::of_slot(&table.database, &table.name, &self.route.key);
-        if self.claim.mode == Mode::Tail && slot::find(db, &slot).await?.is_some() {
+        let may_have_slot = self.claim.mode == Mode::Tail && db.server().is_some();
+        if may_have_slot && slot::find(db, &slot).await?.is_some() {
             return Ok(true);
         }
         let is_bare = !self.state.exist() && !self.was_made_by_init;

@@ -2,9 +2,9 @@
 
 use super::Start;
 use crate::contract::Plan;
-use crate::log::postgres::{connect, slot};
 use crate::outbox::dialect::Advice;
 use crate::outbox::recorded_layout::RecordedLayout;
+use crate::outbox::tail::continuity::Continuity;
 use crate::outbox::{Outbox, OutboxSpec, settle, tail};
 use crate::spec::{Mode, OnSent, Risk, Role};
 use crate::sql::Database;
@@ -43,23 +43,6 @@ pub(in crate::outbox) async fn plan_source_name(
     Ok(())
 }
 
-/// `tries_connecting` is for a start: a standby must be known to be able to take over.
-pub(super) async fn plan_replication(
-    db: &Database,
-    tries_connecting: bool,
-    plan: &mut Plan,
-) -> Result<()> {
-    let Some(server) = plan.require("replication", tail::server(db))? else { return Ok(()) };
-    plan.require(
-        "replication",
-        slot::require_logical_wal(db, "tailing", ", or use --mode poll").await,
-    )?;
-    if tries_connecting {
-        plan.require("replication", connect(server).await.map(drop))?;
-    }
-    Ok(())
-}
-
 /// For a plan that has to end early: the refusals that don't rest on what the route is to be.
 pub(super) async fn plan_regardless(
     db: &Database,
@@ -69,7 +52,7 @@ pub(super) async fn plan_regardless(
 ) -> Result<()> {
     let mode = spec.mode.unwrap_or(Mode::Poll);
     if mode == Mode::Tail {
-        plan_replication(db, true, plan).await?;
+        tail::log_of(db)?.plan_access(db, true, plan).await?;
     }
     let Some(outbox) = outbox else { return Ok(()) };
     // Which columns it would mark isn't known yet.
@@ -91,6 +74,10 @@ impl Start<'_> {
         if claim.is_owner() {
             tests.push(outbox.handle_column().map(drop));
             tests.extend(outbox.layout.markers.iter().map(|marker| marker.check()));
+        }
+        if outbox.table.keeps_no_rows && claim.mode == Mode::Poll {
+            let problem = format!("table \"{}\" keeps no rows to poll", outbox.table.name);
+            tests.push(Err(Error::failed(problem).with_fix("use --mode tail")));
         }
         let privileges = outbox.sql().require_privileges(db, outbox, claim.on_sent).await;
         let filter = if privileges.is_ok() { self.require_valid_filter().await } else { Ok(()) };
@@ -219,11 +206,15 @@ impl Start<'_> {
     }
 
     /// The few rows that may come between this and the slot's creation fit one checkpoint.
-    pub(super) async fn require_drain_to_be_exact(&self, slot: &SlotRecord) -> Result<()> {
+    pub(super) async fn require_drain_to_be_exact(
+        &self,
+        route: &Continuity<'_>,
+        slot: &SlotRecord,
+    ) -> Result<()> {
         let is_unmarked_drain =
             self.spec.exactly_once && slot.phase == Phase::Drain && !self.claim.is_owner();
         if !is_unmarked_drain
-            || self.is_resuming_drain(slot).await?
+            || self.is_resuming_drain(route, slot).await?
             || !self.outbox.has_rows(self.db, "1 = 1").await?
         {
             return Ok(());
@@ -236,10 +227,10 @@ impl Start<'_> {
         .with_fix("pass --start now, or first send them with --once and without --exactly-once"))
     }
 
-    async fn is_resuming_drain(&self, slot: &SlotRecord) -> Result<bool> {
+    async fn is_resuming_drain(&self, route: &Continuity<'_>, slot: &SlotRecord) -> Result<bool> {
         let recorded = self.claim.before.as_ref().and_then(|before| before.slot.as_ref());
         let was_streaming = recorded.is_some_and(|recorded| recorded.phase == Phase::Stream);
-        Ok(!was_streaming && slot::find(self.db, &slot.name).await?.is_some())
+        Ok(!was_streaming && tail::log_of(self.db)?.has_begun(route, slot).await?)
     }
 
     /// Under a new name, the table would look as if it had no route.

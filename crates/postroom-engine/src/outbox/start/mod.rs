@@ -14,12 +14,13 @@ pub(super) use self::guards::plan_source_name;
 use super::dialect::Advice;
 use super::origin::OutboxOrigin;
 use super::reading::OutboxOpener;
-use super::tail::continuity::Continuity;
+use super::tail::Recorded;
+use super::tail::continuity::{Continuity, Purpose};
+use super::tail::wal::{attached, publication};
 use super::{Outbox, OutboxSpec, maintenance, state_pointer, tail, tenants};
 use crate::Result;
 use crate::contract::{Plan, PlanContext, Prepared, Sharing};
 use crate::log::postgres::continuity::ServerChange;
-use crate::log::postgres::slot;
 use crate::spec::{Mode, RouteSpec};
 use crate::sql::Database;
 use crate::store::{Phase, RouteRecord, SlotRecord, StateTables};
@@ -53,13 +54,15 @@ pub(super) async fn plan(
         return guards::plan_regardless(db, spec, Some(&outbox), plan).await.map(|()| None);
     };
     let (mut outbox, table) = (outbox.clone(), outbox.table.name);
+    let has_slot = context.now.record.is_none()
+        && origin.forgotten_slot(db, &outbox.table.name, state).await?.is_some();
+    let is_open = context.now.record.is_none() && spec.leaves_mode_open();
     let wish = Wish {
         name: &route.key,
         spec,
         outbox: table.name(),
         has_marker: !outbox.layout.markers.is_empty(),
-        has_slot: context.now.record.is_none()
-            && origin.forgotten_slot(db, &outbox.table.name, state).await?.is_some(),
+        usually_tails: has_slot || is_open && usually_tails(db, &outbox).await?,
         take_over: route.take_over,
         is_starting: context.is_starting,
     };
@@ -68,11 +71,11 @@ pub(super) async fn plan(
     };
     let has_kept_rows = first_rows::has_kept_rows(db, &outbox, spec, &claim).await?;
     if has_kept_rows {
-        outbox.recorded.marked_ahead_to = Some(slot::present_position(db).await?.0);
+        outbox.recorded.marked_ahead_to = Some(tail::log_of(db)?.present_offset(db).await?);
     }
     outbox.recorded.partitions = match claim.is_owner() {
         true => None,
-        false => tail::attached::survey(db, &outbox, claim.before.as_ref()).await?,
+        false => attached::survey(db, &outbox, claim.before.as_ref()).await?,
     };
     let outbox = &Arc::new(outbox);
     let was_made_by_init = origin.was_made_by_init(db, outbox, state).await?;
@@ -86,7 +89,7 @@ pub(super) async fn plan(
         tenants::require_own_tenancy(own, state, claim.before.as_ref(), takes_over).await,
     )?;
     if spec.is_tailed_tenant() {
-        plan.require("publication", tail::publication::require_readable(db, outbox).await)?;
+        plan.require("publication", publication::require_readable(db, outbox).await)?;
     }
     record.source = Some(origin.db.address.identity());
     record.server = db.catalog().server_identity(db).await?;
@@ -154,6 +157,13 @@ pub(super) async fn plan(
     Ok(Some(Prepared { record, displaced, traces: Vec::new(), sharing, opener: Box::new(opener) }))
 }
 
+async fn usually_tails(db: &Database, outbox: &Outbox) -> Result<bool> {
+    match outbox.sql().log() {
+        Some(log) => log.is_usual_for(db, outbox).await,
+        None => Ok(false),
+    }
+}
+
 impl Start<'_> {
     async fn plan_slot(
         &self,
@@ -162,28 +172,30 @@ impl Start<'_> {
         is_starting: bool,
         plan: &mut Plan,
     ) -> Result<Option<SlotRecord>> {
-        let Self { db, state, spec, outbox, claim, .. } = *self;
+        let Self { db, state, route, spec, outbox, claim, .. } = *self;
         if !claim.reads_a_slot() {
-            if let Some(SlotRecord { name, .. }) = record.slot.clone() {
-                let db = db.clone();
-                plan.step(
-                    format!("drop slot \"{name}\""),
-                    async move { slot::drop(&db, &name).await },
-                );
+            if let Some(slot) = record.slot.clone() {
+                let (log, db, state, record) =
+                    (tail::log_of(db)?, db.clone(), state.clone(), record.clone());
+                plan.step(format!("let go of {}", log.describe(&slot.name)), async move {
+                    log.release(Recorded { db: &db, state: &state, record: &record, slot: &slot })
+                        .await
+                });
             }
             return Ok(None);
         }
-        guards::plan_replication(db, is_starting, plan).await?;
+        let log = tail::log_of(db)?;
+        let purpose = if is_starting { Purpose::Start } else { Purpose::Reconnection };
         let (mode, before) = (claim.mode, claim.before.as_ref());
-        let mut slot = Continuity { db, state, spec, outbox, record, mode, before }
-            .plan(first_phase, plan)
-            .await?;
+        let continuity =
+            Continuity { db, state, route, spec, outbox, record, mode, before, purpose };
+        let mut slot = log.plan(&continuity, first_phase, plan).await?;
         if let Some(slot) = &mut slot {
-            if slot.phase == Phase::Stream && tail::attached::to_drain_sql(outbox).is_some() {
+            if slot.phase == Phase::Stream && attached::to_drain_sql(outbox).is_some() {
                 plan.announce("send the rows of the partitions that were attached");
                 slot.phase = Phase::Drain;
             }
-            plan.require("slot", self.require_drain_to_be_exact(slot).await)?;
+            plan.require("slot", self.require_drain_to_be_exact(&continuity, slot).await)?;
         }
         Ok(slot)
     }

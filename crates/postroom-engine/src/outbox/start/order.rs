@@ -57,12 +57,14 @@ impl Start<'_> {
             None if phase == Some(Phase::Drain)
                 && outbox.has_rows(db, &outbox.to_send_sql()).await? =>
             {
-                let problem =
-                    format!("{problem}; that concerns only the rows from before the slot");
-                plan.note(
-                    "order",
-                    [Finding::warning(problem, "`postroom init URL` cures it for any later drain")],
-                );
+                let (start, fix) = match outbox.sql().may_renumber() {
+                    true => ("the slot", "`postroom init URL` cures it for any later drain"),
+                    false => {
+                        ("tailing begins", "none is possible, as no order of commits was kept")
+                    }
+                };
+                let problem = format!("{problem}; that concerns only the rows from before {start}");
+                plan.note("order", [Finding::warning(problem, fix)]);
             }
             None => {}
         }

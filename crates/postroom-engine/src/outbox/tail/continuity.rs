@@ -1,25 +1,23 @@
-//! Whether a route's slot still holds everything since the route last read it.
+//! What follows when a log no longer holds everything since a route last read it.
 //!
-//! After a gap, the table can stand in for the WAL only if postroom has been marking or deleting its
+//! After a gap, the table can stand in for the log only if postroom has been marking or deleting its
 //! rows, and the application hasn't: what is unsent there is then what was missed. Otherwise the route
-//! stops until someone accepts the gap. They name it by its position, so that a flag left in a unit file accepts no later one.
+//! stops until someone accepts the gap. They name it by its position, so that a flag left in a unit
+//! file accepts no later one.
 
 use std::sync::Arc;
 
-use super::publication;
-use crate::contract::{Plan, Step};
-use crate::log::postgres::continuity::{ServerChange, gap};
-use crate::log::postgres::names;
-use crate::log::postgres::slot::{self, Slot};
+use crate::Finding;
+use crate::contract::Plan;
 use crate::outbox::{Outbox, OutboxSpec};
-use crate::spec::{Mode, Start};
+use crate::spec::{Mode, RouteSpec, Start};
 use crate::sql::Database;
-use crate::store::{Phase, RouteRecord, SlotRecord, StateTables, Store};
-use crate::{Finding, Result};
+use crate::store::{Phase, RouteRecord, StateTables};
 
 pub(in crate::outbox) struct Continuity<'a> {
     pub(in crate::outbox) db: &'a Database,
     pub(in crate::outbox) state: &'a StateTables,
+    pub(in crate::outbox) route: &'a RouteSpec,
     pub(in crate::outbox) spec: &'a OutboxSpec,
     pub(in crate::outbox) outbox: &'a Arc<Outbox>,
     /// The route as it is to be.
@@ -27,194 +25,71 @@ pub(in crate::outbox) struct Continuity<'a> {
     pub(in crate::outbox) mode: Mode,
     /// Its own earlier record, or that of the route whose place it takes.
     pub(in crate::outbox) before: Option<&'a RouteRecord>,
+    pub(in crate::outbox) purpose: Purpose,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::outbox) enum Purpose {
+    /// A standby must be known to be able to take over, so this tries to connect.
+    Start,
+    Reconnection,
+    Status,
+}
+
+pub(super) struct Gap<'a> {
+    /// Under which `check` lists it.
+    pub(super) subject: &'static str,
+    pub(super) cause: String,
+    /// What the log is called, and the route's last position in it, as text and as an offset.
+    pub(super) log: &'a str,
+    pub(super) position: String,
+    pub(super) offset: Option<u64>,
+}
+
+/// How a route goes on after a gap.
+pub(super) enum Sequel {
+    Refused,
+    /// The table has what was missed, unless the route was to skip that.
+    FromTable(Phase),
+    /// It sends all rows again.
+    Again,
+    /// It goes on without what was missed.
+    Onward,
 }
 
 impl Continuity<'_> {
-    /// The slot to read, and how to begin. `None` if a route that is to poll has nothing to read first.
-    pub(in crate::outbox) async fn plan(
+    /// `before` had got to `phase`.
+    pub(super) fn after(
         &self,
-        first_phase: Phase,
-        plan: &mut Plan,
-    ) -> Result<Option<SlotRecord>> {
-        let published = self.plan_publication(plan).await?;
-        let fresh = SlotRecord {
-            name: self.free_name().await?,
-            phase: first_phase,
-            published,
-            position: None,
-        };
-        let Some((before, name)) = self.before.and_then(|b| Some((b, &b.slot.as_ref()?.name)))
-        else {
-            if slot::find(self.db, &fresh.name).await?.is_none() {
-                self.plan_creation(&fresh, true, plan).await?;
-            }
-            return Ok(Some(fresh));
-        };
-        let found = slot::find(self.db, name).await?;
-        // After the slot, since a running relay records each position before it confirms it.
-        let again = self.state.record(&before.key).await?;
-        let before = again.as_ref().unwrap_or(before);
-        let Some(recorded) = &before.slot else { return Ok(None) };
-        let phase = match self.judge(before, recorded, found.as_ref(), &fresh, plan) {
-            Verdict::Keep(slot) => return Ok(Some(slot)),
-            Verdict::StartAnew(phase) => phase,
-        };
-        if found.is_some() {
-            let (db, name) = (self.db.clone(), name.clone());
-            plan.step(format!("drop slot \"{name}\""), async move { slot::drop(&db, &name).await });
-        }
-        if self.mode == Mode::Poll {
-            return Ok(None);
-        }
-        self.plan_creation(&fresh, found.is_none(), plan).await?;
-        Ok(Some(SlotRecord { phase, ..fresh }))
-    }
-
-    fn judge(
-        &self,
+        Gap { subject, cause, log, position, offset }: Gap<'_>,
         before: &RouteRecord,
-        recorded: &SlotRecord,
-        found: Option<&Slot>,
-        fresh: &SlotRecord,
+        phase: Phase,
         plan: &mut Plan,
-    ) -> Verdict {
-        if recorded.phase != Phase::Stream && found.is_none() {
-            return Verdict::StartAnew(recorded.phase);
-        }
-        let change = ServerChange::between(before.server.as_deref(), self.record.server.as_deref());
-        let is_republished = fresh.published.is_none() || fresh.published != recorded.published;
-        let table = &self.outbox.table.name;
-        let gap = gap(&recorded.name, found, recorded.position, change).or_else(|| {
-            is_republished.then(|| format!("table \"{table}\" was not fully published all along"))
-        });
-        let Some(gap) = gap else {
-            plan.note("slot", None);
-            return Verdict::Keep(recorded.clone());
-        };
-        // What the slot still holds is sent, unless the WAL from before its publication is in the way.
-        let [old, new] =
-            [recorded, fresh].map(|slot| slot.published.as_deref().map(publication::identity));
-        let is_readable = change != ServerChange::Cluster && old.is_some() && old == new;
-        let kept = found.filter(|slot| is_readable && !slot.is_lost).map(|slot| SlotRecord {
-            position: slot.confirmed.max(recorded.position),
-            published: fresh.published.clone(),
-            ..recorded.clone()
-        });
-        let position = recorded.position.unwrap_or_default().to_string();
-        let missing = format!("{gap}, so events since WAL position {position} may be missing");
-        if before.is_owner() || recorded.phase != Phase::Stream || self.mode == Mode::Poll {
-            let (known, reached) = (&self.outbox.recorded, recorded.position.map(|lsn| lsn.0));
-            let cause = match known.loses_unsent_rows {
-                true => Some("the application deletes rows before they are sent"),
-                false => {
-                    (known.marked_ahead_to > reached).then_some("the route kept no marks of them")
-                }
+    ) -> Sequel {
+        let missing = format!("{cause}, so events since {log} position {position} may be missing");
+        if !before.is_owner() && phase == Phase::Stream && self.mode != Mode::Poll {
+            let afterwards = "add --start all to send the rows that are in the table again";
+            return match plan.gap(subject, &position, missing, afterwards) {
+                false => Sequel::Refused,
+                true if self.spec.start == Some(Start::All) => Sequel::Again,
+                true => Sequel::Onward,
             };
-            if let Some(cause) = cause.filter(|_| recorded.phase == Phase::Stream) {
-                let problem = format!("{missing}: {cause}");
-                if !plan.gap(
-                    "slot",
-                    &position,
-                    problem,
-                    "it then sends the unsent rows that are left",
-                ) {
-                    return Verdict::Keep(recorded.clone());
-                }
-            } else {
-                let problem = format!("{gap}; recovering from the table");
-                plan.note(
-                    "slot",
-                    [Finding::warning(
-                        problem,
-                        "none is needed: the relay recovers from the table when it starts",
-                    )],
-                );
-            }
-            let phase = if recorded.phase == Phase::Skip { Phase::Skip } else { Phase::Drain };
-            // The table and the old slot overlap, and only the table has the missed rows in order.
-            let kept = kept.filter(|_| !self.spec.exactly_once);
-            return kept.map_or(Verdict::StartAnew(phase), |kept| {
-                Verdict::Keep(SlotRecord { phase, ..kept })
-            });
         }
-        let afterwards = "add --start all to send the rows that are in the table again";
-        if !plan.gap("slot", &position, missing, afterwards) {
-            return Verdict::Keep(recorded.clone());
-        }
-        match (self.spec.start, kept) {
-            (Some(Start::All), _) => Verdict::StartAnew(Phase::Drain),
-            (_, None) => Verdict::StartAnew(Phase::Skip),
-            (_, Some(kept)) => Verdict::Keep(kept),
-        }
-    }
-
-    /// The reader creates the slot, since its drain needs the slot's snapshot.
-    async fn plan_creation(
-        &self,
-        slot: &SlotRecord,
-        needs_room: bool,
-        plan: &mut Plan,
-    ) -> Result<()> {
-        if needs_room {
-            plan.require("slot", slot::require_room(self.db, 1).await)?;
-        }
-        plan.announce(format!("create slot \"{}\"", slot.name));
-        Ok(())
-    }
-
-    /// As [`publication::inspect`] gives it.
-    async fn plan_publication(&self, plan: &mut Plan) -> Result<Option<String>> {
-        let Self { db, outbox, .. } = *self;
-        match publication::inspect(db, outbox).await {
-            Err(error) if error.is_outage() => Err(error),
-            Ok(Some(published)) => plan.require("publication", Ok(published)),
-            _ if self.mode == Mode::Poll => Ok(None),
-            Ok(None) => {
-                plan.require(
-                    "publication",
-                    publication::require_right_to_create(db, outbox).await,
-                )?;
-                let (db, outbox, name) =
-                    (db.clone(), outbox.clone(), names::of_table(&outbox.table.name));
-                plan.step(format!("create publication \"{name}\""), async move {
-                    publication::create(&db, &outbox).await
-                });
-                Ok(None)
-            }
-            Err(trap) => {
-                plan.refuse("publication", trap);
-                if publication::require_logged(db, outbox).await.is_err() {
-                    plan.evidence = self.note_unpublished();
-                }
-                // It is reported by itself, and not as a gap too.
-                Ok(self.before.and_then(|before| before.slot.as_ref()?.published.clone()))
-            }
-        }
-    }
-
-    fn note_unpublished(&self) -> Option<Step> {
-        let (store, before) = (Store::Tables(self.state.clone()), self.before?.clone());
-        let mut now = before.clone();
-        let published = now.slot.as_mut()?.published.as_mut()?;
-        *published = publication::identity(published).to_owned();
-        Some(Step::new("record the gap", async move { store.save(Some(&before), &now).await }))
-    }
-
-    /// The usual name may have passed, with its slot, to a route that took this one's place.
-    async fn free_name(&self) -> Result<String> {
-        let (table, RouteRecord { key, id, .. }) = (&self.outbox.table, self.record);
-        let usual = names::of_slot(&table.database, &table.name, key);
-        let is_holder = |other: &RouteRecord| {
-            other.id != *id && other.slot.as_ref().is_some_and(|slot| slot.name == usual)
+        let known = &self.outbox.recorded;
+        let shortfall = match known.loses_unsent_rows {
+            true => Some("the application deletes rows before they are sent"),
+            false => (known.marked_ahead_to > offset).then_some("the route kept no marks of them"),
         };
-        Ok(match self.state.records().await?.iter().any(is_holder) {
-            true => names::of_slot(&table.database, &table.name, &format!("{key} {id}")),
-            false => usual,
-        })
+        if let Some(shortfall) = shortfall.filter(|_| phase == Phase::Stream) {
+            let afterwards = "it then sends the unsent rows that are left";
+            if !plan.gap(subject, &position, format!("{missing}: {shortfall}"), afterwards) {
+                return Sequel::Refused;
+            }
+        } else {
+            let fix = "none is needed: the relay recovers from the table when it starts";
+            let problem = format!("{cause}; recovering from the table");
+            plan.note(subject, [Finding::warning(problem, fix)]);
+        }
+        Sequel::FromTable(if phase == Phase::Skip { Phase::Skip } else { Phase::Drain })
     }
-}
-
-enum Verdict {
-    Keep(SlotRecord),
-    StartAnew(Phase),
 }

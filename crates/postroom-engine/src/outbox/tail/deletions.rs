@@ -1,15 +1,12 @@
 //! Noticing that the application deletes rows before they are sent.
 //!
-//! The table then lacks events that only the WAL had, so it can't stand in for a lost slot.
+//! The table then lacks events that only the log had, so it can't stand in for a lost slot.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use postroom_pgwal::Lsn;
-
 use crate::Result;
 use crate::outbox::reading::OpenOutbox;
-
 use crate::pipeline::RowRef;
 use crate::spec::OnSent;
 use crate::store::Recorder;
@@ -17,19 +14,19 @@ use crate::store::Recorder;
 pub(super) struct Deletions {
     recorder: Arc<Recorder>,
     /// An event before this may be a repeat, whose row is gone because it was sent.
-    repeats_end: Lsn,
+    repeats_end: u64,
     is_past_repeats: AtomicBool,
     are_known: AtomicBool,
 }
 
 impl Deletions {
-    pub(super) fn new(open: &OpenOutbox, recorder: &Arc<Recorder>, repeats_end: Lsn) -> Self {
+    pub(super) fn new(open: &OpenOutbox, recorder: &Arc<Recorder>, repeats_end: u64) -> Self {
         let are_known = open.outbox.recorded.loses_unsent_rows.into();
         Self { recorder: recorder.clone(), repeats_end, is_past_repeats: false.into(), are_known }
     }
 
     /// Everything before `position` is settled.
-    pub(super) fn advance(&self, position: Lsn) {
+    pub(super) fn advance(&self, position: u64) {
         self.is_past_repeats.fetch_or(position >= self.repeats_end, SeqCst);
     }
 

@@ -6,7 +6,8 @@ use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
 use crate::base::threads::lock;
-use crate::log::postgres::feed::Feed;
+use crate::log::feed::{Feed, Upstream};
+use crate::log::link::{Link, WAKE_INTERVAL};
 use crate::{Error, Result};
 
 pub(super) struct Errand<T> {
@@ -33,8 +34,20 @@ impl<T: Send + 'static> Errand<T> {
         lock(&self.answer).is_some() || self.task.is_finished()
     }
 
-    pub(super) fn wait(self, feed: &mut Feed<'_>) -> Result<T> {
+    pub(super) fn wait(self, feed: &mut Feed<'_, impl Upstream>) -> Result<T> {
         feed.hold_until(|| self.is_done())?;
+        self.answer()
+    }
+
+    /// For a reader that has no stream open.
+    pub(super) fn wait_beside(self, link: &Link) -> Result<T> {
+        while !link.is_stopping() && !self.is_done() {
+            std::thread::park_timeout(WAKE_INTERVAL);
+        }
+        self.answer()
+    }
+
+    fn answer(self) -> Result<T> {
         let answer = lock(&self.answer).take();
         answer.unwrap_or_else(|| Err(Error::failed("the route has stopped")))
     }

@@ -1,4 +1,4 @@
-//! What only the database can tell of a row in the WAL: whether it meets `--where`, when it is due,
+//! What only the database can tell of a row in its log: whether it meets `--where`, when it is due,
 //! and what its large object holds. The row's values stand in for the table, which may have lost it.
 
 use indexmap::IndexMap;
@@ -12,6 +12,7 @@ pub(super) struct Evaluation {
     pub(super) is_wanted: bool,
     /// In seconds since 1970.
     pub(super) due: Option<f64>,
+    pub(super) now: f64,
     pub(super) is_delayed: bool,
     /// The content of each large object, by its place in the shape.
     pub(super) contents: Vec<(usize, Value)>,
@@ -33,7 +34,7 @@ impl Outbox {
         all.map(|column| (&column.name, column)).collect::<IndexMap<_, _>>().into_values().collect()
     }
 
-    /// The columns that the WAL must have.
+    /// The columns that the log must have.
     pub(super) fn logged_columns(&self) -> impl Iterator<Item = &Column> {
         self.shape.columns.iter().chain(self.evaluated_columns())
     }
@@ -41,40 +42,22 @@ impl Outbox {
     /// Each row has the values of [`Self::evaluated_columns`].
     pub(super) async fn evaluate(&self, db: &Database, rows: Vec<Row>) -> Result<Vec<Evaluation>> {
         let (columns, sql) = (self.evaluated_columns(), self.sql());
-        let tuple = |(place, row): (usize, &Row)| {
-            let cast = |(value, column): (&Value, &&Column)| {
-                // As NULL, a value with an unreadable character could hide its row from `--where`.
-                let text = value.bytes().map(|text| match str::from_utf8(text) {
-                    Ok(text) => text.to_owned(),
-                    Err(_) => {
-                        String::from_utf8_lossy(text).replace(char::REPLACEMENT_CHARACTER, "?")
-                    }
-                });
-                format!(", {}::{}", db.optional_literal(text.as_deref()), column.type_name)
-            };
-            format!("({place}{})", row.iter().zip(&columns).map(cast).collect::<String>())
-        };
         let content = |(place, column): (usize, &Column)| {
             let content =
                 sql.payload_sql(self.quote(column), column.kind, self.shape.max_event_bytes);
             format!(", {content} AS postroom_content_{place}")
         };
-        let names: String =
-            columns.iter().map(|column| format!(", {}", self.quote(column))).collect();
-        // The table lends the values its columns' collations.
         let query = format!(
             "SELECT {} AS postroom_is_wanted, {} AS postroom_due, {} IS NOT NULL AS postroom_is_delayed,
-                    {} AS postroom_obstacle{}
-             FROM (SELECT 0{names} FROM {} WHERE false UNION ALL VALUES {}) AS {} (postroom_place{names})
-             ORDER BY postroom_place",
+                    {} AS postroom_now, {} AS postroom_obstacle{}
+             FROM {} ORDER BY postroom_place",
             self.filter_sql().as_deref().unwrap_or("true"),
             self.due_seconds_sql().as_deref().unwrap_or("NULL"),
             self.delayed_until_sql().as_deref().unwrap_or("NULL"),
+            db.syntax().now_seconds(),
             sql.obstacle_sql(self).as_deref().unwrap_or("NULL"),
             self.large_objects().map(content).collect::<String>(),
-            self.quoted_name(),
-            Vec::from_iter(rows.iter().enumerate().map(tuple)).join(", "),
-            db.dialect().identifier(self.table.name.name()),
+            sql.logged_rows_sql(db, self, &columns, &rows),
         );
         let read = |row: &Fields| {
             let content =
@@ -82,6 +65,7 @@ impl Outbox {
             Ok(Evaluation {
                 is_wanted: row.is_true("postroom_is_wanted")?,
                 due: row.optional("postroom_due")?,
+                now: row.get("postroom_now")?,
                 is_delayed: row.is_true("postroom_is_delayed")?,
                 contents: self.large_objects().map(content).collect::<Result<_>>()?,
                 obstacle: row.optional("postroom_obstacle")?,

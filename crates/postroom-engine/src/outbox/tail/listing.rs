@@ -3,10 +3,7 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use postroom_pgwal::Lsn;
-
 use crate::Result;
-use crate::log::postgres::slot;
 use crate::outbox::Handle;
 use crate::outbox::reading::OpenOutbox;
 use crate::sql::Fields;
@@ -41,7 +38,7 @@ pub(super) struct Listing {
     /// No row that isn't listed falls due before this.
     pub(super) next_due: Option<f64>,
     /// Any insert of a listed row was committed before this.
-    pub(super) barrier: Lsn,
+    pub(super) barrier: u64,
     /// How long the next look should wait, unless something calls for it.
     pub(super) rest: Duration,
 }
@@ -54,8 +51,10 @@ impl Listing {
         let (table, limit) = (outbox.quoted_name(), on_its_way.len() + ROWS_LISTED);
         let (is_waiting, due) = (rows.is_waiting_sql().await?, outbox.due_seconds_sql());
         let place = outbox.layout.seq.as_ref().map(|seq| outbox.quote(seq));
-        let (locator, handle) =
-            (outbox.quote(outbox.locator_column()?), outbox.quote(outbox.handle_column()?));
+        let (locator, handle) = (
+            outbox.handle_sql(outbox.locator_column()?),
+            outbox.handle_sql(outbox.handle_column()?),
+        );
         let select = |part: &str, condition: &str, order: &str| {
             format!(
                 "SELECT '{part}' AS postroom_part, {locator} AS postroom_locator, {handle} AS postroom_handle,
@@ -77,10 +76,11 @@ impl Listing {
                 outbox.delayed_until_sql().unwrap_or("NULL".to_owned()),
                 outbox.order_terms().join(", "),
             );
-            // OFFSET keeps the planner from walking the whole table for the order.
+            // It keeps the planner from walking the whole table for the order.
+            let fence = outbox.sql().subquery_fence();
             script += &format!(
                 "{} LIMIT 1; {} LIMIT {limit};
-SELECT * FROM ({} OFFSET 0) timed ORDER BY postroom_place, postroom_handle LIMIT {limit};",
+SELECT * FROM ({} {fence}) timed ORDER BY postroom_place, postroom_handle LIMIT {limit};",
                 select("next", &is_early, &term),
                 select(
                     "delayed",
@@ -133,7 +133,7 @@ SELECT * FROM ({} OFFSET 0) timed ORDER BY postroom_place, postroom_handle LIMIT
             now: time("now")?.unwrap_or_default(),
             next_due: last_delayed.or(time("next")?),
             has_more_delayed: last_delayed.is_some(),
-            barrier: if is_empty { Lsn(0) } else { slot::present_position(db).await? },
+            barrier: if is_empty { 0 } else { super::log_of(db)?.present_offset(db).await? },
             ordinary,
             listed_up_to,
             delayed,

@@ -3,14 +3,21 @@
 use std::collections::HashSet;
 use std::sync::Mutex;
 
+use postroom_model::Value;
+
 use crate::base::threads::lock;
 use crate::outbox::Outbox;
 use crate::sql::Column;
 
 impl Outbox {
-    /// What both the WAL and the table know a row by.
+    /// What both the log and the table know a row by.
     pub(super) fn locator_column(&self) -> crate::Result<&Column> {
         if self.has_moving_handle() { Ok(&self.layout.id) } else { self.handle_column() }
+    }
+
+    /// As [`Self::handle_sql`] would give it.
+    pub(super) fn logged_handle(&self, value: &Value) -> Option<String> {
+        self.sql().logged_handle(value.bytes()?, self.layout.handle.as_ref()?.kind)
     }
 
     pub(super) fn locator(&self, handle: &str, id: Option<&str>) -> String {

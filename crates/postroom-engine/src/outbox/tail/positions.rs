@@ -1,15 +1,10 @@
 //! Where a route's columns are in the stream's rows. A change to the table can move them.
 
-use postroom::Dialect;
-use postroom_model::{Relation, Row, Value};
+use postroom_model::{Row, Value};
 
+use crate::Result;
 use crate::outbox::Outbox;
-use crate::outbox::recorded_layout::RecordedColumn;
-use crate::sql::{Column, DialectExt, Kind, Table};
-use crate::{Error, Result};
-
-const BYTEA_OID: u32 = 17;
-const OID_OID: u32 = 26;
+use crate::sql::{Column, DialectExt, Kind};
 
 pub(super) struct Positions {
     /// For each, where its value may be, best first, and whether that was a bytea then.
@@ -22,70 +17,15 @@ pub(super) struct Positions {
 }
 
 impl Positions {
-    /// Reads the relation by the newest of the route's layouts that fits it.
-    pub(super) fn of(relation: &Relation, outbox: &Outbox, settles_rows: bool) -> Result<Self> {
-        let tries =
-            outbox.recorded.history().map(|then| Self::by(then, relation, outbox, settles_rows));
-        let first_fit =
-            tries.reduce(|earlier, later| earlier.or_else(|error| later.or(Err(error))));
-        first_fit.unwrap_or_else(|| Err(Error::failed("the route has no layout")))
-    }
-
-    fn by<'r>(
-        then: impl Fn(&Column) -> Option<&'r RecordedColumn>,
-        relation: &Relation,
+    /// Adds the columns that make no part of a record. `find` takes one, and whether it is needed.
+    pub(super) fn with_shape(
+        shape: Vec<Vec<(usize, bool)>>,
+        is_as_now: bool,
         outbox: &Outbox,
         settles_rows: bool,
+        mut find: impl FnMut(&Column, bool) -> Result<Option<usize>>,
     ) -> Result<Self> {
         let layout = &outbox.layout;
-        let unfit = |problem: String| {
-            Error::failed(format!("the WAL's next event {problem}")).with_fix(
-                "if a column was renamed since, give it the name that it had then, until the older \
-                 events are through",
-            )
-        };
-        let place_of = |name: &str| relation.columns.iter().position(|column| column.name == name);
-        let mut numbered = Vec::new();
-        let mut find = |column: &Column, is_needed: bool| {
-            let then = then(column);
-            let name = then.map_or(&column.name, |then| &then.name);
-            let position = place_of(name).or_else(|| {
-                fixed_place(&outbox.table, column).filter(|place| *place < relation.columns.len())
-            });
-            numbered.extend(then.map(|then| then.number).zip(position));
-            match position {
-                None if is_needed => Err(unfit(format!("has no column \"{name}\""))),
-                position => Ok(position),
-            }
-        };
-
-        let (mut shape, mut is_as_now) = (Vec::new(), true);
-        for (field, column) in outbox.shape.columns.iter().enumerate() {
-            let position = find(column, !outbox.shape.is_optional(field))?;
-            // A migration fills the new column by an update, which the stream doesn't show.
-            let predecessor =
-                outbox.recorded.dropped_predecessor(&outbox.table, column).and_then(place_of);
-            let mut places = Vec::new();
-            for position in position.into_iter().chain(predecessor) {
-                let type_oid = relation.columns[position].type_oid;
-                let is_same_type = type_oid == column.type_oid;
-                if !is_same_type && (type_oid == OID_OID || column.kind == Kind::LargeObject) {
-                    let problem = format!(
-                        "\"{}\" has changed to or from a large object since the WAL's next event",
-                        column.name
-                    );
-                    return Err(Error::failed(problem)
-                        .with_fix("change it back, until the older events are through"));
-                }
-                let was_binary = is_same_type && column.kind == Kind::Bytes
-                    || type_oid == BYTEA_OID
-                    || outbox.recorded.is_binary_type(type_oid);
-                is_as_now &= is_same_type;
-                places.push((position, was_binary));
-            }
-            is_as_now &= position.is_some() && predecessor.is_none();
-            shape.push(places);
-        }
         // A route that marks rows finds in the table any that a missing value makes it pass over.
         let is_needed = |column: &Column| {
             !settles_rows && outbox.filter_columns().any(|c| c.name == column.name)
@@ -96,11 +36,6 @@ impl Positions {
         let handle = layout.handle.as_ref().map_or(Ok(None), |c| find(c, settles_rows))?;
         let marker =
             layout.markers.first().map_or(Ok(None), |marker| find(&marker.column, false))?;
-        // Columns keep their order, which shows when two have swapped names.
-        numbered.sort();
-        if !numbered.is_sorted_by_key(|(_, position)| position) {
-            return Err(unfit("has its columns in another order than the table".to_owned()));
-        }
         Ok(Self { shape, is_as_now, evaluated, handle, marker })
     }
 
@@ -117,7 +52,7 @@ impl Positions {
                 None => Value::Null,
                 Some((value, was_binary)) if was_binary == (column.kind == Kind::Bytes) => value,
                 Some((Value::Text(text), true)) => {
-                    Value::Text(Dialect::Postgres.syntax().read_bytes(&text)?)
+                    Value::Text(outbox.dialect().syntax().read_bytes(&text)?)
                 }
                 Some((Value::Text(text), false)) => Value::Binary(text),
                 Some((value, _)) => value,
@@ -136,12 +71,4 @@ impl Positions {
         let position = self.evaluated.first().filter(|_| outbox.layout.not_before.is_some());
         position.and_then(|at| row.get((*at)?)).is_some_and(|value| *value != Value::Null)
     }
-}
-
-/// Where every row of the WAL has `column`, under whichever name, if no column before it was ever
-/// dropped or is left out.
-fn fixed_place(table: &Table, column: &Column) -> Option<usize> {
-    let before =
-        table.columns.iter().filter(|other| other.number < column.number && !other.is_computed);
-    Some(before.count()).filter(|count| usize::try_from(column.number) == Ok(count + 1))
 }

@@ -1,149 +1,30 @@
-//! The reader's course: create the slot, drain the rows from before it, then stream.
+//! What a reader's thread knows of its route, whichever log it reads.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
-use postroom_pgwal::{Connection, Lsn, Plugin};
-
-use super::cursor::Cursor;
 use super::on_its_way::OnItsWay;
-use super::stream::Streamer;
 use crate::Result;
 use crate::log::batch::BatchBuilder;
-use crate::log::postgres::feed::Feed;
-use crate::log::postgres::limit_values;
-use crate::log::postgres::link::ReaderLink;
-use crate::log::postgres::names;
-use crate::log::postgres::read_ahead::{self, Consumer, Item, Producer};
 use crate::outbox::OutboxRow;
 use crate::outbox::reading::OpenOutbox;
-use crate::pipeline::ReaderMessage;
-use crate::sql::postgres::explain_replication;
-use crate::store::{Phase, SlotRecord};
-
-pub(super) enum Beginning {
-    NewSlot,
-    /// The slot exists, and is confirmed up to here.
-    Slot(Lsn),
-}
 
 pub(super) struct Reader {
     pub(super) open: Arc<OpenOutbox>,
     pub(super) runtime: tokio::runtime::Handle,
     pub(super) on_its_way: Arc<OnItsWay>,
-    pub(super) slot: SlotRecord,
     pub(super) settles_rows: bool,
     /// The condition for the rows from before the slot that are to be sent.
     pub(super) to_drain: String,
-    pub(super) beginning: Beginning,
     /// Where a bounded run ends.
-    pub(super) end: Option<Lsn>,
-    /// What earlier runs have sent, if it must not be sent again.
-    pub(super) sent: Vec<Cursor>,
-    /// The locators of rows that the drain must pass over. With these, its snapshot is open already.
-    pub(super) left_to_slot: Option<HashSet<String>>,
+    pub(super) end: Option<u64>,
 }
 
 impl Reader {
-    pub(super) fn run(mut self, mut connection: Connection, link: &ReaderLink) -> Result<()> {
-        // A bytea arrives as hexadecimal text. The shape checks the exact size.
-        limit_values(&mut connection, self.open.outbox.shape.max_event_bytes);
-        let plugin = Plugin::pgoutput(&names::of_table(&self.open.outbox.table.name));
-        let position = match self.beginning {
-            Beginning::Slot(confirmed) => confirmed,
-            Beginning::NewSlot => connection
-                .create_slot_with_snapshot(&self.slot.name, &plugin, false)
-                .map_err(|error| explain_replication(error).context("cannot create the slot"))?,
-        };
-        link.report(ReaderMessage::Ready, || Ok(()))?;
-
-        let mut batch = BatchBuilder::default();
-        let is_in_snapshot =
-            self.left_to_slot.is_some() || matches!(self.beginning, Beginning::NewSlot);
-        if self.slot.phase == Phase::Drain {
-            connection = match self.drain(connection, is_in_snapshot, link, &mut batch) {
-                Ok(Some(connection)) => connection,
-                Ok(None) => return Ok(()),
-                Err(error) => {
-                    link.report(ReaderMessage::Batch(batch.take()?), || Ok(()))?;
-                    return Err(error);
-                }
-            };
-        } else if is_in_snapshot {
-            connection.ask("COMMIT").map_err(explain_replication)?;
-        }
-        self.left_to_slot = None;
-        connection.allow_failover(&self.slot.name).map_err(explain_replication)?;
-        if self.slot.phase != Phase::Stream {
-            // The first position to be settled is what records the end of the drain.
-            (batch.checkpoint.lsn, batch.checkpoint.has_events) = (Some(position.0), true);
-            link.report(ReaderMessage::Batch(batch.take()?), || Ok(()))?;
-        }
-
-        let stream = connection.start_replication(&self.slot.name, &plugin);
-        let stream = stream.map_err(|e| explain_replication(e).context("cannot read the slot"))?;
-        Streamer::new(&self, Feed::new(stream, link, position)).run()
-    }
-
     pub(super) fn push_from_table(&self, batch: &mut BatchBuilder, row: OutboxRow) -> Result<()> {
         let (outbox, OutboxRow { entry, row, id, .. }) = (&self.open.outbox, row);
         let row = self.settles_rows.then(|| outbox.require_handle(row)).transpose()?;
         row.iter().for_each(|row| self.on_its_way.add(outbox.locator(&row.0, id.as_deref())));
         batch.push(entry, row);
-        Ok(())
-    }
-
-    /// Gives the connection back with no transaction open, unless the route stopped first.
-    fn drain(
-        &self,
-        connection: Connection,
-        is_in_snapshot: bool,
-        link: &ReaderLink,
-        batch: &mut BatchBuilder,
-    ) -> Result<Option<Connection>> {
-        let produce = |mut connection: Connection, rows: &mut Producer<'_, ()>| {
-            self.select(&mut connection, rows)?;
-            if is_in_snapshot {
-                connection.ask("COMMIT").map_err(explain_replication)?;
-            }
-            Ok(connection)
-        };
-        let consume = |rows: &mut Consumer<'_, ()>| {
-            let outbox = &self.open.outbox;
-            while let Some(Item::Row(row)) = rows.next()? {
-                let row = outbox.read_selected(row)?;
-                let left = self.left_to_slot.as_ref().zip(row.row.as_ref());
-                if left.is_some_and(|(left, own)| {
-                    left.contains(&outbox.locator(&own.0, row.id.as_deref()))
-                }) {
-                    continue;
-                }
-                self.push_from_table(batch, row)?;
-                if batch.is_full() {
-                    link.report(ReaderMessage::Batch(batch.take()?), || Ok(()))?;
-                }
-            }
-            Ok(())
-        };
-        let connection = read_ahead::run(connection, link, produce, consume);
-        let connection = connection.map_err(|error| error.context("cannot read the outbox"))?;
-        Ok(connection.filter(|_| !link.is_stopping()))
-    }
-
-    fn select(&self, connection: &mut Connection, out: &mut Producer<'_, ()>) -> Result<()> {
-        let (outbox, to_drain) = (&self.open.outbox, &self.to_drain);
-        let any_due = outbox.any_fallen_due_sql(to_drain).map(|sql| connection.query(&sql));
-        let select = match any_due.transpose().map_err(explain_replication)? {
-            Some(found) if !found.is_empty() => {
-                let is_due = format!("{to_drain} AND {}", outbox.is_due_sql());
-                outbox.select_with(&is_due, &outbox.mixed_order_sql(), None, &[])
-            }
-            _ => outbox.select_untimed(to_drain, None),
-        };
-        let mut rows = connection.query_rows(&select).map_err(explain_replication)?;
-        while let Some(row) = rows.next().map_err(explain_replication)? {
-            out.row(row)?;
-        }
         Ok(())
     }
 }

@@ -1,15 +1,13 @@
-//! From the replication stream to the outbox's events.
+//! From a log's stream to the outbox's events.
 
-use postroom_model::{Change, Record, Row, Value};
-use postroom_pgwal::Message;
+use postroom_model::{Record, Row, Value};
 
 use super::errand::Errand;
 use super::positions::Positions;
 use super::reader::Reader;
 use super::table_rows::TableRows;
 use crate::log::batch::Place;
-use crate::log::postgres::feed::Feed;
-use crate::log::postgres::wait_until_visible;
+use crate::log::feed::{Feed, Upstream};
 use crate::outbox::{Outbox, identity};
 use crate::pipeline::{BATCH_BYTES, Proof, RowRef};
 use crate::{Error, Result};
@@ -18,12 +16,27 @@ const MAX_ROWS_EVALUATED: usize = 1000;
 /// Nothing tells their size beforehand.
 const MAX_LARGE_OBJECTS_EVALUATED: usize = 16;
 
+/// What a log says of the outbox.
+pub(super) enum Logged {
+    Begin(Transaction),
+    /// With the offset after it.
+    Commit(u64),
+    /// Of the rows that follow.
+    Layout(Result<Positions>),
+    Insert(Row),
+    Other,
+}
+
 #[derive(Clone, Copy)]
-struct Transaction {
-    xid: u32,
-    commit_time_us: i64,
+pub(super) struct Transaction {
+    /// Zero where rows don't show who wrote them.
+    pub(super) xid: u32,
+    /// The latest that it can be, where the log has only whole seconds.
+    pub(super) commit_time_us: i64,
     /// Where its last event so far ends.
-    place: Place,
+    pub(super) place: Place,
+    /// How many of its events earlier runs have sent, if they must not be sent again.
+    pub(super) sent_events: u64,
 }
 
 struct Insert {
@@ -44,10 +57,10 @@ struct Backlog {
     position: Option<u64>,
 }
 
-pub(super) struct Streamer<'a> {
+pub(super) struct Streamer<'a, 'f, U> {
     reader: &'a Reader,
     outbox: &'a Outbox,
-    feed: Feed<'a>,
+    feed: &'a mut Feed<'f, U>,
     positions: Option<Positions>,
     transaction: Option<Transaction>,
     /// Whether every row needs evaluating, and not only a timed one.
@@ -58,8 +71,8 @@ pub(super) struct Streamer<'a> {
     has_looked_at_end: bool,
 }
 
-impl<'a> Streamer<'a> {
-    pub(super) fn new(reader: &'a Reader, feed: Feed<'a>) -> Self {
+impl<'a, 'f, U: Upstream> Streamer<'a, 'f, U> {
+    pub(super) fn new(reader: &'a Reader, feed: &'a mut Feed<'f, U>) -> Self {
         let outbox = &*reader.open.outbox;
         Self {
             reader,
@@ -75,14 +88,20 @@ impl<'a> Streamer<'a> {
         }
     }
 
-    pub(super) fn run(mut self) -> Result<()> {
-        let outcome = self.stream();
-        self.feed.conclude(outcome)
-    }
-
-    fn stream(&mut self) -> Result<()> {
+    /// Ends when the route stops, or a bounded run is through. `next` gives what the last read holds.
+    pub(super) fn run(
+        mut self,
+        mut next: impl FnMut(&mut Feed<'f, U>) -> Result<Option<Logged>>,
+    ) -> Result<()> {
         while self.feed.read()? {
-            while let Some(message) = self.feed.next_message()? {
+            loop {
+                let message = match next(self.feed) {
+                    Ok(Some(message)) => message,
+                    Ok(None) => break,
+                    Err(error) if error.is_outage() => return Err(error),
+                    // What came before it is still sent.
+                    Err(error) => return self.evaluate().and(Err(error)),
+                };
                 self.take(message)?;
                 if !self.unevaluated.inserts.is_empty() {
                     let position = self.feed.batch.checkpoint.lsn.take();
@@ -94,7 +113,7 @@ impl<'a> Streamer<'a> {
             }
             self.evaluate()?;
             if let Some(table) = self.table.as_mut().filter(|_| !self.has_looked_at_end) {
-                table.tick(&mut self.feed, self.transaction.is_none())?;
+                table.tick(self.feed, self.transaction.is_none())?;
             }
         }
         Ok(())
@@ -102,41 +121,32 @@ impl<'a> Streamer<'a> {
 
     /// Called between transactions.
     fn has_ended(&mut self) -> Result<bool> {
-        let position = self.feed.position();
+        let position = self.feed.offset();
         let is_at_end = self.reader.end.is_some_and(|end| position >= end);
         if !is_at_end && !self.table.as_ref().is_some_and(|table| table.is_at_barrier(position)) {
             return Ok(false);
         }
         self.evaluate()?;
         match &mut self.table {
-            Some(table) if is_at_end => table.finish(&mut self.feed, &mut self.has_looked_at_end),
-            Some(table) => table.tick(&mut self.feed, true).map(|()| false),
+            Some(table) if is_at_end => table.finish(self.feed, &mut self.has_looked_at_end),
+            Some(table) => table.tick(self.feed, true).map(|()| false),
             None => Ok(true),
         }
     }
 
-    fn take(&mut self, message: Message) -> Result<()> {
-        let table_oid = self.outbox.table.oid;
+    fn take(&mut self, message: Logged) -> Result<()> {
         match message {
-            Message::Begin { xid, commit_lsn, commit_time_us, .. } => {
-                let place = Place::at(commit_lsn);
-                self.transaction = Some(Transaction { xid, commit_time_us, place });
-            }
-            Message::Commit { end_lsn, .. } => {
+            Logged::Begin(transaction) => self.transaction = Some(transaction),
+            Logged::Commit(end) => {
                 self.transaction = None;
-                self.feed.advance(end_lsn);
+                self.feed.advance_to(end);
             }
-            Message::Relation(relation) if relation.oid == table_oid => {
+            Logged::Layout(positions) => {
                 self.evaluate()?;
-                self.positions =
-                    Some(Positions::of(&relation, self.outbox, self.reader.settles_rows)?);
+                self.positions = Some(positions?);
             }
-            Message::Change { relation_oid, change: Change::Insert { after }, .. }
-                if relation_oid == table_oid =>
-            {
-                self.insert(&after)?;
-            }
-            _ => {}
+            Logged::Insert(row) => self.insert(&row)?,
+            Logged::Other => {}
         }
         Ok(())
     }
@@ -149,13 +159,13 @@ impl<'a> Streamer<'a> {
         // Marking a row can move it to another partition, which the WAL shows as an insert.
         let marked =
             self.outbox.layout.markers.first().zip(positions.marker.and_then(|at| row.get(at)));
-        if marked.is_some_and(|(marker, value)| !marker.says_unsent(value)) {
+        if marked.is_some_and(|(marker, value)| !marker.says_unsent(self.outbox.dialect(), value)) {
             return Ok(());
         }
         let insert = Insert {
             values: positions.shape_values(row, self.outbox)?,
             is_as_now: positions.is_as_now,
-            handle: positions.handle.and_then(|at| row.get(at)?.as_str()).map(str::to_owned),
+            handle: positions.handle.and_then(|at| self.outbox.logged_handle(row.get(at)?)),
             transaction: *transaction,
         };
         let waiting = &mut self.unevaluated;
@@ -187,18 +197,18 @@ impl<'a> Streamer<'a> {
         let (open, reads_tables) = (self.reader.open.clone(), self.evaluates_all);
         let evaluate = async move {
             if reads_tables {
-                wait_until_visible(&open.db, &xids).await?;
+                super::log_of(&open.db)?.wait_until_visible(&open.db, &xids).await?;
             }
             open.outbox
                 .evaluate(&open.db, rows)
                 .await
-                .map_err(|e| e.context("cannot evaluate a row of the WAL"))
+                .map_err(|e| e.context("cannot evaluate a row of the log"))
         };
-        let evaluations = Errand::start(&self.reader.runtime, evaluate).wait(&mut self.feed)?;
+        let evaluations = Errand::start(&self.reader.runtime, evaluate).wait(self.feed)?;
 
         for ((mut insert, _, position_before), evaluation) in inserts.into_iter().zip(evaluations) {
             self.restore(position_before);
-            let committed = insert.transaction.commit_time_us as f64 / 1e6;
+            let committed = evaluation.now.min(insert.transaction.commit_time_us as f64 / 1e6);
             let is_early = evaluation.due.is_some_and(|due| due > committed);
             match (&mut self.table, evaluation.due) {
                 _ if !evaluation.is_wanted => {}
@@ -223,7 +233,7 @@ impl<'a> Streamer<'a> {
 
     fn send(&mut self, insert: Insert, obstacle: Option<String>) -> Result<()> {
         let (Insert { values, is_as_now, handle, transaction }, outbox) = (insert, self.outbox);
-        let Transaction { xid, commit_time_us, place } = transaction;
+        let Transaction { xid, commit_time_us, place, sent_events } = transaction;
         let id = outbox.shape.raw_id(&values);
         let refer = |record: &Record| {
             let needs_digest = is_as_now && id.is_none_or(|id| !outbox.is_own_witness(id));
@@ -235,7 +245,7 @@ impl<'a> Streamer<'a> {
 
         let mut row = None;
         if let Some(table) = &mut self.table {
-            table.send_due_by(commit_time_us as f64 / 1e6, &mut self.feed)?;
+            table.send_due_by(commit_time_us as f64 / 1e6, self.feed)?;
             let row = row.insert(outbox.require_handle(refer(&entry.record))?);
             let locator = outbox.locator(&row.0, id);
             table.strike_off(&locator);
@@ -244,7 +254,7 @@ impl<'a> Streamer<'a> {
         let batch = &mut self.feed.batch;
         batch.checkpoint.last_place = place;
         batch.checkpoint.latest_commit_us = batch.checkpoint.latest_commit_us.max(commit_time_us);
-        match self.reader.sent.iter().any(|cursor| cursor.covers(place, commit_time_us)) {
+        match place.ordinal <= sent_events {
             true => batch.pass_over(&entry, row),
             false => batch.push(entry, row),
         }

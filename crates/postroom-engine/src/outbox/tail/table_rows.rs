@@ -1,8 +1,8 @@
-//! The rows that a tailing route takes from the table: delayed ones, and those with no insert in the WAL.
+//! The rows that a tailing route takes from the table: delayed ones, and those with no insert in the log.
 //!
 //! # Why none is missed, and none comes twice
 //!
-//! Unsent rows are listed now and then, and a WAL position is read afterwards. Each listed row that
+//! Unsent rows are listed now and then, and a position of the log is read afterwards. Each listed row that
 //! the stream sends is struck off. Once the stream has passed that position it has shown every
 //! insert of a listed row, so what is left will never come: the rows of an attached partition, rows
 //! that were made unsent, and rows that the stream passed over because they weren't due.
@@ -14,13 +14,11 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use postroom_pgwal::Lsn;
-
 use super::errand::Errand;
 use super::listing::{ListedRow, Listing};
 use super::reader::Reader;
 use crate::Result;
-use crate::log::postgres::feed::Feed;
+use crate::log::feed::{Feed, Upstream};
 use crate::outbox::row_queue::RowQueue;
 
 const SHORTEST_REST: Duration = Duration::from_secs(1);
@@ -37,7 +35,7 @@ pub(super) struct TableRows<'a> {
     delayed: VecDeque<ListedRow>,
     listed_up_to: Option<f64>,
     has_more_delayed: bool,
-    barrier: Lsn,
+    barrier: u64,
     /// The database's clock at the last look, and ours.
     looked_at: (f64, Instant),
     next_due: Option<f64>,
@@ -60,7 +58,7 @@ impl<'a> TableRows<'a> {
             delayed: VecDeque::new(),
             listed_up_to: Some(f64::NEG_INFINITY),
             has_more_delayed: false,
-            barrier: Lsn(0),
+            barrier: 0,
             looked_at: (0.0, Instant::now()),
             // Any event may have a delayed one to go before it.
             next_due: reader.open.outbox.layout.not_before.as_ref().map(|_| f64::NEG_INFINITY),
@@ -87,7 +85,11 @@ impl<'a> TableRows<'a> {
     }
 
     /// Sends the delayed rows that go before an event which was committed at this time.
-    pub(super) fn send_due_by(&mut self, committed: f64, feed: &mut Feed<'_>) -> Result<()> {
+    pub(super) fn send_due_by(
+        &mut self,
+        committed: f64,
+        feed: &mut Feed<'_, impl Upstream>,
+    ) -> Result<()> {
         let mut has_looked = false;
         loop {
             // Or every event would wait for a look, though no row may be due.
@@ -117,16 +119,16 @@ impl<'a> TableRows<'a> {
     }
 
     /// Whether the stream has got to where [`Self::tick`] has something to send.
-    pub(super) fn is_at_barrier(&self, position: Lsn) -> bool {
+    pub(super) fn is_at_barrier(&self, position: u64) -> bool {
         position >= self.barrier && !self.is_empty()
     }
 
     /// To be called often. Rows are sent only `between` transactions.
-    pub(super) fn tick(&mut self, feed: &mut Feed<'_>, between: bool) -> Result<()> {
+    pub(super) fn tick(&mut self, feed: &mut Feed<'_, impl Upstream>, between: bool) -> Result<()> {
         if self.look.as_ref().is_some_and(|(errand, _)| errand.is_done()) {
             self.finish_look(feed)?;
         }
-        if between && self.is_at_barrier(feed.position()) {
+        if between && self.is_at_barrier(feed.offset()) {
             let unsent = std::mem::take(&mut self.unsent);
             let left = self.ordinary.drain(..).filter(|row| unsent.contains(&row.locator));
             let rows = Vec::from_iter(left.chain(self.delayed.drain(..)));
@@ -150,14 +152,18 @@ impl<'a> TableRows<'a> {
 
     /// For a bounded run whose stream is at its end: whether the table has nothing more either.
     /// Rows from before the run are listed first, so a list that the stream has all of ends it too.
-    pub(super) fn finish(&mut self, feed: &mut Feed<'_>, has_looked: &mut bool) -> Result<bool> {
+    pub(super) fn finish(
+        &mut self,
+        feed: &mut Feed<'_, impl Upstream>,
+        has_looked: &mut bool,
+    ) -> Result<bool> {
         loop {
             if !std::mem::replace(has_looked, true) {
                 self.begin_look();
             }
             self.finish_look(feed)?;
             self.next_look = Instant::now() + SHORTEST_REST;
-            let (had_more, was_at_barrier) = (self.has_more(), self.is_at_barrier(feed.position()));
+            let (had_more, was_at_barrier) = (self.has_more(), self.is_at_barrier(feed.offset()));
             if !self.is_empty() && !was_at_barrier {
                 return Ok(false);
             }
@@ -195,7 +201,7 @@ impl<'a> TableRows<'a> {
         (self.ordinary, self.unsent, self.delayed, self.next_due) = Default::default();
     }
 
-    fn finish_look(&mut self, feed: &mut Feed<'_>) -> Result<()> {
+    fn finish_look(&mut self, feed: &mut Feed<'_, impl Upstream>) -> Result<()> {
         let Some((errand, sent)) = self.look.take() else { return Ok(()) };
         let listing = errand.wait(feed)?;
         let locators = listing.ordinary.iter().map(|row| &row.locator);
@@ -211,7 +217,7 @@ impl<'a> TableRows<'a> {
         Ok(())
     }
 
-    fn send(&mut self, rows: Vec<ListedRow>, feed: &mut Feed<'_>) -> Result<()> {
+    fn send(&mut self, rows: Vec<ListedRow>, feed: &mut Feed<'_, impl Upstream>) -> Result<()> {
         let mut queue = RowQueue::new(rows.into_iter().map(|row| row.handle));
         while !queue.is_empty() {
             let open = Arc::clone(&self.reader.open);

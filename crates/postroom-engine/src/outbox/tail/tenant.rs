@@ -115,7 +115,8 @@ impl TenantSource {
             insert,
             values: positions.shape_values(row, outbox)?,
             handle: positions.handle.and_then(|at| row.get(at)?.as_str()).map(str::to_owned),
-            is_unsent: marked.is_none_or(|(marker, value)| marker.says_unsent(value)),
+            is_unsent: marked
+                .is_none_or(|(marker, value)| marker.says_unsent(outbox.dialect(), value)),
             positions,
         })
     }
@@ -128,7 +129,7 @@ impl TenantSource {
     async fn look(&self, reader: &mut Reader) -> Result<()> {
         let listing = Listing::take(&self.member.open, self.on_its_way.copy()).await?;
         let Listing { ordinary, delayed, .. } = &listing;
-        self.stream.until_past(listing.barrier).await;
+        self.stream.until_past(postroom_pgwal::Lsn(listing.barrier)).await;
         // The number of each listed row's insert, if that is queued.
         let mut numbers: HashMap<_, _> =
             ordinary.iter().chain(delayed).map(|row| (&*row.locator, None)).collect();

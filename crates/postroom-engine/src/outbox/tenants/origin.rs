@@ -17,8 +17,7 @@ use crate::log::postgres::continuity::ServerChange;
 use crate::log::postgres::{SlotHealth, slot};
 use crate::outbox::OutboxSpec;
 use crate::outbox::origin::OutboxOrigin;
-use crate::outbox::status::slot_health;
-use crate::outbox::tail::unread;
+use crate::outbox::tail::wal::{slot_health, unread};
 use crate::spec::{Mode, OnSent, Pattern, RouteSpec, Scope, Tenancy};
 use crate::sql::{Address, Database, LazyDatabase};
 use crate::store::{Home, RouteRecord, StateTables, Store};
@@ -57,6 +56,11 @@ fn require_possible(spec: &OutboxSpec, address: &Address) -> Result<()> {
             spec.lanes > Some(1),
             "--lanes",
             "leave it out; routes with narrower patterns share the work",
+        ),
+        (
+            spec.mode == Some(Mode::Tail) && address.replication().is_none(),
+            "--mode tail, but on PostgreSQL's URL",
+            "use --mode poll, or give each tenant a route of its own",
         ),
         (spec.notify, "--notify", "leave it out; --mode tail has the least delay"),
         (spec.on_sent == Some(OnSent::Keep), "--on-sent keep", "use --on-sent mark or delete"),

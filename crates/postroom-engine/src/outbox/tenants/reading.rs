@@ -92,7 +92,7 @@ impl TenantsOpener {
         let end = if route.once { Some(slot::present_position(db).await?) } else { None };
         let epoch = context.lanes.and_then(|held| held.lanes.first()).map_or(0, |lane| lane.epoch);
         let stream = Arc::new(Stream::open(self.state.changes(&route.key), epoch, end).await?);
-        let mut connection = connect(tail::server(db)?).await?;
+        let mut connection = connect(tail::wal::server(db)?).await?;
         limit_values(&mut connection, self.spec.max_event_bytes);
         let dispatcher = Dispatcher {
             slot: recorded.name.clone(),

@@ -62,7 +62,7 @@ impl SlotPlan<'_> {
     pub(super) async fn make(&self, is_starting: bool, plan: &mut Plan) -> Result<SlotRecord> {
         let Self { db, state, pattern, .. } = *self;
         let can_replicate = async {
-            let server = tail::server(db)?;
+            let server = tail::wal::server(db)?;
             slot::require_logical_wal(db, "tailing", ", or use --mode poll").await?;
             if is_starting { connect(server).await.map(drop) } else { Ok(()) }
         };

@@ -9,10 +9,13 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use postroom::Dialect::Postgres as DIALECT;
 use postroom::TableName;
+use postroom_model::{Row, Value};
 use postroom_pgwal::Charset;
 
 use super::{Advice, OrderFault, OutboxDialect, PREPARED};
 use crate::contract::Plan;
+use crate::outbox::tail::OutboxLog;
+use crate::outbox::tail::wal::Wal;
 use crate::outbox::{Handle, Marker, Outbox};
 use crate::spec::{OnSent, Risk};
 use crate::sql::{Column, Database, Kind, Table};
@@ -24,6 +27,48 @@ pub(super) struct Postgres;
 impl OutboxDialect for Postgres {
     fn can_notify(&self) -> bool {
         true
+    }
+
+    fn log(&self) -> Option<&'static dyn OutboxLog> {
+        Some(&Wal)
+    }
+
+    fn logged_rows_sql(
+        &self,
+        db: &Database,
+        outbox: &Outbox,
+        columns: &[&Column],
+        rows: &[Row],
+    ) -> String {
+        let tuple = |(place, row): (usize, &Row)| {
+            let cast = |(value, column): (&Value, &&Column)| {
+                // As NULL, a value with an unreadable character could hide its row from `--where`.
+                let text = value.bytes().map(|text| match str::from_utf8(text) {
+                    Ok(text) => text.to_owned(),
+                    Err(_) => {
+                        String::from_utf8_lossy(text).replace(char::REPLACEMENT_CHARACTER, "?")
+                    }
+                });
+                format!(", {}::{}", db.optional_literal(text.as_deref()), column.type_name)
+            };
+            format!("({place}{})", row.iter().zip(columns).map(cast).collect::<String>())
+        };
+        let names: String = columns.iter().map(|c| format!(", {}", outbox.quote(c))).collect();
+        format!(
+            "(SELECT 0{names} FROM {} WHERE false UNION ALL VALUES {}) AS {} (postroom_place{names})",
+            outbox.quoted_name(),
+            Vec::from_iter(rows.iter().enumerate().map(tuple)).join(", "),
+            DIALECT.identifier(outbox.table.name.name()),
+        )
+    }
+
+    /// The order trigger does.
+    fn may_renumber(&self) -> bool {
+        true
+    }
+
+    fn subquery_fence(&self) -> &'static str {
+        "OFFSET 0"
     }
 
     fn unsent_sql(&self, marker: &Marker) -> String {

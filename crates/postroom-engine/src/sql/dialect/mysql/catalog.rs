@@ -63,6 +63,7 @@ impl Catalog for MySql {
             unique_keys: unique_keys(db, keys).await?,
             is_partitioned: false,
             has_rowid: false,
+            keeps_no_rows: table.optional_text("engine")? == Some("BLACKHOLE"),
         }))
     }
 

@@ -51,6 +51,7 @@ impl Catalog for Postgres {
             unique_keys: unique_keys(db, keys).await?,
             is_partitioned: row.text("relkind")? == "p",
             has_rowid: false,
+            keeps_no_rows: false,
         }))
     }
 

@@ -56,6 +56,7 @@ impl Catalog for Sqlite {
             unique_keys: unique_keys(db, keys).await?,
             is_partitioned: false,
             has_rowid,
+            keeps_no_rows: false,
         }))
     }
 

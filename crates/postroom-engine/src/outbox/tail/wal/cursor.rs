@@ -7,6 +7,8 @@
 //! restored from a disk's snapshot writes new transactions at old positions with no fork; they are
 //! told apart by having committed later than anything that the cursor has seen.
 
+use std::cmp::Ordering;
+
 use bytes::Bytes;
 use postroom_pgwal::{Connection, Lsn};
 use serde::{Deserialize, Serialize};
@@ -100,9 +102,14 @@ fn parse_forks(file: &str) -> Vec<(u32, Lsn)> {
 }
 
 impl Cursor {
-    /// Whether the event that ends at `place` has been settled.
-    pub(super) fn covers(&self, place: Place, commit_time_us: i64) -> bool {
-        place <= self.place && commit_time_us <= self.latest_commit_us
+    /// How many events have been settled of the transaction that commits here.
+    pub(super) fn sent_of(&self, commit_lsn: u64, commit_time_us: i64) -> u64 {
+        match commit_lsn.cmp(&self.place.commit_lsn) {
+            _ if commit_time_us > self.latest_commit_us => 0,
+            Ordering::Less => u64::MAX,
+            Ordering::Equal => self.place.ordinal,
+            Ordering::Greater => 0,
+        }
     }
 
     pub(super) fn advance(&mut self, place: Place, commit_time_us: i64) {
@@ -129,7 +136,7 @@ mod tests {
         let cursors = history
             .cursors_of(&[SinkCheckpoint { position: STORED.into(), ..SinkCheckpoint::default() }]);
         let (commit_lsn, ordinal, time_us) = event;
-        cursors.iter().any(|cursor| cursor.covers(Place { commit_lsn, ordinal }, time_us))
+        cursors.iter().any(|cursor| ordinal <= cursor.sent_of(commit_lsn, time_us))
     }
 
     #[test]

@@ -1,36 +1,19 @@
 //! What a slot has yet to deliver. For a route that leaves its rows unmarked, nothing else can tell.
-//!
-//! # Why a row counts as delivered
-//!
-//! A row that a query has seen was committed before any WAL position that is read afterwards, and a
-//! route records a position only when all before it is settled. Neither a row's age nor its number
-//! shows as much: a transaction may commit long after it drew them.
-
-use std::time::Duration;
 
 use postroom::TableName;
 use postroom_pgwal::Lsn;
-use tokio::time::Instant;
 
 use super::publication;
+use crate::Result;
+use crate::contract::Teardown;
 use crate::log::postgres::names;
 use crate::log::postgres::slot::{self, Peek};
 use crate::outbox::Outbox;
+use crate::outbox::tail::delivered::IdleSlot;
 use crate::sql::Database;
-use crate::store::{Phase, RouteRecord, StateTables};
-use crate::{Error, Result};
+use crate::store::{Phase, SlotRecord};
 
-const LOOK_INTERVAL: Duration = Duration::from_millis(200);
-const PATIENCE: Duration = Duration::from_secs(20);
 const MESSAGES_LOOKED_AT: u32 = 100_000;
-
-/// What to make of a slot that nobody is reading.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum IdleSlot {
-    /// Looking into it would keep a relay from opening it.
-    WaitFor,
-    LookInto,
-}
 
 #[derive(PartialEq, Eq)]
 pub(crate) struct Unread {
@@ -83,38 +66,14 @@ pub(crate) async fn has_inserts_into(
     Ok(messages >= MESSAGES_LOOKED_AT)
 }
 
-/// Returns once the route has settled every row that was visible before the call.
-pub(crate) async fn wait_until_settled(
-    db: &Database,
-    outbox: &Outbox,
-    state: &StateTables,
-    route: &str,
-    idle_slot: IdleSlot,
-) -> Result<()> {
-    let (position, began) = (slot::present_position(db).await?, Instant::now());
-    while began.elapsed() < PATIENCE {
-        let Some(record) = state.record(route).await? else { break };
-        match has_settled(db, outbox, &record, position, idle_slot).await? {
-            Some(true) => return Ok(()),
-            Some(false) => break,
-            None => tokio::time::sleep(LOOK_INTERVAL).await,
-        }
-    }
-    Err(Error::failed(format!(
-        "route \"{route}\" leaves its rows unmarked and is behind, so it is unknown which were delivered"
-    ))
-    .with_fix("run the route until it has caught up, or remove it with `postroom teardown`"))
-}
-
 /// `None` if it may yet.
-async fn has_settled(
+pub(super) async fn has_settled(
     db: &Database,
     outbox: &Outbox,
-    record: &RouteRecord,
+    recorded: &SlotRecord,
     position: Lsn,
     idle_slot: IdleSlot,
 ) -> Result<Option<bool>> {
-    let Some(recorded) = &record.slot else { return Ok(Some(false)) };
     let is_streaming = recorded.phase == Phase::Stream;
     if is_streaming && recorded.position >= Some(position) {
         return Ok(Some(true));
@@ -132,4 +91,33 @@ async fn has_settled(
             .is_some_and(|now| Some(now) == recorded.published);
     let unread = || count(db, &outbox.table.name, &recorded.name, Some(position));
     Ok(Some(is_unbroken && unread().await? == Unread { events: 0, is_all: true }))
+}
+
+pub(in crate::outbox) async fn plan_removal(
+    db: &Database,
+    table: &TableName,
+    name: &str,
+    is_owner: bool,
+    plan: &mut Teardown,
+) -> Result<()> {
+    let Some(found) = slot::find(db, name).await? else { return Ok(()) };
+    plan.remove_slot(db, found)?;
+    let also = match is_owner {
+        true => "; those whose rows the application has deleted are nowhere else",
+        false => "",
+    };
+    // A slot that is too broken to read is the one that most needs to be dropped.
+    match count(db, table, name, None).await {
+        Ok(unread) if unread.events == 0 && unread.is_all => {}
+        Ok(unread) => plan.losses.push(format!(
+            "unread events in the slot ({}{}){also}",
+            if unread.is_all { "" } else { "at least " },
+            unread.events
+        )),
+        Err(error) => plan.losses.push(format!(
+            "any unread events in the slot, which can't be read: {}",
+            error.message()
+        )),
+    }
+    Ok(())
 }

@@ -1,0 +1,55 @@
+//! What a route wants of a binlog.
+
+use std::sync::Arc;
+
+type OfDatabase = Arc<dyn Fn(&str) -> bool + Send + Sync>;
+type OfTable = Arc<dyn Fn(&str, &str) -> bool + Send + Sync>;
+
+/// On a server that ignores the case of names, both tests are given them in lower case.
+#[derive(Clone)]
+pub(crate) struct Scope {
+    watches: OfDatabase,
+    follows: OfTable,
+    /// Whether the definitions of all tables of the watched databases are wanted.
+    pub(crate) describes_all: bool,
+    /// Whether updates and deletes are of no interest, however they were logged.
+    pub(crate) wants_only_inserts: bool,
+    /// Whether rows come with their statement, where the server logs that.
+    pub(crate) wants_queries: bool,
+    /// What `--accept-gap` names.
+    pub(crate) accepted_gaps: Vec<String>,
+}
+
+impl Scope {
+    /// `watches` is true of each database that may ever hold a followed table.
+    pub(crate) fn new(
+        watches: impl Fn(&str) -> bool + Send + Sync + 'static,
+        follows: impl Fn(&str, &str) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            watches: Arc::new(watches),
+            follows: Arc::new(follows),
+            describes_all: false,
+            wants_only_inserts: false,
+            wants_queries: false,
+            accepted_gaps: Vec::new(),
+        }
+    }
+
+    pub(crate) fn watches(&self, database: &str) -> bool {
+        (self.watches)(database)
+    }
+
+    pub(crate) fn follows(&self, database: &str, table: &str) -> bool {
+        self.watches(database) && (self.follows)(database, table)
+    }
+
+    /// Whether it holds a route's state, whose changes are no news.
+    pub(super) fn is_state(&self, database: &str, table: &str) -> bool {
+        table.starts_with("postroom_") && !self.follows(database, table)
+    }
+
+    pub(super) fn accepts(&self, gap: &str) -> bool {
+        self.accepted_gaps.iter().any(|given| given.eq_ignore_ascii_case(gap))
+    }
+}

@@ -1,0 +1,215 @@
+//! A server whose binlog can be read, and the connections for that.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use postroom_binlog::{
+    ConnectConfig, Connection, DumpOptions, Error as BinlogError, Event, Position, Stream,
+};
+use postroom_model::mysql::{Flavor, TableDefinition};
+use postroom_model::{Row, Value};
+use postroom_mysql_ddl::Definitions;
+
+use super::{Bookmark, Scope, catalog, continuity, offset_of, wait_until_visible};
+use crate::base::now_ms;
+use crate::base::threads::blocking;
+use crate::sql::Database;
+use crate::{Error, Result};
+
+/// The end of a binlog may hold events of no transaction, which only a heartbeat gets a reader past.
+const HEARTBEAT: Duration = Duration::from_millis(200);
+const SILENCE_LIMIT: Duration = Duration::from_secs(30);
+/// DDL during a start is rare, and costs only another attempt.
+const START_ATTEMPTS: usize = 5;
+
+pub(super) const GRANT: &str = "GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO USER; with this \
+    user's name. On Amazon RDS the master user may do that too";
+
+#[derive(Clone)]
+pub(crate) struct Server {
+    /// It keeps open the tunnel that `config` may lead through.
+    pub(super) db: Database,
+    config: Arc<ConnectConfig>,
+}
+
+impl Server {
+    /// `None` for another database, and for a pool that a service has lent.
+    pub(crate) fn of(db: &Database) -> Option<Self> {
+        Some(Self { db: db.clone(), config: db.binlog_server()?.clone() })
+    }
+
+    /// Blocks. Its session is in UTC and utf8mb4, with no `sql_mode` and no default database.
+    pub(crate) fn connect(&self) -> Result<Connection> {
+        let connect = || {
+            let mut connection = Connection::connect(&self.config)?;
+            connection.limit_silence(Some(SILENCE_LIMIT))?;
+            Ok(connection)
+        };
+        connect().map_err(|error| explain(error).context("cannot open a replication connection"))
+    }
+
+    /// Does `work` where it may block, on a connection of its own.
+    pub(crate) async fn ask<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self, Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let server = self.clone();
+        blocking(move || work(&server, server.connect()?)).await
+    }
+
+    /// The binlog's end, with the definitions there. A later query sees all that lies before it.
+    pub(crate) async fn start(&self, scope: &Scope) -> Result<Bookmark> {
+        let scope = scope.clone();
+        let bookmark = self.ask(move |server, mut connection| {
+            let mut attempts = 1..START_ATTEMPTS;
+            loop {
+                let position = connection.head().map_err(explain)?;
+                let found = catalog::as_of(server, &mut connection, &scope, &position)?;
+                if found.changed.is_empty() || attempts.next().is_none() {
+                    return server.bookmark(&mut connection, position, found.definitions);
+                }
+            }
+        });
+        let bookmark = bookmark.await?;
+        wait_until_visible(&self.db).await.map(|()| bookmark)
+    }
+
+    /// An older position of this server, such as another reader's. A table that was changed since has
+    /// no definition there, unless it is among those that are `known` to be right at that position.
+    pub(crate) async fn start_at(
+        &self,
+        scope: &Scope,
+        position: Position,
+        known: Vec<TableDefinition>,
+    ) -> Result<Bookmark> {
+        let scope = scope.clone();
+        self.ask(move |server, mut connection| {
+            let found = catalog::as_of(server, &mut connection, &scope, &position)?;
+            let mut definitions = found.definitions;
+            for table in known {
+                if definitions.get(&table.database, &table.name).is_none() {
+                    definitions.insert(table);
+                }
+            }
+            server.bookmark(&mut connection, position, definitions)
+        })
+        .await
+    }
+
+    /// Why the binlog can't give all that follows a bookmark, if it can't.
+    pub(crate) async fn find_gap(&self, bookmark: &Bookmark) -> Result<Option<String>> {
+        let bookmark = bookmark.clone();
+        self.ask(move |server, connection| continuity::find_gap(server, connection, &bookmark))
+            .await
+    }
+
+    /// Fails unless this user may read the binlog.
+    pub(crate) async fn require_access(&self) -> Result<()> {
+        self.ask(|_, mut connection| {
+            let head = connection.head().map_err(explain)?;
+            let head = postroom_binlog::Point { gtids: None, ..head.read }.into();
+            dump(connection, &head, false, |_, _| false).map(drop).map_err(explain)
+        })
+        .await
+    }
+
+    /// Blocks. Shows `visit` the events from a position up to an offset, for as long as it returns true.
+    pub(super) fn scan(
+        &self,
+        from: &Position,
+        to: u64,
+        wanted: impl FnMut(&str, &str) -> bool + Send + 'static,
+        mut visit: impl FnMut(Event) -> Result<bool>,
+    ) -> Result<()> {
+        let mut stream = dump(self.connect()?, from, false, wanted).map_err(explain)?;
+        let mut reached = offset_of(&stream.position().read.file);
+        while reached < to {
+            let event = stream.next_event().map_err(explain)?;
+            reached = offset_of(&event.position().read.file);
+            if !visit(event)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn bookmark(
+        &self,
+        connection: &mut Connection,
+        position: Position,
+        definitions: Definitions,
+    ) -> Result<Bookmark> {
+        let anchor = continuity::first_anchor(self.connect()?, &position.read.file);
+        let (server, definitions) = (identity(connection)?, definitions.into());
+        Ok(Bookmark { position, server, anchor, time_ms: now_ms(), definitions, news: 0 })
+    }
+}
+
+/// Where GTIDs decide, the file may be another server's. So the stream's positions name none until it
+/// has found its place.
+pub(super) fn dump(
+    connection: Connection,
+    from: &Position,
+    with_queries: bool,
+    wanted: impl FnMut(&str, &str) -> bool + Send + 'static,
+) -> Result<Stream, BinlogError> {
+    let mut from = from.clone();
+    if from.read.gtids.is_some() && from.oldest_needed().gtids.is_some() {
+        from.read.file.name = "".into();
+    }
+    let options = DumpOptions {
+        heartbeat: HEARTBEAT,
+        silence_limit: SILENCE_LIMIT,
+        with_queries,
+        ..DumpOptions::default()
+    };
+    connection.dump(&from, &options, wanted)
+}
+
+/// MariaDB has nothing better than its `server_id`, but its GTIDs don't depend on this.
+pub(super) fn identity(connection: &mut Connection) -> Result<Arc<str>> {
+    let sql = match connection.server().flavor() {
+        Flavor::MySql => "SELECT @@server_uuid",
+        Flavor::MariaDb => "SELECT @@global.server_id",
+    };
+    let [identity] = first_texts(connection, sql)?;
+    Ok(identity.into())
+}
+
+/// The first `N` values of a query's first row.
+pub(super) fn first_texts<const N: usize>(
+    connection: &mut Connection,
+    sql: &str,
+) -> Result<[String; N]> {
+    let row = connection.rows(sql).map_err(explain)?.into_iter().next();
+    row.as_ref()
+        .map(texts)
+        .ok_or_else(|| Error::failed("the server gave no row where there is always one"))
+}
+
+pub(super) fn texts<const N: usize>(row: &Row) -> [String; N] {
+    std::array::from_fn(|at| {
+        let bytes = row.get(at).and_then(Value::bytes);
+        bytes.map(|bytes| String::from_utf8_lossy(bytes).into()).unwrap_or_default()
+    })
+}
+
+/// A position that the server refuses is an outage here, since the next plan names the gap.
+pub(crate) fn explain(error: BinlogError) -> Error {
+    let message = error.to_string();
+    match error {
+        BinlogError::TemporaryFile(_) => Error::outage(message)
+            .with_fix("point TMPDIR at a folder with room for the largest transaction"),
+        _ if error.is_outage() => Error::outage(message),
+        BinlogError::Position { .. } | BinlogError::Displaced { .. } | BinlogError::NoBinlog => {
+            Error::outage(message)
+        }
+        // MariaDB answers a dump that isn't allowed as it does a wrong password.
+        BinlogError::Server(error) if [1045, 1227].contains(&error.number) => {
+            Error::setup(message).with_fix(GRANT)
+        }
+        BinlogError::Auth(_) => Error::setup(message),
+        BinlogError::UnknownEvent { .. } => Error::failed(message).with_fix("upgrade postroom"),
+        _ => Error::failed(message),
+    }
+}
