@@ -1,50 +1,47 @@
-//! Change capture: the rows of some tables, and then their changes, from PostgreSQL's WAL.
+//! Change capture: the rows of some tables, and then their changes, from a database's log.
 //!
-//! It may have no right to write anywhere, so the slot is its lock, and can be all of its state. A
-//! position is confirmed only once all before it is durable.
-//!
-//! # Why the first snapshot fits the stream
-//!
-//! It is that of a new slot, so it shows exactly the transactions before some point of the WAL. The
-//! stream is read up to that point, then the snapshot is sent, then the stream goes on. A row therefore
-//! comes after every change that it reflects, and before every other.
-//!
-//! Until it is settled, the slot has a provisional name. A run that finds it under that name goes on
-//! from the stored progress, or takes the snapshot again. A temporary slot would say as much, but a row
-//! that was sent before a crash and deleted after it would never be seen to go.
-//!
-//! Every later snapshot is read [beside the stream](crate::log::chunks). The [`ledger`] says which are needed.
+//! What holds for any database is here: the settings, the two formats, the [`ledger`] of pending
+//! snapshots, and the weaving of those [beside the stream](crate::log::chunks). Each kind of database has
+//! a folder, which is a [`Backend`](backend::Backend) to the rest.
 
-mod catalog;
-mod comment;
-mod continuity;
-mod fitness;
+mod backend;
+mod compaction;
 mod ledger;
 mod money;
-mod opener;
-mod origin;
 mod plain;
-mod publication;
-mod read_plan;
-mod reader;
-mod reading;
-mod resolve;
+mod postgres;
 mod selection;
 mod settings;
 mod shape;
 mod signals;
-mod slot;
 mod snapshot;
-mod source;
-mod start;
 mod store;
-mod stream;
-mod survey;
-mod teardown;
-mod trace;
-mod unlogged_values;
 mod unreadable;
 
-pub(crate) use self::origin::KIND;
-use self::read_plan::ReadPlan;
-use self::settings::Capture;
+use self::settings::CaptureSpec;
+use crate::contract::{OriginKind, OriginTraits};
+use crate::log::postgres::names;
+use crate::spec::{Scope, keys};
+
+pub(crate) const KIND: OriginKind = OriginKind {
+    is_described: |settings| settings.connector.is_some() || settings.get(keys::CAPTURE).is_some(),
+    default_name: |settings| {
+        settings.connector.as_ref().map_or(names::CAPTURE, |config| &config.connector.name)
+    },
+    key_prefix: "capture:",
+    qualifier: ", which captures tables",
+    scopes: &[Scope::Database, Scope::Capture, Scope::SizeLimit],
+    new: |settings, route, destination| {
+        Ok(Box::new(postgres::Capture::new(settings, route, destination)?))
+    },
+};
+
+const TRAITS: OriginTraits = OriginTraits {
+    shares_itself: true,
+    keeps_topics: false,
+    how_to_look: "to see changes without consuming them, use `postroom run --shadow --to stdout`",
+    how_to_resend: "to send a table's rows again, use `postroom snapshot start TABLE`",
+};
+
+/// The subject of tables that were captured and no longer can be. `status` fails for these.
+const LOST_TABLES: &str = "lost tables";

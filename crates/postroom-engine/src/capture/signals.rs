@@ -4,15 +4,15 @@ use postroom_debezium::{Signal, TableChoice};
 use postroom_model::{Row, Table};
 use sha2::{Digest, Sha256};
 
-use super::Capture;
+use super::CaptureSpec;
+use super::backend::{Backend, CapturedTable};
 use super::ledger::{Extent, Keeper, Ledger, Snapshot};
-use super::survey::Candidate;
 use crate::{Error, Result};
 
 /// Acts on a row that was inserted at `position`, if its table is that of the signals.
-pub(super) fn take_row(
-    capture: &Capture,
-    keeper: &Keeper,
+pub(super) fn take_row<B: Backend>(
+    capture: &CaptureSpec,
+    keeper: &Keeper<B>,
     (table, row): (&Table, &Row),
     position: u64,
 ) {
@@ -27,7 +27,7 @@ pub(super) fn take_row(
 }
 
 /// A signal that is read again has the same `origin`, and then starts nothing anew.
-fn obey(keeper: &Keeper, signal: Result<Option<Signal>>, origin: &str) {
+fn obey<B: Backend>(keeper: &Keeper<B>, signal: Result<Option<Signal>>, origin: &str) {
     let signal = match signal {
         Ok(Some(signal)) => signal,
         Ok(None) => return,
@@ -35,7 +35,9 @@ fn obey(keeper: &Keeper, signal: Result<Option<Signal>>, origin: &str) {
     };
     let (survey, id) = (keeper.survey(), hex::encode(&Sha256::digest(origin)[..6]));
     let chosen = |choice: &TableChoice| {
-        Vec::from_iter(survey.captured.iter().filter(|it| choice.includes(&it.schema, &it.name)))
+        Vec::from_iter(
+            B::captured(&survey).iter().filter(|it| choice.includes(it.schema(), it.name())),
+        )
     };
     keeper.edit(|ledger| match &signal {
         Signal::Pause | Signal::Resume => ledger.header.is_paused = matches!(signal, Signal::Pause),
@@ -49,7 +51,7 @@ fn obey(keeper: &Keeper, signal: Result<Option<Signal>>, origin: &str) {
         }
         Signal::Start(choice) => {
             for table in chosen(choice) {
-                let condition = choice.condition(&table.schema, &table.name);
+                let condition = choice.condition(table.schema(), table.name());
                 if let Err(error) = start(ledger, table, condition, &id) {
                     error.context(format_args!("a signal was ignored for \"{table}\"")).warn();
                 }
@@ -58,7 +60,12 @@ fn obey(keeper: &Keeper, signal: Result<Option<Signal>>, origin: &str) {
     });
 }
 
-fn start(ledger: &mut Ledger, table: &Candidate, condition: Option<&str>, id: &str) -> Result<()> {
+fn start<B: Backend>(
+    ledger: &mut Ledger<B>,
+    table: &B::Table,
+    condition: Option<&str>,
+    id: &str,
+) -> Result<()> {
     let extent = match condition {
         None => Extent::All,
         // Whoever can send a signal must not be able to run a statement as the relay's role.
@@ -71,7 +78,7 @@ fn start(ledger: &mut Ledger, table: &Candidate, condition: Option<&str>, id: &s
     };
     let entry = ledger.tables.get_mut(&table.ledger_name()).filter(|entry| entry.is_followed());
     let entry = entry.ok_or_else(|| Error::failed("it is not published"))?;
-    let id = format!("{id}{:x}", table.oid);
+    let id = format!("{id}{:x}", table.number());
     if entry.snapshot_mut(&id).is_none() {
         entry.add(Snapshot { id, ..Snapshot::new("a signal asked for it", extent) });
     }
@@ -79,7 +86,7 @@ fn start(ledger: &mut Ledger, table: &Candidate, condition: Option<&str>, id: &s
 }
 
 #[cfg(not(feature = "kafka"))]
-pub(super) async fn follow_topic(capture: &Capture, _: &Keeper) -> Error {
+pub(super) async fn follow_topic<B: Backend>(capture: &CaptureSpec, _: &Keeper<B>) -> Error {
     match capture.connector.as_ref().and_then(|it| it.signal_topic.as_ref()) {
         Some(_) => Error::config("this build of postroom can't read signals from Kafka"),
         None => std::future::pending().await,
@@ -88,7 +95,7 @@ pub(super) async fn follow_topic(capture: &Capture, _: &Keeper) -> Error {
 
 /// Returns only if the config is at fault.
 #[cfg(feature = "kafka")]
-pub(super) async fn follow_topic(capture: &Capture, keeper: &Keeper) -> Error {
+pub(super) async fn follow_topic<B: Backend>(capture: &CaptureSpec, keeper: &Keeper<B>) -> Error {
     use std::sync::Arc;
 
     use rdkafka::Message;

@@ -1,13 +1,14 @@
 //! Where a capture keeps its state: where it has some, or else in the first place that it may write to.
 
-use super::Capture;
+use super::CaptureSpec;
 use crate::Result;
 use crate::contract::StoreSearch;
 use crate::store::{Home, StateTables, Store};
 
 /// The second value says that the store is in the destination.
 pub(super) async fn find(
-    capture: &Capture,
+    capture: &CaptureSpec,
+    log_name: &str,
     search: StoreSearch<'_>,
 ) -> Result<Option<(Store, bool)>> {
     if capture.is_temporary() {
@@ -43,7 +44,7 @@ pub(super) async fn find(
                 Store::Tables(Home::beside(&db, &inbox, None).find().await?)
             }
             Some((db, inbox)) => Store::Tables(Home::beside(&db, &inbox, schema).require().await?),
-            None => match destination.record_log(&capture.slot) {
+            None => match destination.record_log(log_name) {
                 Some(log)
                     if log.exists().await? || in_source.is_none() && log.can_create().await? =>
                 {
@@ -63,8 +64,7 @@ pub(super) async fn find(
 }
 
 async fn is_usable(tables: &StateTables) -> Result<bool> {
-    let is_read_only = "SELECT current_setting('transaction_read_only') = 'on'";
-    if tables.db().is_true(is_read_only).await? {
+    if !tables.db().is_true(tables.db().syntax().is_writable_sql()).await? {
         return Ok(false);
     }
     match tables.require_rights().await.and(tables.plan_migration().await) {

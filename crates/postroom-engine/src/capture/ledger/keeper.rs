@@ -5,20 +5,16 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use postroom_model::Relation;
-
-use super::{Entry, Home, Ledger, Sighting, is_followable};
+use super::{Entry, Ledger};
 use crate::Result;
 use crate::base::threads::lock;
-use crate::capture::Capture;
-use crate::capture::survey::Survey;
+use crate::capture::backend::{Backend, LedgerHome};
 use crate::log::chunks::{Mark, Pace};
 use crate::store::Documents;
 
-pub(in crate::capture) struct Keeper {
-    capture: Capture,
-    pub(in crate::capture) home: Home,
-    state: Mutex<State>,
+pub(in crate::capture) struct Keeper<B: Backend> {
+    pub(in crate::capture) home: B::Home,
+    state: Mutex<State<B>>,
     /// Counts the edits.
     version: AtomicU64,
     /// With the version that it is of.
@@ -26,23 +22,21 @@ pub(in crate::capture) struct Keeper {
     pub(in crate::capture) pace: Mutex<Pace>,
 }
 
-struct State {
-    ledger: Ledger,
-    survey: Arc<Survey>,
+struct State<B: Backend> {
+    ledger: Ledger<B>,
+    survey: Arc<B::Survey>,
     /// The entries that may differ from the stored ones. `None` stands for all.
     edited: Option<BTreeSet<String>>,
 }
 
-impl Keeper {
+impl<B: Backend> Keeper<B> {
     /// `written` is what its home holds.
     pub(in crate::capture) fn new(
-        capture: &Capture,
-        (home, written): (Home, Documents),
-        ledger: Ledger,
-        survey: Arc<Survey>,
+        (home, written): (B::Home, Documents),
+        ledger: Ledger<B>,
+        survey: Arc<B::Survey>,
     ) -> Self {
         Self {
-            capture: capture.clone(),
             home,
             state: Mutex::new(State { ledger, survey, edited: None }),
             version: 1.into(),
@@ -55,17 +49,17 @@ impl Keeper {
         self.version.load(SeqCst)
     }
 
-    pub(in crate::capture) fn survey(&self) -> Arc<Survey> {
+    pub(in crate::capture) fn survey(&self) -> Arc<B::Survey> {
         lock(&self.state).survey.clone()
     }
 
     /// The survey is the one that the ledger was last reconciled with.
-    pub(in crate::capture) fn look<T>(&self, look: impl FnOnce(&Ledger, &Survey) -> T) -> T {
+    pub(in crate::capture) fn look<T>(&self, look: impl FnOnce(&Ledger<B>, &B::Survey) -> T) -> T {
         let state = lock(&self.state);
         look(&state.ledger, &state.survey)
     }
 
-    pub(in crate::capture) fn edit<T>(&self, edit: impl FnOnce(&mut Ledger) -> T) -> T {
+    pub(in crate::capture) fn edit<T>(&self, edit: impl FnOnce(&mut Ledger<B>) -> T) -> T {
         let state = &mut *lock(&self.state);
         self.version.fetch_add(1, SeqCst);
         state.edited = None;
@@ -73,61 +67,30 @@ impl Keeper {
     }
 
     /// For an edit of the header, and of no entry but the one of this name.
-    fn edit_around<T>(&self, name: &str, edit: impl FnOnce(&mut Ledger, &Survey) -> T) -> T {
+    pub(in crate::capture) fn edit_around<T>(
+        &self,
+        name: &str,
+        edit: impl FnOnce(&mut Ledger<B>, &B::Survey) -> T,
+    ) -> T {
         let state = &mut *lock(&self.state);
         self.version.fetch_add(1, SeqCst);
         state.edited.iter_mut().for_each(|names| _ = names.insert(name.to_owned()));
         edit(&mut state.ledger, &state.survey)
     }
 
-    pub(in crate::capture) fn edit_entry(&self, name: &str, edit: impl FnOnce(&mut Entry)) {
+    pub(in crate::capture) fn edit_entry(&self, name: &str, edit: impl FnOnce(&mut Entry<B>)) {
         self.edit_around(name, |ledger, _| ledger.tables.get_mut(name).map(edit));
     }
 
-    /// For a relation that has changes in the stream, with the name and the oid of the table that they are
-    /// sent under. Returns whether that has a topic of its own.
-    pub(in crate::capture) fn note_changes(
+    /// Brings the ledger up to date with a survey, which takes the place of the last.
+    pub(in crate::capture) fn resurvey(
         &self,
-        relation: &Relation,
-        sent_as: Option<(&str, u32)>,
-    ) -> bool {
-        // decoderbufs gives no oids.
-        if relation.replica_identity.is_none() {
-            return false;
-        }
-        let survey = self.survey();
-        let surveyed = survey.captured.iter().find(|table| table.oid == relation.oid);
-        let own_name =
-            surveyed.filter(|it| is_followable(&self.capture, it)).map(|it| it.ledger_name());
-        if let Some(name) = own_name.filter(|own| sent_as.is_none_or(|(name, _)| name != own)) {
-            self.edit_entry(&name, |entry| {
-                entry.reset("some of its changes came under another name")
-            });
-        }
-        let Some((name, oid)) = sent_as else {
-            self.edit_around("", |ledger, _| ledger.header.passed_over.insert(relation.oid));
-            return false;
-        };
-        self.edit_around(name, |ledger, _| {
-            ledger.note_sent(&self.capture, name, oid);
-            ledger.tables.get(name).is_some_and(|entry| entry.is_set_apart)
-        })
-    }
-
-    pub(in crate::capture) fn note_sighting(&self, name: &str, sighting: Sighting) {
-        self.edit_around(name, |ledger, survey| {
-            ledger.note_sighting(&self.capture, survey, name, sighting)
-        });
-    }
-
-    /// For a survey that agrees with the plan's.
-    pub(in crate::capture) fn reconcile(&self, survey: Survey) {
+        survey: B::Survey,
+        reconcile: impl FnOnce(&mut Ledger<B>, &B::Survey),
+    ) {
         let state = &mut *lock(&self.state);
-        let (before, passed_over) = (state.ledger.clone(), state.ledger.header.passed_over.clone());
-        state.ledger.reconcile(&self.capture, &survey, false);
-        // The stream may have passed over a table that is newer than the survey.
-        let newest = survey.all.iter().map(|table| table.oid).max().unwrap_or(0);
-        state.ledger.header.passed_over.extend(passed_over.into_iter().filter(|oid| *oid > newest));
+        let before = state.ledger.clone();
+        reconcile(&mut state.ledger, &survey);
         state.survey = survey.into();
         if state.ledger != before {
             self.version.fetch_add(1, SeqCst);
@@ -160,7 +123,7 @@ impl Keeper {
         self.home.write(&ledger, is_whole, documents).await?;
         *saved_version = version;
         if self.home.store().is_none() {
-            lock(&self.capture.memory).ledger = Some(ledger);
+            self.home.remember(ledger);
         }
         let state = &mut *lock(&self.state);
         if self.version() == version {

@@ -2,78 +2,61 @@
 //!
 //! # Why a consumer's copy ends up right
 //!
-//! The log says nothing when a table is swapped, leaves the publication for a while, loses a partition or
-//! has a column filled. So the ledger holds what was true when a table was last known to be followed
-//! whole. Whatever differs from that, now or after a time with no relay, becomes a pending snapshot.
-//! If consumers may hold rows that the table no longer has, a truncate goes first.
-//! What comes and goes between two surveys shows in a [`Sighting`].
+//! A table's rows can change with no word of them in the log, as when it is swapped or has a column filled.
+//! Whatever the [`Backend`] finds of that kind becomes a pending snapshot. If consumers may hold rows that
+//! the table no longer has, a truncate goes first.
 //!
-//! A doubt is stored before the slot is moved past its cause, and progress only after it is settled.
+//! A doubt is stored before the position is moved past its cause, and progress only after it is settled.
 //! So a crash can cost a second snapshot, but never a needed one.
 
-mod facts;
 mod keeper;
-mod marker_slots;
-mod reconcile;
 mod requests;
-mod sighting;
 mod stored;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use self::facts::{Difference, Facts};
 pub(super) use self::keeper::Keeper;
-pub(super) use self::marker_slots::MarkerSlots;
-pub(super) use self::reconcile::is_followable;
 pub(super) use self::requests::{REQUESTED, Request};
-pub(super) use self::sighting::Sighting;
-pub(super) use self::stored::Home;
+pub(super) use self::stored::{HEADER, parse};
+use super::backend::Backend;
 use crate::log::chunks::{Mark, Progress, Settled};
 
 /// Beyond so many for parts of a table, one of the whole is cheaper.
 const MAX_SNAPSHOTS: usize = 100;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub(super) struct Ledger {
-    pub(super) header: Header,
+#[serde(default, bound = "")]
+pub(super) struct Ledger<B: Backend> {
+    pub(super) header: Header<B>,
     /// By [`name_of`](super::selection::name_of). A name stays once anything may have been sent under it.
-    pub(super) tables: BTreeMap<String, Entry>,
+    pub(super) tables: BTreeMap<String, Entry<B>>,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub(super) struct Header {
+#[serde(default, bound = "")]
+pub(super) struct Header<B: Backend> {
     /// Changes with the settings that choose tables.
-    filters: Option<String>,
-    /// The publication's version and its owner.
-    pub(super) publication: Option<(u32, u32)>,
-    /// The second publication, once the slot has been read with it.
-    pub(super) inserts_publication: Option<u32>,
-    /// The server, unless it sends only what its standbys have.
-    unguarded_server: Option<String>,
-    /// The tables that have had rows or changes which were not sent.
-    pub(super) passed_over: BTreeSet<u32>,
+    pub(super) filters: Option<String>,
+    #[serde(flatten)]
+    pub(super) notes: B::SourceNotes,
     /// Whether this ledger may have gone back with its database, and so lack names that were in use.
-    may_lack_names: bool,
+    pub(super) may_lack_names: bool,
     pub(super) is_paused: bool,
     /// Of the next signal in Kafka.
     pub(super) signal_offset: Option<i64>,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub(super) struct Entry {
+#[serde(default, bound = "")]
+pub(super) struct Entry<B: Backend> {
     /// `None` while no table of this name is followed.
-    facts: Option<Facts>,
-    /// The only table to have had changes under this name, if that has yet to be surveyed.
-    newcomer: Option<u32>,
-    /// Those that differ from the last survey, which was too early to judge them.
-    sightings: Vec<Sighting>,
+    pub(super) facts: Option<B::Facts>,
+    #[serde(flatten)]
+    pub(super) notes: B::TableNotes,
     /// Whether consumers were never meant to have all its rows.
-    is_partial: bool,
+    pub(super) is_partial: bool,
     /// Ends the ids of its snapshots' rows. With a new one, no inbox takes them for repeats.
     pub(super) epoch: String,
     /// Whether its topic would be another table's, and so has an ending of its own.
@@ -81,7 +64,7 @@ pub(super) struct Entry {
     /// The first is the one that is read.
     pub(super) snapshots: Vec<Snapshot>,
     /// As of its last snapshot's last chunk.
-    settled: Option<Settled>,
+    pub(super) settled: Option<Settled>,
     /// Whether it is certain that nothing was ever sent under this name.
     #[serde(skip)]
     pub(super) is_blank: bool,
@@ -114,6 +97,15 @@ pub(super) enum Extent {
     Partition(u32, Option<u32>),
 }
 
+/// What has happened to a table with no rows in the stream. Each has its reason.
+pub(super) enum Difference {
+    /// Changes may have been missed, or were another table's.
+    Gap(&'static str),
+    /// Rows have gone, or have other keys.
+    Rows(&'static str),
+    Values(&'static str),
+}
+
 pub(super) fn nonce() -> String {
     format!("{:012x}", uuid::Uuid::new_v4().as_u128() as u64 >> 16)
 }
@@ -123,18 +115,14 @@ impl Snapshot {
         Self { id: nonce(), reason: reason.into(), extent, ..Self::default() }
     }
 
-    fn is_to_truncate(&self) -> bool {
+    pub(super) fn is_to_truncate(&self) -> bool {
         self.truncates && !self.progress.has_truncated
     }
 }
 
-impl Entry {
+impl<B: Backend> Entry<B> {
     pub(super) fn is_followed(&self) -> bool {
         self.facts.is_some()
-    }
-
-    pub(super) fn oid(&self) -> Option<u32> {
-        self.facts.as_ref().map(|facts| facts.oid)
     }
 
     /// Its changes up to here must not be sent again.
@@ -172,7 +160,7 @@ impl Entry {
         }
     }
 
-    fn repair(&mut self, difference: Difference) {
+    pub(super) fn repair(&mut self, difference: Difference) {
         match difference {
             Difference::Gap(reason) | Difference::Rows(reason) => self.reset(reason),
             Difference::Values(reason) => {
@@ -187,7 +175,7 @@ impl Entry {
         self.clear_snapshots();
     }
 
-    fn clear_snapshots(&mut self) {
+    pub(super) fn clear_snapshots(&mut self) {
         self.settled = self.settled();
         self.snapshots.clear();
     }
@@ -207,9 +195,9 @@ impl Entry {
     }
 }
 
-impl Ledger {
+impl<B: Backend> Ledger<B> {
     /// With `is_plain`, postroom chooses the topics.
-    fn entry(&mut self, name: &str, is_plain: bool) -> &mut Entry {
+    pub(super) fn entry(&mut self, name: &str, is_plain: bool) -> &mut Entry<B> {
         if !self.tables.contains_key(name) {
             let is_alike = |other: &String| super::plain::have_one_topic(name, other);
             let is_set_apart = is_plain && self.tables.keys().any(is_alike);
@@ -224,10 +212,10 @@ impl Ledger {
 
     /// Whether the next survey may call for a snapshot.
     pub(super) fn awaits_survey(&self) -> bool {
-        self.tables.values().any(|entry| !entry.sightings.is_empty())
+        self.tables.values().any(|entry| B::awaits_survey(&entry.notes))
     }
 
-    /// After a gap in the slot, only the names are of any use.
+    /// After a gap in the log, only the names are of any use.
     pub(super) fn after_gap(mut self) -> Self {
         self.header = Header {
             signal_offset: self.header.signal_offset,
@@ -235,9 +223,8 @@ impl Ledger {
             ..Header::default()
         };
         for entry in self.tables.values_mut() {
-            (entry.facts, entry.newcomer, entry.settled) = (None, None, None);
+            (entry.facts, entry.notes, entry.settled) = Default::default();
             entry.snapshots.clear();
-            entry.sightings.clear();
         }
         self
     }

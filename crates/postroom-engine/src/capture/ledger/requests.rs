@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Extent, Keeper, Ledger, Snapshot};
 use crate::Result;
-use crate::capture::Capture;
+use crate::capture::CaptureSpec;
+use crate::capture::backend::{Backend, LedgerHome};
 use crate::store::Store;
 
 pub(in crate::capture) const REQUESTED: &str = "it was requested";
@@ -18,7 +19,11 @@ pub(in crate::capture) enum Request {
 }
 
 impl Request {
-    pub(in crate::capture) async fn submit(&self, capture: &Capture, store: &Store) -> Result<()> {
+    pub(in crate::capture) async fn submit(
+        &self,
+        capture: &CaptureSpec,
+        store: &Store,
+    ) -> Result<()> {
         // Such ids sort by their time.
         let name = format!("{PREFIX}{}", uuid::Uuid::now_v7());
         let document = (name, Some(serde_json::json!(self).to_string()));
@@ -27,7 +32,7 @@ impl Request {
 
     /// The oldest first, each with its document's name. One that can't be read asks for nothing.
     pub(in crate::capture) async fn waiting(
-        capture: &Capture,
+        capture: &CaptureSpec,
         store: &Store,
         is_polling: bool,
     ) -> Result<Vec<(String, Option<Self>)>> {
@@ -38,7 +43,7 @@ impl Request {
             .collect())
     }
 
-    pub(in crate::capture) fn apply(&self, ledger: &mut Ledger) {
+    pub(in crate::capture) fn apply<B: Backend>(&self, ledger: &mut Ledger<B>) {
         let (Self::Start { tables, .. } | Self::Cancel { tables }) = self;
         for name in tables {
             let Some(entry) = ledger.tables.get_mut(name).filter(|it| it.is_followed()) else {
@@ -55,11 +60,11 @@ impl Request {
     }
 }
 
-impl Keeper {
+impl<B: Backend> Keeper<B> {
     /// A request goes only once its effect is stored. `applied` has those that could not be removed yet.
     pub(in crate::capture) async fn take_requests(
         &self,
-        capture: &Capture,
+        capture: &CaptureSpec,
         applied: &mut Vec<(String, Option<String>)>,
     ) -> Result<()> {
         let Some(store) = self.home.store() else { return Ok(()) };

@@ -1,76 +1,33 @@
-//! Where a ledger is kept: in the route's store, else in the publication's comment, else in memory.
+//! A ledger as documents in a route's store.
 
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::{Entry, Ledger};
-use crate::base::threads::lock;
-use crate::capture::Capture;
-use crate::capture::comment::{self, FormerNote};
-use crate::capture::survey::{Candidate, Survey};
-use crate::sql::Database;
+use super::Ledger;
+use crate::capture::backend::Backend;
 use crate::store::{Documents, Store};
 use crate::{Error, Result};
 
 /// The documents' names. The second is followed by a table's.
-const HEADER: &str = "ledger";
+pub(in crate::capture) const HEADER: &str = "ledger";
 const TABLE: &str = "ledger/";
 
-#[derive(Clone)]
-pub(in crate::capture) struct Home {
-    db: Database,
-    capture: Capture,
-    store: Option<Store>,
-    /// The publication's comment as it was found, if this role can write it.
-    comment: Option<String>,
-}
-
-fn parse<T: DeserializeOwned>(json: &str) -> Result<T> {
+pub(in crate::capture) fn parse<T: DeserializeOwned>(json: &str) -> Result<T> {
     serde_json::from_str(json).map_err(|error| {
         Error::failed(format!("what the route has noted of its tables is malformed: {error}"))
             .with_fix("restore it from a backup, and let nothing but postroom write there")
     })
 }
 
-impl Home {
-    pub(in crate::capture) fn new(
-        db: &Database,
-        capture: &Capture,
-        store: Option<&Store>,
-        survey: &Survey,
-    ) -> Self {
-        let comment = survey.writable_comment().filter(|_| !capture.is_temporary());
-        let (store, comment) = (store.cloned(), comment.map(str::to_owned));
-        Self { db: db.clone(), capture: capture.clone(), store, comment }
+impl<B: Backend> Ledger<B> {
+    /// `None` if the route with this key has never stored one.
+    pub(in crate::capture) async fn read(store: &Store, key: &str) -> Result<Option<Self>> {
+        Self::from_documents(&store.documents(key, HEADER, false).await?)
     }
 
-    /// Whether it outlasts the process.
-    pub(in crate::capture) fn is_lasting(&self) -> bool {
-        self.store.is_some() || self.comment.is_some()
-    }
-
-    pub(in crate::capture) fn store(&self) -> Option<&Store> {
-        self.store.as_ref()
-    }
-
-    /// The documents that a ledger in the store is made of.
-    pub(in crate::capture) async fn documents(&self) -> Result<Documents> {
-        match &self.store {
-            Some(store) => store.documents(&self.capture.route.key, HEADER, false).await,
-            None => Ok(Documents::new()),
-        }
-    }
-
-    pub(in crate::capture) async fn read_store(
-        capture: &Capture,
-        store: &Store,
-    ) -> Result<Option<Ledger>> {
-        Self::from_documents(&store.documents(&capture.route.key, HEADER, false).await?)
-    }
-
-    fn from_documents(documents: &Documents) -> Result<Option<Ledger>> {
+    pub(in crate::capture) fn from_documents(documents: &Documents) -> Result<Option<Self>> {
         let Some(header) = documents.get(HEADER) else { return Ok(None) };
-        let mut ledger = Ledger { header: parse(header)?, ..Ledger::default() };
+        let mut ledger = Self { header: parse(header)?, ..Self::default() };
         for (name, json) in documents {
             if let Some(table) = name.strip_prefix(TABLE) {
                 ledger.tables.insert(table.to_owned(), parse(json)?);
@@ -79,57 +36,25 @@ impl Home {
         Ok(Some(ledger))
     }
 
-    /// `None` if the route has never kept one.
-    pub(in crate::capture) fn read(
-        &self,
-        documents: &Documents,
-        survey: &Survey,
-    ) -> Result<Option<Ledger>> {
-        if let Some(ledger) = Self::from_documents(documents)? {
-            return Ok(Some(ledger));
-        }
-        let capture = &self.capture;
-        let remembered = lock(&capture.memory).ledger.clone();
-        let Some(note) = self.comment.as_ref().and_then(|it| comment::note(it, &capture.slot))
-        else {
-            return Ok(remembered);
-        };
-        if let Some(former) = FormerNote::parse(note) {
-            return Ok(Some(from_former(capture, survey, &former)));
-        }
-        // Memory has the snapshots' progress too, unless another relay has run since.
-        let remembered = remembered.filter(|ledger| as_note(ledger) == note);
-        remembered.map_or_else(|| parse(note), Ok).map(Some)
-    }
-
     /// Writes what differs from `written`, and brings that up to date. Unless the ledger
     /// `is_whole`, the entries that it lacks stay as they are.
     pub(in crate::capture) async fn write(
         &self,
-        ledger: &Ledger,
+        (store, key): (&Store, &str),
         is_whole: bool,
         written: &mut Documents,
     ) -> Result<()> {
-        let Some(store) = &self.store else {
-            let note = as_note(ledger);
-            if self.comment.is_some() && written.get(HEADER) != Some(&note) {
-                comment::write_note(&self.db, &self.capture, Some(note.clone())).await?;
-                written.insert(HEADER.to_owned(), note);
-            }
-            return Ok(());
-        };
         let entry = |(name, entry)| (format!("{TABLE}{name}"), Some(json!(entry).to_string()));
         let is_gone = |name: &&String| {
-            is_whole && name.strip_prefix(TABLE).is_some_and(|it| !ledger.tables.contains_key(it))
+            is_whole && name.strip_prefix(TABLE).is_some_and(|it| !self.tables.contains_key(it))
         };
         let gone = written.keys().filter(is_gone).map(|name| (name.clone(), None));
-        let entries = Vec::from_iter(ledger.tables.iter().map(entry).chain(gone));
+        let entries = Vec::from_iter(self.tables.iter().map(entry).chain(gone));
         // The header goes last, since it says that the entries have taken account of what it holds.
-        let header = vec![(HEADER.to_owned(), Some(json!(ledger.header).to_string()))];
-        let is_first = !written.contains_key(HEADER);
+        let header = vec![(HEADER.to_owned(), Some(json!(self.header).to_string()))];
         for mut changes in [entries, header] {
             changes.retain(|(name, content)| written.get(name) != content.as_ref());
-            store.put_documents(&self.capture.route.key, &changes).await?;
+            store.put_documents(key, &changes).await?;
             for (name, content) in changes {
                 match content {
                     Some(content) => written.insert(name, content),
@@ -137,71 +62,6 @@ impl Home {
                 };
             }
         }
-        let note = self.comment.as_ref().and_then(|it| comment::note(it, &self.capture.slot));
-        if is_first && note.is_some() {
-            comment::write_note(&self.db, &self.capture, None).await?;
-        }
         Ok(())
-    }
-
-    /// What [`Self::write`] takes to be there already.
-    pub(in crate::capture) fn as_written(&self, documents: Documents) -> Documents {
-        let note = self.comment.as_ref().and_then(|it| comment::note(it, &self.capture.slot));
-        match note.filter(|_| self.store.is_none()) {
-            Some(note) => [(HEADER.to_owned(), note.to_owned())].into(),
-            None => documents,
-        }
-    }
-}
-
-/// Every role can read a comment, and each write changes the catalog. So it has no rows' keys.
-fn as_note(ledger: &Ledger) -> String {
-    let mut ledger = ledger.clone();
-    for snapshot in ledger.tables.values_mut().flat_map(|entry| &mut entry.snapshots) {
-        (snapshot.progress, snapshot.problem) = Default::default();
-    }
-    json!(ledger).to_string()
-}
-
-/// Format 1 noted a token for each table that had had its snapshot.
-fn from_former(capture: &Capture, survey: &Survey, note: &FormerNote) -> Ledger {
-    let is_noted = |table: &Candidate| note.tokens.contains(&table.membership.unwrap_or(table.oid));
-    let has_same_filters = capture.is_plain() || note.filters.as_ref() == Some(&capture.filters);
-    let has_all_tables = survey.publication.as_ref().is_some_and(|found| found.has_all_tables);
-    let is_followed = |table: &Candidate| {
-        has_all_tables && has_same_filters && !capture.is_plain()
-            || is_noted(table)
-            || table.captured_ancestor.and_then(|oid| survey.owner_of(oid)).is_some_and(is_noted)
-    };
-    // With no filters, it stood for a snapshot that was pending.
-    let filters = match capture.is_plain() {
-        true => None,
-        false => note.filters.clone().or(Some(capture.filters.clone())),
-    };
-    let mut ledger = Ledger::adopt(capture, survey, filters, is_followed);
-    for table in survey.all.iter().filter(|it| is_noted(it) && survey.owner_of(it.oid).is_none()) {
-        let facts = Some(super::Facts::of(table));
-        ledger.tables.insert(table.ledger_name(), Entry { facts, ..Entry::default() });
-    }
-    ledger
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// It must open in every later release.
-    const STORED: &str = r#"{"epoch":"e","facts":{"columns":{"definitions":"a","versions":"b"},"filenode":7,"oid":7,"token":9},"snapshots":[{"extent":{"where":"id > 3"},"id":"1","progress":{"after":["5"],"key":["id"],"rows":2,"settled":{"position":26,"time_us":4}},"truncates":true}]}"#;
-
-    #[test]
-    fn the_stored_form_is_fixed() {
-        let documents = [("ledger", r#"{"passed_over":[3]}"#), ("ledger/public.t", STORED)];
-        let documents = documents.map(|(name, json)| (name.to_owned(), json.to_owned()));
-        let ledger = Home::from_documents(&documents.into()).unwrap().unwrap();
-        let (entry, (_, snapshot)) = (&ledger.tables["public.t"], ledger.pending().next().unwrap());
-        assert_eq!((entry.oid(), entry.settled().unwrap().position), (Some(7), 26));
-        assert!(snapshot.extent == super::super::Extent::Where("id > 3".to_owned()));
-        assert!(snapshot.is_to_truncate() && ledger.header.passed_over.contains(&3));
-        assert!(as_note(&ledger).contains(r#""after":null"#));
     }
 }

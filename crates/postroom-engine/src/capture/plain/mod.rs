@@ -25,8 +25,6 @@ use self::value::{JsonForm, write_string};
 use crate::spec::Template;
 use crate::{Error, Result};
 
-/// Selected after a snapshot's columns.
-pub(super) const ROW_VERSION_SQL: &str = "concat_ws('-', tableoid, xmin, ctid)";
 const TRUNCATE: &str = "truncate";
 /// Stands for a large value that an update left alone, and that the WAL therefore doesn't hold.
 const UNCHANGED: &[u8] = b"\"__postroom_unchanged\"";

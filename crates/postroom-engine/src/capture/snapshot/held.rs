@@ -1,27 +1,31 @@
 //! The changes of a table that is read whole, while they wait for its rows.
 //!
 //! With no key, a change can't take its row out of the snapshot. So those that the snapshot doesn't show
-//! are sent after it, and the slot is not moved past them meanwhile.
+//! are sent after it, and the position is not moved past them meanwhile.
 
 use std::collections::VecDeque;
 
 use crate::Result;
-use crate::log::postgres::feed::Feed;
+use crate::log::feed::{Feed, Upstream};
 use crate::pipeline::Entry;
 
 const MAX_BYTES: usize = 32 << 20;
 
-#[derive(Default)]
-pub(super) struct Held {
+/// `T` names a transaction.
+pub(super) struct Held<T> {
     /// Each with its transaction.
-    entries: VecDeque<(u32, Entry)>,
+    entries: VecDeque<(T, Entry)>,
     weight_bytes: usize,
 }
 
-impl Held {
-    pub(super) fn push(&mut self, xid: u32, entry: Entry) {
+impl<T: Copy> Held<T> {
+    pub(super) fn new() -> Self {
+        Self { entries: VecDeque::new(), weight_bytes: 0 }
+    }
+
+    pub(super) fn push(&mut self, transaction: T, entry: Entry) {
         self.weight_bytes += entry.weight_bytes();
-        self.entries.push_back((xid, entry));
+        self.entries.push_back((transaction, entry));
     }
 
     pub(super) fn is_full(&self) -> bool {
@@ -30,12 +34,12 @@ impl Held {
 
     pub(super) fn release(
         &mut self,
-        feed: &mut Feed<'_>,
-        mut may_go: impl FnMut(u32) -> bool,
+        feed: &mut Feed<'_, impl Upstream>,
+        mut may_go: impl FnMut(T) -> bool,
     ) -> Result<()> {
-        for (xid, entry) in std::mem::take(&mut self.entries) {
-            if !may_go(xid) {
-                self.entries.push_back((xid, entry));
+        for (transaction, entry) in std::mem::take(&mut self.entries) {
+            if !may_go(transaction) {
+                self.entries.push_back((transaction, entry));
                 continue;
             }
             self.weight_bytes -= entry.weight_bytes();

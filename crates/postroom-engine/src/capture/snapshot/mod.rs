@@ -1,20 +1,22 @@
 //! Sending tables' rows: all at once before the stream, or one table at a time beside it.
 
+mod at_once;
 mod attempt;
-pub(super) mod first;
 mod held;
 mod operations;
-mod table;
+mod piece;
 mod weaver;
-mod worker;
 
 use std::time::{Duration, Instant};
 
 use postroom_model::{Row, Value};
 
-pub(super) use self::operations::require_key;
-pub(super) use self::table::{fit_key, source_sql};
-pub(super) use self::weaver::Weaver;
+pub(super) use self::at_once::{Sender, in_snapshot};
+pub(super) use self::operations::{TakesRequests, require_key};
+pub(super) use self::piece::{
+    ChunkSource, Job, MAX_CHUNK_BYTES, Method, Piece, Report, WorkerHandle, size_of_row, spool,
+};
+pub(super) use self::weaver::{Stream, Weaver};
 use crate::base::format_seconds;
 use crate::log::chunks::Progress;
 
@@ -45,6 +47,6 @@ fn mark_epoch(row: &mut Row, epoch: &str) {
 }
 
 /// `None` if a part of it is not text.
-fn key_text(key: &[bytes::Bytes]) -> Option<Vec<String>> {
+pub(super) fn key_text(key: &[bytes::Bytes]) -> Option<Vec<String>> {
     key.iter().map(|part| String::from_utf8(part.to_vec()).ok()).collect()
 }

@@ -3,18 +3,16 @@
 use async_trait::async_trait;
 use postroom::TableName;
 
-use super::source_sql;
-use super::table::NO_POLICIES;
-use crate::capture::ledger::{Extent, Home, Ledger, REQUESTED, Request};
+use crate::capture::CaptureSpec;
+use crate::capture::backend::{Backend, CapturedTable};
+use crate::capture::ledger::{Extent, Ledger, REQUESTED, Request};
 use crate::capture::selection::Selection;
-use crate::capture::survey::{Candidate, Survey};
-use crate::capture::{Capture, fitness};
 use crate::contract::{Outlook, SnapshotReport, SnapshotState, Snapshots};
 use crate::store::Store;
 use crate::{Error, Result};
 
-pub(in crate::capture) fn require_key(table: &Candidate) -> Result<()> {
-    if !table.layout.key.is_empty() {
+pub(in crate::capture) fn require_key(table: &impl CapturedTable) -> Result<()> {
+    if !table.key().is_empty() {
         return Ok(());
     }
     Err(Error::failed(format!(
@@ -23,97 +21,95 @@ pub(in crate::capture) fn require_key(table: &Candidate) -> Result<()> {
     .with_fix("leave out the condition, and a truncate and all its rows are sent"))
 }
 
-impl Capture {
-    /// With the requests that no relay has taken up yet, whose tables are also returned.
-    async fn ledger(&self, store: Option<&Store>) -> Result<(Option<Ledger>, Vec<String>)> {
-        let Some(store) = store else {
-            let db = self.db.get().await?;
-            let survey = Survey::take(&db, self, true).await?;
-            return Ok((
-                Home::new(&db, self, None, &survey).read(&Default::default(), &survey)?,
-                Vec::new(),
-            ));
-        };
-        // In this order, one that is being taken up is seen twice, and not never.
-        let requests = Request::waiting(self, store, false).await?;
-        let (mut ledger, mut requested) = (Home::read_store(self, store).await?, Vec::new());
-        for request in requests.into_iter().filter_map(|(_, request)| request) {
-            ledger.iter_mut().for_each(|ledger| request.apply(ledger));
-            if let Request::Start { tables, .. } = request {
-                requested.extend(tables);
-            }
-        }
-        Ok((ledger, requested))
+/// A capture, as far as these commands depend on its database.
+#[async_trait]
+pub(in crate::capture) trait TakesRequests: Send + Sync {
+    type Backend: Backend;
+
+    fn spec(&self) -> &CaptureSpec;
+
+    async fn ledger_without_store(&self) -> Result<Option<Ledger<Self::Backend>>> {
+        Ok(None)
     }
 
-    /// The followed tables that `names` chooses. No names choose all.
-    async fn choose<'n>(
-        &self,
-        now: Outlook<'n>,
-        names: &[TableName],
-    ) -> Result<(&'n Store, Ledger, Vec<String>)> {
-        let name = &self.route.name;
-        let store = now.store.ok_or_else(|| {
-            Error::failed(format!(
-                "route \"{name}\" has no state through which its relay could be asked"
-            ))
-            .with_fix("name the route's --to or --state; or start the relay with --snapshot TABLE")
-        })?;
-        let ledger = self.ledger(Some(store)).await?.0.ok_or_else(|| {
-            Error::failed(format!("route \"{name}\" has not run yet, or keeps its state elsewhere"))
-                .with_fix("give the same --name, --to and --state as to `postroom run`")
-        })?;
-        let followed = ledger.tables.iter().filter(|(_, entry)| entry.is_followed());
-        let followed = Vec::from_iter(followed.map(|(name, _)| name.clone()));
-        let selection = Selection::new(names, &self.default_schema);
-        if let Some(unknown) =
-            selection.items().find(|it| !followed.iter().any(|name| it.includes_name(name)))
-        {
-            let fix = crate::base::error::nearest(
-                &unknown.to_string(),
-                followed.iter().map(String::as_str),
-            )
-            .map_or("name captured tables, as SCHEMA.NAME".to_owned(), |near| {
-                format!("did you mean \"{near}\"?")
-            });
-            return Err(Error::failed(format!("route \"{name}\" doesn't capture \"{unknown}\""))
-                .with_fix(fix));
+    /// Fails unless these tables can be read, with this condition.
+    async fn require_readable(&self, tables: &[String], condition: Option<&str>) -> Result<()>;
+}
+
+/// With the requests that no relay has taken up yet, whose tables are also returned.
+async fn ledger<C: TakesRequests>(
+    capture: &C,
+    store: Option<&Store>,
+) -> Result<(Option<Ledger<C::Backend>>, Vec<String>)> {
+    let Some(store) = store else {
+        return Ok((capture.ledger_without_store().await?, Vec::new()));
+    };
+    // In this order, one that is being taken up is seen twice, and not never.
+    let requests = Request::waiting(capture.spec(), store, false).await?;
+    let (mut ledger, mut requested) =
+        (Ledger::read(store, &capture.spec().route.key).await?, Vec::new());
+    for request in requests.into_iter().filter_map(|(_, request)| request) {
+        ledger.iter_mut().for_each(|ledger| request.apply(ledger));
+        if let Request::Start { tables, .. } = request {
+            requested.extend(tables);
         }
-        let is_chosen = |name: &String| selection.is_empty() || selection.includes_name(name);
-        Ok((store, ledger, followed.into_iter().filter(is_chosen).collect()))
     }
+    Ok((ledger, requested))
+}
+
+/// The followed tables that `names` chooses. No names choose all.
+async fn choose<'n, C: TakesRequests>(
+    capture: &C,
+    now: Outlook<'n>,
+    names: &[TableName],
+) -> Result<(&'n Store, Ledger<C::Backend>, Vec<String>)> {
+    let name = &capture.spec().route.name;
+    let store = now.store.ok_or_else(|| {
+        Error::failed(format!(
+            "route \"{name}\" has no state through which its relay could be asked"
+        ))
+        .with_fix("name the route's --to or --state; or start the relay with --snapshot TABLE")
+    })?;
+    let ledger = ledger(capture, Some(store)).await?.0.ok_or_else(|| {
+        Error::failed(format!("route \"{name}\" has not run yet, or keeps its state elsewhere"))
+            .with_fix("give the same --name, --to and --state as to `postroom run`")
+    })?;
+    let followed = ledger.tables.iter().filter(|(_, entry)| entry.is_followed());
+    let followed = Vec::from_iter(followed.map(|(name, _)| name.clone()));
+    let selection = Selection::new(names, &capture.spec().default_schema);
+    if let Some(unknown) =
+        selection.items().find(|it| !followed.iter().any(|name| it.includes_name(name)))
+    {
+        let fix =
+            crate::base::error::nearest(&unknown.to_string(), followed.iter().map(String::as_str))
+                .map_or("name captured tables, as SCHEMA.NAME".to_owned(), |near| {
+                    format!("did you mean \"{near}\"?")
+                });
+        return Err(
+            Error::failed(format!("route \"{name}\" doesn't capture \"{unknown}\"")).with_fix(fix)
+        );
+    }
+    let is_chosen = |name: &String| selection.is_empty() || selection.includes_name(name);
+    Ok((store, ledger, followed.into_iter().filter(is_chosen).collect()))
 }
 
 #[async_trait]
-impl Snapshots for Capture {
+impl<C: TakesRequests> Snapshots for C {
     async fn start(
         &self,
         now: Outlook<'_>,
         names: &[TableName],
         condition: Option<&str>,
     ) -> Result<Vec<String>> {
-        let (store, _, tables) = self.choose(now, names).await?;
-        let db = self.db.get().await?;
-        let survey = Survey::take(&db, self, true).await?;
-        for table in tables.iter().filter_map(|name| survey.named(name)) {
-            fitness::unreadable(table).map_or(Ok(()), Err)?;
-            let Some(condition) = condition else { continue };
-            require_key(table)?;
-            let trial = format!(
-                "SET LOCAL transaction_read_only = on; {NO_POLICIES}; SELECT FROM {} WHERE ({condition}) LIMIT 0",
-                source_sql(table)
-            );
-            db.execute(trial)
-                .await
-                .map_err(|it| it.context(format_args!("--where doesn't fit \"{table}\"")))?;
-        }
+        let (store, _, tables) = choose(self, now, names).await?;
+        self.require_readable(&tables, condition).await?;
         let request =
             Request::Start { tables: tables.clone(), condition: condition.map(str::to_owned) };
-        request.submit(self, store).await.map(|()| tables)
+        request.submit(self.spec(), store).await.map(|()| tables)
     }
 
     async fn cancel(&self, now: Outlook<'_>, names: &[TableName]) -> Result<Vec<SnapshotReport>> {
-        let (store, ledger, tables) = self.choose(now, names).await?;
+        let (store, ledger, tables) = choose(self, now, names).await?;
         let mut cancelled = reports(&ledger, &[]);
         cancelled.retain(|report| tables.contains(&report.table));
         let tables = Vec::from_iter(cancelled.iter().map(|report| report.table.clone()));
@@ -127,23 +123,23 @@ impl Snapshots for Capture {
                 .warn();
         }
         if !tables.is_empty() {
-            Request::Cancel { tables }.submit(self, store).await?;
+            Request::Cancel { tables }.submit(self.spec(), store).await?;
         }
         Ok(cancelled)
     }
 
     async fn list(&self, now: Outlook<'_>, names: &[TableName]) -> Result<Vec<SnapshotReport>> {
-        let (ledger, requested) = self.ledger(now.store).await?;
+        let (ledger, requested) = ledger(self, now.store).await?;
         let (mut all, selection) = (
             reports(&ledger.unwrap_or_default(), &requested),
-            Selection::new(names, &self.default_schema),
+            Selection::new(names, &self.spec().default_schema),
         );
         all.retain(|report| selection.is_empty() || selection.includes_name(&report.table));
         Ok(all)
     }
 }
 
-fn reports(ledger: &Ledger, requested: &[String]) -> Vec<SnapshotReport> {
+fn reports<B: Backend>(ledger: &Ledger<B>, requested: &[String]) -> Vec<SnapshotReport> {
     let all = ledger
         .tables
         .iter()

@@ -4,17 +4,15 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use postroom_model::{Change, Table};
-use postroom_pgwal::Connection;
 
 use super::ProgressLog;
 use super::attempt::{Attempt, Outcome};
-use super::worker::Method;
-use crate::base::threads::lock;
-use crate::capture::ledger::{Extent, Ledger, Snapshot};
-use crate::capture::reader::Reader;
+use super::piece::{ChunkSource, Method, Spare, WorkerHandle};
+use crate::capture::backend::{Backend, CapturedTable};
+use crate::capture::ledger::{Extent, Keeper, Ledger, Snapshot};
 use crate::capture::shape::Shaper;
 use crate::log::chunks::Progress;
-use crate::log::postgres::feed::Feed;
+use crate::log::feed::{Feed, Upstream};
 use crate::pipeline::Entry;
 use crate::{Error, Result};
 
@@ -25,10 +23,19 @@ const LONGEST_RETRY: Duration = Duration::from_secs(10);
 /// A migration can make an attempt or two fail, which is nobody's concern.
 const QUIET_FAILURES: u32 = 2;
 
-pub(in crate::capture) struct Weaver<'a> {
-    reader: &'a Reader,
-    attempt: Option<Attempt<'a>>,
-    spare: Option<Connection>,
+/// What a snapshot's rows are woven into.
+pub(in crate::capture) struct Stream<'s, 'link, U> {
+    pub(in crate::capture) feed: &'s mut Feed<'link, U>,
+    pub(in crate::capture) shaper: &'s mut Shaper,
+    /// As records give it: after every transaction that has been read, and before every other.
+    pub(in crate::capture) position: u64,
+}
+
+pub(in crate::capture) struct Weaver<'a, S: ChunkSource> {
+    reader: &'a S,
+    attempt: Option<Attempt<'a, S>>,
+    spare: Option<Spare<S>>,
+    is_ahead: bool,
     /// By the snapshots' ids.
     courses: HashMap<String, Course>,
     /// The ledger's version when it was last looked at, and when to look again regardless.
@@ -49,12 +56,13 @@ struct Course {
     setbacks: u32,
 }
 
-impl<'a> Weaver<'a> {
-    pub(in crate::capture) fn new(reader: &'a Reader) -> Self {
+impl<'a, S: ChunkSource> Weaver<'a, S> {
+    pub(in crate::capture) fn new(reader: &'a S) -> Self {
         Self {
             reader,
             attempt: None,
             spare: None,
+            is_ahead: false,
             courses: HashMap::new(),
             looked: (0, None),
             has_pending: true,
@@ -65,7 +73,7 @@ impl<'a> Weaver<'a> {
 
     /// Whether every snapshot that isn't paused has been sent, and no other is in doubt.
     pub(in crate::capture) fn is_done(&self) -> bool {
-        let keeper = &self.reader.keeper;
+        let keeper = self.reader.keeper();
         !self.has_pending
             && !keeper.look(|ledger, _| ledger.awaits_survey())
             && self.looked.0 == keeper.version()
@@ -76,6 +84,11 @@ impl<'a> Weaver<'a> {
         self.attempt.as_ref().is_some_and(|attempt| !attempt.is_waiting)
     }
 
+    /// Whether its last step had to wait for the stream to get further.
+    pub(in crate::capture) fn is_ahead(&self) -> bool {
+        self.is_ahead
+    }
+
     pub(in crate::capture) fn note_commit_time(&mut self, time_us: i64) {
         self.latest_commit_us = self.latest_commit_us.max(time_us);
     }
@@ -84,7 +97,7 @@ impl<'a> Weaver<'a> {
     pub(in crate::capture) fn note(
         &mut self,
         name: &str,
-        xid: u32,
+        transaction: S::Transaction,
         table: &Table,
         change: Option<&Change>,
     ) -> bool {
@@ -92,39 +105,40 @@ impl<'a> Weaver<'a> {
         let Some(attempt) = self.attempt.as_mut().filter(|it| it.name == name) else {
             return false;
         };
-        attempt.note(xid, table, change);
-        attempt.must_hold(xid)
+        attempt.note(transaction, table, change);
+        attempt.must_hold(transaction)
     }
 
     pub(in crate::capture) fn hold(
         &mut self,
-        (xid, entries): (u32, Vec<Entry>),
-        feed: &mut Feed<'_>,
-        shaper: &mut Shaper,
+        (transaction, entries): (S::Transaction, Vec<Entry>),
+        stream: &mut Stream<'_, '_, impl Upstream>,
     ) -> Result<()> {
         let Some(attempt) = &mut self.attempt else { return Ok(()) };
-        feed.withhold_position(true);
-        entries.into_iter().for_each(|entry| attempt.held.push(xid, entry));
-        if attempt.held.is_full() { self.step_attempt(feed, shaper) } else { Ok(()) }
+        stream.feed.withhold_position(true);
+        entries.into_iter().for_each(|entry| attempt.held.push(transaction, entry));
+        if attempt.held.is_full() { self.step_attempt(stream) } else { Ok(()) }
     }
 
     /// Between two transactions.
     pub(in crate::capture) fn step(
         &mut self,
-        feed: &mut Feed<'_>,
-        shaper: &mut Shaper,
+        stream: &mut Stream<'_, '_, impl Upstream>,
     ) -> Result<()> {
-        let (version, (seen, next_look)) = (self.reader.keeper.version(), self.looked);
+        let (version, (seen, next_look)) = (self.reader.keeper().version(), self.looked);
         if version != seen || next_look.is_some_and(|at| Instant::now() >= at) {
             self.looked = (version, None);
-            self.choose(feed)?;
+            self.choose(stream)?;
         }
-        self.step_attempt(feed, shaper)
+        self.step_attempt(stream)
     }
 
     /// Each table's next snapshot, the one that has been due for longest first.
-    fn pending<'l>(&self, ledger: &'l Ledger) -> Vec<(Option<Instant>, &'l String, &'l Snapshot)> {
-        let next = |(name, entry): (&'l String, &'l crate::capture::ledger::Entry)| {
+    fn pending<'l>(
+        &self,
+        ledger: &'l Ledger<S::Backend>,
+    ) -> Vec<(Option<Instant>, &'l String, &'l Snapshot)> {
+        let next = |(name, entry): (&'l String, &'l crate::capture::ledger::Entry<S::Backend>)| {
             let course = |snapshot: &Snapshot| self.courses.get(&snapshot.id);
             let snapshot =
                 entry.snapshots.iter().find(|it| course(it).is_none_or(|it| !it.is_sent))?;
@@ -137,8 +151,8 @@ impl<'a> Weaver<'a> {
         all
     }
 
-    fn choose(&mut self, feed: &mut Feed<'_>) -> Result<()> {
-        let (keeper, now) = (&*self.reader.keeper, Instant::now());
+    fn choose(&mut self, stream: &mut Stream<'_, '_, impl Upstream>) -> Result<()> {
+        let (keeper, now) = (self.reader.keeper(), Instant::now());
         let current = self.attempt.as_ref().map(|attempt| attempt.snapshot.id.clone());
         let (is_wanted, other) = keeper.look(|ledger, survey| {
             let all = ledger.tables.values().flat_map(|entry| &entry.snapshots);
@@ -148,13 +162,14 @@ impl<'a> Weaver<'a> {
             let is_current = |snapshot: &Snapshot| Some(&snapshot.id) == current.as_ref();
             let mut others = pending.iter().filter(|(.., snapshot)| !is_current(snapshot));
             let other = others.find_map(|(due, name, it)| {
-                Some((*due, survey.named(name)?.clone(), (*it).clone()))
+                let mut tables = S::Backend::captured(survey).iter();
+                Some((*due, tables.find(|it| it.ledger_name() == **name)?.clone(), (*it).clone()))
             });
             (pending.iter().any(|(.., snapshot)| is_current(snapshot)), other)
         });
         self.has_pending = is_wanted || other.is_some();
         if !is_wanted {
-            self.end_attempt(feed)?;
+            self.end_attempt(stream)?;
         }
         let Some((due, table, mut snapshot)) = other else {
             self.spare = None;
@@ -167,7 +182,7 @@ impl<'a> Weaver<'a> {
             attempt.began
                 + TURN * if attempt.is_waiting { 2_u32.saturating_pow(setbacks.min(10)) } else { 1 }
         });
-        let is_indivisible = |it: &Attempt<'_>| it.method == Method::Whole && !it.is_waiting;
+        let is_indivisible = |it: &Attempt<'_, S>| it.method == Method::Whole && !it.is_waiting;
         if let Some(later) = due.max(turn_ends).filter(|at| *at > now) {
             self.looked.1 = Some(later);
             return Ok(());
@@ -175,7 +190,7 @@ impl<'a> Weaver<'a> {
             self.looked.1 = Some(now + TURN);
             return Ok(());
         }
-        if let Some(attempt) = self.end_attempt(feed)? {
+        if let Some(attempt) = self.end_attempt(stream)? {
             let course = self.courses.entry(attempt.snapshot.id.clone()).or_default();
             (course.due, course.setbacks) =
                 (Some(now), course.setbacks + u32::from(attempt.is_waiting));
@@ -200,10 +215,13 @@ impl<'a> Weaver<'a> {
         Ok(())
     }
 
-    fn end_attempt(&mut self, feed: &mut Feed<'_>) -> Result<Option<Attempt<'a>>> {
+    fn end_attempt(
+        &mut self,
+        stream: &mut Stream<'_, '_, impl Upstream>,
+    ) -> Result<Option<Attempt<'a, S>>> {
         let Some(mut attempt) = self.attempt.take() else { return Ok(None) };
-        attempt.held.release(feed, |_| true)?;
-        self.spare = lock(&attempt.leash.spare).take();
+        attempt.held.release(stream.feed, |_| true)?;
+        self.spare = attempt.worker.take_connection();
         let course = self.courses.entry(attempt.snapshot.id.clone()).or_default();
         let progress = Some(attempt.snapshot.progress.clone());
         course.progress = progress.filter(|_| attempt.method != Method::Whole);
@@ -211,24 +229,28 @@ impl<'a> Weaver<'a> {
         Ok(Some(attempt))
     }
 
-    fn step_attempt(&mut self, feed: &mut Feed<'_>, shaper: &mut Shaper) -> Result<()> {
+    fn step_attempt(&mut self, stream: &mut Stream<'_, '_, impl Upstream>) -> Result<()> {
+        self.is_ahead = false;
         let Some(attempt) = &mut self.attempt else { return Ok(()) };
-        let outcome = attempt.step(feed, shaper, self.latest_commit_us)?;
+        let outcome = attempt.step(stream, self.latest_commit_us)?;
+        self.is_ahead = matches!(outcome, Outcome::IsAhead);
         let (name, snapshot) = (&attempt.name, &attempt.snapshot);
         match outcome {
-            Outcome::GoesOn => self.log.note(name, &snapshot.progress),
-            Outcome::Waits(reason) => note_problem(self.reader, name, snapshot, reason),
-            Outcome::Truncated => _ = self.end_attempt(feed)?,
+            Outcome::GoesOn | Outcome::IsAhead => self.log.note(name, &snapshot.progress),
+            Outcome::Waits(reason) => note_problem(self.reader.keeper(), name, snapshot, reason),
+            Outcome::Truncated => _ = self.end_attempt(stream)?,
             Outcome::Sent => {
                 tracing::info!("snapshot: read {} rows of \"{name}\"", snapshot.progress.rows);
                 self.courses.entry(snapshot.id.clone()).or_default().is_sent = true;
-                self.end_attempt(feed)?;
+                self.end_attempt(stream)?;
             }
             Outcome::Failed(error)
-                if self.reader.capture.route.once && !error.is_outage() && !error.is_conflict() =>
+                if self.reader.capture().route.once
+                    && !error.is_outage()
+                    && !error.is_conflict() =>
             {
                 let error = error.context(format_args!("in the snapshot of \"{name}\""));
-                return self.end_attempt(feed).and(Err(error));
+                return self.end_attempt(stream).and(Err(error));
             }
             Outcome::Failed(error) => {
                 let course = self.courses.entry(snapshot.id.clone()).or_default();
@@ -240,18 +262,18 @@ impl<'a> Weaver<'a> {
                     .min(LONGEST_RETRY);
                 course.due = Some(Instant::now() + rest);
                 if course.setbacks > QUIET_FAILURES {
-                    note_problem(self.reader, name, snapshot, error);
+                    note_problem(self.reader.keeper(), name, snapshot, error);
                 }
-                self.end_attempt(feed)?;
+                self.end_attempt(stream)?;
             }
         }
         Ok(())
     }
 }
 
-fn note_problem(reader: &Reader, name: &str, snapshot: &Snapshot, error: Error) {
+fn note_problem<B: Backend>(keeper: &Keeper<B>, name: &str, snapshot: &Snapshot, error: Error) {
     let problem = Some((error.message().to_owned(), error.fix().map(str::to_owned)));
-    reader.keeper.edit_entry(name, |entry| {
+    keeper.edit_entry(name, |entry| {
         let Some(stored) = entry.snapshot_mut(&snapshot.id) else { return };
         if std::mem::replace(&mut stored.problem, problem.clone()) != problem {
             error.context(format_args!("the snapshot of \"{name}\" is held up")).warn();

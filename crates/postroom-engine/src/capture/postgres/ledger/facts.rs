@@ -6,11 +6,12 @@ use std::fmt::Debug;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::capture::survey::{Candidate, LayoutColumn, Survey};
+use crate::capture::ledger::Difference;
+use crate::capture::postgres::survey::{Candidate, LayoutColumn, Survey};
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Facts {
+pub(in crate::capture) struct Facts {
     pub(super) oid: u32,
     token: u32,
     is_insert_only: bool,
@@ -32,15 +33,6 @@ pub(super) struct Facts {
 struct Digests {
     definitions: String,
     versions: String,
-}
-
-/// What has happened to a table without a word in the stream. Each has its reason.
-pub(super) enum Difference {
-    /// Changes may have been missed, or were another table's.
-    Gap(&'static str),
-    /// Rows have gone, or have other keys.
-    Rows(&'static str),
-    Values(&'static str),
 }
 
 fn digest(of: impl Debug) -> String {

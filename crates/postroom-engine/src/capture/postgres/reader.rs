@@ -22,7 +22,7 @@ use crate::sql::postgres::explain_replication;
 const DUPLICATE_OBJECT: &str = "42710";
 const UNDEFINED_FILE: &str = "58P01";
 
-pub(super) struct Reader {
+pub(in crate::capture) struct Reader {
     pub(super) db: Database,
     pub(super) runtime: tokio::runtime::Handle,
     pub(super) capture: Capture,

@@ -4,11 +4,11 @@ use std::collections::{BTreeSet, HashSet};
 
 use postroom_debezium::SnapshotMode;
 
-use super::facts::{Difference, Facts, since_creation};
+use super::facts::{Facts, since_creation};
 use super::{Entry, Extent, Ledger, MarkerSlots, Sighting, Snapshot};
-use crate::capture::Capture;
-use crate::capture::survey::{Candidate, Survey};
-use crate::spec::Risk;
+use crate::capture::ledger::Difference;
+use crate::capture::postgres::Capture;
+use crate::capture::postgres::survey::{Candidate, Survey};
 
 /// Whether the stream has all that a copy of the table needs.
 pub(in crate::capture) fn is_followable(capture: &Capture, table: &Candidate) -> bool {
@@ -16,14 +16,8 @@ pub(in crate::capture) fn is_followable(capture: &Capture, table: &Candidate) ->
     table.is_published && (is_fit || !capture.is_plain())
 }
 
-fn keeps_copies_right(capture: &Capture) -> bool {
-    capture.is_plain() && !capture.route.accepts(Risk::StaleCopies)
-}
-
 fn may_read(capture: &Capture, table: &Candidate) -> bool {
-    let Candidate { schema, name, .. } = table;
-    let connector = capture.connector.as_ref();
-    connector.is_none_or(|it| it.snapshots(schema, name))
+    capture.may_read(&table.schema, &table.name)
 }
 
 impl Ledger {
@@ -41,7 +35,8 @@ impl Ledger {
         }
         let is_unknown =
             |table: &&Candidate| survey.owner_of(table.oid).is_none_or(|it| !is_followed(it));
-        ledger.header.passed_over = survey.all.iter().filter(is_unknown).map(|it| it.oid).collect();
+        ledger.header.notes.passed_over =
+            survey.all.iter().filter(is_unknown).map(|it| it.oid).collect();
         ledger.header.filters = filters;
         ledger
     }
@@ -49,7 +44,10 @@ impl Ledger {
     /// Keeps a table that is about to be published from passing for one that always was.
     pub(in crate::capture) fn note_unpublished(&mut self, survey: &Survey) {
         let members = survey.captured.iter().flat_map(Candidate::family);
-        self.header.passed_over.extend(members.filter(|it| !it.is_published).map(|it| it.oid));
+        self.header
+            .notes
+            .passed_over
+            .extend(members.filter(|it| !it.is_published).map(|it| it.oid));
     }
 
     /// Looks for what puts every table in doubt. `server` is its cluster and its timeline.
@@ -62,14 +60,14 @@ impl Ledger {
         let header = &mut self.header;
         let publication = survey.publication.as_ref().map(|it| (it.version, it.owner));
         // A change of its owner explains a new version.
-        let was_altered = std::mem::replace(&mut header.publication, publication)
+        let was_altered = std::mem::replace(&mut header.notes.publication, publication)
             .zip(publication)
             .is_some_and(|(before, now)| before.0 != now.0 && before.1 == now.1);
         let unguarded = server.filter(|_| !survey.waits_for_standbys).map(str::to_owned);
-        let was_promoted = std::mem::replace(&mut header.unguarded_server, unguarded)
+        let was_promoted = std::mem::replace(&mut header.notes.unguarded_server, unguarded)
             .is_some_and(|before| Some(&*before) != server);
         header.may_lack_names |= was_promoted;
-        let reason = match (was_altered, was_promoted && keeps_copies_right(capture)) {
+        let reason = match (was_altered, was_promoted && capture.keeps_copies_right()) {
             (true, _) => "the publication was altered",
             (_, true) => {
                 "the database was promoted or restored, and may have lost changes that were sent"
@@ -90,10 +88,10 @@ impl Ledger {
         is_first: bool,
     ) {
         let known_oids = self.tables.values().filter_map(|entry| entry.facts.as_ref());
-        let mut unsent = std::mem::take(&mut self.header.passed_over);
+        let mut unsent = std::mem::take(&mut self.header.notes.passed_over);
         unsent.extend(known_oids.flat_map(Facts::oids));
         let has_same_filters = self.header.filters.as_ref() == Some(&capture.filters);
-        let may_lack_names = self.header.may_lack_names && keeps_copies_right(capture);
+        let may_lack_names = self.header.may_lack_names && capture.keeps_copies_right();
         let round = Round { capture, survey, unsent, has_same_filters, may_lack_names, is_first };
 
         let (mut names, mut followed) = (HashSet::new(), HashSet::new());
@@ -111,7 +109,7 @@ impl Ledger {
                 Some(before) => round.compare(entry, &before, table),
                 None => round.join(entry, table, is_known),
             }
-            (entry.facts, entry.newcomer) = (is_followable.then(|| Facts::of(table)), None);
+            (entry.facts, entry.notes.newcomer) = (is_followable.then(|| Facts::of(table)), None);
             followed.extend(table.family().filter(|_| is_followable).map(|it| it.oid));
             names.insert(name);
         }
@@ -121,9 +119,9 @@ impl Ledger {
         }
         self.judge_sightings(survey, |sighting| survey.shows(sighting.xid));
         let others = survey.all.iter().map(|table| table.oid).filter(|oid| !followed.contains(oid));
-        self.header.passed_over = others.collect();
+        self.header.notes.passed_over = others.collect();
         self.header.filters = Some(capture.filters.clone());
-        self.header.inserts_publication =
+        self.header.notes.inserts_publication =
             survey.inserts.as_ref().filter(|_| survey.reads_inserts).map(|it| it.oid);
     }
 
@@ -134,7 +132,8 @@ impl Ledger {
         is_older: impl Fn(&Sighting) -> bool,
     ) {
         for (name, entry) in &mut self.tables {
-            for sighting in Vec::from_iter(entry.sightings.extract_if(.., |it| is_older(it))) {
+            for sighting in Vec::from_iter(entry.notes.sightings.extract_if(.., |it| is_older(it)))
+            {
                 let table = survey
                     .named(name)
                     .filter(|it| entry.oid() == Some(sighting.table) && it.oid == sighting.table);
@@ -154,14 +153,14 @@ impl Ledger {
         name: &str,
         sighting: Sighting,
     ) {
-        let is_kept_right = |entry: &&mut Entry| keeps_copies_right(capture) && !entry.is_partial;
+        let is_kept_right = |entry: &&mut Entry| capture.keeps_copies_right() && !entry.is_partial;
         let Some(entry) = self.tables.get_mut(name).filter(is_kept_right) else { return };
         let table =
             survey.named(name).filter(|table| table.oid == sighting.table && entry.is_followed());
         match (table.map(|table| sighting.compare(table, survey)), survey.shows(sighting.xid)) {
             (Some(None), _) | (None, true) => {}
             (Some(Some(difference)), true) => entry.repair(difference),
-            (_, false) => entry.sightings.push(sighting),
+            (_, false) => entry.notes.sightings.push(sighting),
         }
     }
 
@@ -193,8 +192,8 @@ impl Ledger {
         let entry = self.entry(name, capture.is_plain());
         entry.is_blank = false;
         match entry.oid() {
-            None if !is_known => entry.newcomer = Some(oid),
-            None => entry.newcomer = entry.newcomer.filter(|first| *first == oid),
+            None if !is_known => entry.notes.newcomer = Some(oid),
+            None => entry.notes.newcomer = entry.notes.newcomer.filter(|first| *first == oid),
             Some(own) if own != oid && capture.is_plain() => {
                 entry.reset("another table has had its name")
             }
@@ -234,9 +233,10 @@ impl Round<'_> {
     /// `is_known` says that something may have been sent under its name.
     fn join(&self, entry: &mut Entry, table: &Candidate, is_known: bool) {
         let capture = self.capture;
-        let has_other_rows = is_known && entry.newcomer != Some(table.oid) || self.may_lack_names;
+        let has_other_rows =
+            is_known && entry.notes.newcomer != Some(table.oid) || self.may_lack_names;
         let was_streamed = !self.is_first && table.is_whole && !self.unsent.contains(&table.oid);
-        if was_streamed && keeps_copies_right(capture) {
+        if was_streamed && capture.keeps_copies_right() {
             since_creation(table, self.survey).into_iter().for_each(|it| entry.repair(it));
         }
         // A connector's consumers get what Debezium would give them, which is the changes.
@@ -267,7 +267,7 @@ impl Round<'_> {
         if !may_read(capture, table) {
             return;
         }
-        let is_kept_right = keeps_copies_right(capture) && !entry.is_partial;
+        let is_kept_right = capture.keeps_copies_right() && !entry.is_partial;
         match before.compare(table, !capture.is_plain()) {
             Some(Difference::Gap(_)) if !capture.is_plain() && self.is_streamed_whole(table) => {}
             Some(Difference::Gap(reason)) => return entry.reset(reason),

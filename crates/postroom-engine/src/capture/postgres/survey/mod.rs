@@ -21,7 +21,7 @@ const FIRST_VERSION_WITH_SCHEMAS: u32 = 150_000;
 const FIRST_VERSION_WITH_GENERATED: u32 = 180_000;
 
 #[derive(Clone)]
-pub(super) struct Survey {
+pub(in crate::capture) struct Survey {
     pub(super) version: u32,
     /// Those whose work it shows.
     transactions: String,

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Instant;
 
 use postroom_model::{Change, Event, Relation, Row, Snapshot, SnapshotPlace, Table, Value};
 use postroom_pgwal::{Lsn, Message};
@@ -10,13 +9,14 @@ use postroom_pgwal::{Lsn, Message};
 use super::ledger::{self, Extent, Sighting};
 use super::reader::Reader;
 use super::resolve::{Resolved, remove_all, resolve};
-use super::selection::name_of;
-use super::shape::Shaper;
-use super::snapshot::Weaver;
 use super::snapshot::first::Moment;
 use super::survey::Candidate;
-use super::{signals, unlogged_values};
+use super::unlogged_values;
 use crate::base::threads::lock;
+use crate::capture::selection::name_of;
+use crate::capture::shape::Shaper;
+use crate::capture::signals;
+use crate::capture::snapshot::{Stream, Weaver};
 use crate::log::chunks::Settled;
 use crate::log::postgres::feed::Feed;
 use crate::log::postgres::{is_visible, wait_until_visible};
@@ -70,7 +70,7 @@ pub(super) struct Streamer<'a, 'link> {
     transaction: Option<Transaction>,
     /// The last two relations to be described. A partition follows the root under whose name it is sent.
     described: [Option<u32>; 2],
-    weaver: Option<Weaver<'a>>,
+    weaver: Option<Weaver<'a, Reader>>,
 }
 
 impl<'a, 'link> Streamer<'a, 'link> {
@@ -124,19 +124,14 @@ impl<'a, 'link> Streamer<'a, 'link> {
     }
 
     fn weave(&mut self) -> Result<()> {
-        self.weaver.as_mut().map_or(Ok(()), |weaver| weaver.step(self.feed, &mut self.shaper))
+        let Some(weaver) = &mut self.weaver else { return Ok(()) };
+        let position = self.feed.offset();
+        weaver.step(&mut Stream { feed: self.feed, shaper: &mut self.shaper, position })?;
+        if weaver.is_ahead() { self.feed.ask_for_position() } else { Ok(()) }
     }
 
     fn beat(&mut self) -> Result<()> {
-        let capture = &self.reader.capture;
-        let Some(interval) = capture.connector.as_ref().and_then(|c| c.heartbeat_interval) else {
-            return Ok(());
-        };
-        if lock(&capture.memory).heartbeat_at.is_some_and(|last| last.elapsed() < interval) {
-            return Ok(());
-        }
-        lock(&capture.memory).heartbeat_at = Some(Instant::now());
-        self.emit(&Event::Heartbeat)
+        if self.reader.capture.take_heartbeat() { self.emit(&Event::Heartbeat) } else { Ok(()) }
     }
 
     fn take(&mut self, message: Message) -> Result<()> {
@@ -310,7 +305,7 @@ impl<'a, 'link> Streamer<'a, 'link> {
     ) -> Result<()> {
         let change = if let Event::Change { change, .. } = event { Some(change) } else { None };
         let must_wait =
-            |weaver: &mut Weaver<'_>| weaver.note(&target.name, xid, &target.table, change);
+            |weaver: &mut Weaver<'_, Reader>| weaver.note(&target.name, xid, &target.table, change);
         let Some(weaver) =
             self.weaver.as_mut().and_then(|weaver| must_wait(weaver).then_some(weaver))
         else {
@@ -318,7 +313,11 @@ impl<'a, 'link> Streamer<'a, 'link> {
         };
         let mut entries = Vec::new();
         self.shaper.shape(event, &mut |entry| entries.push(entry))?;
-        weaver.hold((xid, entries), self.feed, &mut self.shaper)
+        let position = self.feed.offset();
+        weaver.hold(
+            (xid, entries),
+            &mut Stream { feed: self.feed, shaper: &mut self.shaper, position },
+        )
     }
 
     /// `None` if the open transaction's changes of this relation are not to be sent.

@@ -1,86 +1,49 @@
 //! The thread that reads one table for a snapshot beside the stream. It holds nothing between chunks.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::SyncSender;
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use postroom::Dialect;
 use postroom_model::{Row, Table};
-use postroom_pgwal::{Connection, Interrupter, Lsn};
+use postroom_pgwal::{Connection, Lsn};
 
+use super::leash::Leash;
 use super::table::{NO_POLICIES, TableReader, source_sql, unreadable};
-use super::{key_text, require_key};
 use crate::base::threads::lock;
-use crate::capture::catalog::oid_array;
-use crate::capture::ledger::{Extent, Keeper};
+use crate::capture::postgres::catalog::oid_array;
+use crate::capture::postgres::ledger::{Extent, Keeper};
+use crate::capture::snapshot::{
+    MAX_CHUNK_BYTES, Method, Piece, Report, key_text, require_key, size_of_row, spool,
+};
 use crate::log::chunks::{Progress, key_of};
 use crate::log::postgres::horizon::{Flushed, Writers};
 use crate::log::postgres::query_one;
-use crate::log::spool::{Spool, SpooledRows};
 use crate::{Error, Result};
 
-const MAX_CHUNK_BYTES: usize = 512 << 10;
-const SPOOLED_ROWS: usize = 64;
 const WRITERS_INTERVAL: Duration = Duration::from_millis(50);
 /// A wait for writers is worth a word after this long.
 const NOTABLE_WAIT: Duration = Duration::from_secs(2);
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Method {
-    /// Only finds out that the table can be read, and from where on its truncate may be sent.
-    Truncate,
-    Chunks,
-    /// One statement, for a table with no key or with a statement of its own.
-    Whole,
-}
-
-pub(super) enum Report {
-    /// Transactions that whatever is read from now on will show.
-    Horizon(String),
-    Waiting(Error),
-    Read(Box<Piece>),
-    Failed(Error),
-}
-
-pub(super) struct Piece {
-    pub(super) table: Arc<Table>,
-    /// It shows these transactions. One of a whole table shows no others.
-    pub(super) transactions: String,
-    /// After all that it shows.
-    pub(super) position: Lsn,
-    pub(super) stamp: postroom_model::Snapshot,
-    pub(super) rows: Vec<Row>,
-    pub(super) spooled: VecDeque<SpooledRows>,
-    /// With it sent.
-    pub(super) progress: Progress,
-    pub(super) is_last: bool,
-}
-
-/// What a worker shares with whoever may stop it.
-#[derive(Default)]
-pub(super) struct Leash {
-    pub(super) is_cut: AtomicBool,
-    /// Set while the worker has a connection.
-    pub(super) interrupter: Mutex<Option<(Interrupter, i32)>>,
-    /// The connection, once the worker has finished with it.
-    pub(super) spare: Mutex<Option<Connection>>,
-}
 
 pub(super) struct Worker<'a> {
     pub(super) reader: TableReader<'a>,
     pub(super) keeper: &'a Keeper,
     pub(super) extent: Extent,
     pub(super) progress: Progress,
-    pub(super) reports: &'a SyncSender<Report>,
+    pub(super) reports: &'a SyncSender<Report<String>>,
     pub(super) leash: &'a Leash,
     pub(super) flushed: Flushed,
 }
 
 impl Worker<'_> {
     /// Returns the last piece, for the caller to report once the connection is free.
-    pub(super) fn run(mut self, connection: &mut Connection, method: Method) -> Result<Piece> {
+    pub(super) fn run(
+        mut self,
+        connection: &mut Connection,
+        method: Method,
+    ) -> Result<Piece<String>> {
         self.wait_for_writers(connection)?;
         let isolation = if method == Method::Whole { "REPEATABLE READ" } else { "READ COMMITTED" };
         self.begin(connection, isolation)?;
@@ -101,17 +64,20 @@ impl Worker<'_> {
         let mut spooled = VecDeque::new();
         match method {
             Method::Chunks => return self.read_chunks(connection, table, &condition, &signature),
-            Method::Whole => spooled = self.spool(connection, &table)?,
+            Method::Whole => {
+                spooled =
+                    spool(|take| self.reader.read_all(connection, (&table, &source, ""), take))?
+            }
             Method::Truncate => {}
         }
         connection.query("COMMIT").map_err(unreadable)?;
         // A position of its own sets a truncate apart from the rows of an earlier snapshot.
-        let (position, stamp) = self.flushed.position(connection, true)?;
+        let (Lsn(offset), stamp) = self.flushed.position(connection, true)?;
         let (rows, progress, is_last) = (Vec::new(), self.progress, true);
-        Ok(Piece { table, transactions, position, stamp, rows, spooled, progress, is_last })
+        Ok(Piece { table, transactions, offset, stamp, rows, spooled, progress, is_last })
     }
 
-    fn report(&self, report: Report) -> Result<()> {
+    fn report(&self, report: Report<String>) -> Result<()> {
         let is_heard = !self.leash.is_cut.load(SeqCst) && self.reports.send(report).is_ok();
         is_heard.then_some(()).ok_or_else(|| Error::outage("the snapshot was interrupted"))
     }
@@ -168,29 +134,6 @@ impl Worker<'_> {
         Ok((row.get("transactions")?, row.get("signature")?))
     }
 
-    fn spool(&self, connection: &mut Connection, table: &Table) -> Result<VecDeque<SpooledRows>> {
-        let (mut spool, mut spooled, mut rows) = (Spool::default(), VecDeque::new(), Vec::new());
-        let mut write = |rows: &mut Vec<Row>| {
-            let written = spool.write(&std::mem::take(rows)).map_err(|error| {
-                Error::failed(format!("cannot keep rows in a temporary file: {error}")).with_fix(
-                    "point TMPDIR at a folder with room for the table, or give the table a key",
-                )
-            });
-            written.map(|rows| spooled.push_back(rows))
-        };
-        let (source, mut size_bytes) = (source_sql(self.reader.candidate), 0);
-        self.reader.read_all(connection, (table, &source, ""), |row| {
-            size_bytes += size_of_row(&row);
-            rows.push(row);
-            if rows.len() < SPOOLED_ROWS && size_bytes < MAX_CHUNK_BYTES {
-                return Ok(());
-            }
-            size_bytes = 0;
-            write(&mut rows)
-        })?;
-        write(&mut rows).map(|()| spooled)
-    }
-
     /// Begins within the transaction that described the table.
     fn read_chunks(
         mut self,
@@ -198,7 +141,7 @@ impl Worker<'_> {
         table: Arc<Table>,
         condition: &str,
         signature: &str,
-    ) -> Result<Piece> {
+    ) -> Result<Piece<String>> {
         let candidate = self.reader.candidate;
         let (source, key, key_sql) =
             (source_sql(candidate), &candidate.layout.key, self.reader.key_sql(""));
@@ -285,11 +228,11 @@ impl Worker<'_> {
                     Some(after.ok_or_else(|| Error::failed("a row's key can't be read as text"))?);
             }
             self.progress.rows += rows.len() as u64;
-            let (position, stamp) = self.flushed.position(connection, false)?;
+            let (Lsn(offset), stamp) = self.flushed.position(connection, false)?;
             let piece = Piece {
                 table: table.clone(),
                 transactions: look.get("transactions")?,
-                position,
+                offset,
                 stamp,
                 rows,
                 spooled: VecDeque::new(),
@@ -310,8 +253,4 @@ fn begin_sql(isolation: &str) -> String {
         "BEGIN READ ONLY ISOLATION LEVEL {isolation}; {NO_POLICIES}; SET LOCAL lock_timeout = '1s'; \
          SET LOCAL jit = off"
     )
-}
-
-fn size_of_row(row: &Row) -> usize {
-    row.iter().map(|value| size_of_val(value) + value.bytes().map_or(0, |bytes| bytes.len())).sum()
 }

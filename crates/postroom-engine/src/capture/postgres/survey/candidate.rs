@@ -5,7 +5,7 @@ use std::fmt;
 use postroom::{Dialect, TableName};
 use serde::Deserialize;
 
-use crate::capture::publication::Hazard;
+use crate::capture::postgres::publication::Hazard;
 use crate::capture::selection::name_of;
 
 #[derive(Clone, Deserialize)]
@@ -144,12 +144,6 @@ impl Candidate {
     /// This table or a partition of it, if that is not in the WAL.
     pub(in crate::capture) fn unlogged(&self) -> Option<&Self> {
         self.family().find(|table| !table.is_logged)
-    }
-
-    pub(in crate::capture) fn estimate(&self) -> Option<u64> {
-        let stored = self.family().filter(|table| !table.is_partitioned);
-        let rows: f64 = stored.map(|table| table.estimated_rows.max(0.0)).sum();
-        (rows > 0.0).then_some(rows as u64)
     }
 
     /// Takes the layouts of its family, and leaves it a key only if the stream has that.

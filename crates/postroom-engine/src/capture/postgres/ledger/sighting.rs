@@ -6,8 +6,9 @@
 use postroom_model::{Relation, Table};
 use serde::{Deserialize, Serialize};
 
-use super::facts::{Difference, sent_columns};
-use crate::capture::survey::{Candidate, Survey};
+use super::facts::sent_columns;
+use crate::capture::ledger::Difference;
+use crate::capture::postgres::survey::{Candidate, Survey};
 
 const TEXT_OID: u32 = 25;
 const VARCHAR_OID: u32 = 1043;

@@ -12,6 +12,7 @@ use super::slot::{self, Slots};
 use super::survey::Survey;
 use super::{Capture, ReadPlan, fitness};
 use crate::base::threads::lock;
+use crate::capture::backend::LedgerHome;
 use crate::contract::{Plan, PlanContext, Prepared, Sharing};
 use crate::log::postgres::continuity::ServerChange;
 use crate::log::postgres::slot::{Slot, drop as drop_slot, require_room};
@@ -37,7 +38,7 @@ pub(super) async fn plan(
     let home = Home::new(db, capture, context.now.store, &survey);
     let documents = home.documents().await?;
     let stored = home.read(&documents, &survey)?;
-    let known_inserts = stored.as_ref().and_then(|ledger| ledger.header.inserts_publication);
+    let known_inserts = stored.as_ref().and_then(|ledger| ledger.header.notes.inserts_publication);
     survey.read_inserts_if(capture, |inserts| Some(inserts.oid) == known_inserts);
 
     let known = stored.clone().unwrap_or_default();

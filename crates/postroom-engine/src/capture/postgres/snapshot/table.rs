@@ -4,16 +4,18 @@ use postroom::Dialect;
 use postroom_model::{ReplicaIdentity, Row, Table, Value};
 use postroom_pgwal::Connection;
 
-use crate::capture::Capture;
-use crate::capture::catalog::Catalog;
-use crate::capture::plain::ROW_VERSION_SQL;
-use crate::capture::survey::Candidate;
+use crate::capture::postgres::Capture;
+use crate::capture::postgres::catalog::Catalog;
+use crate::capture::postgres::survey::Candidate;
 use crate::log::postgres::query_one;
 use crate::sql::postgres::explain_replication;
 use crate::{Error, Result};
 
 /// A policy would hide rows whose changes the stream shows. This makes that an error.
 pub(super) const NO_POLICIES: &str = "SET LOCAL row_security = off";
+
+/// Selected after a snapshot's columns.
+const ROW_VERSION_SQL: &str = "concat_ws('-', tableoid, xmin, ctid)";
 
 pub(super) struct TableReader<'a> {
     pub(super) capture: &'a Capture,
@@ -114,13 +116,6 @@ impl TableReader<'_> {
         self.candidate.layout.key.iter().map(column).collect::<Vec<_>>().join(", ")
     }
 
-    pub(super) fn custom_select(&self) -> Option<&str> {
-        self.capture
-            .connector
-            .as_ref()?
-            .snapshot_select(&self.candidate.schema, &self.candidate.name)
-    }
-
     /// Reads all rows of `source` by one statement, which ends with `ending`.
     pub(super) fn read_all(
         &self,
@@ -128,8 +123,11 @@ impl TableReader<'_> {
         (table, source, ending): (&Table, &str, &str),
         mut take: impl FnMut(Row) -> Result<()>,
     ) -> Result<()> {
-        let (columns, filter, custom) =
-            (self.columns_sql(table), self.filter_sql(), self.custom_select());
+        let (columns, filter, custom) = (
+            self.columns_sql(table),
+            self.filter_sql(),
+            self.capture.custom_select(&table.schema, &table.name),
+        );
         let usual = format!("SELECT {columns} FROM {source} WHERE {filter}{ending}");
         let mut rows = connection.query_rows(custom.unwrap_or(&usual)).map_err(unreadable)?;
         let mut positions = None;

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use super::{Candidate, Publication};
 use crate::Result;
-use crate::capture::Capture;
-use crate::capture::publication::{Cause, Hazard};
+use crate::capture::postgres::Capture;
+use crate::capture::postgres::publication::{Cause, Hazard};
 
 pub(super) struct Families<'a> {
     capture: &'a Capture,

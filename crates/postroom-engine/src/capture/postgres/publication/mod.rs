@@ -98,7 +98,7 @@ impl Publisher<'_> {
             let sql = format!("ALTER PUBLICATION {} SET ({WITH_GENERATED});", quoted(name));
             let purpose = format!("have publication \"{name}\" send generated columns");
             self.amendments.push(Amendment::new(purpose, sql).needed());
-            self.ledger.header.publication = None;
+            self.ledger.header.notes.publication = None;
         }
         let has_generated = publication.has_generated || gains_generated;
         let settings = Settings {

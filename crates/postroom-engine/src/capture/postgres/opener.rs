@@ -16,7 +16,8 @@ use super::survey::{Candidate, Survey};
 use super::trace::Tracer;
 use super::{Capture, ReadPlan, publication};
 use crate::base::threads::lock;
-use crate::contract::{Destination, OpenContext, Opener, Reading};
+use crate::capture::compaction::prepare_topics;
+use crate::contract::{OpenContext, Opener, Reading};
 use crate::log::postgres::slot::present_position;
 use crate::sql::Database;
 use crate::store::Documents;
@@ -64,12 +65,13 @@ impl Opener for CaptureOpener {
         if !read.is_provisional && !capture.is_temporary() && !home.is_lasting() {
             markers.add(&db, &capture, pending.iter().map(|(table, _)| table)).await?;
         }
-        let compacted = prepare_shaper(&capture, &ledger, &survey, context.destination).await?;
+        lock(&capture.shaper).set_money_digits(survey.money_digits);
+        let compacted = prepare_topics(&capture, &ledger, &survey, context.destination).await?;
         let tracer = Tracer::new(&db, &capture, recorder, &survey, trace);
         // The trace first: a note without one, and without a slot, stands for a slot that was dropped.
         tracer.update(|_| since).await?;
         let written = home.as_written(documents);
-        let keeper = Arc::new(Keeper::new(&capture, (home, written), ledger, survey.clone()));
+        let keeper = Arc::new(Keeper::new((home, written), ledger, survey.clone()));
         keeper.save().await?;
         let published = survey.publication.as_ref().map(published_text);
         recorder
@@ -118,7 +120,7 @@ impl CaptureOpener {
         if read.needs_publication(capture) && survey.publication.is_none() {
             return Err(Error::outage("the publication has just gone"));
         }
-        let known = ledger.header.inserts_publication;
+        let known = ledger.header.notes.inserts_publication;
         survey.read_inserts_if(capture, |it| read.confirmed.is_none() || Some(it.oid) == known);
         Ok(survey)
     }
@@ -144,45 +146,6 @@ fn pending(
         tables.sort_by_cached_key(|(table, _)| connector.snapshot_rank(&table.schema, &table.name));
     }
     tables
-}
-
-/// Returns the tables whose topics keep only the last record of each key.
-async fn prepare_shaper(
-    capture: &Capture,
-    ledger: &Ledger,
-    survey: &Survey,
-    destination: &dyn Destination,
-) -> Result<Vec<String>> {
-    let topics: Vec<_> = {
-        let shaper = &mut *lock(&capture.shaper);
-        shaper.set_money_digits(survey.money_digits);
-        let apart = ledger.tables.iter().filter(|(_, entry)| entry.is_set_apart);
-        apart.for_each(|(name, _)| shaper.set_apart(name));
-        let topic = |table: &Candidate| {
-            Some((shaper.topic(&table.schema, &table.name)?, table.ledger_name()))
-        };
-        survey.captured.iter().filter_map(topic).collect()
-    };
-    let names =
-        std::collections::BTreeSet::from_iter(topics.iter().map(|(topic, _)| topic.clone()));
-    let compacted = match names.is_empty() {
-        true => Vec::new(),
-        false => destination.compacted(names.into_iter().collect()).await?,
-    };
-    let mut tables = Vec::new();
-    for topic in compacted {
-        let mut sharing =
-            topics.iter().filter(|(its, _)| *its == topic).map(|(_, table)| table.clone());
-        tables.extend(sharing.next());
-        if let Some(other) = sharing.next() {
-            let problem = format!(
-                "Kafka topic {topic:?} is compacted, so rows of \"{other}\" would take the place of another \
-                 table's that have the same key"
-            );
-            return Err(Error::failed(problem).with_fix("put {schema} and {table} in --topic"));
-        }
-    }
-    Ok(tables)
 }
 
 /// Says how the config is understood, and what the slot is taken to mean.

@@ -6,8 +6,8 @@
 use sha2::{Digest, Sha256};
 
 use crate::Result;
-use crate::capture::Capture;
-use crate::capture::survey::Candidate;
+use crate::capture::postgres::Capture;
+use crate::capture::postgres::survey::Candidate;
 use crate::sql::Database;
 
 /// Stands for a table's oid if several are pending, since slots are scarce.

@@ -3,8 +3,8 @@
 use super::quoted;
 use crate::Result;
 use crate::base::threads::lock;
-use crate::capture::Capture;
-use crate::capture::survey::Candidate;
+use crate::capture::postgres::Capture;
+use crate::capture::postgres::survey::Candidate;
 use crate::contract::Plan;
 use crate::sql::Database;
 use crate::sql::postgres::BEFORE_PUBLISHING;

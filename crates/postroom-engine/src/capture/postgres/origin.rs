@@ -2,51 +2,23 @@
 
 use async_trait::async_trait;
 
-use super::fitness::LOST_TABLES;
 use super::slot::{self, Slots};
-use super::{Capture, start, store, teardown};
+use super::{Capture, start, teardown};
+use crate::capture::{LOST_TABLES, TRAITS, store};
 use crate::contract::{
-    Condition, Origin, OriginKind, OriginTraits, Outlook, Plan, PlanContext, Prepared, Relays,
-    Report, Snapshots, StoreSearch, Teardown,
+    Condition, Origin, OriginTraits, Outlook, Plan, PlanContext, Prepared, Relays, Report,
+    Snapshots, StoreSearch, Teardown,
 };
 use crate::log::postgres::slot::require_logical_wal;
-use crate::log::postgres::{SlotHealth, names, risks};
-use crate::spec::{Scope, keys};
+use crate::log::postgres::{SlotHealth, risks};
 use crate::sql::Database;
 use crate::store::Store;
 use crate::{Error, Finding, Result, Severity};
 
-pub(crate) const KIND: OriginKind = OriginKind {
-    is_described: |settings| settings.connector.is_some() || settings.get(keys::CAPTURE).is_some(),
-    default_name: |settings| {
-        settings.connector.as_ref().map_or(names::CAPTURE, |config| &config.connector.name)
-    },
-    key_prefix: "capture:",
-    qualifier: ", which captures tables",
-    scopes: &[Scope::Database, Scope::Capture, Scope::SizeLimit],
-    new: |settings, route, destination| Ok(Box::new(Capture::new(settings, route, destination)?)),
-};
-
-impl Capture {
-    fn note_config_warnings(&self, plan: &mut Plan) {
-        for warning in self.connector.iter().flat_map(|connector| &connector.warnings) {
-            plan.note(
-                "connector",
-                [Finding { severity: Severity::Warning, message: warning.clone(), fix: None }],
-            );
-        }
-    }
-}
-
 #[async_trait]
 impl Origin for Capture {
     fn traits(&self) -> OriginTraits {
-        OriginTraits {
-            shares_itself: true,
-            keeps_topics: false,
-            how_to_look: "to see changes without consuming them, use `postroom run --shadow --to stdout`",
-            how_to_resend: "to send a table's rows again, use `postroom snapshot start TABLE`",
-        }
+        TRAITS
     }
 
     async fn connect(&self) -> Result<bool> {
@@ -58,7 +30,7 @@ impl Origin for Capture {
     }
 
     async fn find_store(&self, search: StoreSearch<'_>) -> Result<Option<(Store, bool)>> {
-        store::find(self, search).await
+        store::find(self, &self.slot, search).await
     }
 
     async fn require_own_record(&self, now: Outlook<'_>, is_in_destination: bool) -> Result<()> {

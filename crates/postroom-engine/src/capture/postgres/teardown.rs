@@ -1,7 +1,7 @@
 //! What postroom created for a capture. The tables stay.
 
 use super::comment;
-use super::ledger::{Home, MarkerSlots};
+use super::ledger::{Ledger, MarkerSlots};
 use super::slot::Slots;
 use super::survey::Survey;
 use super::{Capture, publication};
@@ -29,7 +29,7 @@ pub(super) async fn plan(
         plan.remove_slot(db, found)?;
     }
     if let Some(store) = store
-        && let Ok(Some(ledger)) = Home::read_store(capture, store).await
+        && let Ok(Some(ledger)) = Ledger::read(store, &capture.route.key).await
     {
         plan.losses.extend(
             ledger.pending().map(|(table, _)| format!("the rest of the snapshot of \"{table}\"")),

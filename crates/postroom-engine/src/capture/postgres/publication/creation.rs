@@ -4,8 +4,8 @@ use postroom_debezium::PublicationMode;
 
 use super::hazard::WITH_GENERATED;
 use super::{OWN_COMMENT, Publisher, Settings, may, quoted};
-use crate::capture::fitness::complain;
-use crate::capture::survey::{Candidate, Survey};
+use crate::capture::postgres::fitness::complain;
+use crate::capture::postgres::survey::{Candidate, Survey};
 use crate::sql::postgres::BEFORE_PUBLISHING;
 use crate::{Error, Result};
 

@@ -8,12 +8,10 @@ use super::ledger::Ledger;
 use super::survey::{Candidate, Survey};
 use crate::base::error::nearest;
 use crate::base::threads::lock;
+use crate::capture::LOST_TABLES;
 use crate::contract::Plan;
 use crate::sql::Database;
 use crate::{Error, Finding, Result};
-
-/// The subject of tables that were captured and no longer can be. `status` fails for these.
-pub(super) const LOST_TABLES: &str = "lost tables";
 
 /// Only a table that is named, and new to the route, refuses a start. No other stops the rest.
 pub(super) fn complain(
