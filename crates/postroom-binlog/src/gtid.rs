@@ -99,6 +99,12 @@ impl Gtids {
         self.intervals.is_empty() && self.domains.is_empty()
     }
 
+    /// How many transactions it stands for. MariaDB's are counted by their sequence numbers.
+    pub fn count(&self) -> u64 {
+        let lengths = self.intervals.iter().map(|interval| interval.last - interval.first + 1);
+        lengths.chain(self.domains.iter().map(|last| last.sequence)).fold(0, u64::saturating_add)
+    }
+
     pub fn add(&mut self, gtid: &Gtid) {
         match gtid {
             Gtid::MySql(gtid) => self.add_interval(gtid.interval()),

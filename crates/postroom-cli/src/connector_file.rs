@@ -45,6 +45,13 @@ fn drop_connection(properties: &mut Properties) {
             tracing::warn!("--from replaces database.{name} too: give {name} in the URL");
         }
     }
+    let known = properties.len();
+    properties.retain(|name, _| !name.starts_with("database.ssl."));
+    if properties.len() < known {
+        tracing::warn!(
+            "--from replaces database.ssl.* too: give ssl-mode and its files in the URL"
+        );
+    }
 }
 
 fn is_of_connector(path: &Path, text: &str) -> bool {

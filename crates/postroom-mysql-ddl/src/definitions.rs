@@ -51,6 +51,11 @@ impl Definitions {
         self.databases.get(database)?.tables.get(name)?.as_ref()
     }
 
+    /// Whether it has the name, with a definition or without.
+    pub fn lists(&self, database: &str, name: &str) -> bool {
+        self.databases.get(database).is_some_and(|database| database.tables.contains_key(name))
+    }
+
     /// By database and name.
     pub fn tables(&self) -> impl Iterator<Item = &TableDefinition> {
         self.databases.values().flat_map(|database| database.tables.values().flatten())

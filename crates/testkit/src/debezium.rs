@@ -1,4 +1,4 @@
-//! Real Debezium: its PostgreSQL connector, on Kafka Connect in standalone mode.
+//! Real Debezium: one of its connectors, on Kafka Connect in standalone mode.
 
 use std::path::{Path, PathBuf};
 
@@ -6,9 +6,15 @@ use anyhow::{Result, ensure};
 use nix::sys::signal::Signal;
 use serde_json::{Map, Value, json};
 
-use crate::{Database, Kafka, PASSWORD, Postgres, Sandbox, USER, free_port};
+use crate::{Database, Kafka, MySql, PASSWORD, Postgres, Sandbox, USER, free_port};
 
-const JARS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/debezium");
+/// A folder of jars, and what their connector logs once it streams.
+type Release = (&'static str, &'static str);
+
+const FOR_POSTGRES: Release =
+    (concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/debezium"), "Processing messages");
+const FOR_MYSQL: Release =
+    (concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/debezium-mysql"), "Connected to binlog");
 
 /// What Connect's own sample worker has, so that a test gets stock behaviour.
 const WORKER_SETTINGS: &str = "
@@ -21,7 +27,7 @@ plugin.discovery=service_load
 
 /// How a worker and its connector differ from stock ones. Later settings win.
 pub struct DebeziumOptions<'a> {
-    /// Beside the connection's, and `topic.prefix` and `slot.name`, which are the database's name.
+    /// Beside the connection's, and `topic.prefix` and any `slot.name`, which are the database's name.
     pub connector: &'a [(&'a str, &'a str)],
     pub worker: &'a [(&'a str, &'a str)],
     pub heap_mb: u32,
@@ -39,6 +45,8 @@ impl Default for DebeziumOptions<'_> {
 /// It keeps its offsets from one start to the next.
 pub struct Debezium {
     sandbox: Sandbox,
+    release: Release,
+    connector_url: String,
     jvm_flags: Vec<String>,
     connector_file: PathBuf,
     worker_file: PathBuf,
@@ -51,7 +59,6 @@ impl Debezium {
         kafka: &Kafka,
         options: DebeziumOptions<'_>,
     ) -> Result<Self> {
-        ensure!(Path::new(JARS).exists(), "Debezium's jars are missing: run `cargo xtask test`");
         let (name, port) = (database.name(), cluster.port().to_string());
         let connection = [
             ("connector.class", "io.debezium.connector.postgresql.PostgresConnector"),
@@ -63,6 +70,47 @@ impl Debezium {
             ("topic.prefix", name),
             ("slot.name", name),
         ];
+        Self::with(FOR_POSTGRES, name, &connection, kafka, options)
+    }
+
+    /// The same with the connector for this server. Its schema history is in the topic `NAME-history`.
+    pub fn for_mysql(
+        (server, database): (&MySql, &Database),
+        kafka: &Kafka,
+        options: DebeziumOptions<'_>,
+    ) -> Result<Self> {
+        let (name, port, url) = (database.name(), server.port().to_string(), kafka.url());
+        let class = match server.is_mariadb() {
+            true => "io.debezium.connector.mariadb.MariaDbConnector",
+            false => "io.debezium.connector.mysql.MySqlConnector",
+        };
+        let history = format!("{name}-history");
+        let connection = [
+            ("connector.class", class),
+            ("database.hostname", "127.0.0.1"),
+            ("database.port", &port),
+            ("database.user", USER),
+            ("database.password", PASSWORD),
+            ("database.server.id", "7001"),
+            ("database.include.list", name),
+            ("topic.prefix", name),
+            ("schema.history.internal.kafka.bootstrap.servers", url.trim_start_matches("kafka://")),
+            ("schema.history.internal.kafka.topic", &history),
+        ];
+        Self::with(FOR_MYSQL, name, &connection, kafka, options)
+    }
+
+    fn with(
+        release: Release,
+        name: &str,
+        connection: &[(&str, &str)],
+        kafka: &Kafka,
+        options: DebeziumOptions<'_>,
+    ) -> Result<Self> {
+        ensure!(
+            Path::new(release.0).exists(),
+            "Debezium's jars are missing: run `cargo xtask test`"
+        );
         let settings = connection.iter().chain(options.connector);
         let config: Map<_, _> = settings.map(|(k, v)| (k.to_string(), Value::from(*v))).collect();
 
@@ -80,6 +128,8 @@ impl Debezium {
             worker_file: sandbox.write("worker.properties", worker)?,
             jvm_flags: flags.chain([format!("-Xmx{}m", options.heap_mb)]).collect(),
             sandbox,
+            release,
+            connector_url: format!("http://127.0.0.1:{rest_port}/connectors/{name}"),
         })
     }
 
@@ -92,6 +142,16 @@ impl Debezium {
         &self.worker_file
     }
 
+    /// Where the worker runs, and keeps its offsets.
+    pub fn folder(&self) -> &Path {
+        self.sandbox.path()
+    }
+
+    /// In the worker's REST API.
+    pub fn connector_url(&self) -> &str {
+        &self.connector_url
+    }
+
     /// Starts the worker without waiting for it, and returns its process id.
     pub fn spawn(&self) -> Result<u32> {
         let mut java = self.sandbox.command("java")?;
@@ -102,13 +162,17 @@ impl Debezium {
             "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
             "-Dorg.slf4j.simpleLogger.log.io.debezium=info",
         ]);
-        java.args(["-cp", &format!("{JARS}/*"), "org.apache.kafka.connect.cli.ConnectStandalone"]);
+        java.args([
+            "-cp",
+            &format!("{}/*", self.release.0),
+            "org.apache.kafka.connect.cli.ConnectStandalone",
+        ]);
         self.sandbox.start(java.arg(&self.worker_file).arg(&self.connector_file), Signal::SIGKILL)
     }
 
-    /// Like [`spawn`](Self::spawn), but waits until any snapshot is over and the slot is being read.
+    /// Like [`spawn`](Self::spawn), but waits until any snapshot is over and the log is being read.
     pub async fn start(&self) -> Result<u32> {
-        let streams = || self.log().matches("Processing messages").count();
+        let streams = || self.log().matches(self.release.1).count();
         let (before, pid) = (streams(), self.spawn()?);
         self.wait_until("Debezium streams", async || Ok(streams() > before)).await?;
         Ok(pid)

@@ -211,6 +211,24 @@ impl MySql {
         Ok(connection.close().await?)
     }
 
+    /// Runs a script with the server's own client, in this database.
+    pub async fn client(&self, database: &str, script: &str) -> Result<()> {
+        let name = if self.is_mariadb { "../bin/mariadb" } else { "../bin/mysql" };
+        let sandbox = Sandbox::new("mysql-client")?;
+        let mut client = sandbox.command(self.server.with_file_name(name))?;
+        client.args([
+            "--no-defaults",
+            "--default-character-set=utf8mb4",
+            "--skip-comments",
+            "-h127.0.0.1",
+        ]);
+        client
+            .arg(format!("-P{}", self.port))
+            .args(["-u", USER, database])
+            .env("MYSQL_PWD", PASSWORD);
+        sandbox.run(client.stdin(std::fs::File::open(sandbox.write("script.sql", script)?)?)).await
+    }
+
     pub fn is_mariadb(&self) -> bool {
         self.is_mariadb
     }

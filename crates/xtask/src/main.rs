@@ -40,8 +40,8 @@ const LEAST_TEST_THREADS: usize = 6;
 const MYSQL_SERVER_VARIABLE: &str = "TESTKIT_MYSQL_SERVER";
 const POSTGRES_VARIABLE: &str = "TESTKIT_POSTGRES_BIN";
 /// These need a plugin that PostgreSQL 18's package lacks, or have run on that version already.
-const NOT_AGAIN_ON_POSTGRES_18: [&str; 4] =
-    ["decoderbufs", "cutover", "recorded", "with_failover_slots"];
+const NOT_AGAIN_ON_POSTGRES_18: [&str; 5] =
+    ["decoderbufs", "cutover", "recorded", "mysql", "with_failover_slots"];
 const NO_FAIL_FAST: &str = "--no-fail-fast";
 
 fn main() -> ExitCode {

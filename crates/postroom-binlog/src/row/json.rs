@@ -1,7 +1,8 @@
-//! MySQL's binary JSON, as the server prints it.
+//! MySQL's binary JSON, as the server prints it, but for [`JSON_TYPE_MARK`]s.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use postroom_model::JSON_TYPE_MARK;
 
 use super::number::{write_decimal, write_double, write_integer};
 use super::temporal::{write_packed_date, write_packed_datetime, write_packed_time};
@@ -103,6 +104,7 @@ impl<'a> Stored<'a> {
             INT32 | UINT32 => write_integer(data.take(4)?, self.kind == UINT32, out)?,
             INT64 | UINT64 => write_integer(data.take(8)?, self.kind == UINT64, out)?,
             DOUBLE => {
+                out.push(JSON_TYPE_MARK);
                 let start = out.len();
                 write_double(f64::from_le_bytes(data.array()?), None, out)?;
                 if !out[start..].iter().any(|byte| matches!(byte, b'.' | b'e')) {
@@ -215,7 +217,7 @@ fn write_opaque(sql_type: u8, bytes: &[u8], out: &mut Vec<u8>) -> Parsed<()> {
         }
         DATE | TIME | DATETIME | TIMESTAMP => {
             let packed = data.u64()?.cast_signed();
-            out.push(b'"');
+            out.extend([JSON_TYPE_MARK, b'"']);
             match sql_type {
                 DATE => write_packed_date(packed, out),
                 TIME => write_packed_time(packed, out)?,
@@ -227,6 +229,7 @@ fn write_opaque(sql_type: u8, bytes: &[u8], out: &mut Vec<u8>) -> Parsed<()> {
         _ => {
             let lines: Vec<_> =
                 bytes.chunks(BASE64_LINE_BYTES).map(|line| BASE64_STANDARD.encode(line)).collect();
+            out.push(JSON_TYPE_MARK);
             write_string(format!("base64:type{sql_type}:{}", lines.join("\n")).as_bytes(), out);
         }
     }

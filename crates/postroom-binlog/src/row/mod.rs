@@ -12,7 +12,7 @@ mod temporal;
 
 use bytes::{Bytes, BytesMut};
 use postroom_model::mysql::TableDefinition;
-use postroom_model::{Change, Row, Value};
+use postroom_model::{Change, JSON_TYPE_MARK, Row, Value};
 
 use self::column::{ColumnDecoder, Decoded};
 use crate::cursor::{Bits, Cursor, Parsed};
@@ -33,6 +33,8 @@ pub struct RowDecoder {
     json_columns: usize,
     /// The column that ends a system-versioned row's life.
     row_end: Option<usize>,
+    /// Whether JSON has its [`JSON_TYPE_MARK`]s. It has none at first.
+    pub marks_json_types: bool,
 }
 
 /// The changes of one event, each with its number in the event, which counts from 0.
@@ -75,6 +77,7 @@ impl TableMap {
                 .filter(|it| matches!(it.storage, Storage::Json { .. }))
                 .count(),
             row_end,
+            marks_json_types: false,
         })
     }
 }
@@ -162,6 +165,12 @@ impl<'a> Changes<'a> {
             } else {
                 column.decode(stored, &mut self.scratch)?
             };
+            if matches!(column.storage, Storage::Json { .. })
+                && !self.decoder.marks_json_types
+                && self.scratch.contains(&JSON_TYPE_MARK)
+            {
+                self.scratch.retain(|byte| *byte != JSON_TYPE_MARK);
+            }
             let bytes = match decoded {
                 Decoded::Unchanged(bytes) => self.rows.images.slice_ref(bytes),
                 Decoded::Written => self.keep_scratch(),

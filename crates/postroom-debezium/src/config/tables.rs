@@ -110,6 +110,18 @@ impl Connector {
         self.tables.captures(schema, table)
     }
 
+    /// Whether a table of this database or schema may be captured. If a pattern can't tell, it may.
+    pub fn may_capture_in(&self, schema: &str) -> bool {
+        let tables = &self.tables;
+        let holds_signals = tables.signals.as_ref().is_some_and(|(own, _)| own == schema);
+        let is_named = |name: &String| {
+            name.split('.').next().is_some_and(|it| it.to_lowercase() == schema.to_lowercase())
+        };
+        let may_be_named = || self.named_tables().is_none_or(|names| names.iter().any(is_named));
+        !tables.is_built_in(schema, "")
+            && (holds_signals || tables.has_schema(schema) != Ok(false) && may_be_named())
+    }
+
     /// Whether a snapshot's schema changes tell of this table. By default they tell of every table
     /// but the server's own, whatever the filters say.
     pub fn describes(&self, database: &str, table: &str) -> Result<bool> {

@@ -50,10 +50,16 @@ pub(super) trait CapturedTable: Clone + Display + Send {
     /// The columns that tell its rows apart, if any do.
     fn key(&self) -> &[String];
 
-    /// No other table of its survey has it.
+    fn can_be_read_in_chunks(&self) -> bool {
+        !self.key().is_empty()
+    }
+
+    /// It tells it from the other tables.
     fn number(&self) -> u32;
 
-    fn estimate(&self) -> Option<u64>;
+    fn estimate(&self) -> Option<u64> {
+        None
+    }
 
     fn ledger_name(&self) -> String {
         name_of(self.schema(), self.name())

@@ -8,6 +8,7 @@ mod backend;
 mod compaction;
 mod ledger;
 mod money;
+mod mysql;
 mod plain;
 mod postgres;
 mod selection;
@@ -18,10 +19,15 @@ mod snapshot;
 mod store;
 mod unreadable;
 
+use std::sync::Arc;
+
 use self::settings::CaptureSpec;
-use crate::contract::{OriginKind, OriginTraits};
+use crate::contract::{
+    Condition, DestinationTraits, Origin, OriginKind, OriginTraits, Plan, Report,
+};
 use crate::log::postgres::names;
-use crate::spec::{Scope, keys};
+use crate::spec::{RouteSpec, Scope, Settings, keys};
+use crate::{Error, Finding, Result, Severity};
 
 pub(crate) const KIND: OriginKind = OriginKind {
     is_described: |settings| settings.connector.is_some() || settings.get(keys::CAPTURE).is_some(),
@@ -31,9 +37,7 @@ pub(crate) const KIND: OriginKind = OriginKind {
     key_prefix: "capture:",
     qualifier: ", which captures tables",
     scopes: &[Scope::Database, Scope::Capture, Scope::SizeLimit],
-    new: |settings, route, destination| {
-        Ok(Box::new(postgres::Capture::new(settings, route, destination)?))
-    },
+    new,
 };
 
 const TRAITS: OriginTraits = OriginTraits {
@@ -45,3 +49,31 @@ const TRAITS: OriginTraits = OriginTraits {
 
 /// The subject of tables that were captured and no longer can be. `status` fails for these.
 const LOST_TABLES: &str = "lost tables";
+
+fn new(
+    settings: &Settings,
+    route: &Arc<RouteSpec>,
+    destination: DestinationTraits,
+) -> Result<Box<dyn Origin>> {
+    let address = settings.source_address()?;
+    let reads_binlog = settings.connector.as_ref().map(|it| it.connector.binlog.is_some());
+    match (address.mysql_database(), reads_binlog) {
+        (Some(database), None | Some(true)) => {
+            Ok(Box::new(mysql::Capture::new(settings, route, destination, database)?))
+        }
+        (None, None | Some(false)) => {
+            Ok(Box::new(postgres::Capture::new(settings, route, destination)?))
+        }
+        (_, Some(_)) => Err(Error::config(format!("the connector's class is not for {address}"))
+            .with_fix("check connector.class and --from")),
+    }
+}
+
+/// Has `status` show what a start would warn of, or stop at.
+fn note_plan(plan: &Plan, report: &mut Report) {
+    for finding in plan.findings_on(LOST_TABLES) {
+        report
+            .note(Condition::Attention, Finding { severity: Severity::Failure, ..finding.clone() });
+    }
+    report.note_plan(plan);
+}

@@ -53,6 +53,11 @@ impl Selection {
             .any(|it| fits(it.schema().unwrap_or_default(), schema) && fits(it.name(), table))
     }
 
+    /// Whether it may include a table of this schema.
+    pub(super) fn reaches(&self, schema: &str) -> bool {
+        self.0.iter().any(|it| fits(it.schema().unwrap_or_default(), schema))
+    }
+
     /// For a name as [`name_of`] gives it.
     pub(super) fn includes_name(&self, name: &str) -> bool {
         let name = name.parse::<TableName>();

@@ -42,14 +42,14 @@ pub(super) struct CaptureSpec {
 }
 
 impl CaptureSpec {
-    /// `database` is the one that holds the tables' schemas, and `schema` that of a table which is named
-    /// without one.
+    /// `database` holds the tables' schemas, unless a schema is a database. `schema` is that of a table
+    /// which is named without one.
     pub(super) fn new(
         settings: &Settings,
         route: &Arc<RouteSpec>,
         destination: DestinationTraits,
         address: Address,
-        (database, schema): (&str, String),
+        (database, schema): (Option<&str>, String),
     ) -> Result<Self> {
         let connector = settings.connector.as_ref().map(|config| config.connector.clone());
         let (start, is_shadow) = (settings.get(keys::START), settings.is_on(keys::SHADOW));
@@ -104,6 +104,10 @@ impl CaptureSpec {
             Some(connector) => connector.captures(schema, name)?,
             None => self.tables.includes(schema, name),
         })
+    }
+
+    pub(super) fn needs_only_inserts(&self) -> bool {
+        self.connector.as_ref().is_some_and(|connector| connector.needs_only_inserts())
     }
 
     /// A connector gives Debezium's output. Otherwise postroom's own promises hold, which are stricter.

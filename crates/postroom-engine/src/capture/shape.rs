@@ -36,11 +36,13 @@ impl Shaper {
     pub(super) fn new(
         connector: Option<&Arc<Connector>>,
         (topic, has_tombstones): (Option<&Template>, bool),
-        database: &str,
+        database: Option<&str>,
         prefixes_topics: bool,
     ) -> Result<Self> {
         let format = match connector {
-            Some(connector) => Format::Debezium(Box::new(connector.shaper(database))),
+            Some(connector) => {
+                Format::Debezium(Box::new(connector.shaper(database.unwrap_or_default())))
+            }
             None => Format::Plain(Box::new(Plain::new(database, topic, has_tombstones)?)),
         };
         let (shaped, place) = Default::default();

@@ -116,7 +116,7 @@ pub(super) async fn follow_topic<B: Backend>(capture: &CaptureSpec, keeper: &Kee
             Error::config("no brokers are named for it")
                 .with_fix("set signal.kafka.bootstrap.servers")
         })?;
-        let options = crate::spec::translate_java_client(&topic.consumer)?;
+        let options = crate::spec::translate_java_client(&topic.consumer, &Default::default())?;
         SinglePartition::new(
             client_config(&parse_brokers(brokers)?, &[], &options, &[]),
             &topic.name,

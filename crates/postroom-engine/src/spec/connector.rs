@@ -41,10 +41,6 @@ impl ConnectorConfig {
         let connector = Connector::new(properties, &|lookup| {
             look_up(lookup).inspect(|value| digest.borrow_mut().update(format!("{value:?}")))
         })?;
-        if connector.binlog.is_some() {
-            return Err(Error::config("postroom can't run MySqlConnector or MariaDbConnector")
-                .with_fix("for an outbox, poll it with --from mysql://USER@HOST/DATABASE"));
-        }
         let digest = digest.into_inner().finalize().into();
         let filters = hex::encode(&Sha256::digest(&connector.table_filters)[..8]);
         Ok(Self { connector: Arc::new(connector), filters, digest })
@@ -53,14 +49,28 @@ impl ConnectorConfig {
     /// Its database's URL. Its connection settings go beneath the route's own `options`.
     pub(super) fn database(&self, options: &mut Options) -> Result<SecretUrl> {
         let parameters = &self.connector.database.parameters;
-        if parameters.is_empty() {
-            return Err(Error::config("the connector's config names no database")
-                .with_fix("pass --from postgres://USER@HOST/DATABASE, or set database.hostname"));
+        let has_binlog = self.connector.binlog.is_some();
+        let given =
+            |name| parameters.iter().find(|(own, _)| *own == name).map(|(_, it)| it.as_str());
+        if parameters.is_empty() || has_binlog && given("host").is_none() {
+            let scheme = if has_binlog { "mysql" } else { "postgres" };
+            return Err(Error::config("the connector's config names no database").with_fix(
+                format!("pass --from {scheme}://USER@HOST/DATABASE, or set database.hostname"),
+            ));
         }
         let routes_own = std::mem::take(options);
         let connectors = parameters.iter().map(|(name, value)| (*name, value.as_str()));
+        let connectors =
+            connectors.filter(|(name, _)| !has_binlog || !["host", "port"].contains(name));
         connectors.chain(routes_own.exposed()).for_each(|option| options.insert(option));
-        Ok(SecretUrl::new("postgres://"))
+        let Some(host) = given("host").filter(|_| has_binlog) else {
+            return Ok(SecretUrl::new("postgres://"));
+        };
+        let is_bare_ipv6 = host.parse::<std::net::Ipv6Addr>().is_ok();
+        let host = if is_bare_ipv6 { format!("[{host}]") } else { host.to_owned() };
+        // Such a connector has no database of its own, and every user may use this one.
+        let port = given("port").unwrap_or("3306");
+        Ok(SecretUrl::new(&format!("mysql://{host}:{port}/information_schema")))
     }
 
     pub(super) fn brokers(&self) -> Option<SecretUrl> {

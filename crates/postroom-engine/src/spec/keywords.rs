@@ -69,4 +69,6 @@ pub(crate) enum Risk {
     NewTables,
     /// No snapshot follows a change of columns or partitions, or a promotion, so copies may differ.
     StaleCopies,
+    /// A foreign key changes a captured table's rows, and the binlog has no such changes.
+    Cascades,
 }

@@ -32,14 +32,16 @@ const WITHOUT_EFFECT: &str = "acks batch.size buffer.memory delivery.timeout.ms 
     enable.metrics.push ssl.protocol ssl.truststore.type \
     ssl.truststore.password ssl.keystore.type";
 
-/// The security settings of a consumer, whose others only tune it.
+/// The security settings of a consumer, whose others only tune it, beneath `own`.
 #[cfg(feature = "kafka")]
-pub(crate) fn translate_java_client(java: &Properties) -> Result<Options> {
+pub(crate) fn translate_java_client(java: &Properties, own: &Options) -> Result<Options> {
     let mut java = java.clone();
     java.retain(|name, _| {
         ["security.", "sasl.", "ssl."].iter().any(|start| name.starts_with(start))
     });
-    translate(&java, &Options::default())
+    let mut options = translate(&java, own)?;
+    own.exposed().for_each(|option| options.insert(option));
+    Ok(options)
 }
 
 /// `own` are the route's options, which can stand in for what has no translation.

@@ -88,6 +88,14 @@ impl Address {
         matches!(self, Self::Postgres(_) | Self::MySql(_))
     }
 
+    /// The database that a MySQL URL names.
+    pub(crate) fn mysql_database(&self) -> Option<&str> {
+        match self {
+            Self::MySql(config) => config.database(),
+            Self::Postgres(_) | Self::Sqlite(_) | Self::Pool(_) => None,
+        }
+    }
+
     /// Whether it is a file that [`Database::connect_or_create`](super::Database) would create.
     pub(crate) fn is_missing_file(&self) -> bool {
         matches!(self, Self::Sqlite(file) if !file.exists())

@@ -34,6 +34,9 @@ pub(super) fn change(
     let (mut may_change_values, mut adds_columns) = (false, false);
     for (column, after) in columns.0.iter().zip(&new.columns) {
         let old_name = column.old_name.as_ref();
+        // A column that takes the name of another brings other values under that name.
+        may_change_values |= !old_name.is_some_and(|name| is_same_name(name, &after.name))
+            && old.columns.iter().any(|c| is_same_name(&c.name, &after.name));
         match old_name.and_then(|name| old.columns.iter().find(|c| is_same_name(&c.name, name))) {
             None => adds_columns = true,
             Some(before) => {

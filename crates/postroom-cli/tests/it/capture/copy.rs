@@ -74,7 +74,7 @@ impl Copies {
     /// Fails unless the copies of these tables are exactly the tables. `ONLY` may begin a name.
     pub(super) async fn check(&self, database: &Database, tables: &[&str]) -> Result<()> {
         for table in tables {
-            let found = database.column(&format!("SELECT to_json(t) FROM {table} t")).await?;
+            let found = super::shop::rows_as_json(database, table).await?;
             let found =
                 found.iter().map(|json| Ok(sorted_text(&row(&serde_json::from_str(json)?))));
             let mut counts = BTreeMap::<String, i64>::new();
@@ -82,7 +82,8 @@ impl Copies {
                 .collect::<Result<Vec<_>>>()?
                 .into_iter()
                 .for_each(|row| *counts.entry(row).or_default() += 1);
-            let copy = self.0.get(&format!("public.{}", table.trim_start_matches("ONLY ")));
+            let schema = if database.is_mysql() { database.name() } else { "public" };
+            let copy = self.0.get(&format!("{schema}.{}", table.trim_start_matches("ONLY ")));
             for (_, row) in copy.into_iter().flat_map(BTreeMap::values).flatten() {
                 *counts.entry(sorted_text(row)).or_default() -= 1;
             }

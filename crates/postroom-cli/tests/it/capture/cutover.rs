@@ -10,7 +10,7 @@ use crate::fixture::{BARE_COLUMNS, postroom};
 
 /// Without it, Debezium refuses a slot that is ahead of the offset that it has stored.
 const TRUST_SLOT: (&str, &str) = ("offset.mismatch.strategy", "trust_slot");
-const RUN_ID: &str = "__debezium.context.runId";
+pub(super) const RUN_ID: &str = "__debezium.context.runId";
 
 /// The load of one test.
 trait Load {
@@ -58,7 +58,7 @@ async fn there_and_back(
     load.wait_for_more().await
 }
 
-fn check_partitions(records: &[Record]) {
+pub(super) fn check_partitions(records: &[Record]) {
     let mut homes = HashMap::new();
     let mut writers: HashMap<_, BTreeSet<_>> = HashMap::new();
     for record in records {

@@ -100,7 +100,7 @@ async fn mistakes_are_refused_before_anything_is_created() -> Result<()> {
         (orders().args("--on-sent delete"), 2, "--on-sent"),
         (orders().arg("--shadow"), 1, "forbids creating it"),
         (shop.capture_to("orders", &shop.url).arg("--shadow"), 2, "no effects"),
-        (postroom("run --from sqlite://x --capture a --to stdout"), 2, "only PostgreSQL"),
+        (postroom("run --from sqlite://x --capture a --to stdout"), 2, "only the tables of"),
         (postroom("run --from sqlite://x --shadow --to stdout"), 2, "--shadow is only for"),
     ] {
         let exit = run.exits(code).await?;

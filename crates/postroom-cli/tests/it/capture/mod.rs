@@ -9,6 +9,7 @@ mod guards;
 mod inbox;
 mod membership;
 mod migrations;
+mod mysql;
 mod order;
 mod parking;
 mod publication;

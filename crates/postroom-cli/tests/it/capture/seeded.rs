@@ -17,6 +17,10 @@ const SETUP: &str = "
     CREATE TABLE logs (id integer PRIMARY KEY, version integer, body text) PARTITION BY RANGE (id);
     CREATE TABLE logs_low PARTITION OF logs FOR VALUES FROM (0) TO (400)";
 
+pub(super) fn seed() -> Result<u64> {
+    Ok(std::env::var(SEED_VARIABLE).map_or(Ok(1), |seed| seed.parse())?)
+}
+
 struct World {
     random: fastrand::Rng,
     database: Database,
@@ -105,7 +109,6 @@ impl World {
 
 #[tokio::test]
 async fn with_failover_slots_every_copy_ends_up_as_its_table() -> Result<()> {
-    let seed = std::env::var(SEED_VARIABLE).map_or(Ok(1), |seed| seed.parse())?;
     let (primary, kafka) = (Postgres::with_failover_slots().await?, Kafka::shared().await?);
     let (shop, inbox) = (Shop::on(&primary).await?, Source::Poll.database().await?);
     postroom("init --inbox").arg(inbox.url()).succeeds().await?;
@@ -129,7 +132,7 @@ async fn with_failover_slots_every_copy_ends_up_as_its_table() -> Result<()> {
         format!("--name b --to {}", inbox.url()),
     ];
     let mut world = World {
-        random: fastrand::Rng::with_seed(seed),
+        random: fastrand::Rng::with_seed(seed()?),
         database: shop.database.clone(),
         url: shop.url.replace('@', &format!("@127.0.0.1:{},", standby.port())),
         tables,

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use testkit::{Database, Postgres, Postroom, Record, Relay, Sandbox, wait_until};
+use testkit::{Database, MySql, Postgres, Postroom, Record, Relay, Sandbox, wait_until};
 use tokio::task::JoinSet;
 
 use crate::fixture::postroom;
@@ -53,7 +53,14 @@ impl Shop {
     }
 
     pub(crate) async fn on(cluster: &Postgres) -> Result<Self> {
-        let database = cluster.create_database().await?;
+        Self::in_database(cluster.create_database().await?).await
+    }
+
+    pub(super) async fn on_mysql(server: &MySql) -> Result<Self> {
+        Self::in_database(server.create_database().await?).await
+    }
+
+    async fn in_database(database: Database) -> Result<Self> {
         let tables = format!("CREATE TABLE orders ({COLUMNS}); CREATE TABLE items ({COLUMNS})");
         database.execute(&tables).await?;
         Ok(Self { url: database.url().to_owned(), database, files: Sandbox::new("files")? })
@@ -64,7 +71,11 @@ impl Shop {
     }
 
     pub(crate) async fn fill(&self, table: &str, rows: usize) -> Result<()> {
-        let values = format!("SELECT n, 0, repeat('x', 200) FROM generate_series(1, {rows}) n");
+        let row = |id| format!("({id}, 0, repeat('x', 200))");
+        let values = match self.database.is_mysql() {
+            true => format!("VALUES {}", Vec::from_iter((1..=rows).map(row)).join(", ")),
+            false => format!("SELECT n, 0, repeat('x', 200) FROM generate_series(1, {rows}) n"),
+        };
         self.execute(&format!("INSERT INTO {table} {values}")).await
     }
 
@@ -79,13 +90,22 @@ impl Shop {
     /// A connector's file whose slot and topics are named after the database.
     pub(crate) fn connector_file(&self, options: &[(&str, &str)]) -> Result<std::path::PathBuf> {
         let name = self.database.name();
-        let mut config = json!({
-            "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
-            "topic.prefix": name,
-            "slot.name": name,
-        });
+        let mut config = match self.database.is_mysql() {
+            true => json!({
+                "connector.class": "io.debezium.connector.mysql.MySqlConnector",
+                "database.include.list": name,
+                "include.schema.changes": "false",
+            }),
+            false => json!({
+                "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
+                "slot.name": name,
+            }),
+        };
+        config["topic.prefix"] = json!(name);
         SCHEMALESS.iter().chain(options).for_each(|(name, value)| config[*name] = json!(value));
-        let file = json!({ "name": "shop", "config": config }).to_string();
+        // That of a binlog's connector names its lock and its topic of state.
+        let connector = if self.database.is_mysql() { name } else { "shop" };
+        let file = json!({ "name": connector, "config": config }).to_string();
         self.files.write(&format!("{}.json", testkit::unique_name("connector")), file)
     }
 
@@ -137,7 +157,7 @@ impl Shop {
             }
         }
         for table in tables {
-            for row in self.database.column(&format!("SELECT to_json(t) FROM {table} t")).await? {
+            for row in rows_as_json(&self.database, table).await? {
                 let row: Value = serde_json::from_str(&row)?;
                 let found = folded.remove(&(*table, row["id"].as_i64().context("no id")?));
                 ensure!(found.as_ref() == Some(&row), "{table} has {row}, not {found:?}");
@@ -146,6 +166,15 @@ impl Shop {
         ensure!(folded.is_empty(), "these rows are in no table: {:?}", folded.keys());
         Ok(())
     }
+}
+
+pub(super) async fn rows_as_json(database: &Database, table: &str) -> Result<Vec<String>> {
+    if !database.is_mysql() {
+        return database.column(&format!("SELECT to_json(t) FROM {table} t")).await;
+    }
+    let columns = database.column(&format!("SHOW COLUMNS FROM {table}")).await?;
+    let members = Vec::from_iter(columns.iter().map(|name| format!("'{name}', {name}"))).join(", ");
+    database.column(&format!("SELECT json_object({members}) FROM {table}")).await
 }
 
 /// What `--once` prints.
@@ -207,7 +236,11 @@ impl Churn {
                     session.execute("BEGIN").await?;
                     let mut has_worked = true;
                     for _ in 0..random.usize(1..4) {
-                        let sql = statement(tables[random.usize(..tables.len())], &mut random);
+                        let sql = statement(
+                            tables[random.usize(..tables.len())],
+                            database.is_mysql(),
+                            &mut random,
+                        );
                         // Writers collide on keys, and now and then deadlock.
                         has_worked &= session.execute(&sql).await.is_ok();
                     }
@@ -235,7 +268,7 @@ impl Churn {
 }
 
 /// Ids are mostly low ones, which are those that an unfinished snapshot has sent.
-fn statement(table: &str, random: &mut fastrand::Rng) -> String {
+fn statement(table: &str, is_mysql: bool, random: &mut fastrand::Rng) -> String {
     let mut id = || {
         let highest = if random.bool() { 60 } else { 2 * ROWS };
         random.usize(1..highest)
@@ -243,6 +276,9 @@ fn statement(table: &str, random: &mut fastrand::Rng) -> String {
     let (id, other_id) = (id(), id());
     let body = random.u32(..);
     match random.u8(..8) {
+        0..2 if is_mysql => {
+            format!("INSERT IGNORE INTO {table} (id, version, body) VALUES ({id}, 0, '{body}')")
+        }
         0..2 => format!("INSERT INTO {table} VALUES ({id}, 0, '{body}') ON CONFLICT DO NOTHING"),
         2..5 => {
             format!("UPDATE {table} SET version = version + 1, body = '{body}' WHERE id = {id}")

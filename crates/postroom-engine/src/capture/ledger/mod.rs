@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 pub(super) use self::keeper::Keeper;
 pub(super) use self::requests::{REQUESTED, Request};
 pub(super) use self::stored::{HEADER, parse};
-use super::backend::Backend;
+use super::backend::{Backend, CapturedTable};
 use crate::log::chunks::{Mark, Progress, Settled};
 
 /// Beyond so many for parts of a table, one of the whole is cheaper.
@@ -170,6 +170,12 @@ impl<B: Backend> Entry<B> {
         }
     }
 
+    /// For another server's log, in which its positions mean nothing.
+    pub(super) fn forget_settled(&mut self) {
+        self.settled = None;
+        self.snapshots.iter_mut().for_each(|snapshot| snapshot.progress.settled = None);
+    }
+
     pub(super) fn cancel(&mut self) {
         self.is_partial |= self.snapshots.iter().any(|it| it.progress.has_truncated);
         self.clear_snapshots();
@@ -208,6 +214,14 @@ impl<B: Backend> Ledger<B> {
 
     pub(super) fn pending(&self) -> impl Iterator<Item = (&String, &Snapshot)> {
         self.tables.iter().filter_map(|(name, entry)| Some((name, entry.snapshots.first()?)))
+    }
+
+    /// Those of these tables that have a pending snapshot.
+    pub(super) fn pending_among<'t>(&self, tables: &'t [B::Table]) -> Vec<&'t B::Table> {
+        let is_pending = |table: &&B::Table| {
+            self.tables.get(&table.ledger_name()).is_some_and(|it| !it.snapshots.is_empty())
+        };
+        tables.iter().filter(is_pending).collect()
     }
 
     /// Whether the next survey may call for a snapshot.

@@ -7,7 +7,11 @@
 //! transaction. The commit's time is in there because a promoted standby writes other commits at
 //! the same positions. A snapshot's row is known by its version in the heap, which a later snapshot
 //! shows again exactly if the row hasn't changed.
+//!
+//! In a binlog, a commit is known by its GTID or else by its server, file and offset. A row's version
+//! is made of its snapshot and its values.
 
+mod mysql_value;
 mod topics;
 mod value;
 
@@ -16,12 +20,15 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use postroom_debezium::Shaped;
-use postroom_model::{Change, Event, Header, Order, Record, ReplicaIdentity, Row, Table, Value};
+use postroom_model::{
+    BinlogPlace, Change, Event, Header, Order, Record, ReplicaIdentity, Row, Table, Value,
+};
 use sha2::{Digest, Sha256};
 
 use self::topics::Topics;
 pub(super) use self::topics::have_one_topic;
 use self::value::{JsonForm, write_string};
+use crate::base::now_ms;
 use crate::spec::Template;
 use crate::{Error, Result};
 
@@ -30,7 +37,8 @@ const TRUNCATE: &str = "truncate";
 const UNCHANGED: &[u8] = b"\"__postroom_unchanged\"";
 
 pub(super) struct Plain {
-    database: String,
+    /// `None` for a binlog, where a schema is a database.
+    database: Option<String>,
     pub(super) topics: Topics,
     has_tombstones: bool,
     layouts: HashMap<u32, Layout>,
@@ -38,6 +46,9 @@ pub(super) struct Plain {
     commit: Option<(String, u64)>,
     /// How many records of each table it has given.
     counts: HashMap<u32, u64>,
+    /// What a binlog calls the transaction that begins next.
+    next_commit: Option<String>,
+    snapshot_ranks: SnapshotRanks,
 }
 
 /// What is worked out once for a table.
@@ -61,34 +72,56 @@ struct Operation<'a> {
     after: Option<&'a Row>,
 }
 
+/// The ranks of snapshots' rows, and of the truncates ahead of them.
+enum SnapshotRanks {
+    /// They have the position of the next transaction, and a truncate has one of its own.
+    BeforeChanges,
+    /// They have that of the last, which may stay the last for several snapshots. So they go by the clock.
+    /// This is the rank of the latest rows.
+    AfterChanges(u64),
+}
+
+impl SnapshotRanks {
+    fn next(&mut self, is_truncate: bool) -> u64 {
+        let Self::AfterChanges(last) = self else { return u64::from(!is_truncate) };
+        *last = (*last + 2 * u64::from(is_truncate)).max(now_ms().unsigned_abs());
+        *last - u64::from(is_truncate)
+    }
+}
+
 /// What sets a record apart from its table's others.
 struct Stamp {
     id: String,
     position: u64,
-    /// Its rank at that position. A truncate ahead of a snapshot has 0, and the snapshot's rows have 1.
+    /// Its rank at that position.
     rank: u64,
 }
 
 impl Plain {
     pub(super) fn new(
-        database: &str,
+        database: Option<&str>,
         template: Option<&Template>,
         has_tombstones: bool,
     ) -> Result<Self> {
         Ok(Self {
-            database: database.to_owned(),
+            database: database.map(str::to_owned),
             topics: Topics::new(database, template)?,
             has_tombstones,
             layouts: HashMap::new(),
             commit: None,
             counts: HashMap::new(),
+            next_commit: None,
+            snapshot_ranks: match database {
+                Some(_) => SnapshotRanks::BeforeChanges,
+                None => SnapshotRanks::AfterChanges(0),
+            },
         })
     }
 
     fn lay_out(&mut self, table: &Arc<Table>) -> Result<()> {
         if self.layouts.get(&table.oid).is_none_or(|known| !Arc::ptr_eq(&known.table, table)) {
             let topic = self.topics.of(&table.schema, &table.name)?;
-            self.layouts.insert(table.oid, Layout::new(table, &self.database, topic));
+            self.layouts.insert(table.oid, Layout::new(table, self.database.as_deref(), topic));
         }
         Ok(())
     }
@@ -101,15 +134,26 @@ impl Plain {
     ) -> Result<Shaped> {
         self.lay_out(table)?;
         let operation = Operation { name: TRUNCATE, key: None, before: None, after: None };
-        let stamp = Stamp { id: format!("{TRUNCATE}-{epoch}"), position, rank: 0 };
+        let stamp = Stamp {
+            id: format!("{TRUNCATE}-{epoch}"),
+            position,
+            rank: self.snapshot_ranks.next(true),
+        };
         self.layouts[&table.oid].record(operation, stamp)
     }
 
     pub(super) fn shape(&mut self, event: &Event, out: &mut Vec<Shaped>) -> Result<()> {
         let table = match event {
             Event::Begin { commit_lsn, commit_time_us, .. } => {
-                self.commit = Some((format!("{commit_lsn:X}-{commit_time_us:X}"), *commit_lsn));
+                let name = self.next_commit.take().unwrap_or_else(|| format!("{commit_lsn:X}"));
+                self.commit = Some((format!("{name}-{commit_time_us:X}"), *commit_lsn));
                 self.counts.clear();
+                return Ok(());
+            }
+            Event::Binlog(place) => {
+                let BinlogPlace { gtid, server_id, file, position, .. } = &**place;
+                let by_file = || format!("{server_id}-{file}:{position}");
+                self.next_commit = Some(gtid.as_deref().map_or_else(by_file, str::to_owned));
                 return Ok(());
             }
             Event::Read { table, .. }
@@ -126,7 +170,7 @@ impl Plain {
                     Stamp {
                         id: format!("{}-{version}", layout.fingerprint),
                         position: snapshot.lsn,
-                        rank: 1,
+                        rank: self.snapshot_ranks.next(false),
                     }
                 }
                 (_, Some((commit, position))) => {
@@ -193,7 +237,7 @@ fn tombstone(delete: &Record) -> Shaped {
 }
 
 impl Layout {
-    fn new(table: &Arc<Table>, database: &str, topic: String) -> Self {
+    fn new(table: &Arc<Table>, database: Option<&str>, topic: String) -> Self {
         let json = |text: &str| {
             let mut json = Vec::new();
             write_string(&mut json, text);
@@ -212,7 +256,7 @@ impl Layout {
         Self {
             table: table.clone(),
             topic: topic.into(),
-            source: format!("{database}.{table}").into(),
+            source: database.map_or(table.to_string(), |it| format!("{it}.{table}")).into(),
             name: json(&table.to_string()),
             columns: columns.collect(),
             key,
@@ -306,7 +350,7 @@ impl Layout {
                 None | Some(Value::Null) => out.extend_from_slice(b"null"),
                 Some(Value::UnchangedToast) => out.extend_from_slice(UNCHANGED),
                 Some(Value::Text(text) | Value::Binary(text)) => {
-                    form.write(out, &String::from_utf8_lossy(text));
+                    form.write_value(out, text);
                 }
                 Some(Value::TooLarge { size_bytes }) => {
                     let (table, column) = (&self.table, &self.table.columns[index].name);

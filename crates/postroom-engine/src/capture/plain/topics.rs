@@ -11,7 +11,8 @@ use crate::{Error, Result};
 const DEFAULT_TOPIC: &str = "{schema}.{table}";
 
 pub(in crate::capture) struct Topics {
-    database: String,
+    /// `None` where a schema is a database.
+    database: Option<String>,
     template: Template,
     apart: HashSet<String>,
 }
@@ -27,9 +28,10 @@ pub(in crate::capture) fn have_one_topic(one: &str, other: &str) -> bool {
 }
 
 impl Topics {
-    pub(super) fn new(database: &str, template: Option<&Template>) -> Result<Self> {
+    pub(super) fn new(database: Option<&str>, template: Option<&Template>) -> Result<Self> {
         let template = template.cloned().map_or_else(|| DEFAULT_TOPIC.parse(), Ok)?;
-        let topics = Self { database: database.to_owned(), template, apart: HashSet::new() };
+        let topics =
+            Self { database: database.map(str::to_owned), template, apart: HashSet::new() };
         topics.of("", "").map(|_| topics)
     }
 
@@ -41,7 +43,7 @@ impl Topics {
         let name = name_of(schema, table);
         self.template.fill(|placeholder| {
             let text = match placeholder {
-                "database" => self.database.clone(),
+                "database" => self.database.as_deref().unwrap_or(schema).to_owned(),
                 "schema" => schema.to_owned(),
                 "table" if self.apart.contains(&name) => {
                     format!("{table}_{}", hex::encode(&Sha256::digest(&name)[..4]))

@@ -3,6 +3,8 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use postroom_model::{Type, TypeKind};
 
+use super::mysql_value::MySqlForm;
+
 #[derive(Debug)]
 pub(super) enum JsonForm {
     Text,
@@ -14,6 +16,7 @@ pub(super) enum JsonForm {
     Timestamp,
     ZonedTime,
     Array { element: Box<JsonForm>, delimiter: char },
+    MySql(MySqlForm),
 }
 
 pub(super) fn write_string(out: &mut Vec<u8>, text: &str) {
@@ -26,6 +29,7 @@ impl JsonForm {
         /// Users' own types come after these, whatever they are called.
         const FIRST_USER_OID: u32 = 16_384;
         match (&data_type.kind, data_type.name.as_str()) {
+            (TypeKind::MySql(column), _) => Self::MySql(MySqlForm::of(column)),
             (TypeKind::Domain { base, .. }, _) => Self::of(base),
             (TypeKind::Array { element }, _) => {
                 Self::Array { element: Box::new(Self::of(element)), delimiter: delimiter(element) }
@@ -42,7 +46,14 @@ impl JsonForm {
         }
     }
 
-    pub(super) fn write(&self, out: &mut Vec<u8>, text: &str) {
+    pub(super) fn write_value(&self, out: &mut Vec<u8>, value: &[u8]) {
+        match self {
+            Self::MySql(form) => form.write(out, value),
+            _ => self.write(out, &String::from_utf8_lossy(value)),
+        }
+    }
+
+    fn write(&self, out: &mut Vec<u8>, text: &str) {
         match self {
             Self::Boolean => out.extend_from_slice(if text == "t" { b"true" } else { b"false" }),
             // JSON has no NaN and no infinity.

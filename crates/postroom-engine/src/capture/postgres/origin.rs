@@ -4,16 +4,16 @@ use async_trait::async_trait;
 
 use super::slot::{self, Slots};
 use super::{Capture, start, teardown};
-use crate::capture::{LOST_TABLES, TRAITS, store};
+use crate::capture::{TRAITS, note_plan, store};
 use crate::contract::{
-    Condition, Origin, OriginTraits, Outlook, Plan, PlanContext, Prepared, Relays, Report,
-    Snapshots, StoreSearch, Teardown,
+    Origin, OriginTraits, Outlook, Plan, PlanContext, Prepared, Relays, Report, Snapshots,
+    StoreSearch, Teardown,
 };
 use crate::log::postgres::slot::require_logical_wal;
 use crate::log::postgres::{SlotHealth, risks};
 use crate::sql::Database;
 use crate::store::Store;
-use crate::{Error, Finding, Result, Severity};
+use crate::{Error, Result};
 
 #[async_trait]
 impl Origin for Capture {
@@ -101,13 +101,7 @@ impl Origin for Capture {
         let mut plan = Plan::new(&self.route);
         self.note_config_warnings(&mut plan);
         start::plan(db, self, &context, &mut plan).await?;
-        for finding in plan.findings_on(LOST_TABLES) {
-            report.note(
-                Condition::Attention,
-                Finding { severity: Severity::Failure, ..finding.clone() },
-            );
-        }
-        report.note_plan(&plan);
+        note_plan(&plan, report);
         report.snapshots = self.list(now, &[]).await?;
         Ok(())
     }

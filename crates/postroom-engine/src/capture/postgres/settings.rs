@@ -69,12 +69,19 @@ impl Capture {
     ) -> Result<Self> {
         let address = settings.source_address()?;
         let Some(config) = address.replication().cloned() else {
-            return Err(Error::config("only PostgreSQL's tables can be captured")
-                .with_fix("pass --from postgres://USER@HOST/DATABASE"));
+            return Err(Error::config(
+                "only the tables of PostgreSQL, MySQL and MariaDB can be captured",
+            )
+            .with_fix("pass --from postgres://USER@HOST/DATABASE or mysql://USER@HOST/DATABASE"));
         };
         let schema = config.schema.clone().unwrap_or("public".to_owned());
-        let spec =
-            CaptureSpec::new(settings, route, destination, address, (&config.database, schema))?;
+        let spec = CaptureSpec::new(
+            settings,
+            route,
+            destination,
+            address,
+            (Some(&config.database), schema),
+        )?;
         let ((publication, slot), publication_mode) = match &spec.connector {
             Some(it) => ((it.publication.clone(), it.slot.clone()), it.publication_mode),
             None => {
@@ -120,10 +127,6 @@ impl Capture {
 
     pub(super) fn inserts_publication(&self) -> String {
         TableName::new(None, &self.publication).with_suffix("inserts")
-    }
-
-    pub(super) fn needs_only_inserts(&self) -> bool {
-        self.connector.as_ref().is_some_and(|connector| connector.needs_only_inserts())
     }
 
     pub(super) fn has_repeated(&self) -> bool {

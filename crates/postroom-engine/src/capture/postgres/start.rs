@@ -13,6 +13,7 @@ use super::survey::Survey;
 use super::{Capture, ReadPlan, fitness};
 use crate::base::threads::lock;
 use crate::capture::backend::LedgerHome;
+use crate::capture::snapshot::announce;
 use crate::contract::{Plan, PlanContext, Prepared, Sharing};
 use crate::log::postgres::continuity::ServerChange;
 use crate::log::postgres::slot::{Slot, drop as drop_slot, require_room};
@@ -197,20 +198,12 @@ fn plan_snapshots(
     at_once: bool,
     plan: &mut Plan,
 ) {
-    let is_pending =
-        |name: &String| ledger.tables.get(name).is_some_and(|it| !it.snapshots.is_empty());
-    let pending = Vec::from_iter(survey.captured.iter().filter(|it| is_pending(&it.ledger_name())));
+    let pending = ledger.pending_among(&survey.captured);
     plan.note("tables", None);
     for error in pending.iter().filter_map(|table| fitness::unreadable(table)) {
         plan.refuse_or_warn("tables", at_once || capture.route.once, error);
     }
-    let names =
-        Vec::from_iter(pending.iter().take(3).map(|table| format!("\"{table}\""))).join(", ");
-    match pending.len() {
-        0 => {}
-        1..=3 => plan.announce(format!("send a snapshot of {names}")),
-        count => plan.announce(format!("send a snapshot of {names} and {} more tables", count - 3)),
-    }
+    announce(&pending, plan);
 }
 
 /// The reader creates a slot, since its snapshot is that slot's.

@@ -1,6 +1,6 @@
 //! One go at one table's snapshot: its worker on one side, and the stream on the other.
 
-use std::sync::mpsc::{Receiver, TryRecvError, sync_channel};
+use std::sync::mpsc::{Receiver, SyncSender, TryRecvError, sync_channel};
 use std::time::Instant;
 
 use postroom_model::{Change, Event, SnapshotPlace, Table};
@@ -36,6 +36,10 @@ pub(super) struct Attempt<'a, S: ChunkSource> {
     /// The transactions that the next piece shows.
     horizon: Option<S::Horizon>,
     next: Option<Box<Piece<S::Horizon>>>,
+    /// A question that waits for the stream to pass its offset.
+    doubt: Option<(S::Horizon, u64, SyncSender<bool>)>,
+    /// Whether the stream has had DDL that its worker may have read across.
+    pub(super) was_altered: bool,
     overlap: Overlap<S::Transaction>,
     pub(super) held: Held<S::Transaction>,
     /// Whether the rows of a whole table are being sent.
@@ -65,14 +69,16 @@ impl<'a, S: ChunkSource> Attempt<'a, S> {
         let has_statement = snapshot.extent == Extent::All
             && reader.capture().custom_select(table.schema(), table.name()).is_some();
         let method = match snapshot.truncates && !snapshot.progress.has_truncated {
-            _ if key.is_empty() || has_statement => Method::Whole,
+            _ if !table.can_be_read_in_chunks() || has_statement => Method::Whole,
             true => Method::Truncate,
             false => Method::Chunks,
         };
         let (sender, reports) = sync_channel(CHUNKS_AHEAD);
         let (extent, progress) = (snapshot.extent.clone(), snapshot.progress.clone());
-        let worker =
-            reader.start_worker(Job { table, method, extent, progress, reports: sender }, spare)?;
+        let worker = reader.start_worker(
+            Job { table, id: snapshot.id.clone(), method, extent, progress, reports: sender },
+            spare,
+        )?;
         let now = Instant::now();
         Ok(Self {
             reader,
@@ -86,6 +92,8 @@ impl<'a, S: ChunkSource> Attempt<'a, S> {
             worker,
             horizon: None,
             next: None,
+            doubt: None,
+            was_altered: false,
             overlap: Overlap::new(key),
             held: Held::new(),
             is_pouring: false,
@@ -129,8 +137,19 @@ impl<'a, S: ChunkSource> Attempt<'a, S> {
         if self.overlap.is_broken() {
             return Ok(Outcome::Failed(Error::outage("too much has changed beside a chunk")));
         }
+        if self.was_altered {
+            return Ok(Outcome::Failed(Error::outage("the table has been altered")));
+        }
         while self.next.is_none() {
+            if self.doubt.as_ref().is_some_and(|(_, offset, _)| stream.feed.offset() < *offset) {
+                return Ok(Outcome::IsAhead);
+            } else if let Some((transactions, _, answer)) = self.doubt.take() {
+                _ = answer.send(!self.held.has_any(|it| S::shows(&transactions, it)));
+            }
             match self.reports.try_recv() {
+                Ok(Report::Doubt { transactions, offset, answer }) => {
+                    self.doubt = Some((transactions, offset, answer))
+                }
                 Ok(Report::Horizon(transactions)) => self.move_horizon(transactions, stream)?,
                 Ok(Report::Waiting(reason)) => {
                     self.is_waiting = true;
@@ -153,10 +172,8 @@ impl<'a, S: ChunkSource> Attempt<'a, S> {
             return Ok(if has_room { Outcome::IsAhead } else { Outcome::GoesOn });
         };
         piece.stamp.lsn = stream.position;
-        let settled = Some(Settled {
-            position: piece.stamp.lsn,
-            time_us: piece.stamp.time_us.max(latest_us),
-        });
+        let settled =
+            Some(Settled { position: offset, time_us: piece.stamp.time_us.max(latest_us) });
         match self.method {
             Method::Truncate => {
                 self.truncate(&piece, stream)?;

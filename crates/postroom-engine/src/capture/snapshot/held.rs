@@ -28,6 +28,10 @@ impl<T: Copy> Held<T> {
         self.entries.push_back((transaction, entry));
     }
 
+    pub(super) fn has_any(&self, is_meant: impl Fn(T) -> bool) -> bool {
+        self.entries.iter().any(|(transaction, _)| is_meant(*transaction))
+    }
+
     pub(super) fn is_full(&self) -> bool {
         self.weight_bytes >= MAX_BYTES
     }

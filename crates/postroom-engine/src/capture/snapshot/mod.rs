@@ -15,9 +15,12 @@ pub(super) use self::at_once::{Sender, in_snapshot};
 pub(super) use self::operations::{TakesRequests, require_key};
 pub(super) use self::piece::{
     ChunkSource, Job, MAX_CHUNK_BYTES, Method, Piece, Report, WorkerHandle, size_of_row, spool,
+    unspool,
 };
 pub(super) use self::weaver::{Stream, Weaver};
+use super::backend::CapturedTable;
 use crate::base::format_seconds;
+use crate::contract::Plan;
 use crate::log::chunks::Progress;
 
 const LOG_INTERVAL: Duration = Duration::from_secs(5);
@@ -36,6 +39,17 @@ impl ProgressLog {
             (format!(" of about {all}"), format!(", {} left", format_seconds(seconds)))
         });
         tracing::info!("snapshot: {}{all} rows of \"{table}\"{left}", progress.rows);
+    }
+}
+
+/// Has a plan say that these tables are to be sent.
+pub(super) fn announce(pending: &[&impl CapturedTable], plan: &mut Plan) {
+    let names =
+        Vec::from_iter(pending.iter().take(3).map(|table| format!("\"{table}\""))).join(", ");
+    match pending.len() {
+        0 => {}
+        1..=3 => plan.announce(format!("send a snapshot of {names}")),
+        count => plan.announce(format!("send a snapshot of {names} and {} more tables", count - 3)),
     }
 }
 

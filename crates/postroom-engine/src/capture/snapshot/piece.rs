@@ -54,6 +54,8 @@ pub(in crate::capture) type Spare<S> = <<S as ChunkSource>::Worker as WorkerHand
 
 pub(in crate::capture) struct Job<B: Backend, H> {
     pub(in crate::capture) table: B::Table,
+    /// The snapshot's.
+    pub(in crate::capture) id: String,
     pub(in crate::capture) method: Method,
     pub(in crate::capture) extent: Extent,
     pub(in crate::capture) progress: Progress,
@@ -65,13 +67,19 @@ pub(in crate::capture) enum Method {
     /// Only finds out that the table can be read, and from where on its truncate may be sent.
     Truncate,
     Chunks,
-    /// One statement, for a table with no key or with a statement of its own.
+    /// One statement, for a table that can't be read in chunks or has a statement of its own.
     Whole,
 }
 
 pub(in crate::capture) enum Report<H> {
     /// Transactions that whatever is read from now on will show.
     Horizon(H),
+    /// Asks whether the table has had no change beyond the horizon, among the transactions before `offset`.
+    Doubt {
+        transactions: H,
+        offset: u64,
+        answer: SyncSender<bool>,
+    },
     Waiting(Error),
     Read(Box<Piece<H>>),
     Failed(Error),
@@ -79,7 +87,7 @@ pub(in crate::capture) enum Report<H> {
 
 pub(in crate::capture) struct Piece<H> {
     pub(in crate::capture) table: Arc<Table>,
-    /// It shows these transactions. One of a whole table shows no other changes of that table.
+    /// It shows these transactions. One of a keyless table shows no other changes of that table.
     pub(in crate::capture) transactions: H,
     /// The stream's offset after all that it shows.
     pub(in crate::capture) offset: u64,

@@ -27,7 +27,7 @@ const QUIET_FAILURES: u32 = 2;
 pub(in crate::capture) struct Stream<'s, 'link, U> {
     pub(in crate::capture) feed: &'s mut Feed<'link, U>,
     pub(in crate::capture) shaper: &'s mut Shaper,
-    /// As records give it: after every transaction that has been read, and before every other.
+    /// As records give it, for rows that follow every transaction that has been read.
     pub(in crate::capture) position: u64,
 }
 
@@ -81,12 +81,25 @@ impl<'a, S: ChunkSource> Weaver<'a, S> {
 
     /// Whether it should get its next [`Self::step`] soon.
     pub(in crate::capture) fn is_busy(&self) -> bool {
-        self.attempt.as_ref().is_some_and(|attempt| !attempt.is_waiting)
+        match &self.attempt {
+            Some(attempt) => !attempt.is_waiting,
+            None => self.looked.1.is_some_and(|next_look| next_look <= Instant::now()),
+        }
     }
 
     /// Whether its last step had to wait for the stream to get further.
     pub(in crate::capture) fn is_ahead(&self) -> bool {
         self.is_ahead
+    }
+
+    /// For DDL in the stream. What has been read of this table and not yet sent is given up.
+    pub(in crate::capture) fn note_altered(&mut self, name: &str) {
+        self.attempt.iter_mut().for_each(|attempt| attempt.was_altered |= attempt.name == name);
+    }
+
+    /// For a new survey, which may have a table whose snapshot is pending.
+    pub(in crate::capture) fn look_again(&mut self) {
+        (self.looked.1, self.has_pending) = (Some(Instant::now()), true);
     }
 
     pub(in crate::capture) fn note_commit_time(&mut self, time_us: i64) {

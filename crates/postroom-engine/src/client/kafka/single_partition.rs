@@ -1,10 +1,10 @@
-//! Reading a topic of one partition, outside any group. Every call blocks.
+//! Reading one partition of a topic, outside any group. Every call blocks.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
-use rdkafka::error::KafkaError;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
 
@@ -31,6 +31,7 @@ impl ConsumerContext for Quiet {}
 pub(crate) struct SinglePartition {
     consumer: BaseConsumer<Quiet>,
     name: Arc<str>,
+    partition: i32,
 }
 
 impl SinglePartition {
@@ -45,12 +46,12 @@ impl SinglePartition {
             .set("isolation.level", "read_committed")
             .set("fetch.wait.max.ms", "10")
             .create_with_context(Quiet);
-        Ok(Self { consumer: consumer.map_err(explain_config)?, name: name.into() })
+        Ok(Self { consumer: consumer.map_err(explain_config)?, name: name.into(), partition: 0 })
     }
 
     /// The offsets that it holds.
     pub(crate) fn offsets(&self) -> Result<std::ops::Range<i64>> {
-        let marks = self.consumer.fetch_watermarks(&self.name, 0, REQUEST_TIME_LIMIT);
+        let marks = self.consumer.fetch_watermarks(&self.name, self.partition, REQUEST_TIME_LIMIT);
         marks.map(|(low, high)| low..high).map_err(|error| self.unreadable(error))
     }
 
@@ -80,6 +81,36 @@ impl SinglePartition {
         Ok(next)
     }
 
+    /// The names of all that this user may see.
+    pub(crate) fn topics(&self) -> Result<Vec<String>> {
+        let found = self.consumer.fetch_metadata(None, REQUEST_TIME_LIMIT);
+        let found =
+            found.map_err(|error| Error::outage(format!("cannot list Kafka's topics: {error}")))?;
+        Ok(found.topics().iter().map(|topic| topic.name().to_owned()).collect())
+    }
+
+    /// Gives `take` the records of one partition after another, if the topic exists.
+    pub(crate) fn read_all_partitions(
+        &mut self,
+        mut take: impl FnMut(&BorrowedMessage<'_>),
+    ) -> Result<()> {
+        let found = self.consumer.fetch_metadata(Some(&self.name), REQUEST_TIME_LIMIT);
+        for topic in found.map_err(|error| self.unreadable(error))?.topics() {
+            match topic.error().map(Code::from) {
+                None | Some(Code::UnknownTopicOrPartition) => {}
+                Some(code @ Code::TopicAuthorizationFailed) => {
+                    return Err(self.unreadable(code).given_up());
+                }
+                Some(code) => return Err(self.unreadable(code)),
+            }
+            for partition in topic.partitions() {
+                self.partition = partition.id();
+                self.catch_up(0, &mut take)?;
+            }
+        }
+        Ok(())
+    }
+
     fn read_from(
         &self,
         offset: Offset,
@@ -87,7 +118,7 @@ impl SinglePartition {
         mut take: impl FnMut(&BorrowedMessage<'_>) -> bool,
     ) -> Result<()> {
         let mut partition = TopicPartitionList::new();
-        let assigned = partition.add_partition_offset(&self.name, 0, offset);
+        let assigned = partition.add_partition_offset(&self.name, self.partition, offset);
         assigned.and_then(|()| self.consumer.assign(&partition)).map_err(|e| self.unreadable(e))?;
         let (mut heard_at, mut complaint) =
             (Instant::now(), "the broker gave no answer".to_owned());

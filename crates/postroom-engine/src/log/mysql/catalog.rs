@@ -93,7 +93,7 @@ pub(super) fn redefined(outcome: &Outcome) -> impl Iterator<Item = &TableName> {
 }
 
 /// What holds for every statement of this server.
-pub(super) fn context(connection: &mut Connection) -> Result<Context> {
+pub(crate) fn context(connection: &mut Connection) -> Result<Context> {
     let (flavor, (major, minor, patch)) =
         (connection.server().flavor(), connection.server().version());
     let [case, engine, explicit_defaults] = first_texts(

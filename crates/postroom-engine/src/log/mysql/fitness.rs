@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use postroom_model::mysql::{ReferentialAction, TableDefinition};
-
 use super::Settings;
 use super::settings::{Retention, status};
 use crate::base::format_seconds;
@@ -145,20 +143,4 @@ impl Settings {
         ))
         .with_fix(format!("read the primary, or add {name} to the server's config and restart it")))
     }
-}
-
-/// InnoDB carries out a foreign key's action by itself, and logs nothing of it.
-pub(crate) fn cascades(table: &TableDefinition) -> impl Iterator<Item = Finding> {
-    let acts = |action| action != ReferentialAction::Restrict;
-    let keys =
-        table.foreign_keys.iter().filter(move |key| acts(key.on_delete) || acts(key.on_update));
-    keys.map(|key| {
-        Finding::warning(
-            format!(
-                "foreign key {} changes rows of {}.{} when {}.{} changes, and the binlog has no such rows",
-                key.name, table.database, table.name, key.referenced_database, key.referenced_table
-            ),
-            "have the application or a trigger change those rows first, or have consumers apply the same rule",
-        )
-    })
 }

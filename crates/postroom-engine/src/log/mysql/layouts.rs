@@ -32,13 +32,16 @@ pub(crate) struct Layout {
     pub(super) decoder: RowDecoder,
 }
 
+/// A layout, after the map that it was last checked against, unless it is in doubt.
+type Checked = (Option<Arc<TableMap>>, Arc<Layout>);
+
 pub(super) struct Layouts {
     server: Server,
     scope: Scope,
     context: Context,
     pub(super) definitions: Arc<Definitions>,
-    /// By database and table, with the map that each was last checked against.
-    known: HashMap<String, HashMap<String, (Option<Arc<TableMap>>, Arc<Layout>)>>,
+    /// By database and table.
+    known: HashMap<String, HashMap<String, Checked>>,
     comparison: Option<Comparison>,
     next_comparison: Instant,
 }
@@ -94,7 +97,8 @@ impl Layouts {
         }
         let before = known.map(|(_, layout)| layout.definition.clone());
         let definition = self.definition_of(map, position)?;
-        let decoder = map.decoder(&definition).map_err(explain)?;
+        let mut decoder = map.decoder(&definition).map_err(explain)?;
+        decoder.marks_json_types = self.scope.marks_json_types;
         let definition =
             before.filter(|it| **it == definition).unwrap_or_else(|| definition.into());
         let layout = Arc::new(Layout { definition, decoder });

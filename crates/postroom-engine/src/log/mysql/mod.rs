@@ -27,14 +27,15 @@ mod settings;
 mod visibility;
 
 pub(crate) use self::bookmark::{Anchor, Bookmark, offset_of};
+pub(crate) use self::catalog::context;
 pub(crate) use self::feed::Feed;
-pub(crate) use self::fitness::{Fitness, cascades};
+pub(crate) use self::fitness::Fitness;
 pub use self::health::BinlogHealth;
 pub(crate) use self::health::IDLE_LAG_BYTES;
 pub(crate) use self::layouts::Layout;
 pub(crate) use self::link::{ReaderHandle, ReaderLink};
 pub(crate) use self::message::{Commit, Message, TableRows};
 pub(crate) use self::scope::Scope;
-pub(crate) use self::server::{Server, explain};
+pub(crate) use self::server::{READER_LOCK, Server, explain, first_texts, identity, texts};
 pub(crate) use self::settings::{Settings, present_offset, server_identity};
 pub(crate) use self::visibility::wait_until_visible;

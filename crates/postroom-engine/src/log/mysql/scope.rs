@@ -16,6 +16,8 @@ pub(crate) struct Scope {
     pub(crate) wants_only_inserts: bool,
     /// Whether rows come with their statement, where the server logs that.
     pub(crate) wants_queries: bool,
+    /// Whether JSON has the marks that Debezium's format needs.
+    pub(crate) marks_json_types: bool,
     /// What `--accept-gap` names.
     pub(crate) accepted_gaps: Vec<String>,
 }
@@ -32,6 +34,7 @@ impl Scope {
             describes_all: false,
             wants_only_inserts: false,
             wants_queries: false,
+            marks_json_types: false,
             accepted_gaps: Vec::new(),
         }
     }

@@ -22,6 +22,9 @@ const SILENCE_LIMIT: Duration = Duration::from_secs(30);
 /// DDL during a start is rare, and costs only another attempt.
 const START_ATTEMPTS: usize = 5;
 
+/// With its connection's id, the lock that tells each of postroom's dumps from other readers'.
+pub(crate) const READER_LOCK: &str = "postroom reader ";
+
 pub(super) const GRANT: &str = "GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO USER; with this \
     user's name. On Amazon RDS the master user may do that too";
 
@@ -74,6 +77,16 @@ impl Server {
         wait_until_visible(&self.db).await.map(|()| bookmark)
     }
 
+    /// The tables as they are now, which may be ahead of any position.
+    pub(crate) async fn definitions(&self, scope: &Scope) -> Result<Arc<Definitions>> {
+        let scope = scope.clone();
+        self.ask(move |_, mut connection| {
+            let context = catalog::context(&mut connection)?;
+            catalog::read(&mut connection, &context, &scope).map(Arc::new)
+        })
+        .await
+    }
+
     /// An older position of this server, such as another reader's. A table that was changed since has
     /// no definition there, unless it is among those that are `known` to be right at that position.
     pub(crate) async fn start_at(
@@ -101,6 +114,25 @@ impl Server {
         let bookmark = bookmark.clone();
         self.ask(move |server, connection| continuity::find_gap(server, connection, &bookmark))
             .await
+    }
+
+    /// Whether the binlog has rows of a followed table after a bookmark.
+    pub(crate) async fn has_changes_after(
+        &self,
+        scope: &Scope,
+        bookmark: &Bookmark,
+    ) -> Result<bool> {
+        let (scope, from) = (scope.clone(), bookmark.position.clone());
+        self.ask(move |server, mut connection| {
+            let (end, mut has_any) = (connection.head().map_err(explain)?, false);
+            let wanted = move |database: &str, table: &str| scope.follows(database, table);
+            server.scan(&from, offset_of(&end.read.file), wanted, |event| {
+                has_any = matches!(event, Event::Transaction(it) if !it.parts.tables().is_empty());
+                Ok(!has_any)
+            })?;
+            Ok(has_any)
+        })
+        .await
     }
 
     /// Fails unless this user may read the binlog.
@@ -148,11 +180,13 @@ impl Server {
 /// Where GTIDs decide, the file may be another server's. So the stream's positions name none until it
 /// has found its place.
 pub(super) fn dump(
-    connection: Connection,
+    mut connection: Connection,
     from: &Position,
     with_queries: bool,
     wanted: impl FnMut(&str, &str) -> bool + Send + 'static,
 ) -> Result<Stream, BinlogError> {
+    // A cluster may have no such locks, and the dump does without.
+    _ = connection.rows(&format!("DO GET_LOCK('{READER_LOCK}{}', 0)", connection.id()));
     let mut from = from.clone();
     if from.read.gtids.is_some() && from.oldest_needed().gtids.is_some() {
         from.read.file.name = "".into();
@@ -167,7 +201,7 @@ pub(super) fn dump(
 }
 
 /// MariaDB has nothing better than its `server_id`, but its GTIDs don't depend on this.
-pub(super) fn identity(connection: &mut Connection) -> Result<Arc<str>> {
+pub(crate) fn identity(connection: &mut Connection) -> Result<Arc<str>> {
     let sql = match connection.server().flavor() {
         Flavor::MySql => "SELECT @@server_uuid",
         Flavor::MariaDb => "SELECT @@global.server_id",
@@ -177,7 +211,7 @@ pub(super) fn identity(connection: &mut Connection) -> Result<Arc<str>> {
 }
 
 /// The first `N` values of a query's first row.
-pub(super) fn first_texts<const N: usize>(
+pub(crate) fn first_texts<const N: usize>(
     connection: &mut Connection,
     sql: &str,
 ) -> Result<[String; N]> {
@@ -187,7 +221,7 @@ pub(super) fn first_texts<const N: usize>(
         .ok_or_else(|| Error::failed("the server gave no row where there is always one"))
 }
 
-pub(super) fn texts<const N: usize>(row: &Row) -> [String; N] {
+pub(crate) fn texts<const N: usize>(row: &Row) -> [String; N] {
     std::array::from_fn(|at| {
         let bytes = row.get(at).and_then(Value::bytes);
         bytes.map(|bytes| String::from_utf8_lossy(bytes).into()).unwrap_or_default()

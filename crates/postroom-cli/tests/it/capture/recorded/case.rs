@@ -5,14 +5,17 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
+use testkit::Exit;
 
 use super::differences::{self, Expected};
 use super::record::Record;
 
-const CASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/debezium");
+const TESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests");
 
 /// Any other file is refused, since it would look as if it were checked.
-const FILES: [&str; 7] = [
+const FILES: [&str; 9] = [
+    "server.cnf",
+    "stopped.sql",
     "setup.sql",
     "connector.json",
     "changes.sql",
@@ -27,6 +30,9 @@ pub(super) struct Case {
     pub(super) setup: String,
     pub(super) connector: Value,
     pub(super) changes: String,
+    /// These two are empty unless a case of a binlog has them.
+    pub(super) settings: String,
+    pub(super) while_stopped: String,
     pub(super) expected: Expected,
     /// What postroom's error must say. Empty if postroom must not stop.
     pub(super) error_words: Vec<String>,
@@ -42,13 +48,16 @@ pub(super) enum Agreement {
 }
 
 impl Case {
-    pub(super) fn all() -> Result<Vec<Self>> {
-        let read = |name: String| Self::read(&name).context(name);
-        names_in(Path::new(CASES))?.into_iter().map(read).collect()
+    /// Of this folder of `tests`.
+    pub(super) fn all_in(folder: &str) -> Result<Vec<Self>> {
+        let cases = Path::new(TESTS).join(folder);
+        let read = |name: String| Self::read(&cases, &name).context(name);
+        names_in(&cases)?.into_iter().map(read).collect()
     }
 
-    fn read(name: &str) -> Result<Self> {
-        let folder = Path::new(CASES).join(name);
+    fn read(cases: &Path, name: &str) -> Result<Self> {
+        let (folder, debezium_records) =
+            (cases.join(name), |name: &str| debezium_records(cases, name));
         let files = names_in(&folder)?;
         for file in &files {
             ensure!(FILES.contains(&file.as_str()), "no test reads {file}");
@@ -81,6 +90,8 @@ impl Case {
             setup: read("setup.sql")?,
             connector: serde_json::from_str(&read("connector.json")?)?,
             changes: read("changes.sql")?,
+            settings: read("server.cnf").unwrap_or_default(),
+            while_stopped: read("stopped.sql").unwrap_or_default(),
             expected,
             error_words,
             agreement,
@@ -88,8 +99,18 @@ impl Case {
     }
 }
 
-fn debezium_records(case: &str) -> Result<Vec<Record>> {
-    let path = Path::new(CASES).join(case).join("expected.jsonl");
+/// With no words, postroom must not have stopped.
+pub(super) fn require_ending(exit: &Exit, error_words: &[String]) -> Result<()> {
+    if error_words.is_empty() {
+        ensure!(exit.status.success(), "it stopped:\n{}", exit.stderr);
+        return Ok(());
+    }
+    ensure!(!exit.status.success(), "it didn't stop:\n{}", exit.stderr);
+    exit.explains(&error_words.iter().map(String::as_str).collect::<Vec<_>>())
+}
+
+fn debezium_records(cases: &Path, case: &str) -> Result<Vec<Record>> {
+    let path = cases.join(case).join("expected.jsonl");
     Record::parse_lines(&fs::read_to_string(&path).with_context(|| path.display().to_string())?)
 }
 

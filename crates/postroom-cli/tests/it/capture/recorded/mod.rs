@@ -2,6 +2,7 @@
 
 mod case;
 mod differences;
+mod mysql;
 mod record;
 
 use anyhow::{Context, Result, ensure};
@@ -10,10 +11,11 @@ use serde_json::{Value, json};
 use testkit::{Database, Exit, Postgres, Sandbox, wait_until};
 
 use crate::fixture::postroom;
-use case::{Agreement, Case};
+use case::{Agreement, Case, require_ending};
 use record::{Record, compare};
 
-const MANUAL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/debezium.md");
+const CASES: &str = "debezium";
+const DOCS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs");
 const CASES_AT_ONCE: usize = 4;
 
 /// It writes to a table that isn't captured. So it needs the publication that Debezium creates by
@@ -33,7 +35,7 @@ const VERSIONS: [(&str, &str); 2] =
 
 #[tokio::test]
 async fn every_case_gives_the_bytes_that_debezium_gave() -> Result<()> {
-    let mut cases = Case::all()?;
+    let mut cases = Case::all_in(CASES)?;
     cases.retain(|case| !ON_POSTGRES_18.contains(&case.name.as_str()));
     assert!(cases.len() >= 134);
     // Its own, so that the other tests' open transactions don't hold up a hundred new slots.
@@ -42,7 +44,7 @@ async fn every_case_gives_the_bytes_that_debezium_gave() -> Result<()> {
 
 #[tokio::test]
 async fn on_postgres_18_newer_types_give_the_bytes_that_debezium_gave() -> Result<()> {
-    let mut cases = Case::all()?;
+    let mut cases = Case::all_in(CASES)?;
     cases.retain(|case| ON_POSTGRES_18.contains(&case.name.as_str()));
     assert_eq!(cases.len(), ON_POSTGRES_18.len());
     check_all(&Postgres::with_failover_slots().await?, &cases).await
@@ -61,16 +63,19 @@ async fn check_all(cluster: &Postgres, cases: &[Case]) -> Result<()> {
 
 #[test]
 fn the_manual_says_how_many_cases_match() -> Result<()> {
-    let cases = Case::all()?;
+    require_counts("debezium.md", &Case::all_in(CASES)?)
+}
+
+fn require_counts(page: &str, cases: &[Case]) -> Result<()> {
     let count = |agreement| cases.iter().filter(|case| case.agreement == agreement).count();
-    let manual = std::fs::read_to_string(MANUAL)?.replace('\n', " ");
+    let manual = std::fs::read_to_string(format!("{DOCS}/{page}"))?.replace('\n', " ");
     for words in [
         format!(" {} cases recorded", cases.len()),
         format!(" {} match outright", count(Agreement::Matches)),
         format!(" in {} both stop", count(Agreement::StopsAlike)),
         format!(" {} [differ on purpose]", count(Agreement::Differs)),
     ] {
-        ensure!(manual.contains(&words), "docs/debezium.md should say {words:?}");
+        ensure!(manual.contains(&words), "docs/{page} should say {words:?}");
     }
     Ok(())
 }
@@ -128,12 +133,7 @@ impl Run<'_> {
     async fn check(&self, cluster: &Postgres) -> Result<()> {
         let database = cluster.create_database().await?;
         let exit = self.run(cluster, &database).await?;
-        if self.error_words.is_empty() {
-            ensure!(exit.status.success(), "it stopped:\n{}", exit.stderr);
-        } else {
-            ensure!(!exit.status.success(), "it didn't stop:\n{}", exit.stderr);
-            exit.explains(&self.error_words.iter().map(String::as_str).collect::<Vec<_>>())?;
-        }
+        require_ending(&exit, self.error_words)?;
         let mut found = Record::parse_lines(&exit.text().replace(database.name(), "app"))?;
         if self.case.name == ORDERED_BY_TOPIC {
             found.sort_by_key(Record::topic);

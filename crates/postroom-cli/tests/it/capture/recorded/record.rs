@@ -14,13 +14,15 @@ const RECORDED_AFTER_MS: u64 = 1_790_000_000_000;
 
 /// What varies from run to run, as a pattern and what stands for it. The number of digits is kept
 /// where it shows the unit.
-const VARYING: [(&str, &str); 7] = [
+const VARYING: [(&str, &str); 9] = [
     (r#""ts_ms":\d{13}\b"#, r#""ts_ms":"MS""#),
     (r#""ts_us":\d{16}\b"#, r#""ts_us":"US""#),
     (r#""ts_ns":\d{19}\b"#, r#""ts_ns":"NS""#),
     (r#""(lsn|txId)":\d+"#, r#""$1":"N""#),
     (r#""sequence":"\[(null|\\"\d+\\"),\\"\d+\\"\]""#, r#""sequence":"SEQUENCE""#),
     (r#""id":"\d+:\d+""#, r#""id":"TRANSACTION""#),
+    (r#""thread":\d+"#, r#""thread":"N""#),
+    (r#""(gtid|id)":"[\da-f-]{36}:(\d+)""#, r#""$1":"UUID:$2""#),
     (r#""version":"[^"]+","connector""#, r#""version":"VERSION","connector""#),
 ];
 

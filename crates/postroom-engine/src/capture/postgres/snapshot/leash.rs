@@ -59,7 +59,7 @@ impl ChunkSource for Reader {
 
     fn start_worker(
         &self,
-        Job { table, method, extent, progress, reports }: Job<Postgres, String>,
+        Job { table, method, extent, progress, reports, .. }: Job<Postgres, String>,
         spare: Option<Connection>,
     ) -> Result<RunningWorker> {
         let (capture, keeper) = (self.capture.clone(), self.keeper.clone());

@@ -81,6 +81,10 @@ impl Config {
         format!("{:?}{:?}{}", self.options, self.tls, self.encryption as u8)
     }
 
+    pub(in crate::sql) fn database(&self) -> Option<&str> {
+        self.options.get_database()
+    }
+
     /// An IPv6 address comes without its brackets.
     pub(super) fn host(&self) -> &str {
         self.options.get_host().trim_matches(['[', ']'])
