@@ -67,6 +67,15 @@ impl Positions {
         self.evaluated.iter().map(|position| value(position).unwrap_or(Value::Null)).collect()
     }
 
+    /// The row's `created_at`, if the table has delayed rows and that is a time in UTC.
+    pub(super) fn written_us(&self, row: &Row, outbox: &Outbox) -> Option<i64> {
+        let (_, created_at) =
+            outbox.layout.not_before.as_ref().zip(outbox.layout.created_at.as_ref())?;
+        let value = row.get((*self.evaluated.get(1)?)?).filter(|_| created_at.zone.is_none())?;
+        let time = value.as_str().filter(|_| created_at.kind == Kind::Time)?.parse().ok()?;
+        Some(jiff::tz::Offset::UTC.to_timestamp(time).ok()?.as_microsecond())
+    }
+
     pub(super) fn is_timed(&self, row: &Row, outbox: &Outbox) -> bool {
         let position = self.evaluated.first().filter(|_| outbox.layout.not_before.is_some());
         position.and_then(|at| row.get((*at)?)).is_some_and(|value| *value != Value::Null)

@@ -31,8 +31,9 @@ pub(super) enum Logged {
 pub(super) struct Transaction {
     /// Zero where rows don't show who wrote them.
     pub(super) xid: u32,
-    /// The latest that it can be, where the log has only whole seconds.
+    /// The latest that it can be, and by how much it may be earlier: a log may have only whole seconds.
     pub(super) commit_time_us: i64,
+    pub(super) slack_us: i64,
     /// Where its last event so far ends.
     pub(super) place: Place,
     /// How many of its events earlier runs have sent, if they must not be sent again.
@@ -44,6 +45,8 @@ struct Insert {
     values: Row,
     is_as_now: bool,
     handle: Option<String>,
+    /// The rows that have fallen due by this time go before it.
+    ordered_at_us: i64,
     transaction: Transaction,
 }
 
@@ -162,7 +165,11 @@ impl<'a, 'f, U: Upstream> Streamer<'a, 'f, U> {
         if marked.is_some_and(|(marker, value)| !marker.says_unsent(self.outbox.dialect(), value)) {
             return Ok(());
         }
+        // Within its commit's second, a row's own time says where polling would put it.
+        let Transaction { commit_time_us: latest, slack_us, .. } = *transaction;
+        let written = (slack_us > 0).then(|| positions.written_us(row, self.outbox)).flatten();
         let insert = Insert {
+            ordered_at_us: written.map_or(latest, |it| it.clamp(latest - slack_us, latest)),
             values: positions.shape_values(row, self.outbox)?,
             is_as_now: positions.is_as_now,
             handle: positions.handle.and_then(|at| self.outbox.logged_handle(row.get(at)?)),
@@ -232,8 +239,9 @@ impl<'a, 'f, U: Upstream> Streamer<'a, 'f, U> {
     }
 
     fn send(&mut self, insert: Insert, obstacle: Option<String>) -> Result<()> {
-        let (Insert { values, is_as_now, handle, transaction }, outbox) = (insert, self.outbox);
-        let Transaction { xid, commit_time_us, place, sent_events } = transaction;
+        let Insert { values, is_as_now, handle, ordered_at_us, transaction } = insert;
+        let Transaction { xid, commit_time_us, place, sent_events, .. } = transaction;
+        let outbox = self.outbox;
         let id = outbox.shape.raw_id(&values);
         let refer = |record: &Record| {
             let needs_digest = is_as_now && id.is_none_or(|id| !outbox.is_own_witness(id));
@@ -245,7 +253,7 @@ impl<'a, 'f, U: Upstream> Streamer<'a, 'f, U> {
 
         let mut row = None;
         if let Some(table) = &mut self.table {
-            table.send_due_by(commit_time_us as f64 / 1e6, self.feed)?;
+            table.send_due_by(ordered_at_us as f64 / 1e6, self.feed)?;
             let row = row.insert(outbox.require_handle(refer(&entry.record))?);
             let locator = outbox.locator(&row.0, id);
             table.strike_off(&locator);

@@ -43,6 +43,7 @@ impl<'a> Inserts<'a> {
                 let transaction = Transaction {
                     xid: 0,
                     commit_time_us: commit.latest_time_us(),
+                    slack_us: commit.latest_time_us() - commit.commit_time_us,
                     place: Place { commit_lsn: offset_of(&commit.begin), ordinal: 0 },
                     sent_events: self.tally.map_or(0, |tally| tally.sent_of(&commit)),
                 };

@@ -87,7 +87,7 @@ impl SlotReader {
             Message::Begin { xid, commit_lsn, commit_time_us, .. } => {
                 let sent = self.sent.iter().map(|it| it.sent_of(commit_lsn.0, commit_time_us));
                 let (place, sent_events) = (Place::at(commit_lsn), sent.max().unwrap_or(0));
-                Logged::Begin(Transaction { xid, commit_time_us, place, sent_events })
+                Logged::Begin(Transaction { xid, commit_time_us, slack_us: 0, place, sent_events })
             }
             Message::Commit { end_lsn, .. } => Logged::Commit(end_lsn.0),
             Message::Relation(relation) if relation.oid == table_oid => {
