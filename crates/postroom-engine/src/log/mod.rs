@@ -4,7 +4,6 @@ pub(crate) mod batch;
 pub(crate) mod chunks;
 pub(crate) mod feed;
 pub(crate) mod link;
-#[allow(dead_code, unused_imports, reason = "captures use the rest")]
 pub(crate) mod mysql;
 pub(crate) mod postgres;
 pub(crate) mod spool;
