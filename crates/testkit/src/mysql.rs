@@ -165,6 +165,24 @@ impl MySql {
         self.sandbox.write("my.cnf", settings).map(drop)
     }
 
+    /// Has a server that is stopped take these further settings.
+    pub(crate) fn reconfigure(&mut self, port: u16, settings: &str) -> Result<()> {
+        let before = std::fs::read_to_string(self.sandbox.path().join("my.cnf"))?;
+        self.port = port;
+        self.sandbox.write("my.cnf", format!("{before}port = {port}\n{settings}\n")).map(drop)
+    }
+
+    /// Gives a server that is stopped the data of another, under an identity of its own.
+    pub(crate) async fn become_copy_of(&self, other: &Self) -> Result<()> {
+        std::fs::remove_dir_all(self.data_folder())?;
+        let mut copy = self.sandbox.command("cp")?;
+        self.sandbox.run(copy.arg("-R").arg(other.data_folder()).arg(".")).await?;
+        if !self.is_mariadb {
+            std::fs::remove_file(self.data_folder().join("auto.cnf"))?;
+        }
+        Ok(())
+    }
+
     /// Starts the server, on the same port each time.
     pub async fn start(&self) -> Result<()> {
         let mut server = self.command(&self.server)?;

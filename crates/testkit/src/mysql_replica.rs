@@ -64,4 +64,18 @@ impl MySql {
     pub async fn promote(&self) -> Result<()> {
         self.execute("STOP REPLICA; RESET REPLICA ALL").await
     }
+
+    /// Kills this server, and puts its promoted `replica` at its address. That gets a new replica.
+    pub async fn fail_over_to(&mut self, replica: &mut Self) -> Result<()> {
+        self.crash().await?;
+        replica.promote().await?;
+        replica.stop().await?;
+        let ports = (self.port(), replica.port());
+        std::mem::swap(self, replica);
+        self.reconfigure(ports.0, "")?;
+        replica.reconfigure(ports.1, &format!("server_id = {}", unique_name("100")))?;
+        replica.become_copy_of(self).await?;
+        tokio::try_join!(self.start(), replica.start())?;
+        replica.follow(self).await
+    }
 }

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, Uid, User};
 
@@ -189,11 +189,12 @@ impl Sandbox {
             // Read first: a process may well bring the condition about and then end.
             let status = self.status()?;
             match (holds().await?, status) {
-                (false, Some(status)) => bail!("the process ended with {status}:\n{}", self.log()),
+                (false, Some(status)) => bail!("the process ended with {status}"),
                 (held, _) => Ok(held),
             }
         })
         .await
+        .map_err(|error| anyhow!("{}\n{error:#}", self.log()))
     }
 
     fn give_to_owner(&self, path: &Path) -> Result<()> {

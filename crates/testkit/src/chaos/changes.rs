@@ -15,6 +15,12 @@ const MISLEADING_COLUMNS: [&str; 4] = [
     "data text",
     "available_at timestamptz DEFAULT 'infinity'",
 ];
+const MISLEADING_MYSQL_COLUMNS: [&str; 4] = [
+    "status varchar(9) DEFAULT 'paid' FIRST",
+    "type text AFTER id",
+    "data text",
+    "available_at datetime DEFAULT '9999-01-01'",
+];
 /// How long events flow between a copy and its taking the original's place.
 const TIME_LOST: Duration = Duration::from_millis(600);
 
@@ -23,12 +29,18 @@ impl System {
     pub(super) async fn fail_over(&mut self) -> Result<()> {
         self.heal().await?;
         self.wait_for_progress().await?;
-        self.postgres.leave_a_standby_behind().await?;
+        match &self.mysql {
+            Some(mysql) => mysql.leave_replica_behind().await?,
+            None => self.postgres.leave_a_standby_behind().await?,
+        }
         sleep(TIME_LOST).await;
 
         // Frozen, so that no relay marks a row before it is listed.
         self.relays.iter().try_for_each(crate::Relay::freeze)?;
-        self.postgres.fail_over().await?;
+        match &mut self.mysql {
+            Some(mysql) => mysql.fail_over().await?,
+            None => self.postgres.fail_over().await?,
+        }
         let after = self.orders.column("SELECT id FROM outbox WHERE published_at IS NULL").await?;
         self.unmarked_by_failover.extend(after);
         self.relays.iter().try_for_each(crate::Relay::thaw)
@@ -36,11 +48,14 @@ impl System {
 
     pub(super) async fn add_column(&mut self) -> Result<bool> {
         let number = self.columns_added;
-        let column = MISLEADING_COLUMNS
-            .get(number)
-            .map_or(format!("extra_{number} text"), ToString::to_string);
         // A frozen relay may be holding the table.
-        let sql = format!("SET lock_timeout = '2s'; ALTER TABLE outbox ADD COLUMN {column}");
+        let (columns, impatience) = match self.mysql {
+            Some(_) => (MISLEADING_MYSQL_COLUMNS, "lock_wait_timeout = 2"),
+            None => (MISLEADING_COLUMNS, "lock_timeout = '2s'"),
+        };
+        let column =
+            columns.get(number).map_or(format!("extra_{number} text"), ToString::to_string);
+        let sql = format!("SET {impatience}; ALTER TABLE outbox ADD COLUMN {column}");
         let is_added = self.orders.execute(&sql).await.is_ok();
         self.columns_added += usize::from(is_added);
         Ok(is_added)
@@ -50,6 +65,9 @@ impl System {
         self.heal().await?;
         let _pause = writers.pause().await;
         self.wait_until_all_is_marked().await?;
+        if self.mysql.is_some() {
+            return self.orders.execute("TRUNCATE outbox").await;
+        }
         // Or a repeat's row would be gone, as if the application had deleted it unsent.
         let now = self.orders.value("SELECT pg_current_wal_flush_lsn()").await?;
         let behind = format!(

@@ -22,12 +22,14 @@ enum Fault {
     KillConsumer,
     FreezeLeader,
     FreezeLeaderPastItsLease,
-    CrashPostgres,
+    CrashDatabase,
     CrashBroker,
     Cut(Link),
     BlackHole(Link),
     WithholdReplies(Link),
-    DropSlot,
+    /// Drops the slot, or purges the binlog.
+    LoseLog,
+    RotateLog,
     FailOver,
     AddColumn,
     RestartIds,
@@ -35,21 +37,22 @@ enum Fault {
 }
 
 /// Each with its share of a deck, which is dealt to its end before it is shuffled again.
-const DECK: [(Fault, usize); 18] = [
+const DECK: [(Fault, usize); 19] = [
     (Fault::KillLeader, 5),
     (Fault::KillAnyRelay, 1),
     (Fault::KillConsumer, 1),
     (Fault::FreezeLeader, 1),
     (Fault::FreezeLeaderPastItsLease, 1),
-    (Fault::CrashPostgres, 1),
+    (Fault::CrashDatabase, 1),
     (Fault::CrashBroker, 1),
-    (Fault::Cut(Link::Postgres), 1),
+    (Fault::Cut(Link::Database), 1),
     (Fault::Cut(Link::Kafka), 1),
-    (Fault::BlackHole(Link::Postgres), 1),
+    (Fault::BlackHole(Link::Database), 1),
     (Fault::BlackHole(Link::Kafka), 1),
-    (Fault::WithholdReplies(Link::Postgres), 1),
+    (Fault::WithholdReplies(Link::Database), 1),
     (Fault::WithholdReplies(Link::Kafka), 1),
-    (Fault::DropSlot, 1),
+    (Fault::LoseLog, 1),
+    (Fault::RotateLog, 1),
     (Fault::FailOver, 1),
     (Fault::AddColumn, 1),
     (Fault::RestartIds, 1),
@@ -101,7 +104,8 @@ impl Schedule {
     fn deal(&mut self) -> Fault {
         loop {
             match self.deck.pop() {
-                Some(Fault::DropSlot) if !self.setup.tails => {}
+                Some(Fault::LoseLog) if !self.setup.tails => {}
+                Some(Fault::RotateLog) if !self.setup.is_on_mysql => {}
                 Some(fault) => return fault,
                 None => {
                     self.deck =
@@ -122,12 +126,13 @@ async fn strike(fault: Fault, any: usize, system: &mut System, writers: &Writers
         Fault::FreezeLeader | Fault::FreezeLeaderPastItsLease => {
             system.relay(system.leader(any).await).freeze()?;
         }
-        Fault::CrashPostgres => return system.crash_postgres().await,
+        Fault::CrashDatabase => return system.crash_database().await,
         Fault::CrashBroker => return system.crash_broker(0).await,
         Fault::Cut(link) => system.proxy(link).cut(),
         Fault::BlackHole(link) => system.proxy(link).black_hole(),
         Fault::WithholdReplies(link) => system.proxy(link).withhold_replies(),
-        Fault::DropSlot => return system.drop_slot().await,
+        Fault::LoseLog => return system.lose_log().await,
+        Fault::RotateLog => return system.rotate_log().await,
         Fault::FailOver => system.fail_over().await?,
         Fault::AddColumn => return system.add_column().await,
         Fault::RestartIds => system.restart_ids(writers).await?,

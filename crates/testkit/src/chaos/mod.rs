@@ -5,6 +5,7 @@
 
 mod changes;
 mod faults;
+mod mysql;
 mod rolling;
 mod system;
 
@@ -19,8 +20,10 @@ use self::system::System;
 use crate::{Postroom, Verdict};
 
 /// How the relays are run.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Setup {
+    /// Whether the outbox is there, and not in PostgreSQL.
+    pub is_on_mysql: bool,
     pub tails: bool,
     pub exactly_once: bool,
     /// Whether they go through PgBouncer.
@@ -44,13 +47,18 @@ pub struct Outcome {
 }
 
 impl Setup {
-    pub const ALL: [Self; 5] = [
-        Self { tails: false, exactly_once: false, is_pooled: false },
-        Self { tails: false, exactly_once: false, is_pooled: true },
-        Self { tails: true, exactly_once: false, is_pooled: false },
-        Self { tails: false, exactly_once: true, is_pooled: false },
-        Self { tails: true, exactly_once: true, is_pooled: false },
-    ];
+    pub fn all() -> [Self; 7] {
+        let (polls, tails) = (Self::default(), Self { tails: true, ..Self::default() });
+        [
+            polls,
+            Self { is_pooled: true, ..polls },
+            Self { exactly_once: true, ..polls },
+            tails,
+            Self { exactly_once: true, ..tails },
+            Self { is_on_mysql: true, ..tails },
+            Self { is_on_mysql: true, exactly_once: true, ..tails },
+        ]
+    }
 
     fn flags(self) -> String {
         let mode = if self.tails { "tail" } else { "poll" };
@@ -77,7 +85,8 @@ impl Chaos {
 
 impl fmt::Display for Setup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.flags(), if self.is_pooled { ", through PgBouncer" } else { "" })
+        let pooler = if self.is_pooled { ", through PgBouncer" } else { "" };
+        write!(f, "{}{pooler}{}", self.flags(), if self.is_on_mysql { ", on MySQL" } else { "" })
     }
 }
 

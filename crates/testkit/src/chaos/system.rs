@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+use super::mysql::MySqlPair;
 use super::{Outcome, Setup};
 use crate::{
-    Database, Kafka, PgBouncer, Postgres, Postroom, Proxy, Record, Relay, USER, Workload, Writers,
+    Database, Kafka, PgBouncer, Postgres, Postroom, Proxy, Record, Relay, Workload, Writers,
     wait_until,
 };
 
@@ -24,7 +25,7 @@ const APPLY: &str =
 /// A relay's connections to a server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Link {
-    Postgres,
+    Database,
     Kafka,
 }
 
@@ -34,25 +35,31 @@ pub(super) struct System {
     consumer: Option<Relay>,
     run_relay: Postroom,
     run_consumer: Postroom,
-    to_postgres: Proxy,
+    to_database: Proxy,
     to_brokers: Vec<Proxy>,
     _pooler: Option<PgBouncer>,
     pub(super) orders: Database,
     pub(super) kitchen: Database,
+    /// Has the kitchen, and the orders too unless `mysql` has them.
     pub(super) postgres: Postgres,
+    pub(super) mysql: Option<MySqlPair>,
     pub(super) columns_added: usize,
     /// The ids of the rows that were unsent just after a failover.
     pub(super) unmarked_by_failover: BTreeSet<String>,
     pub(super) brokers: Vec<Kafka>,
-    is_postgres_down: bool,
+    is_database_down: bool,
     brokers_down: BTreeSet<usize>,
 }
 
 impl System {
     pub(super) async fn start(postroom: &Postroom, setup: Setup, brokers: usize) -> Result<Self> {
         let (postgres, brokers) = tokio::try_join!(Postgres::private(), Kafka::cluster(brokers))?;
-        let (orders, kitchen) =
-            (postgres.create_database().await?, postgres.create_database().await?);
+        let mysql = if setup.is_on_mysql { Some(MySqlPair::start().await?) } else { None };
+        let (orders, port) = match &mysql {
+            Some(MySqlPair { primary, .. }) => (primary.create_database().await?, primary.port()),
+            None => (postgres.create_database().await?, postgres.port()),
+        };
+        let kitchen = postgres.create_database().await?;
         kitchen.execute(EFFECTS).await?;
         let command = |arguments: &str| postroom.clone().args(arguments);
         command("init").arg(orders.url()).succeeds().await?;
@@ -60,12 +67,17 @@ impl System {
         brokers[0].create_topic(&topic_of(&orders), PARTITIONS).await?;
 
         // Ids that come again after a failover or a restart. The other runs have UUIDs.
-        orders.execute("ALTER TABLE outbox ADD COLUMN number bigserial").await?;
-        let ids = if setup.exactly_once { "id" } else { "number" };
+        let ids = match setup {
+            Setup { exactly_once: true, .. } => "id",
+            Setup { is_on_mysql: true, .. } => "seq",
+            _ => orders
+                .execute("ALTER TABLE outbox ADD COLUMN number bigserial")
+                .await
+                .map(|()| "number")?,
+        };
 
         let pooler = if setup.is_pooled { Some(PgBouncer::start(&postgres).await?) } else { None };
-        let to_postgres =
-            Proxy::start(pooler.as_ref().map_or(postgres.port(), PgBouncer::port)).await?;
+        let to_database = Proxy::start(pooler.as_ref().map_or(port, PgBouncer::port)).await?;
         let mut to_brokers = Vec::new();
         for broker in &brokers {
             to_brokers.push(broker.behind_proxy().await?.proxy);
@@ -76,9 +88,13 @@ impl System {
             setup.flags(),
             ports.join(",")
         ))
-        .flag("--from", crate::postgres::url(USER, to_postgres.port(), orders.name()))
+        .flag(
+            "--from",
+            orders.url().replace(&format!(":{port}/"), &format!(":{}/", to_database.port())),
+        )
         // The defaults are made for slow networks, and would have a run spend its time waiting.
-        .args("--from-option connect_timeout=3 --to-option socket.timeout.ms=4000")
+        .args(if setup.is_on_mysql { "" } else { "--from-option connect_timeout=3" })
+        .args("--to-option socket.timeout.ms=4000")
         .args("--to-option socket.connection.setup.timeout.ms=3000")
         .args("--to-option api.version.request.timeout.ms=3000");
         let run_consumer = command("run --group kitchen")
@@ -92,16 +108,17 @@ impl System {
             consumer: Some(run_consumer.spawn()?),
             run_relay,
             run_consumer,
-            to_postgres,
+            to_database,
             to_brokers,
             orders,
             kitchen,
             postgres,
+            mysql,
             brokers,
             _pooler: pooler,
             columns_added: 0,
             unmarked_by_failover: BTreeSet::new(),
-            is_postgres_down: false,
+            is_database_down: false,
             brokers_down: BTreeSet::new(),
         })
     }
@@ -159,10 +176,12 @@ impl System {
         Ok(())
     }
 
-    pub(super) async fn crash_postgres(&mut self) -> Result<bool> {
-        let was_up = !std::mem::replace(&mut self.is_postgres_down, true);
-        if was_up {
-            self.postgres.crash().await?;
+    pub(super) async fn crash_database(&mut self) -> Result<bool> {
+        let was_up = !std::mem::replace(&mut self.is_database_down, true);
+        match &self.mysql {
+            Some(mysql) if was_up => mysql.primary.crash().await?,
+            None if was_up => self.postgres.crash().await?,
+            _ => {}
         }
         Ok(was_up)
     }
@@ -176,14 +195,29 @@ impl System {
     }
 
     pub(super) fn proxy(&self, link: Link) -> &Proxy {
-        if link == Link::Postgres { &self.to_postgres } else { &self.to_brokers[0] }
+        if link == Link::Database { &self.to_database } else { &self.to_brokers[0] }
     }
 
-    pub(super) async fn drop_slot(&self) -> Result<bool> {
+    pub(super) async fn rotate_log(&self) -> Result<bool> {
+        match self.mysql.as_ref().filter(|_| !self.is_database_down) {
+            Some(mysql) => mysql.rotate_log().await.map(|_| true),
+            None => Ok(false),
+        }
+    }
+
+    pub(super) async fn lose_log(&self) -> Result<bool> {
+        match &self.mysql {
+            _ if self.is_database_down => Ok(false),
+            Some(mysql) => mysql.purge_log().await.map(|()| true),
+            None => self.drop_slot().await,
+        }
+    }
+
+    async fn drop_slot(&self) -> Result<bool> {
         const DROP: &str =
             "SELECT pg_terminate_backend(active_pid, 1000) FROM pg_replication_slots;
                             SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots";
-        if self.is_postgres_down || self.orders.count("pg_replication_slots").await? == 0 {
+        if self.orders.count("pg_replication_slots").await? == 0 {
             return Ok(false);
         }
         // A relay may be quicker to take the slot again.
@@ -195,9 +229,12 @@ impl System {
     /// Ends every fault, though a connection that was black-holed stays so.
     pub(super) async fn heal(&mut self) -> Result<()> {
         self.relays.iter().try_for_each(Relay::thaw)?;
-        self.to_brokers.iter().chain([&self.to_postgres]).for_each(Proxy::heal);
-        if std::mem::take(&mut self.is_postgres_down) {
-            self.postgres.start().await?;
+        self.to_brokers.iter().chain([&self.to_database]).for_each(Proxy::heal);
+        if std::mem::take(&mut self.is_database_down) {
+            match &self.mysql {
+                Some(mysql) => mysql.primary.start().await?,
+                None => self.postgres.start().await?,
+            }
         }
         while let Some(index) = self.brokers_down.pop_first() {
             self.brokers[index].start().await?;
@@ -230,7 +267,12 @@ impl System {
             let moved =
                 self.wait_until("events flow", async || Ok(newest_sent().await? > sent)).await;
             if let Err(error) = moved {
-                let sessions = "SELECT state, wait_event, now() - query_start, left(query, 90) FROM pg_stat_activity";
+                let sessions = match self.mysql {
+                    Some(_) => "SHOW PROCESSLIST",
+                    None => {
+                        "SELECT state, wait_event, now() - query_start, left(query, 90) FROM pg_stat_activity"
+                    }
+                };
                 let sessions = self.orders.rows(sessions).await?;
                 return Err(error.context(format!("sent {sent} of {goal}; {sessions:#?}")));
             }

@@ -1,4 +1,4 @@
-//! The long chaos run, in both modes, with and without `--exactly-once`.
+//! The long chaos run, in both modes and on MySQL, with and without `--exactly-once`.
 
 use anyhow::{Context, Result, bail};
 use futures_util::future::try_join_all;
@@ -24,14 +24,14 @@ pub(crate) async fn run(mut options: &[&str]) -> Result<()> {
     let postroom = &Postroom::new(program);
     let mut outcomes = Vec::new();
     if has_three_brokers {
-        for setup in Setup::ALL {
+        for setup in Setup::all() {
             outcomes.push(report(setup, three_brokers(postroom, setup).await)?);
         }
     } else {
         println!("seed {seed}");
-        let [events, faults] = [events, faults].map(|total| total.div_ceil(Setup::ALL.len()));
+        let [events, faults] = [events, faults].map(|total| total.div_ceil(Setup::all().len()));
         // A run mostly waits for timeouts, so all go at once.
-        let runs = Setup::ALL.into_iter().zip(seed..).map(async |(setup, seed)| {
+        let runs = Setup::all().into_iter().zip(seed..).map(async |(setup, seed)| {
             report(setup, Chaos { setup, seed, events, faults }.run(postroom).await)
         });
         outcomes = try_join_all(runs).await?;
