@@ -26,8 +26,8 @@ usage: cargo xtask TASK
   up            leave PostgreSQL and Kafka running until Ctrl-C
   bench [--events N] [--runs N] [--tenants N] [--only PART] [--postroom PATH]
                 measure a release build, or PATH, against its baselines; the parts are
-                sources, debezium, snapshot, incremental, delay, memory, writers, order,
-                brokers, isolation, tenants, inbox and workers
+                sources, debezium, binlog, snapshot, incremental, delay, memory, writers,
+                order, brokers, isolation, tenants, inbox and workers
   chaos [--events N] [--faults N] [--seed N] [--three-brokers] [--postroom PATH]
                 break everything at random under a release build, or PATH, and count
   record CASE...

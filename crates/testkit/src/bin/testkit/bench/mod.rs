@@ -17,13 +17,14 @@ mod workers;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-use testkit::{Database, Event, Ledger, Postgres, PostgresOptions, Record};
+use testkit::{Database, Event, Ledger, MySql, Postgres, PostgresOptions, Record};
 
 use self::measure::measure;
 
 const PARTS: &[&str] = &[
     "sources",
     "debezium",
+    "binlog",
     "snapshot",
     "incremental",
     "delay",
@@ -47,6 +48,8 @@ pub(crate) struct Bench {
     pub(crate) postroom: PathBuf,
     pub(crate) events: usize,
     pub(crate) cluster: Postgres,
+    /// Has the outboxes instead of the cluster, while it is there.
+    pub(crate) mysql: Option<MySql>,
 }
 
 pub(crate) async fn run(options: &[&str]) -> Result<()> {
@@ -70,11 +73,12 @@ pub(crate) async fn run(options: &[&str]) -> Result<()> {
     // Commits are durable, as in production, and no checkpoint falls within a run.
     let settings = &["fsync = on", "max_wal_size = 8GB", "checkpoint_timeout = 1h"];
     let cluster = Postgres::with(PostgresOptions { settings, ..Default::default() }).await?;
-    let bench = Bench { postroom, events, cluster };
+    let mut bench = Bench { postroom, events, cluster, mysql: None };
     for part in PARTS.iter().copied().filter(|part| only.is_none_or(|only| only == *part)) {
         match part {
             "sources" => sources::run(&bench, runs).await?,
             "debezium" => rival::streams(&bench, runs).await?,
+            "binlog" => rival::binlog(&mut bench, runs).await?,
             "snapshot" => rival::snapshot(&bench, runs).await?,
             "incremental" => rival::incremental(&bench, runs).await?,
             "delay" => rival::delay(&bench, runs).await?,
@@ -96,9 +100,21 @@ pub(crate) async fn run(options: &[&str]) -> Result<()> {
 
 impl Bench {
     pub(crate) async fn empty_outbox(&self) -> Result<Database> {
-        let database = self.cluster.create_database().await?;
+        let database = match &self.mysql {
+            Some(server) => server.create_database().await?,
+            None => self.cluster.create_database().await?,
+        };
         measure(&self.postroom, &format!("init {}", database.url()))?;
         Ok(database)
+    }
+
+    pub(crate) async fn drop_database(&self, database: Database) -> Result<()> {
+        let Some(server) = &self.mysql else { return self.cluster.drop_database(database).await };
+        let sql = format!(
+            "DROP DATABASE {}; FLUSH BINARY LOGS; PURGE BINARY LOGS BEFORE now()",
+            database.name()
+        );
+        server.execute(&sql).await
     }
 
     pub(crate) async fn check_and_drop(

@@ -16,12 +16,10 @@ use crate::bench::measure::Sample;
 type Settings = &'static [(&'static str, &'static str)];
 
 /// What both sides are to produce, which is no matter of tuning.
-const COMMON: Settings = &[
-    ("plugin.name", "pgoutput"),
-    ("publication.name", "postroom_outbox"),
-    ("table.include.list", "public.outbox"),
-    ("key.converter", "org.apache.kafka.connect.storage.StringConverter"),
-];
+const COMMON: Settings = &[("key.converter", "org.apache.kafka.connect.storage.StringConverter")];
+const ON_POSTGRES: Settings =
+    &[("plugin.name", "pgoutput"), ("publication.name", "postroom_outbox")];
+const ON_MYSQL: Settings = &[("include.schema.changes", "false")];
 const OUTBOX: Settings = &[
     ("value.converter", "org.apache.kafka.connect.storage.StringConverter"),
     ("transforms", "outbox"),
@@ -32,7 +30,6 @@ const OUTBOX: Settings = &[
 const ENVELOPE: Settings = &[
     ("value.converter", "org.apache.kafka.connect.json.JsonConverter"),
     ("value.converter.schemas.enable", "false"),
-    ("message.key.columns", "public.outbox:aggregate_id"),
 ];
 const INCREMENTAL: Settings = &[
     ("publication.name", "everything"),
@@ -95,7 +92,7 @@ pub(super) enum Contender {
     Outbox(&'static str),
 }
 
-/// A contender with a slot and a topic of its own.
+/// A contender with a position and a topic of its own.
 pub(super) struct Entrant {
     pub(super) topic: String,
     job: Job,
@@ -118,7 +115,10 @@ impl Contender {
             Self::Outbox(_) => (Job::Outbox, Tuning::Stock),
         };
         let name = unique_name("bench");
-        let topic = format!("{name}.public.outbox");
+        let table =
+            format!("{}.outbox", if database.is_mysql() { database.name() } else { "public" });
+        let (topic, key) = (format!("{name}.{table}"), format!("{table}:aggregate_id"));
+        let history = format!("{name}-history");
         kafka.create_topic(&topic, 1).await?;
         let (tuned, (heap_mb, jvm_flags)) = match tuning {
             Tuning::Stock => (&[][..], STOCK_JVM),
@@ -128,7 +128,12 @@ impl Contender {
         };
         let mut connector =
             [COMMON, if job == Job::Outbox { OUTBOX } else { ENVELOPE }, tuned].concat();
-        connector.extend([("slot.name", &*name), ("topic.prefix", &name)]);
+        connector.extend([("table.include.list", &*table), ("topic.prefix", &name)]);
+        connector.extend((job != Job::Outbox).then_some(("message.key.columns", &*key)));
+        connector.extend(match database.is_mysql() {
+            true => [ON_MYSQL, &[("schema.history.internal.kafka.topic", &history)]].concat(),
+            false => [ON_POSTGRES, &[("slot.name", &name)]].concat(),
+        });
         if job == Job::Incremental {
             connector.extend(INCREMENTAL);
         }
@@ -136,12 +141,15 @@ impl Contender {
             connector.push(("transforms.outbox.route.topic.replacement", &topic));
         }
         let options = DebeziumOptions { connector: &connector, worker: &[], heap_mb, jvm_flags };
-        let debezium = Debezium::new((&bench.cluster, database), kafka, options)?;
+        let debezium = match &bench.mysql {
+            Some(server) => Debezium::for_mysql((server, database), kafka, options)?,
+            None => Debezium::new((&bench.cluster, database), kafka, options)?,
+        };
         let (from, to) = (database.url(), kafka.url());
         let arguments = match self {
             Self::Debezium(..) => None,
             Self::Connector(_) => Some(format!(
-                "{} --worker-config {}",
+                "{} --name {name} --worker-config {}",
                 debezium.connector_file().display(),
                 debezium.worker_file().display()
             )),
@@ -163,13 +171,15 @@ impl Entrant {
         self.sandbox.start(&mut command, Signal::SIGKILL)
     }
 
-    /// The same, and waits until it reads its slot.
+    /// The same, and waits until it reads the log.
     pub(super) async fn start(&self) -> Result<u32> {
         let id = self.spawn()?;
         let is_streaming = async || {
             let log = self.log();
             ensure!(!Sample::of(id)?.has_ended, "it has ended:\n{log}");
-            Ok(log.contains("Processing messages") || log.contains("relaying"))
+            Ok(["Processing messages", "Connected to binlog", "relaying"]
+                .iter()
+                .any(|it| log.contains(it)))
         };
         wait_until("it streams", is_streaming).await.map(|()| id)
     }
@@ -190,7 +200,7 @@ impl Entrant {
     /// Fails unless its topic has every row of the table, in order.
     pub(super) async fn check(&self, database: &Database, kafka: &Kafka) -> Result<()> {
         let sql = format!(
-            "SELECT id, aggregate_id, right(payload::text, {ENDING_BYTES}) FROM outbox ORDER BY seq"
+            "SELECT id, aggregate_id, right(replace(concat(payload), ' ', ''), {ENDING_BYTES}) FROM outbox ORDER BY seq"
         );
         let mut ledger = Ledger::default();
         ledger.commit(database.rows(&sql).await?.into_iter().map(|row| Event {
@@ -205,7 +215,9 @@ impl Entrant {
 }
 
 fn abridged(mut record: Record) -> Result<Record> {
-    let value = record.value.context("a record has no value")?;
+    let mut value = record.value.context("a record has no value")?;
+    // Debezium's MySQL connector leaves them out.
+    value.retain(|byte| *byte != b' ');
     record.value = Some(value[value.len().saturating_sub(ENDING_BYTES)..].to_vec());
     record.headers.retain(|(name, _)| name == "id");
     Ok(record)

@@ -11,7 +11,7 @@ use testkit::{Database, Kafka, wait_until};
 
 use super::contender::{Contender, Entrant};
 use crate::bench::Bench;
-use crate::bench::load::{INSERT, load, settle_down};
+use crate::bench::load::{load, load_at_once};
 use crate::bench::measure::Sample;
 
 const LONGEST_SILENCE: Duration = Duration::from_secs(300);
@@ -65,9 +65,7 @@ pub(super) async fn in_turn(
     match backlog {
         Backlog::Transactions(events) => load(&database, events).await?,
         Backlog::OneTransaction(events) | Backlog::Table(events) => {
-            let insert = format!("{INSERT} FROM generate_series(1, {events}) n");
-            database.execute(&insert).await?;
-            settle_down(&database).await?;
+            load_at_once(&database, 1..=events).await?;
         }
     }
     let (Backlog::Transactions(events) | Backlog::OneTransaction(events) | Backlog::Table(events)) =
@@ -78,7 +76,7 @@ pub(super) async fn in_turn(
         entrant.stop().await?;
         entrant.check(&database, kafka).await?;
     }
-    bench.cluster.drop_database(database).await?;
+    bench.drop_database(database).await?;
     Ok(drained)
 }
 
@@ -90,8 +88,9 @@ pub(super) async fn introduce(
     kafka: &Kafka,
 ) -> Result<u32> {
     let (id, counter) = (entrant.start().await?, kafka.counter(&entrant.topic)?);
-    let first = format!("{INSERT} FROM (SELECT 0) first (n) WHERE NOT EXISTS (SELECT FROM outbox)");
-    database.execute(&first).await?;
+    if database.count("outbox").await? == 0 {
+        load_at_once(database, 0..=0).await?;
+    }
     let sent = wait_until("it has sent a row", async || Ok(counter.count()? > 0)).await;
     sent.map(|()| id).map_err(|error| error.context(entrant.log()))
 }

@@ -1,4 +1,4 @@
-//! postroom and Debezium in turn, on the same PostgreSQL, the same broker and the same events.
+//! postroom and Debezium in turn, on the same database, the same broker and the same events.
 
 mod contender;
 mod delay;
@@ -7,7 +7,7 @@ mod incremental;
 mod neighbour;
 
 use anyhow::Result;
-use testkit::Kafka;
+use testkit::{Kafka, MySql};
 
 use self::contender::{Contender, Job, Tuning};
 use self::drain::{Backlog, Drained};
@@ -22,6 +22,7 @@ const SNAPSHOT_TIMES_EVENTS: usize = 5;
 const LARGE_TIMES_EVENTS: usize = 10;
 /// Two peaks count as the same within this ratio.
 const SAME_MEMORY: f64 = 1.25;
+const MOST_BINLOG_MB: f64 = 64.0;
 
 type Row = (&'static str, Contender);
 
@@ -69,6 +70,29 @@ pub(crate) async fn streams(bench: &Bench, runs: usize) -> Result<()> {
     at_least("polling, times tuned Debezium", poll.rate / tuned.rate, 1.0);
     // Its larger window would flatter it over a stretch that ends with the backlog.
     at_least("--exactly-once, share of the rate without", once.steady_rate / tail.steady_rate, 0.8);
+    Ok(())
+}
+
+pub(crate) async fn binlog(bench: &mut Bench, runs: usize) -> Result<()> {
+    bench.mysql = Some(MySql::with_gtids("innodb_buffer_pool_size = 1G").await?);
+    let config = ("postroom, that config", Contender::Connector(Job::Outbox));
+    let rows = [
+        ("Debezium, tuned, outbox", Contender::Debezium(Job::Outbox, Tuning::Rate)),
+        config,
+        ("Debezium, tuned, envelope", Contender::Debezium(Job::Envelope, Tuning::Rate)),
+        ("postroom, that config", Contender::Connector(Job::Envelope)),
+        ("postroom, tailing", TAIL),
+        ("postroom, tailing and marking", Contender::Outbox("--mode tail --on-sent mark")),
+    ];
+    let [tuned, outbox, tuned_envelope, envelope, ..] =
+        table(bench, runs, Backlog::Transactions(bench.events), rows).await?;
+    let large = Backlog::OneTransaction(bench.events * LARGE_TIMES_EVENTS);
+    let [large] = table(bench, 1, large, [config]).await?;
+    at_least("outbox config, times tuned Debezium", outbox.rate / tuned.rate, 3.0);
+    at_least("envelope config, times tuned Debezium", envelope.rate / tuned_envelope.rate, 3.0);
+    at_most("peak RSS, MB", outbox.peak_mb.max(envelope.peak_mb), MOST_BINLOG_MB);
+    at_most("the same in one large transaction", large.peak_mb, MOST_BINLOG_MB);
+    bench.mysql = None;
     Ok(())
 }
 
