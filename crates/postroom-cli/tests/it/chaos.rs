@@ -27,7 +27,7 @@ async fn on_mysql() -> Result<()> {
 
 /// As many faults as there are in one deck, so that every kind is dealt.
 async fn run(setup: Setup) -> Result<()> {
-    let chaos = Chaos { setup, seed: 1, events: 2000, faults: 22 + usize::from(setup.is_on_mysql) };
+    let chaos = Chaos { setup, seed: 1, events: 2000, faults: 22 };
     println!("{}", chaos.run(&postroom("")).await?);
     Ok(())
 }

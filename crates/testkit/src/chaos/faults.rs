@@ -104,7 +104,7 @@ impl Schedule {
     fn deal(&mut self) -> Fault {
         loop {
             match self.deck.pop() {
-                Some(Fault::LoseLog) if !self.setup.tails => {}
+                Some(Fault::LoseLog) if !self.setup.loses_log() => {}
                 Some(Fault::RotateLog) if !self.setup.is_on_mysql => {}
                 Some(fault) => return fault,
                 None => {

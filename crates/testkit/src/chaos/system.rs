@@ -131,7 +131,7 @@ impl System {
     pub(super) async fn start_writers(&self, events_per_fault: usize) -> Result<Writers> {
         let workload = Workload {
             expect_outages: true,
-            inserts_first: true,
+            inserts_first: self.setup.inserts_first(),
             most_events_per_transaction: (events_per_fault / TRANSACTIONS_PER_FAULT).max(3),
             // At full speed, a short run would spend its time on backlogs.
             rest: Duration::from_millis(if events_per_fault < TRANSACTIONS_PER_FAULT {
@@ -141,6 +141,11 @@ impl System {
             }),
             ..Workload::default()
         };
+        if self.setup.is_on_mysql {
+            let has_position =
+                async || Ok(self.relays.iter().any(|it| it.log().contains("relaying")));
+            self.wait_until("a relay reads the binlog", has_position).await?;
+        }
         let writers = workload.start(&self.orders).await?;
         self.wait_for_progress().await?;
         Ok(writers)
