@@ -165,7 +165,7 @@ fn binlog(binlog: &BinlogHealth) -> String {
     }
     let bytes = binlog.lag_bytes.map(|lag| format_bytes(lag) + " and ").unwrap_or_default();
     let headroom = match binlog.headroom_seconds {
-        Some(left) => format!("kept for {} more", format_seconds(left as f64)),
+        Some(left) => format!("kept for another {}", format_seconds(left as f64)),
         None => "no known expiry".to_owned(),
     };
     format!("{position}: lag {bytes}{}, {headroom}", format_seconds(binlog.lag_seconds))

@@ -211,6 +211,8 @@ pub struct DataType {
     pub charset: Option<String>,
     /// Of an `enum` or a `set`.
     pub labels: Vec<String>,
+    /// Whether a `?` in them may stand for a character that the catalog can't show.
+    pub has_doubtful_labels: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -17,7 +17,7 @@ use postroom_mysql_ddl::{
 };
 
 use super::server::{first_texts, texts};
-use super::{Scope, Server, explain, offset_of};
+use super::{Scope, Server, explain, labels, offset_of};
 use crate::{Error, Result};
 
 /// A table that has just gone, and one that this user may not see.
@@ -176,12 +176,19 @@ pub(super) fn describe(
     let Some([_, text]) = unless_hidden(shown)?.and_then(|rows| rows.first().map(texts)) else {
         return Ok(None);
     };
-    parse_create_table(database, &text, context).map(Some).map_err(|reason| {
+    let mut table = parse_create_table(database, &text, context).map_err(|reason| {
         Error::failed(format!(
             "the definition of table {database}.{name} is not understood: {reason}"
         ))
         .with_fix("upgrade postroom")
-    })
+    })?;
+    labels::confirm(connection, &mut table).map(|()| Some(table))
+}
+
+pub(super) fn has_full_metadata(connection: &mut Connection) -> Result<bool> {
+    let sql =
+        "SHOW GLOBAL VARIABLES WHERE Variable_name = 'binlog_row_metadata' AND Value = 'FULL'";
+    Ok(!connection.rows(sql).map_err(explain)?.is_empty())
 }
 
 fn unless_hidden<T>(answer: Result<T, BinlogError>) -> Result<Option<T>> {

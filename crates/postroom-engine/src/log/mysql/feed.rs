@@ -36,7 +36,6 @@ pub(crate) struct Dump<'a> {
     server: std::sync::Arc<str>,
     /// Those that no batch has left with, oldest first.
     recent: VecDeque<Bookmark>,
-    has_warned_of_statements: bool,
 }
 
 /// A transaction whose parts are being given.
@@ -69,7 +68,6 @@ impl<'a> Feed<'a> {
             has_found_its_place: is_by_file,
             server: own,
             recent: VecDeque::new(),
-            has_warned_of_statements: false,
         };
         Ok(Self::on(dump, link, offset))
     }
@@ -203,21 +201,21 @@ impl Dump<'_> {
         let first_word = statement.text.split_whitespace().next().unwrap_or_default();
         let is_harmless = scope.wants_only_inserts
             && ["UPDATE", "DELETE"].iter().any(|word| word.eq_ignore_ascii_case(first_word));
-        let mut tables = events.iter().map(|event| &event.table);
-        let what = match tables.find(|table| scope.follows(&table.database, &table.name)) {
-            Some(table) if !is_harmless => format!("a write to table {table}"),
+        let tables = || events.iter().map(|event| &event.table);
+        let followed = tables().find(|it| scope.follows(&it.database, &it.name));
+        // Triggers are hidden from a user who may not change them.
+        let neighbour = tables().find(|it| {
+            scope.watches(&it.database)
+                && !scope.is_state(&it.database, &it.name)
+                && followed != Some(it)
+        });
+        let what = match (followed, neighbour) {
+            (Some(table), _) if !is_harmless => format!("a write to table {table}"),
             _ if *may_touch_any_table && is_watched => "a call that may write to any table".into(),
-            _ => {
-                if is_watched && !std::mem::replace(&mut self.has_warned_of_statements, true) {
-                    let at = &statement.at;
-                    let problem = format!(
-                        "a write at {at} was logged as a statement, so any rows that its triggers wrote \
-                         are not in the binlog"
-                    );
-                    Error::failed(problem).with_fix(LOG_ROWS).warn();
-                }
-                return Ok(None);
+            (_, Some(table)) if !scope.finds_unlogged_rows => {
+                format!("a write to table {table}, whose triggers may write to any other,")
             }
+            _ => return Ok(None),
         };
         let problem =
             format!("{what} was logged as a statement, so its rows are not in the binlog");

@@ -19,7 +19,7 @@ use postroom_model::mysql::{ColumnDefinition, TableDefinition};
 use postroom_mysql_ddl::{Context, Definitions, Outcome, StatementKind, TableName, difference};
 use sha2::{Digest, Sha256};
 
-use super::{Bookmark, Scope, Server, catalog, explain, offset_of};
+use super::{Bookmark, Scope, Server, catalog, explain, labels, offset_of};
 use crate::{Error, Result};
 
 const COMPARISON_INTERVAL: Duration = Duration::from_secs(60);
@@ -97,6 +97,9 @@ impl Layouts {
         }
         let before = known.map(|(_, layout)| layout.definition.clone());
         let definition = self.definition_of(map, position)?;
+        if !map.has_full_metadata() {
+            labels::require_known(&definition)?;
+        }
         let mut decoder = map.decoder(&definition).map_err(explain)?;
         decoder.marks_json_types = self.scope.marks_json_types;
         let definition =
@@ -231,9 +234,7 @@ impl Layouts {
         let began = Instant::now();
         let catalog = catalog::read(connection, &self.context, &self.scope)?;
         let offset = offset_of(&connection.head().map_err(explain)?.read.file);
-        let sql =
-            "SHOW GLOBAL VARIABLES WHERE Variable_name = 'binlog_row_metadata' AND Value = 'FULL'";
-        let has_full_metadata = !connection.rows(sql).map_err(explain)?.is_empty();
+        let has_full_metadata = catalog::has_full_metadata(connection)?;
         let rest = COMPARISON_INTERVAL.max(began.elapsed() * COMPARISON_TIME_SHARE);
         self.next_comparison = Instant::now() + rest;
         Ok(Comparison { catalog, offset, has_full_metadata })
@@ -264,7 +265,11 @@ impl Layouts {
     }
 
     fn adopt(&mut self, table: &TableDefinition) {
-        Arc::make_mut(&mut self.definitions).insert(table.clone());
+        let mut adopted = table.clone();
+        if let Some(held) = self.definitions.get(&table.database, &table.name) {
+            labels::keep_known(&mut adopted, held);
+        }
+        Arc::make_mut(&mut self.definitions).insert(adopted);
         self.doubt(&table.database, &table.name);
     }
 }
@@ -274,10 +279,9 @@ fn could_be_misread(held: &TableDefinition, actual: &TableDefinition) -> bool {
     let pairs = || held.columns.iter().zip(&actual.columns);
     let is_misread = |(held, actual): (&ColumnDefinition, &ColumnDefinition)| {
         let (old, new) = (&held.data_type, &actual.data_type);
-        let shown = |label: &String| label.replace(|c| c > '\u{ffff}', "?");
         !held.name.eq_ignore_ascii_case(&actual.name)
             || (old.is_unsigned, &old.charset) != (new.is_unsigned, &new.charset)
-            || !old.labels.iter().map(shown).eq(new.labels.iter().map(shown))
+            || !labels::are_shown_alike(old, new)
     };
     held.columns.len() == actual.columns.len()
         && pairs().all(|(held, actual)| held.data_type.name == actual.data_type.name)

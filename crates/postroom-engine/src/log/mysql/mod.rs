@@ -17,6 +17,7 @@ mod continuity;
 mod feed;
 mod fitness;
 mod health;
+mod labels;
 mod layouts;
 mod link;
 mod message;

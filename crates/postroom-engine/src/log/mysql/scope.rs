@@ -14,6 +14,8 @@ pub(crate) struct Scope {
     pub(crate) describes_all: bool,
     /// Whether updates and deletes are of no interest, however they were logged.
     pub(crate) wants_only_inserts: bool,
+    /// Whether rows that the binlog lacks are found in the table.
+    pub(crate) finds_unlogged_rows: bool,
     /// Whether rows come with their statement, where the server logs that.
     pub(crate) wants_queries: bool,
     /// Whether JSON has the marks that Debezium's format needs.
@@ -33,6 +35,7 @@ impl Scope {
             follows: Arc::new(follows),
             describes_all: false,
             wants_only_inserts: false,
+            finds_unlogged_rows: false,
             wants_queries: false,
             marks_json_types: false,
             accepted_gaps: Vec::new(),

@@ -69,6 +69,7 @@ impl Server {
                 let position = connection.head().map_err(explain)?;
                 let found = catalog::as_of(server, &mut connection, &scope, &position)?;
                 if found.changed.is_empty() || attempts.next().is_none() {
+                    require_labels(&mut connection, &scope, &found.definitions)?;
                     return server.bookmark(&mut connection, position, found.definitions);
                 }
             }
@@ -104,6 +105,7 @@ impl Server {
                     definitions.insert(table);
                 }
             }
+            require_labels(&mut connection, &scope, &definitions)?;
             server.bookmark(&mut connection, position, definitions)
         })
         .await
@@ -174,6 +176,15 @@ impl Server {
         let anchor = continuity::first_anchor(self.connect()?, &position.read.file);
         let (server, definitions) = (identity(connection)?, definitions.into());
         Ok(Bookmark { position, server, anchor, time_ms: now_ms(), definitions, news: 0 })
+    }
+}
+
+/// Before a first position, since the rows that are logged after it could never be read.
+fn require_labels(connection: &mut Connection, scope: &Scope, all: &Definitions) -> Result<()> {
+    let mut followed = all.tables().filter(|table| scope.follows(&table.database, &table.name));
+    match followed.try_for_each(super::labels::require_known) {
+        Err(error) if !catalog::has_full_metadata(connection)? => Err(error),
+        _ => Ok(()),
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a capture refuses, and how it goes on.
 
 use anyhow::{Context, Result};
+use serde_json::json;
 use testkit::{Exit, Kafka, MySql, PASSWORD};
 
 use crate::capture::copy::Copies;
@@ -64,13 +65,20 @@ async fn what_the_binlog_lacks_stops_the_route_until_it_is_accepted_and_repaired
     let run = shop.capture("orders");
     let mut all = records(&run).await?;
 
-    shop.execute("SET binlog_format = STATEMENT; DELETE FROM orders WHERE id = 1").await?;
-    let stopped = run.exits(1).await?;
-    stopped.explains(&["was logged as a statement", "--accept-gap at-"])?;
-    let gap = stopped.stderr.split("--accept-gap ").nth(1).and_then(|it| it.split(';').next());
-    all.extend(records(&run.clone().flag("--accept-gap", gap.context("no gap")?)).await?);
-    Copies::of(&all)?.check(&shop.database, &["orders"]).await?;
+    shop.execute(
+        "CREATE TRIGGER t AFTER INSERT ON items FOR EACH ROW UPDATE orders SET version = 1",
+    )
+    .await?;
+    for write in ["DELETE FROM orders WHERE id = 1", "INSERT INTO items (id) VALUES (1)"] {
+        shop.execute(&format!("SET binlog_format = STATEMENT; {write}")).await?;
+        let stopped = run.exits(1).await?;
+        stopped.explains(&["was logged as a statement", "--accept-gap at-"])?;
+        let gap = stopped.stderr.split("--accept-gap ").nth(1).and_then(|it| it.split(';').next());
+        all.extend(records(&run.clone().flag("--accept-gap", gap.context("no gap")?)).await?);
+        Copies::of(&all)?.check(&shop.database, &["orders"]).await?;
+    }
 
+    shop.execute("DELETE FROM items").await?;
     let when_needed = shop.binlog_connector(&[("snapshot.mode", "when_needed")])?;
     assert_eq!(drain(&when_needed).await?.len(), 2);
     let reset = if server.is_mariadb() { "RESET MASTER" } else { "RESET BINARY LOGS AND GTIDS" };
@@ -117,4 +125,32 @@ async fn a_reader_needs_a_place_for_its_position_and_writes_nothing_else() -> Re
     shop.execute("DELETE FROM orders WHERE id = 1").await?;
     assert!(teardown.spawn()?.end().await?.text().contains("any changes that the binlog holds"));
     Ok(())
+}
+
+#[tokio::test]
+async fn a_label_that_the_catalog_cannot_show_is_right_or_refused() -> Result<()> {
+    let server = MySql::private().await?;
+    let shop = Shop::on_mysql(&server).await?;
+    let columns = "(id int PRIMARY KEY, e enum('a', '👍', 'why?'), s set('x', 'y😀'))";
+    let is_right = async |run: &testkit::Postroom, table: &str| {
+        shop.execute(&format!("INSERT INTO {table} VALUES (1, 2, 3), (2, 3, 1)")).await?;
+        let rows = Vec::from_iter(drain(run).await?.into_iter().map(|seen| seen.after));
+        let written =
+            json!([{"id": 1, "e": "👍", "s": ["x", "y😀"]}, {"id": 2, "e": "why?", "s": ["x"]}]);
+        assert_eq!(json!(rows), written);
+        anyhow::Ok(())
+    };
+    let logged = shop.capture("orders,logged*");
+    drain(&logged).await?;
+    shop.execute(&format!("CREATE TABLE logged {columns}; CREATE TABLE listed {columns}")).await?;
+    drain(&logged).await?;
+    is_right(&logged, "logged").await?;
+
+    let listed = shop.capture("listed").args("--name listed");
+    if !server.is_mariadb() {
+        listed.exits(1).await?.explains(&["labels of column e", "binlog_row_metadata = FULL"])?;
+        server.execute("SET GLOBAL binlog_row_metadata = FULL").await?;
+    }
+    drain(&listed).await?;
+    is_right(&listed, "listed").await
 }

@@ -38,6 +38,7 @@ pub(super) async fn open(
     let (server, mut scope) =
         (server(db)?, scope(db, &outbox.table.database, outbox.table.name.name()).await?);
     scope.accepted_gaps.clone_from(&route.accepted_gaps);
+    scope.finds_unlogged_rows = reader.settles_rows && !outbox.table.keeps_no_rows;
     let lineage = slot.published.as_deref().unwrap_or_default();
     let keeper = BookmarkKeeper::new(recorder.store(), &record.key, lineage);
     let kept = bookmark_of(state, &record.key, slot).await?;
