@@ -21,7 +21,12 @@ async fn exactly_once(source: Source) -> Result<()> {
 }
 
 #[tokio::test]
-async fn on_mysql() -> Result<()> {
+async fn at_least_once_on_mysql() -> Result<()> {
+    run(Setup { is_on_mysql: true, tails: true, ..Setup::default() }).await
+}
+
+#[tokio::test]
+async fn exactly_once_on_mysql() -> Result<()> {
     run(Setup { is_on_mysql: true, tails: true, exactly_once: true, is_pooled: false }).await
 }
 
