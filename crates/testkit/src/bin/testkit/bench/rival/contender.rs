@@ -158,7 +158,10 @@ impl Contender {
             }
         };
         let postroom = arguments.map(|arguments| (bench.postroom.clone(), arguments));
-        Ok(Entrant { topic, job, debezium, postroom, sandbox: Sandbox::new("bench")? })
+        let sandbox = Sandbox::new("bench")?;
+        // Where postroom looks for an offset of Debezium's to take over.
+        sandbox.write("offsets", "")?;
+        Ok(Entrant { topic, job, debezium, postroom, sandbox })
     }
 }
 
