@@ -40,6 +40,15 @@ pub struct TableDefinition {
     pub is_partitioned: bool,
 }
 
+/// A label as a catalog has it: in utf8mb3, with `?` for the characters beyond.
+pub fn as_shown(label: &str) -> String {
+    label.replace(|c| c > '\u{ffff}', "?")
+}
+
+pub fn are_shown_alike(labels: &[String], others: &[String]) -> bool {
+    labels.iter().map(|it| as_shown(it)).eq(others.iter().map(|it| as_shown(it)))
+}
+
 impl TableDefinition {
     /// The columns that MariaDB logs after `columns`, and that its catalog leaves out.
     pub fn hidden_columns(&self) -> Vec<ColumnDefinition> {

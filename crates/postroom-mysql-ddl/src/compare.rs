@@ -1,7 +1,7 @@
 //! Compares two definitions of a table, such as the one from the log and the one from the catalog.
 
 use postroom_model::mysql::{
-    ColumnDefault, ColumnDefinition, DataType, Flavor, ReferentialAction, TableDefinition,
+    ColumnDefault, ColumnDefinition, DataType, Flavor, ReferentialAction, TableDefinition, as_shown,
 };
 
 use crate::lexer::{Kind, tokenize};
@@ -99,9 +99,7 @@ fn foreign_keys(table: &TableDefinition) -> Vec<String> {
 }
 
 pub(crate) fn are_types_alike(one: &DataType, other: &DataType) -> bool {
-    // A catalog holds its text in utf8mb3, and shows `?` for the characters beyond.
-    let shown = |character| if character > '\u{ffff}' { '?' } else { character };
-    let is_shown_as = |label: &str, other: &str| label.chars().map(shown).eq(other.chars());
+    let is_shown_as = |label: &str, other: &str| as_shown(label) == other;
     plain_type(one) == plain_type(other)
         && one.labels.len() == other.labels.len()
         && one

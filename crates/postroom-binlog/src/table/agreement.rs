@@ -3,7 +3,7 @@
 //! Agreement proves that only with full metadata. Without it, a renamed column or a reordered enum
 //! leaves the map as it was.
 
-use postroom_model::mysql::{ColumnDefinition, DataType, Flavor, TableDefinition};
+use postroom_model::mysql::{ColumnDefinition, DataType, Flavor, TableDefinition, are_shown_alike};
 
 use super::metadata::GEOMETRY_TYPES;
 use super::{MappedColumn, Storage, TableMap};
@@ -99,12 +99,8 @@ impl TableMap {
                 if is_unsigned { "signed" } else { "unsigned" }
             )));
         }
-        // MariaDB's catalog and its SHOW CREATE TABLE put `?` for what utf8mb3 can't hold.
-        let as_shown = |label: &String| label.replace(|c| c > '\u{ffff}', "?");
         let labels = self.labels(mapped)?;
-        let differs = |labels: &Vec<String>| {
-            !labels.iter().map(as_shown).eq(data_type.labels.iter().map(as_shown))
-        };
+        let differs = |labels: &Vec<String>| !are_shown_alike(labels, &data_type.labels);
         Ok(labels.filter(differs).map(|labels| format!("has the labels {labels:?} there")))
     }
 

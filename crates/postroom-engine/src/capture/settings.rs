@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 use super::selection::Selection;
 use super::shape::Shaper;
 use crate::base::threads::lock;
-use crate::contract::{DestinationTraits, Plan};
+use crate::contract::{DestinationTraits, Outlook, Plan};
 use crate::spec::{Risk, RouteSpec, Settings, Start, keys};
 use crate::sql::{Address, LazyDatabase};
 use crate::store::is_own_table;
@@ -163,6 +163,18 @@ impl CaptureSpec {
     /// The statement that reads all of this table in the place of the usual one.
     pub(super) fn custom_select(&self, schema: &str, name: &str) -> Option<&str> {
         self.connector.as_ref()?.snapshot_select(schema, name)
+    }
+
+    /// A store outside the source may have another database's route of the same name.
+    pub(super) async fn require_record_of_source(
+        &self,
+        now: Outlook<'_>,
+        is_in_destination: bool,
+    ) -> Result<()> {
+        match is_in_destination || self.route.state.is_some() {
+            true => now.require_same_database(&self.route, &self.db).await,
+            false => Ok(()),
+        }
     }
 
     pub(super) fn note_config_warnings(&self, plan: &mut Plan) {

@@ -50,10 +50,7 @@ impl Origin for Capture {
     }
 
     async fn require_own_record(&self, now: Outlook<'_>, is_in_destination: bool) -> Result<()> {
-        match is_in_destination || self.route.state.is_some() {
-            true => now.require_same_database(&self.route, &self.db).await,
-            false => Ok(()),
-        }
+        self.require_record_of_source(now, is_in_destination).await
     }
 
     async fn obstacle(&self) -> Result<Option<Error>> {

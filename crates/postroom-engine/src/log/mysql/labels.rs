@@ -5,20 +5,12 @@
 
 use postroom::Dialect;
 use postroom_binlog::Connection;
-use postroom_model::mysql::{DataType, TableDefinition};
+use postroom_model::mysql::{TableDefinition, are_shown_alike, as_shown};
 
 use super::server::first_texts;
 use crate::{Error, Result};
 
 const WIDE_CHARSETS: [&str; 6] = ["utf8mb4", "utf16", "utf16le", "utf32", "gb18030", "binary"];
-
-pub(super) fn are_shown_alike(one: &DataType, other: &DataType) -> bool {
-    one.labels.iter().map(|it| as_shown(it)).eq(other.labels.iter().map(|it| as_shown(it)))
-}
-
-fn as_shown(label: &str) -> String {
-    label.replace(|c| c > '\u{ffff}', "?")
-}
 
 /// For a definition from the catalog. MariaDB keeps a column's type through a recursive query, and so
 /// gives the label of any number. MySQL gives the number back.
@@ -52,7 +44,9 @@ pub(super) fn confirm(connection: &mut Connection, table: &mut TableDefinition) 
 pub(super) fn keep_known(table: &mut TableDefinition, held: &TableDefinition) {
     for column in table.columns.iter_mut().filter(|it| it.data_type.has_doubtful_labels) {
         let known = held.columns.iter().find(|it| it.name == column.name).map(|it| &it.data_type);
-        if let Some(known) = known.filter(|it| are_shown_alike(it, &column.data_type)) {
+        if let Some(known) =
+            known.filter(|it| are_shown_alike(&it.labels, &column.data_type.labels))
+        {
             column.data_type.labels.clone_from(&known.labels);
             column.data_type.has_doubtful_labels = known.has_doubtful_labels;
         }

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use postroom_binlog::{Connection, Position, RowDecoder, Statement, TableMap};
-use postroom_model::mysql::{ColumnDefinition, TableDefinition};
+use postroom_model::mysql::{ColumnDefinition, TableDefinition, are_shown_alike};
 use postroom_mysql_ddl::{Context, Definitions, Outcome, StatementKind, TableName, difference};
 use sha2::{Digest, Sha256};
 
@@ -281,7 +281,7 @@ fn could_be_misread(held: &TableDefinition, actual: &TableDefinition) -> bool {
         let (old, new) = (&held.data_type, &actual.data_type);
         !held.name.eq_ignore_ascii_case(&actual.name)
             || (old.is_unsigned, &old.charset) != (new.is_unsigned, &new.charset)
-            || !labels::are_shown_alike(old, new)
+            || !are_shown_alike(&old.labels, &new.labels)
     };
     held.columns.len() == actual.columns.len()
         && pairs().all(|(held, actual)| held.data_type.name == actual.data_type.name)
